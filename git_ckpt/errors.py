@@ -1,0 +1,48 @@
+"""The errors that a user can act on."""
+
+import errno
+import os
+
+
+class CkptError(Exception):
+    """A failure or refusal in git's voice: lowercase, the problem first, then hints."""
+
+    def __init__(self, message: str, *hints: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hints = hints
+
+
+class UsageError(CkptError):
+    """The command line itself is wrong."""
+
+
+class DamageError(CkptError):
+    """Something that was stored is missing, or is not what was written."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "'git ckpt fsck' names what is damaged and repairs what it can")
+
+
+class NewerFormatError(CkptError):
+    """Stored data comes from a later release, and is left untouched."""
+
+    def __init__(self, what: str, version: object) -> None:
+        super().__init__(f"{what} has format {version}, which is newer than this release", "upgrade git ckpt")
+
+
+def explain(error: Exception) -> CkptError | None:
+    """An error that the surroundings caused, in a user's terms. None for a bug of ours."""
+    import sqlite3
+
+    if isinstance(error, CkptError):
+        return error
+    if isinstance(error, OSError):
+        place = f"'{os.fsdecode(error.filename)}': " if isinstance(error.filename, str | bytes) else ""
+        hints = ["free some space; 'git ckpt gc' drops old checkpoints"] * (error.errno in (errno.ENOSPC, errno.EDQUOT))
+        return CkptError(f"{place}{error.strerror or error}", *hints)
+    if type(error) is sqlite3.DatabaseError:
+        return DamageError(f"the journal is damaged: {error}")
+    if isinstance(error, sqlite3.OperationalError):
+        return CkptError(f"cannot use the journal: {error}")
+    return None

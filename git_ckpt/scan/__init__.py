@@ -1,0 +1,1 @@
+"""Finds and reads what changed on disk, through the C core."""

@@ -1,0 +1,88 @@
+/* The C core: the stat table, the threaded scan, batched reads and the manifest diff.
+ * It reports what it sees and decides nothing.
+ *
+ * Ownership: a table belongs to the caller, from ckpt_table_new to ckpt_table_free, and to
+ * one thread at a time. A ckpt_buffer starts zeroed, is filled here, and is released with
+ * ckpt_buffer_free, also after a failure. No other pointer is kept once a call returns.
+ *
+ * Errors: a function that returns int gives 0 or an errno value. Trouble with one directory
+ * or one file is a result, not a failure, and is reported beside it.
+ *
+ * Paths are relative to the descriptor `root`; the root itself is "". A list of paths is
+ * their concatenation, each ending in NUL.
+ */
+#ifndef CKPT_H
+#define CKPT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* cffi: begin */
+
+typedef struct ckpt_table ckpt_table;
+
+typedef struct {
+    char *data;
+    size_t size;
+    size_t capacity;
+} ckpt_buffer;
+
+/* One lstat. Times are in nanoseconds. A directory has only its inode and mode, so that a
+ * change inside it does not look like a change to its parent. */
+typedef struct {
+    uint64_t inode;
+    uint64_t size;
+    int64_t mtime;
+    int64_t ctime;
+    uint32_t mode;
+    uint32_t racy; /* as new as the scan, so the same stat proves nothing next time */
+} ckpt_stat;
+
+/* A scan's output is a run of these, each followed, without padding, by the path, `count`
+ * ckpt_stats, their names (a list) and `changed` uint32_t positions among them. */
+typedef struct {
+    uint32_t error; /* why the directory could not be listed, or 0 */
+    uint32_t path_size;
+    uint32_t count;
+    uint32_t names_size;
+    uint32_t changed;
+} ckpt_report;
+
+void ckpt_buffer_free(ckpt_buffer *buffer);
+
+/* NULL when out of memory. */
+ckpt_table *ckpt_table_new(void);
+void ckpt_table_free(ckpt_table *table);
+/* Adds what ckpt_table_dump wrote. EINVAL for anything else: discard the table then. */
+int ckpt_table_load(ckpt_table *table, const char *data, size_t size);
+int ckpt_table_dump(const ckpt_table *table, ckpt_buffer *out);
+/* Drops a directory and all those below it. */
+void ckpt_table_forget(ckpt_table *table, const char *path);
+
+/* Lists directories on threads and stores each listing in the table. Given `count` distinct
+ * paths, it reports each of them. Given NULL, it lists every directory in the table and
+ * reports those that differ. It never descends by itself, and omits the root's ".git".
+ * `now` is the file system's clock, read before the call. After a failure the table may
+ * hold listings that were not reported: discard it. */
+int ckpt_scan(ckpt_table *table, int root, const char *paths, size_t count, int64_t now,
+              int threads, ckpt_buffer *out);
+
+/* Reads `count` regular files back to back into `out`, each into as many bytes as its entry
+ * in `stats` expects. errors[i] is 0 only if the file matched that stat after it was read;
+ * EAGAIN says that it did not. */
+void ckpt_read_files(int root, const char *paths, const ckpt_stat *stats, size_t count,
+                     char *out, int *errors);
+
+/* Compares two manifest nodes (docs/formats.md). Appends a pair of int32_t positions for
+ * each name whose record differs, in name order, with -1 on the side that lacks the name.
+ * EINVAL if a node is malformed. */
+int ckpt_manifest_diff(const char *old, size_t old_size, const char *new_, size_t new_size,
+                       ckpt_buffer *out);
+
+/* 0 if the node is well formed and its names are sorted, distinct and single path
+ * components other than "." and "..". EINVAL otherwise. */
+int ckpt_manifest_check(const char *node, size_t size);
+
+/* cffi: end */
+
+#endif

@@ -1,0 +1,39 @@
+/* What the core's files share among themselves. */
+#ifndef CKPT_INTERNAL_H
+#define CKPT_INTERNAL_H
+
+#include <sys/stat.h>
+
+#include "ckpt.h"
+
+/* One directory as it was last listed, in the order that the kernel gave. */
+typedef struct ckpt_directory {
+    struct ckpt_directory *next; /* in its hash bucket */
+    ckpt_stat *stats;            /* `count` stats, then their names; NULL until listed */
+    uint32_t count;
+    uint32_t names_size;
+    char path[];
+} ckpt_directory;
+
+struct ckpt_table {
+    ckpt_directory **buckets;
+    size_t bucket_count; /* a power of two */
+    size_t count;
+};
+
+/* Returns 0 or ENOMEM. */
+int ckpt_buffer_add(ckpt_buffer *buffer, const void *data, size_t size);
+
+/* Finds a directory, or adds it unlisted. NULL when out of memory. */
+ckpt_directory *ckpt_table_get(ckpt_table *table, const char *path);
+void ckpt_table_drop_unlisted(ckpt_table *table);
+/* Replaces a directory's listing with a copy of this one. Returns 0 or ENOMEM. */
+int ckpt_directory_set(ckpt_directory *directory, const void *stats, uint32_t count,
+                       const char *names, uint32_t names_size);
+
+/* Converts an lstat; `racy` is left 0. */
+ckpt_stat ckpt_stat_from(const struct stat *st);
+/* Whether two stats agree in all but `racy`. */
+int ckpt_stat_same(const ckpt_stat *a, const ckpt_stat *b);
+
+#endif
