@@ -1,0 +1,1 @@
+"""Everything that is asked of git or written into its object store."""

@@ -1,0 +1,121 @@
+"""Reads and moves HEAD."""
+
+import os
+from typing import NamedTuple
+
+from git_ckpt import files
+from git_ckpt.git.process import Git, GitError, nul_split
+from git_ckpt.git.repository import Repository
+
+_OPERATIONS = {
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+}
+_REFLOG_MESSAGE = "ckpt: restore"
+
+
+class Head(NamedTuple):
+    commit: str | None  # None while the branch is unborn
+    branch: str | None  # a full ref name; None when detached
+
+    def describe(self) -> str:
+        branch = self.branch.removeprefix("refs/heads/") if self.branch else "detached"
+        return f"{branch} at {self.commit[:7]}" if self.commit else f"{branch}, with no commit"
+
+
+def read_head(git: Git) -> Head:
+    try:
+        commit, name = git.text("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--").split("\n")[:2]
+    except GitError:
+        return Head(None, git.text("symbolic-ref", "HEAD"))
+    return Head(commit, name if name.startswith("refs/") else None)
+
+
+def ref_signature(git_dir: str, common_dir: str, *refs: str | None) -> list[files.Signature]:
+    """Changes whenever HEAD or one of `refs` may have moved, under either ref backend."""
+    own = ["HEAD", "reftable/tables.list"]
+    shared = ["packed-refs", "reftable/tables.list", *filter(None, refs)]
+    return [files.signature(f"{git_dir}/{name}") for name in own] + [
+        files.signature(f"{common_dir}/{name}") for name in shared
+    ]
+
+
+def read_operation(repo: Repository) -> str:
+    """The merge, rebase or the like in progress, as its name and what tells it from another. Or empty."""
+    for marker, name in _OPERATIONS.items():
+        path = f"{repo.git_dir}/{marker}"
+        if os.path.exists(path):
+            parts = [f"{path}/{part}" for part in ("onto", "msgnum", "next")] if name == "rebase" else [path]
+            identity = b" ".join(files.read_if_present(part) or b"" for part in parts)
+            return " ".join([name, *os.fsdecode(identity).split()])
+    return ""
+
+
+def resolve(git: Git, name: str) -> str | None:
+    return git.text("rev-parse", "-q", "--verify", name, accept=(0, 1)) or None
+
+
+def is_checked_out(git: Git, branch: str) -> bool:
+    return f"branch {branch}" in git.text("worktree", "list", "--porcelain").split("\n")
+
+
+def leaves_pushed_commit(git: Git, start: str, end: str | None) -> bool:
+    """Whether moving a branch from `start` to `end` would take off it a commit that a remote has."""
+    span = [start, f"^{end}"] if end else [start]
+    return git.run("rev-list", "--count", *span, "--") != git.run(
+        "rev-list", "--count", *span, "--not", "--remotes", "--"
+    )
+
+
+def move_head(git: Git, goal: Head) -> None:
+    """Points HEAD, and the branch that it names, at the goal. Safe to repeat after a crash."""
+    if goal.branch is None:
+        git.run("update-ref", "-m", _REFLOG_MESSAGE, "--no-deref", "HEAD", str(goal.commit))
+        return
+    if goal.commit is None:
+        git.run("update-ref", "-d", goal.branch)
+    elif resolve(git, goal.branch) != goal.commit:
+        git.run("update-ref", "-m", _REFLOG_MESSAGE, goal.branch, goal.commit)
+    if read_head(git).branch != goal.branch:
+        git.run("symbolic-ref", "-m", _REFLOG_MESSAGE, "HEAD", goal.branch)
+
+
+class NestedRepository:
+    """A submodule or other repository inside the workspace. It is only ever read."""
+
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
+        self._git_dir = f"{directory}/.git"
+        if os.path.isfile(self._git_dir):
+            pointer = _first_line(self._git_dir).removeprefix("gitdir: ")
+            self._git_dir = os.path.join(directory, pointer)
+        self._git = Git(directory, {"GIT_DIR": self._git_dir, "GIT_WORK_TREE": directory})
+
+    def signature(self) -> list[files.Signature]:
+        common_dir = os.path.join(self._git_dir, _first_line(f"{self._git_dir}/commondir"))
+        branch = _first_line(f"{self._git_dir}/HEAD").partition("ref: ")[2]
+        return ref_signature(self._git_dir, common_dir, branch)
+
+    def head(self) -> str:
+        """Where its HEAD is, in words. Empty if git cannot say."""
+        try:
+            return read_head(self._git).describe()
+        except GitError:
+            return ""
+
+    def tracked(self) -> list[bytes]:
+        return nul_split(self._git.run("ls-files", "-z", accept=(0, 128)))
+
+
+def _first_line(path: str) -> str:
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.fsdecode(os.read(fd, 4096).partition(b"\n")[0].replace(b"\0", b"")).strip()
+        finally:
+            os.close(fd)
+    except OSError:
+        return ""

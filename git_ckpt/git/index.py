@@ -1,0 +1,196 @@
+"""Reads and rewrites git's index, always by way of a private copy.
+
+An index is kept as a tree and its extras. The extras are what a tree cannot hold, as records of
+`git ls-files -z -v --stage`: conflict stages (`M`), skip-worktree (`S`), assume-unchanged (lowercase)
+and, under a tag of our own, intent-to-add (`N`).
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from git_ckpt import files
+from git_ckpt.errors import CkptError
+from git_ckpt.git.process import nul_joined, nul_split
+from git_ckpt.git.reader import ObjectReader
+from git_ckpt.git.repository import Repository
+
+_UNUSUAL = re.compile(rb"\0([^H\0][^\0]*)")
+
+
+class Record(NamedTuple):
+    tag: bytes
+    mode: bytes
+    oid: bytes
+    stage: bytes
+
+
+Edits = Mapping[bytes, list[Record]]  # a path's new records; none removes it
+
+
+class Index(NamedTuple):
+    tree: str  # a path in conflict is here too, as our side of it
+    extras: bytes
+
+    def unusual(self) -> dict[bytes, list[Record]]:
+        records: dict[bytes, list[Record]] = {}
+        for line in nul_split(self.extras):
+            fields, _, path = line.partition(b"\t")
+            records.setdefault(path, []).append(Record(*fields.split(b" ")))
+        return records
+
+
+def _index_info(rows: Iterable[tuple[bytes, Record]]) -> bytes:
+    return nul_joined([b"%s %s %s\t%s" % (row.mode, row.oid, row.stage, path) for path, row in rows])
+
+
+class IndexFile:
+    """The workspace's index. Whoever calls anything but `signature` holds the repository's lock."""
+
+    def __init__(self, repo: Repository, objects: ObjectReader) -> None:
+        self._repo = repo
+        self._objects = objects
+        self._path = f"{repo.git_dir}/index"
+        self._lock = f"{repo.git_dir}/index.lock"
+        # Beside the index, so that it can be linked into place.
+        self._copy = f"{repo.git_dir}/ckpt-index"
+
+    def signature(self) -> files.Signature:
+        return files.signature(self._path)
+
+    def read(self, edits: Edits | None = None) -> Index:
+        """The index as it is, or as it would be after some edits."""
+        self._make_copy()
+        try:
+            if edits:
+                self._edit(edits)
+            return self._describe()
+        finally:
+            files.remove_if_present(self._copy)
+
+    def records(self, index: Index, paths: Iterable[bytes]) -> dict[bytes, list[Record]]:
+        unusual, result = index.unusual(), {}
+        for path in paths:
+            item = None if path in unusual else self._objects.lookup(index.tree, path)
+            plain = [Record(b"H", b"%o" % item[0], item[1].encode(), b"0")] if item and item[0] & 0o100000 else []
+            result[path] = unusual.get(path, plain)
+        return result
+
+    def changed_paths(self, old: Index, new: Index) -> set[bytes]:
+        lines = set(nul_split(old.extras)) ^ set(nul_split(new.extras))
+        changed = {line.partition(b"\t")[2] for line in lines}
+        if old.tree != new.tree:
+            options = ("-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none")
+            changed.update(nul_split(self._repo.git.run("diff-tree", *options, old.tree, new.tree)))
+        return changed
+
+    def check_unlocked(self) -> None:
+        self.remove_own_lock()
+        if os.path.lexists(self._lock):
+            raise CkptError(
+                f"cannot restore the index: '{self._lock}' exists",
+                "another git command seems to be running; try again when it has finished",
+            )
+
+    def remove_own_lock(self) -> None:
+        """Removes an `index.lock` that we left by dying. Ours is a second name of our copy."""
+        with suppress(FileNotFoundError):
+            if os.path.samefile(self._lock, self._copy):
+                os.unlink(self._lock)
+
+    def write(self, edits: Edits) -> None:
+        """Edits the real index, holding git's lock only for the swap."""
+        seen = self.signature()
+        self._make_copy()
+        try:
+            self._edit(edits)
+            files.sync(self._copy)
+            self.check_unlocked()
+            try:
+                os.link(self._copy, self._lock)
+            except PermissionError:  # a file system without hard links
+                os.rename(self._copy, self._lock)
+            if self.signature() != seen:
+                os.unlink(self._lock)
+                raise CkptError("the index changed while it was being restored")
+            os.rename(self._lock, self._path)
+        finally:
+            self.remove_own_lock()
+            files.remove_if_present(self._copy)
+
+    def _make_copy(self) -> None:
+        self.remove_own_lock()
+        files.remove_if_present(self._copy)
+        files.remove_if_present(f"{self._copy}.lock")
+        with suppress(FileNotFoundError), open(self._path, "rb") as source, open(self._copy, "xb") as copy:
+            while chunk := source.read(1 << 20):
+                copy.write(chunk)
+            copy.flush()
+            # git tells which entries are racily clean by the index's own mtime.
+            stat = os.fstat(source.fileno())
+            os.utime(copy.fileno(), ns=(stat.st_atime_ns, stat.st_mtime_ns))
+
+    def _git(self, *arguments: str, stdin: bytes = b"", **variables: str) -> bytes:
+        # Whenever git writes an index it compares racily clean entries with their files, through the
+        # user's filters. In an empty worktree it finds no file to compare.
+        empty = f"{self._repo.git_dir}/ckpt-empty"
+        os.makedirs(empty, exist_ok=True)
+        environment = {"GIT_INDEX_FILE": self._copy, "GIT_WORK_TREE": empty, **variables}
+        config = ("core.sparseCheckout=false", "core.untrackedCache=keep", "core.fsync=loose-object")
+        settings = [word for setting in config for word in ("-c", setting)]
+        return self._repo.git.run(
+            "-C", environment["GIT_WORK_TREE"], *settings, *arguments, stdin=stdin, env=environment
+        )
+
+    def _describe(self) -> Index:
+        listing = b"\0" + self._git("ls-files", "-z", "-v", "--stage")
+        extras = _UNUSUAL.findall(listing)
+        conflicts = {
+            path: [min(records, key=lambda record: record.stage != b"2")._replace(tag=b"H", stage=b"0")]
+            for path, records in Index("", nul_joined(extras)).unusual().items()
+            if records[0].stage != b"0"
+        }
+        if conflicts:
+            self._edit(conflicts)
+        tree = self._git("write-tree", "--missing-ok").decode().strip()
+
+        # An intent-to-add entry is listed as an empty file, and is left out of the tree.
+        empty = hashlib.new(self._repo.object_format, b"blob 0\0").hexdigest().encode()
+        if empty in listing:
+            added = self._git("diff-index", "--cached", "-z", "--no-renames", "--diff-filter=A", tree)
+            fields = nul_split(added)
+            for change, path in zip(fields[::2], fields[1::2], strict=True):
+                extras.append(b"N %s %s 0\t%s" % (change.split()[1], empty, path))
+        return Index(tree, nul_joined(extras))
+
+    def _edit(self, edits: Edits) -> None:
+        absent = Record(b"", b"0", b"0" * 2 * self._repo.oid_size, b"0")
+        rows = [(path, record) for path, records in edits.items() for record in records]
+        script = _index_info((path, absent) for path in edits)
+        script += _index_info((path, record) for path, record in rows if record.tag != b"N")
+        self._git("update-index", "-z", "--index-info", stdin=script)
+        self._add_intents([(path, record) for path, record in rows if record.tag == b"N"])
+        for option, tags in (("--skip-worktree", b"Ss"), ("--assume-unchanged", b"hs")):
+            if marked := [path for path, record in rows if record.tag in tags]:
+                self._git("update-index", option, "-z", "--stdin", stdin=nul_joined(marked))
+
+    def _add_intents(self, rows: list[tuple[bytes, Record]]) -> None:
+        """Only `git add -N` makes such entries, and it wants files. It is given stand-ins."""
+        if not rows:
+            return
+        import tempfile
+
+        with tempfile.TemporaryDirectory() as scratch:
+            for path, record in rows:
+                stand_in = os.path.join(os.fsencode(scratch), path)
+                os.makedirs(os.path.dirname(stand_in), exist_ok=True)
+                if record.mode == b"120000":
+                    os.symlink(b"nowhere", stand_in)
+                else:
+                    os.close(os.open(stand_in, os.O_CREAT, int(record.mode, 8) & 0o777))
+            pathspecs = nul_joined([path for path, _ in rows])
+            options = ("-N", "--force", "--pathspec-from-file=-", "--pathspec-file-nul")
+            self._git("--literal-pathspecs", "add", *options, stdin=pathspecs, GIT_WORK_TREE=scratch)

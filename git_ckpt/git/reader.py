@@ -1,0 +1,129 @@
+"""Reads git's objects through one long-lived `git cat-file`.
+
+git streams a blob of any size, sees what a concurrent gc has moved or pruned, and costs no import.
+"""
+
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import IO, NamedTuple
+
+from git_ckpt import paths
+from git_ckpt.errors import DamageError
+from git_ckpt.git.process import GitError
+from git_ckpt.git.repository import Repository
+
+TREE, GITLINK, SYMLINK, REGULAR, EXECUTABLE = 0o040000, 0o160000, 0o120000, 0o100644, 0o100755
+_CHUNK = 1 << 20
+
+TreeItem = tuple[int, str]  # mode and hex object id
+
+
+class Commit(NamedTuple):
+    oid: str
+    tree: str
+    parents: list[str]
+    time: int
+    message: str
+
+    def trailer(self, key: str) -> str | None:
+        """A value from the message's last paragraph, where no text of a user's can be."""
+        for line in self.message.rstrip("\n").rpartition("\n\n")[2].split("\n"):
+            if line.startswith(f"{key}: "):
+                return line[len(key) + 2 :]
+        return None
+
+
+class ObjectReader:
+    def __init__(self, repo: Repository) -> None:
+        self._repo = repo
+        self._process: subprocess.Popen[bytes] | None = None
+        self.tree = lru_cache(maxsize=8192)(self._read_tree)
+
+    def close(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            with suppress(OSError), process:
+                pass
+
+    def _request(self, name: str) -> tuple[IO[bytes], list[bytes]]:
+        """Returns the pipe, and the object's id, type and size. No fields if it is missing."""
+        if self._process is None:
+            self._process = self._repo.git.start("cat-file", "--batch", stderr=subprocess.DEVNULL)
+        assert self._process.stdin and self._process.stdout
+        pipe = self._process.stdout
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(name.encode(errors="surrogateescape") + b"\n")
+            self._process.stdin.flush()
+        fields = pipe.readline().split()
+        if not fields:  # git gives up on a corrupt object, and on one that it may not fetch
+            self.close()
+        return pipe, fields if len(fields) == 3 and fields[2].isdigit() else []
+
+    def _body(self, pipe: IO[bytes], fields: list[bytes]) -> Iterator[bytes]:
+        left = int(fields[2])
+        try:
+            while left:
+                chunk = pipe.read(min(left, _CHUNK))
+                if not chunk:
+                    raise DamageError(f"git object {fields[0].decode()} is corrupt")
+                left -= len(chunk)
+                yield chunk
+            pipe.read(1)
+        finally:
+            if left:  # the rest of it would be taken for the next answer
+                self.close()
+
+    def chunks(self, oid: str) -> Iterator[bytes]:
+        pipe, fields = self._request(oid)
+        if not fields:
+            raise DamageError(f"git object {oid} is missing")
+        yield from self._body(pipe, fields)
+
+    def commit(self, name: str) -> Commit | None:
+        """The commit that a ref or id names, if there is one."""
+        if "\n" in name:
+            return None
+        pipe, fields = self._request(name)
+        data = b"".join(self._body(pipe, fields)) if fields else b""
+        if not fields or fields[1] != b"commit":
+            return None
+        header, _, message = data.decode(errors="surrogateescape").partition("\n\n")
+        lines = [line.split(" ") for line in header.split("\n")]
+        parents = [words[1] for words in lines if words[0] == "parent"]
+        time = next((words[-2] for words in lines if words[0] == "committer" and len(words) > 2), "")
+        return Commit(fields[0].decode(), lines[0][-1], parents, int(time) if time.isdigit() else 0, message)
+
+    def _read_tree(self, oid: str | None) -> dict[bytes, TreeItem]:
+        """A tree's items by name. No tree has none."""
+        if oid is None:
+            return {}
+        from dulwich.objects import parse_tree
+
+        items = parse_tree(b"".join(self.chunks(oid)), self._repo.oid_size)
+        return {name: (mode, item.decode()) for name, mode, item in items}
+
+    def subtree(self, oid: str | None, directory: bytes) -> dict[bytes, TreeItem]:
+        """The items of one directory below a tree."""
+        for name in directory.split(b"/") if directory else ():
+            mode, oid = self.tree(oid).get(name, (0, None))
+            if mode != TREE:
+                return {}
+        return self.tree(oid)
+
+    def lookup(self, oid: str | None, path: bytes) -> TreeItem | None:
+        directory, name = paths.split(path)
+        return self.subtree(oid, directory).get(name)
+
+    def missing(self, oids: Sequence[str]) -> set[str]:
+        """Which of these objects the repository lacks."""
+        if not oids:
+            return set()
+        try:
+            answers = self._repo.git.run("cat-file", "--batch-check", stdin="\n".join(oids).encode() + b"\n")
+        except GitError:  # one of them stopped git: see `_request`
+            half = len(oids) // 2
+            return self.missing(oids[:half]) | self.missing(oids[half:]) if half else set(oids)
+        return {line.split()[0] for line in answers.decode().splitlines() if line.endswith(" missing")}

@@ -1,0 +1,76 @@
+"""Finds the repository and reads its settings, by asking git."""
+
+import os
+from functools import cached_property
+
+from git_ckpt.errors import CkptError
+from git_ckpt.git.process import Git, GitError, nul_split
+
+_WHERE = ("--show-toplevel", "--absolute-git-dir", "--git-common-dir")
+
+
+class NoWorkspaceError(CkptError):
+    """There is no worktree here."""
+
+
+class Repository:
+    """One worktree of a git repository."""
+
+    def __init__(self, root: str, git_dir: str, common_dir: str, object_format: str) -> None:
+        self.root = root
+        self.git_dir = git_dir
+        self.common_dir = common_dir
+        self.object_format = object_format
+        self.oid_size = 32 if object_format == "sha256" else 20
+        self.git = Git(root, {"GIT_DIR": git_dir, "GIT_WORK_TREE": root})
+
+    @property
+    def is_linked(self) -> bool:
+        return self.git_dir != self.common_dir
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        """git's configuration, by lowercase key. A key with no value reads as `true`."""
+        settings = {}
+        for item in nul_split(self.git.run("config", "-z", "--list")):
+            key, has_value, value = os.fsdecode(item).partition("\n")
+            settings[key] = value if has_value else "true"
+        return settings
+
+    def reread_settings(self) -> None:
+        self.__dict__.pop("settings", None)
+
+    def is_on(self, key: str, default: bool) -> bool:
+        value = self.settings.get(key)
+        return default if value is None else value.lower() not in ("false", "no", "off", "0", "")
+
+
+def discover(directory: str, *, obey_environment: bool = True) -> Repository:
+    """The repository whose worktree holds `directory`.
+
+    `GIT_DIR` counts only together with `GIT_WORK_TREE`. Alone, it would make git take whatever
+    directory we are in for that repository's worktree, and a restore would then fill it.
+    """
+    names = ["GIT_CEILING_DIRECTORIES", "GIT_DISCOVERY_ACROSS_FILESYSTEM"]
+    if obey_environment and "GIT_WORK_TREE" in os.environ:
+        names += ["GIT_DIR", "GIT_WORK_TREE"]
+    git = Git(directory, {name: os.environ[name] for name in names if name in os.environ})
+    try:
+        object_format, *places = git.text("rev-parse", "--show-object-format", *_WHERE).split("\n")
+        if len(places) != len(_WHERE):  # a newline in a directory's name
+            places = [git.text("rev-parse", option) for option in _WHERE]
+    except GitError as error:
+        raise _explain(error, git) from None
+    root, git_dir, common_dir = (os.path.realpath(os.path.join(directory, place)) for place in places)
+    return Repository(root, git_dir, common_dir, object_format)
+
+
+def _explain(error: GitError, git: Git) -> CkptError:
+    if "not a git repository" in error.stderr:
+        return NoWorkspaceError("not a git repository (or any of the parent directories)", "'git init' makes one here")
+    if "must be run in a work tree" in error.stderr:
+        if git.text("rev-parse", "--is-bare-repository") == "true":
+            return NoWorkspaceError("this is a bare repository, which has no workspace", "run this in a worktree")
+        return NoWorkspaceError("this is inside the git directory", "run this in the worktree")
+    first, *rest = error.stderr.removeprefix("fatal: ").splitlines() or [error.message]
+    return CkptError(first, *filter(None, (line.strip() for line in rest)))

@@ -1,0 +1,169 @@
+"""Writes git objects with dulwich: a few loose, many as one pack. All are on disk when `finish` returns.
+
+dulwich's object stores are not used. They hold each object whole in memory, sync nothing by default,
+and leave a lock behind when killed.
+"""
+
+import hashlib
+import os
+import time
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import BinaryIO
+
+from dulwich.object_format import get_object_format
+from dulwich.objects import Blob, Commit, ObjectID, Tree, object_header, serialize_tree
+
+from git_ckpt import files
+from git_ckpt.git.process import EMAIL, NAME
+from git_ckpt.git.reader import TREE, TreeItem
+from git_ckpt.git.repository import Repository
+
+_MOST_LOOSE = 200
+_MOST_HELD = 8 << 20
+_COMPRESSION = 1  # git's own level for loose objects
+
+
+def _compressed(parts: Iterable[bytes]) -> Iterator[bytes]:
+    compressor = zlib.compressobj(_COMPRESSION)
+    for part in parts:
+        yield compressor.compress(part)
+    yield compressor.flush()
+
+
+class ObjectWriter:
+    """A batch of new objects. Use it in a `with`: leaving that without an error finishes the batch."""
+
+    def __init__(self, repo: Repository, directory: str | None = None) -> None:
+        self._format = repo.object_format
+        self._objects = directory or f"{repo.common_dir}/objects"
+        # git gc reclaims a name like this if we are killed. So does our next batch, sooner.
+        self._temporary = f"{self._objects}/tmp_obj_ckpt"
+        self._shared = repo.settings.get("core.sharedrepository", "umask") not in ("umask", "false", "0")
+        self._seen: set[str] = set()
+        self._held: list[tuple[str, int, bytes]] = []
+        self._held_size = 0
+        self._pack: BinaryIO | None = None
+        self._pack_entries: list[tuple[bytes, int, int | None]] = []
+
+    def __enter__(self) -> "ObjectWriter":
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            if failure is None:
+                self.finish()
+        finally:
+            if self._pack:
+                with suppress(OSError):
+                    self._pack.close()
+            files.remove_if_present(self._temporary)
+
+    def add_blob(self, oid: str, size: int, chunks: Iterable[bytes]) -> None:
+        """Adds content whose id is known, without holding it whole if it is large."""
+        self._add(oid, Blob.type_num, size, chunks)
+
+    def add_bytes(self, data: bytes) -> str:
+        return self._add_whole(Blob.type_num, data)
+
+    def add_tree(self, items: Mapping[bytes, TreeItem]) -> str:
+        ordered = sorted(items.items(), key=lambda item: item[0] + b"/" if item[1][0] == TREE else item[0])
+        rows = ((name, mode, ObjectID(oid.encode())) for name, (mode, oid) in ordered)
+        return self._add_whole(Tree.type_num, b"".join(serialize_tree(rows)))
+
+    def add_commit(self, tree: str, parents: Sequence[str], message: str, when: float) -> str:
+        commit = Commit()
+        commit.tree = ObjectID(tree.encode())
+        commit.parents = [ObjectID(parent.encode()) for parent in parents]
+        commit.author = commit.committer = f"{NAME} <{EMAIL}>".encode()
+        commit.author_time = commit.commit_time = int(when)
+        commit.author_timezone = commit.commit_timezone = time.localtime(when).tm_gmtoff // 60 * 60
+        commit.message = message.replace("\0", "").encode(errors="surrogateescape")
+        return self._add_whole(Commit.type_num, commit.as_raw_string())
+
+    def _add_whole(self, kind: int, data: bytes) -> str:
+        oid = hashlib.new(self._format, object_header(kind, len(data)) + data).hexdigest()
+        self._add(oid, kind, len(data), [data])
+        return oid
+
+    def _add(self, oid: str, kind: int, size: int, chunks: Iterable[bytes]) -> None:
+        if oid in self._seen:
+            return
+        self._seen.add(oid)
+        if not self._pack and len(self._held) < _MOST_LOOSE and self._held_size + size <= _MOST_HELD:
+            self._held.append((oid, kind, b"".join(chunks)))
+            self._held_size += size
+            return
+        if not self._pack:
+            self._pack = self._create()
+            self._pack.write(bytes(12))  # the header, once the count is known
+            for held_oid, held_kind, data in self._held:
+                self._append(self._pack, held_oid, held_kind, len(data), [data])
+            self._held.clear()
+        self._append(self._pack, oid, kind, size, chunks)
+
+    def _append(self, pack: BinaryIO, oid: str, kind: int, size: int, chunks: Iterable[bytes]) -> None:
+        from dulwich.pack import pack_object_header
+
+        offset = pack.tell()
+        header = pack_object_header(kind, None, size, get_object_format(self._format))
+        pack.write(header)
+        crc = zlib.crc32(header)
+        for part in _compressed(chunks):
+            pack.write(part)
+            crc = zlib.crc32(part, crc)
+        self._pack_entries.append((bytes.fromhex(oid), offset, crc))
+
+    def _create(self) -> BinaryIO:
+        files.remove_if_present(self._temporary)
+        fd = os.open(self._temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o444)
+        if self._shared:
+            os.fchmod(fd, os.stat(self._objects).st_mode & 0o444)
+        return open(fd, "w+b")
+
+    def _install(self, file: BinaryIO, directory: str, name: str) -> None:
+        file.flush()
+        os.fsync(file.fileno())
+        for last_try in (False, False, True):  # git gc removes a directory that it has emptied
+            with suppress(FileExistsError):
+                os.mkdir(directory)
+                os.chmod(directory, os.stat(self._objects).st_mode & 0o7777)
+            try:
+                os.rename(self._temporary, f"{directory}/{name}")
+            except FileNotFoundError:
+                if last_try:
+                    raise
+            else:
+                return
+
+    def finish(self) -> None:
+        directories = {self._finish_pack(self._pack)} if self._pack else set()
+        for oid, kind, data in self._held:
+            directory = f"{self._objects}/{oid[:2]}"
+            with self._create() as file:
+                file.writelines(_compressed([object_header(kind, len(data)), data]))
+                self._install(file, directory, oid[2:])
+            directories.add(directory)
+        self._held.clear()
+        for directory in [*directories, self._objects] if directories else ():
+            with suppress(FileNotFoundError):  # git gc has packed them already
+                files.sync(directory)
+
+    def _finish_pack(self, pack: BinaryIO) -> str:
+        from dulwich.pack import write_pack_header, write_pack_index_v2
+
+        pack.seek(0)
+        write_pack_header(pack.write, len(self._pack_entries))
+        pack.seek(0)
+        checksum = hashlib.new(self._format)
+        while chunk := pack.read(1 << 20):
+            checksum.update(chunk)
+        pack.write(checksum.digest())
+        directory, name = f"{self._objects}/pack", f"pack-{checksum.hexdigest()}"
+        self._install(pack, directory, f"{name}.pack")
+        # git finds a pack by its index, so the index goes in last.
+        with self._create() as index:
+            write_pack_index_v2(index, sorted(self._pack_entries), checksum.digest())
+            self._install(index, directory, f"{name}.idx")
+        return directory

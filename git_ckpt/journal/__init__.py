@@ -1,0 +1,1 @@
+"""The numbered entries of a repository, and the origin of each change."""

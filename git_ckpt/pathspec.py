@@ -1,0 +1,96 @@
+"""git's pathspecs, for paths that git does not know."""
+
+import os
+import re
+from collections.abc import Sequence
+from fnmatch import translate
+from typing import NamedTuple
+
+from git_ckpt import paths
+from git_ckpt.errors import CkptError, UsageError
+
+_MAGIC = {"top", "exclude", "literal", "glob", "icase"}
+_SHORT_MAGIC = {"/": "top", "!": "exclude", "^": "exclude"}
+
+
+class Spec(NamedTuple):
+    text: str
+    path: bytes  # from the workspace's root, wildcards and all
+    prefix: bytes  # everything that it matches begins with this
+    regex: re.Pattern[bytes]
+    excludes: bool
+
+    def matches(self, path: bytes) -> bool:
+        return self.regex.match(path) is not None
+
+
+class Pathspec:
+    """Matches a path that a spec names, and all below it. With no specs it matches everything."""
+
+    def __init__(self, specs: Sequence[str], root: str, directory: str) -> None:
+        parsed = [_parse(spec, root, directory) for spec in specs]
+        self.included = [spec for spec in parsed if not spec.excludes]
+        self._excluded = [spec for spec in parsed if spec.excludes]
+
+    def __bool__(self) -> bool:
+        return bool(self.included or self._excluded)
+
+    def matches(self, path: bytes) -> bool:
+        if self.included and not any(spec.matches(path) for spec in self.included):
+            return False
+        return not any(spec.matches(path) for spec in self._excluded)
+
+    def may_match_below(self, directory: bytes) -> bool:
+        inside = directory + b"/"
+        return not self.included or any(
+            inside.startswith(spec.prefix) or spec.prefix.startswith(inside) for spec in self.included
+        )
+
+
+def _parse(text: str, root: str, directory: str) -> Spec:
+    if not text:
+        raise UsageError("an empty string is not a pathspec", "'.' matches everything here")
+    magic, rest = set(), text
+    if os.environ.get("GIT_LITERAL_PATHSPECS", "0") not in ("0", "false", ""):
+        magic = {"literal"}
+    elif long := re.match(r":\(([^)]*)\)", text):
+        magic, rest = set(filter(None, long[1].split(","))), text[long.end() :]
+    elif short := re.match(r":([/!^]*):?", text):
+        magic, rest = {_SHORT_MAGIC[sign] for sign in short[1]}, text[short.end() :]
+    if unknown := magic - _MAGIC:
+        raise UsageError(f"pathspec magic '{min(unknown)}' is not supported in '{text}'")
+
+    relative = _relative(os.path.normpath(os.path.join(root if "top" in magic else directory, rest)), root)
+    if relative is None:
+        raise CkptError(f"'{text}' is outside the workspace at '{root}'")
+    path = os.fsencode(relative)
+    prefix, choices = path, [re.escape(path)]
+    if "literal" not in magic and (wildcard := re.search(rb"[*?\[]", path)):
+        prefix = path[: wildcard.start()]
+        choices.append(_wildcards(path, crosses_slashes="glob" not in magic))
+    pattern = rb"(?:%s)(?:/|\Z)" % b"|".join(choices) if path else b""
+    regex = re.compile(pattern, re.DOTALL | (re.IGNORECASE if "icase" in magic else 0))
+    return Spec(text, path, b"" if "icase" in magic else prefix, regex, "exclude" in magic)
+
+
+def _relative(path: str, root: str) -> str | None:
+    """Also for a path that reaches the workspace through a symlink."""
+    encoded = os.fsencode(path)
+    for top in [*reversed([*paths.ancestors(encoded)]), encoded]:
+        if os.path.realpath(top) == os.fsencode(root):
+            return os.fsdecode(encoded[len(top) + 1 :])
+    return path[1:] if root == "/" else None
+
+
+def _wildcards(path: bytes, *, crosses_slashes: bool) -> bytes:
+    def convert(token: re.Match[bytes]) -> bytes:
+        text = token[0]
+        if text in (b"**/", b"**"):
+            return b"(?:.*/)?" if text == b"**/" and not crosses_slashes else b".*" + text[2:]
+        if text in (b"*", b"?"):
+            return (b"." if crosses_slashes else b"[^/]") + text.strip(b"?")
+        if len(text) > 2:
+            return translate(text.replace(b"[^", b"[!", 1).decode("latin-1"))[:-2].encode("latin-1")
+        return re.escape(text[-1:])
+
+    return re.sub(rb"\*\*/?|\[[!^]?.[^\]]*\]|\\.|.", convert, path, flags=re.DOTALL)

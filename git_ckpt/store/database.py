@@ -1,0 +1,67 @@
+"""Opens the SQLite file that holds the journal and the vault's index."""
+
+import json
+import os
+import sqlite3
+from typing import Any
+
+from git_ckpt import files
+from git_ckpt.errors import NewerFormatError
+
+FORMAT = 1
+FILE_NAME = "journal.db"
+
+INTENT = "intent"  # the fact that holds an unfinished restore
+
+
+def connect(directory: str) -> sqlite3.Connection:
+    db = sqlite3.connect(f"{directory}/{FILE_NAME}", isolation_level=None, timeout=30)
+    try:
+        if (found := version(db)) > FORMAT:
+            raise NewerFormatError("this repository's journal", found)
+        # A commit that stores no content need not wait for the disk. `make_durable` is for the rest.
+        db.execute("PRAGMA synchronous = NORMAL")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def version(db: sqlite3.Connection) -> int:
+    """0 for a database that has no tables yet."""
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def begin_creating(db: sqlite3.Connection) -> None:
+    """Makes the tables, in a transaction that is left open for their first rows."""
+    with open(os.path.join(os.path.dirname(__file__), "schema.sql"), encoding="utf-8") as schema:
+        db.executescript(
+            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"
+            f"BEGIN IMMEDIATE; {schema.read()} PRAGMA user_version = {FORMAT};"
+        )
+
+
+def make_durable(directory: str) -> None:
+    """Puts every committed transaction on disk."""
+    if os.path.exists(log := f"{directory}/{FILE_NAME}-wal"):
+        files.sync(log)
+
+
+class Facts:
+    """Small named values of one workspace."""
+
+    def __init__(self, db: sqlite3.Connection, workspace: str) -> None:
+        self._db = db
+        self._workspace = workspace
+
+    def get(self, key: str) -> Any:
+        query = "SELECT value FROM facts WHERE workspace = ? AND key = ?"
+        row = self._db.execute(query, (self._workspace, key)).fetchone()
+        return json.loads(row[0]) if row else None
+
+    def set(self, key: str, value: object) -> None:
+        """Setting None removes the fact."""
+        if value is None:
+            self._db.execute("DELETE FROM facts WHERE workspace = ? AND key = ?", (self._workspace, key))
+        else:
+            self._db.execute("REPLACE INTO facts VALUES (?, ?, ?)", (self._workspace, key, json.dumps(value)))

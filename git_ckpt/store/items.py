@@ -1,0 +1,90 @@
+"""What a manifest records about one path."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Kind(IntEnum):
+    FILE = 1
+    SYMLINK = 2
+    DIRECTORY = 3
+    UNLISTED = 4  # a directory that was not entered, so nothing is known of what it held
+    SPECIAL = 5
+
+
+class Tier(IntEnum):
+    GIT = 0
+    VAULT = 1
+    WATCHED = 2
+    SKIPPED = 3
+
+
+class Reason(IntEnum):
+    """The rule that chose a path's tier, which is the high four bits. Stored: never renumber."""
+
+    PLAIN = 0x00
+
+    IGNORED = 0x10
+    WAS_PRIVATE = 0x11
+    LARGE = 0x12
+    FILTERED = 0x13
+    NESTED = 0x14
+    NESTED_GIT = 0x15
+    RESERVED_NAME = 0x16
+    PINNED = 0x17
+
+    WATCH_PATTERN = 0x20
+    SPECIAL = 0x21
+    TOO_DEEP = 0x22
+    UNREADABLE = 0x23
+    OVER_BUDGET = 0x24
+    VAULT_FULL = 0x25
+    DISK_FULL = 0x26
+    OUT_OF_TIME = 0x27
+
+    CACHE = 0x30
+    EDITOR = 0x31
+    SKIP_PATTERN = 0x32
+    WORKTREE = 0x33
+    OWN = 0x34
+
+
+# Reasons that can lapse while the path stays as it is, so that a full scan looks at it again.
+PASSING = frozenset({Reason.UNREADABLE, Reason.OVER_BUDGET, Reason.VAULT_FULL, Reason.DISK_FULL, Reason.OUT_OF_TIME})
+
+NO_HASH = bytes(32)
+
+
+class Item(NamedTuple):
+    kind: int
+    reason: int  # of a directory: what its untracked contents inherit
+    mode: int = 0  # permission bits
+    size: int = 0
+    mtime: int = 0  # in nanoseconds; not kept in the git tier
+    hash: bytes = NO_HASH  # of the content, a directory's node, or a watched path's stat
+    oid: bytes = NO_HASH  # in the git tier, the blob's id, padded with zeros
+
+    @property
+    def tier(self) -> int:
+        return self.reason >> 4
+
+    @property
+    def is_directory(self) -> bool:
+        """Whether it has a node, and so known contents."""
+        return self.kind == Kind.DIRECTORY
+
+    @property
+    def is_stored(self) -> bool:
+        return self.reason < Reason.WATCH_PATTERN
+
+    @property
+    def is_skipped(self) -> bool:
+        """A skipped directory that holds tracked files is entered for them, and is not itself skipped."""
+        return self.reason >= Reason.CACHE and self.kind != Kind.DIRECTORY
+
+
+def same_content(a: Item | None, b: Item | None) -> bool:
+    """Whether two paths that are not directories agree in everything that a restore promises."""
+    if a is None or b is None:
+        return a is b
+    return a.hash == b.hash and a.kind == b.kind and a.mode == b.mode

@@ -1,0 +1,222 @@
+"""Manifests: Merkle trees of items, one node for each directory, kept in the vault.
+
+A manifest is named by its root node's hash. Editing and comparing cost what differs, not what exists.
+"""
+
+import struct
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from git_ckpt import paths
+from git_ckpt._native import ffi, lib
+from git_ckpt.errors import DamageError
+from git_ckpt.store.items import PASSING, Item, Kind, Tier, same_content
+from git_ckpt.store.vault import Vault, hash_of
+
+_MAGIC = b"CKN1"
+_HEADER = struct.Struct("<4sI9q")
+_RECORD = struct.Struct("<BBHqq32s32s")
+
+Edits = Mapping[bytes, Item | None]  # None removes
+Difference = tuple[bytes, Item | None, Item | None]
+
+
+class Totals(NamedTuple):
+    """Everything at or below an item. Directories that were entered are not counted."""
+
+    files: tuple[int, ...]  # by tier
+    sizes: tuple[int, ...]
+    passing: int
+
+
+class Node:
+    """One directory's items, sorted by name."""
+
+    __slots__ = ("data", "names", "sums")
+
+    def __init__(self, data: bytes) -> None:
+        if lib.ckpt_manifest_check(data, len(data)):
+            raise DamageError("a manifest is malformed, or holds a name that leaves its directory")
+        _, count, *self.sums = _HEADER.unpack_from(data)
+        self.data = data
+        self.names = data[_HEADER.size + count * _RECORD.size :].split(b"\0")[:-1]
+        if (git := self.get(b".git")) and git.tier == Tier.GIT:
+            raise DamageError("a manifest holds a '.git' that is not a nested repository's")
+
+    def at(self, position: int) -> Item:
+        return Item._make(_RECORD.unpack_from(self.data, _HEADER.size + position * _RECORD.size))
+
+    def get(self, name: bytes) -> Item | None:
+        position = bisect_left(self.names, name)
+        return self.at(position) if position < len(self.names) and self.names[position] == name else None
+
+    def records(self) -> memoryview:
+        return memoryview(self.data)[_HEADER.size : _HEADER.size + len(self.names) * _RECORD.size]
+
+    def items(self) -> Iterator[tuple[bytes, Item]]:
+        return zip(self.names, map(Item._make, _RECORD.iter_unpack(self.records())), strict=True)
+
+
+_EMPTY_NODE = Node(_HEADER.pack(_MAGIC, 0, *[0] * 9))
+EMPTY = hash_of(_EMPTY_NODE.data)
+
+
+def as_root(manifest: bytes) -> Item:
+    """A manifest as the item of the workspace's root."""
+    return Item(Kind.DIRECTORY, 0, hash=manifest)
+
+
+def below(item: Item | None) -> bytes:
+    """The manifest of what an item holds: nothing, unless it is a directory."""
+    return item.hash if item and item.kind == Kind.DIRECTORY else EMPTY
+
+
+class Manifests:
+    def __init__(self, vault: Vault) -> None:
+        self._vault = vault
+        self.node = lru_cache(maxsize=8192)(self._load)
+
+    def _load(self, manifest: bytes) -> Node:
+        return _EMPTY_NODE if manifest == EMPTY else Node(self._vault.read(manifest))
+
+    def lookup(self, manifest: bytes, path: bytes) -> Item | None:
+        item: Item | None = as_root(manifest)
+        for name in path.split(b"/") if path else ():
+            item = self.node(below(item)).get(name)
+        return item
+
+    def nearest(self, manifest: bytes, path: bytes) -> tuple[bytes, Item]:
+        """The item at a path, or else at its nearest ancestor that has one."""
+        while (item := self.lookup(manifest, path)) is None:
+            path = paths.parent(path)
+        return path, item
+
+    def totals(self, item: Item | None) -> Totals:
+        sums = [0] * 9
+        if item:
+            self._count(sums, item, 1)
+        return Totals(tuple(sums[:4]), tuple(sums[4:8]), sums[8])
+
+    def _count(self, sums: list[int], item: Item, sign: int) -> None:
+        if item.kind == Kind.DIRECTORY:
+            for position, value in enumerate(self.node(item.hash).sums):
+                sums[position] += sign * value
+        else:
+            tier = item.reason >> 4
+            sums[tier] += sign
+            sums[4 + tier] += sign * item.size
+            if item.reason in PASSING:
+                sums[8] += sign
+
+    def edit(self, manifest: bytes, edits: Edits) -> bytes:
+        """Stores one node with some names changed."""
+        node = self.node(manifest)
+        names, records, sums = node.names.copy(), bytearray(node.records()), node.sums.copy()
+        for name in sorted(edits):
+            item, position = edits[name], bisect_left(names, name)
+            start = end = position * _RECORD.size
+            if position < len(names) and names[position] == name:
+                self._count(sums, Item._make(_RECORD.unpack_from(records, start)), -1)
+                end += _RECORD.size
+                del names[position]
+            if item:
+                self._count(sums, item, 1)
+                names.insert(position, name)
+            records[start:end] = _RECORD.pack(*item) if item else b""
+        if not names:
+            return EMPTY
+        data = b"".join((_HEADER.pack(_MAGIC, len(names), *sums), records, b"\0".join(names), b"\0"))
+        return manifest if data == node.data else self._vault.put(data)
+
+    def patch(self, manifest: bytes, edits: Edits) -> bytes:
+        """Stores a manifest with some paths changed. An edit below something that is no directory is void."""
+        by_directory: dict[bytes, dict[bytes, Item | None]] = defaultdict(dict)
+        for path, item in edits.items():
+            directory, _, name = path.rpartition(b"/")
+            by_directory[directory][name] = item
+        leads_to_edits: dict[bytes, set[bytes]] = defaultdict(set)
+        for path in by_directory:
+            while path:
+                path, name = paths.split(path)
+                leads_to_edits[path].add(name)
+
+        def visit(directory: bytes, manifest: bytes) -> bytes:
+            here = by_directory.pop(directory, {})
+            for name in leads_to_edits.get(directory, ()):
+                item = here[name] if name in here else self.node(manifest).get(name)
+                if item and item.is_directory:
+                    here[name] = item._replace(hash=visit(paths.join(directory, name), item.hash))
+            return self.edit(manifest, here)
+
+        return visit(b"", manifest) if edits else manifest
+
+    def compare(self, old: bytes, new: bytes) -> list[Difference]:
+        """The names whose items differ between two nodes."""
+        if old == new:
+            return []
+        a, b = self.node(old), self.node(new)
+        out = ffi.new("ckpt_buffer *")
+        try:
+            if lib.ckpt_manifest_diff(a.data, len(a.data), b.data, len(b.data), out):
+                raise MemoryError
+            pairs = ffi.buffer(out.data, out.size)[:] if out.size else b""
+        finally:
+            lib.ckpt_buffer_free(out)
+        return [
+            (a.names[i] if i >= 0 else b.names[j], a.at(i) if i >= 0 else None, b.at(j) if j >= 0 else None)
+            for i, j in struct.iter_unpack("=ii", pairs)
+        ]
+
+    def diff(self, old: bytes, new: bytes, directory: bytes = b"") -> Iterator[Difference]:
+        """Every path whose item differs in any way, parents first."""
+        for name, a, b in self.compare(old, new):
+            path = paths.join(directory, name)
+            yield path, a, b
+            yield from self.diff(below(a), below(b), path)
+
+    def changes(self, old: bytes, new: bytes, directory: bytes = b"") -> Iterator[Difference]:
+        """What a person would say changed: files, empty directories and directories' modes.
+
+        Skipped paths are left out, and a nested `.git` counts as one path that comes or goes.
+        """
+        for name, a, b in self.compare(old, new):
+            path = paths.join(directory, name)
+            if (a and a.is_skipped) or (b and b.is_skipped):
+                continue
+            if name == b".git":
+                if not (a and b):
+                    yield path, a, b
+            elif a and b and a.is_directory and b.is_directory:
+                if a.mode != b.mode:
+                    yield path, a, b
+                yield from self.changes(a.hash, b.hash, path)
+            elif Kind.UNLISTED in (a and a.kind, b and b.kind) or not (below(a) != EMPTY or below(b) != EMPTY):
+                if not _looks_unchanged(a, b):
+                    yield path, a, b
+            else:
+                inside = list(self.changes(below(a), below(b), path))
+                if (a and b) or not inside:
+                    yield path, a, b
+                yield from inside
+
+    def walk(
+        self, manifest: bytes, enter: Callable[[bytes, Item], bool] | None = None, directory: bytes = b""
+    ) -> Iterator[tuple[bytes, Item]]:
+        """Every path, parents first, going into those directories that `enter` allows."""
+        for name, item in self.node(manifest).items():
+            path = paths.join(directory, name)
+            yield path, item
+            if item.kind == Kind.DIRECTORY and (enter is None or enter(path, item)):
+                yield from self.walk(item.hash, enter, path)
+
+
+def _looks_unchanged(a: Item | None, b: Item | None) -> bool:
+    if a and b and a.is_stored != b.is_stored:
+        # Content on one side and a stat on the other: only what both record can be compared.
+        return (a.kind, a.mode, a.size) == (b.kind, b.mode, b.size) and (
+            a.mtime == b.mtime or not (a.mtime and b.mtime)
+        )
+    return same_content(a, b)

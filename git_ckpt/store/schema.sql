@@ -1,0 +1,93 @@
+-- The journal, format 1. docs/formats.md explains each table.
+
+CREATE TABLE workspaces (
+    id TEXT PRIMARY KEY,
+    name TEXT NOT NULL
+) WITHOUT ROWID;
+
+-- Small JSON values. The empty workspace stands for the whole repository.
+CREATE TABLE facts (
+    workspace TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (workspace, key)
+) WITHOUT ROWID;
+
+CREATE TABLE checkpoints (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    workspace TEXT NOT NULL,
+    previous INTEGER,
+    time REAL NOT NULL,
+    state BLOB,      -- NULL once it is gone
+    commit_id TEXT   -- NULL until it is published; empty if it cannot be
+);
+CREATE INDEX checkpoints_by_workspace ON checkpoints (workspace, id);
+CREATE INDEX checkpoints_unpublished ON checkpoints (workspace, id) WHERE commit_id IS NULL AND state NOT NULL;
+
+CREATE TABLE entries (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    workspace TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    source TEXT NOT NULL,
+    command BLOB NOT NULL,
+    directory BLOB NOT NULL,
+    began REAL NOT NULL,
+    ended REAL,
+    exit INTEGER,
+    before INTEGER,
+    after INTEGER,
+    owner TEXT NOT NULL,
+    key TEXT NOT NULL,
+    parent INTEGER,
+    role TEXT NOT NULL,
+    turn INTEGER,
+    hooked INTEGER NOT NULL,
+    missed INTEGER NOT NULL,
+    undone INTEGER,
+    details TEXT NOT NULL
+);
+CREATE INDEX entries_by_workspace ON entries (workspace, id);
+CREATE INDEX entries_open ON entries (workspace, id) WHERE ended IS NULL;
+CREATE INDEX entries_by_turn ON entries (turn) WHERE turn NOT NULL;
+CREATE INDEX entries_by_undone ON entries (undone) WHERE undone NOT NULL;
+CREATE INDEX entries_by_kind ON entries (workspace, kind, id);
+CREATE INDEX entries_missed ON entries (workspace, ended) WHERE missed;
+CREATE INDEX entries_by_after ON entries (after);
+
+-- One row for each candidate origin of each path that a checkpoint found changed.
+CREATE TABLE changes (
+    entry INTEGER NOT NULL,
+    checkpoint INTEGER NOT NULL,
+    path BLOB NOT NULL,
+    PRIMARY KEY (checkpoint, path, entry)
+) WITHOUT ROWID;
+CREATE INDEX changes_by_entry ON changes (entry);
+CREATE INDEX changes_by_path ON changes (path);
+
+CREATE TABLE effects (
+    entry INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    rule TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    settled INTEGER,  -- the entry that compensated for it
+    PRIMARY KEY (entry, kind, rule)
+) WITHOUT ROWID;
+
+-- Paths that have been ignored, and so stay out of git's objects until they are tracked.
+CREATE TABLE private (
+    path BLOB PRIMARY KEY
+) WITHOUT ROWID;
+
+CREATE TABLE packs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL UNIQUE,
+    size INTEGER NOT NULL
+);
+
+CREATE TABLE blobs (
+    hash BLOB PRIMARY KEY,
+    pack INTEGER NOT NULL,  -- 0 for a large blob, which has a file of its own
+    offset INTEGER NOT NULL,
+    size INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX blobs_large ON blobs (size) WHERE pack = 0;

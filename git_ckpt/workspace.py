@@ -1,0 +1,228 @@
+"""A workspace and its repository's store, opened together. Every operation starts from one."""
+
+import fcntl
+import os
+import re
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+
+from blake3 import blake3
+
+from git_ckpt import config, files
+from git_ckpt.errors import CkptError, DamageError
+from git_ckpt.git.index import IndexFile
+from git_ckpt.git.reader import ObjectReader
+from git_ckpt.git.refs import NAMESPACE, Refs
+from git_ckpt.git.repository import Repository
+from git_ckpt.journal.entries import Journal
+from git_ckpt.scan.table import StatTable
+from git_ckpt.store import database
+from git_ckpt.store.checkpoints import Checkpoint, Checkpoints
+from git_ckpt.store.items import Item, Tier
+from git_ckpt.store.manifest import Manifests
+from git_ckpt.store.state import State
+from git_ckpt.store.vault import Vault
+
+MAIN = "main"
+
+# Told of long work: what it is, how much is done, and of how much (0 if that is not known).
+Progress = Callable[[str, int, int], None]
+
+
+def ref_prefix(workspace: str) -> str:
+    return NAMESPACE if workspace == MAIN else f"{NAMESPACE}worktrees/{workspace}/"
+
+
+class Workspace:
+    """Use it in a `with`. One lock serves the whole repository, and every change is made under it."""
+
+    def __init__(self, repo: Repository, progress: Progress | None = None, *, lenient: bool = False) -> None:
+        self.repo = repo
+        self.progress: Progress = progress or (lambda *_: None)
+        self.store_dir = f"{repo.common_dir}/ckpt"
+        self.own_dir = f"{repo.git_dir}/ckpt"  # caches and sockets; the store's too, in the main worktree
+        self.is_preview = False
+        self.memo: dict[str, object] = {}  # what a long-lived process need not work out twice
+        self.after_commit: list[Callable[[], None]] = []  # run, still locked, if this transaction commits
+        self._lenient = lenient
+        self._config: tuple[list[files.Signature], config.Config] | None = None
+        self._lock_depth = 0
+
+        for directory in (self.store_dir, self.own_dir):
+            os.makedirs(directory, 0o700, exist_ok=True)
+        if os.stat(self.store_dir).st_mode & 0o077:  # someone made it by hand, for config.toml
+            os.chmod(self.store_dir, 0o700)
+        self.db = database.connect(self.store_dir)
+        self.root_fd = os.open(repo.root, os.O_RDONLY | os.O_DIRECTORY)
+        self._lock_fd = os.open(f"{self.store_dir}/lock", os.O_RDWR | os.O_CREAT, 0o600)
+        self.vault = Vault(f"{self.store_dir}/vault", self.db)
+        self.manifests = Manifests(self.vault)
+        self.objects = ObjectReader(repo)
+        self.index = IndexFile(repo, self.objects)
+        self.refs = Refs(repo, self._lock_fd)
+        try:
+            self._create_database()
+            self.id = self._identify()
+        except BaseException:
+            self.close()
+            raise
+        self.auto_ref = f"{ref_prefix(self.id)}auto"
+        self.saved_prefix = f"{ref_prefix(self.id)}saved/"
+        self.checkpoints = Checkpoints(self.db, self.id)
+        self.journal = Journal(self.db, self.id)
+        self.facts = database.Facts(self.db, self.id)
+
+    def __enter__(self) -> "Workspace":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.objects.close()
+        self.vault.finish(None)
+        self.db.close()
+        os.close(self.root_fd)
+        os.close(self._lock_fd)
+
+    def _create_database(self) -> None:
+        if database.version(self.db):
+            return
+        with self.locked():
+            if not database.version(self.db):
+                database.begin_creating(self.db)
+                self.vault.reindex()  # the vault may have outlived an earlier journal
+                self.db.execute("COMMIT")
+
+    def _identify(self) -> str:
+        """A linked worktree's id is more than its name, which git gives out again once it is removed."""
+        id, name = MAIN, os.path.basename(self.repo.root)
+        if self.repo.is_linked:
+            path = f"{self.own_dir}/id"
+            if not files.read_if_present(path):
+                with self.locked():
+                    if not files.read_if_present(path):
+                        stem = re.sub(r"[^A-Za-z0-9_]+", "-", name)[:40].strip("-") or "worktree"
+                        files.replace(path, f"{stem}-{os.urandom(4).hex()}".encode())
+            id = (files.read_if_present(path) or b"").decode(errors="replace").strip()
+            if not re.fullmatch(r"[\w-]+", id, re.ASCII):
+                raise CkptError(f"'{path}' is damaged", "remove it, and this worktree gets a new id")
+        row = (id, name.encode(errors="replace").decode())
+        if not self.db.execute("SELECT 1 FROM workspaces WHERE id = ? AND name = ?", row).fetchone():
+            with self.locked():
+                self.db.execute("REPLACE INTO workspaces VALUES (?, ?)", row)
+        return id
+
+    @property
+    def config(self) -> config.Config:
+        """The settings as they are now."""
+        signatures = [files.signature(path) for path in config.config_paths(self.repo)]
+        if self._config is None or self._config[0] != signatures:
+            self._config = signatures, config.load(self.repo, lenient=self._lenient)
+        return self._config[1]
+
+    @cached_property
+    def table(self) -> StatTable:
+        return StatTable.load(self.root_fd, f"{self.own_dir}/table")
+
+    def save_table(self) -> None:
+        """Keeps the stat table for the next process. It is only a cache, so failing to is no error."""
+        table = self.__dict__.get("table")
+        if table and table.is_modified and table.manifest and not self.db.in_transaction:
+            with self.locked(), suppress(OSError):
+                table.save(f"{self.own_dir}/table")
+
+    def clock(self) -> int:
+        """The time as the file system would stamp it now, which can lag the system's clock."""
+        os.utime(self._lock_fd)
+        return os.fstat(self._lock_fd).st_ctime_ns
+
+    def try_lock(self) -> bool:
+        """Takes the lock if that needs no waiting. A `with self.locked()` must follow success."""
+        try:
+            fcntl.flock(self._lock_fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Holds the repository's lock. The kernel frees it if we die, so it is never stale."""
+        if not self._lock_depth and not self.try_lock():
+            self.progress("Waiting for another git ckpt", 0, 0)
+            fcntl.flock(self._lock_fd, fcntl.LOCK_EX)
+        self._lock_depth += 1
+        try:
+            yield
+        finally:
+            self._lock_depth -= 1
+            if not self._lock_depth:
+                fcntl.flock(self._lock_fd, fcntl.LOCK_UN)
+
+    @contextmanager
+    def transaction(self, *, durable: bool = False, preview: bool = False) -> Iterator[None]:
+        """Makes changes to the journal and the vault all or nothing. An inner one joins the outer.
+
+        New content is on disk when this ends; `durable` asks that even without any. A `preview` is
+        always rolled back, which lets a dry run do all that the real one would.
+        """
+        if self.db.in_transaction:
+            yield
+            return
+        with self.locked():
+            self.db.execute("BEGIN IMMEDIATE")
+            self.is_preview = preview
+            committed: bool | None = False
+            try:
+                yield
+                if not preview:
+                    durable |= self.vault.flush()
+                    committed = None
+                    self.db.execute("COMMIT")
+                    if durable:
+                        database.make_durable(self.store_dir)
+                    committed = True
+            finally:
+                self.is_preview = False
+                follow_ups, self.after_commit = self.after_commit, []
+                if not committed:
+                    with suppress(sqlite3.Error):  # after some errors SQLite has rolled back by itself
+                        self.db.execute("ROLLBACK")
+                    self.forget_caches()
+                self.vault.finish(committed)
+            for follow_up in follow_ups if committed else ():
+                follow_up()
+
+    def forget_caches(self) -> None:
+        self.__dict__.pop("table", None)
+        self.manifests.node.cache_clear()
+        self.objects.tree.cache_clear()
+        self.memo.clear()
+
+    def state(self, checkpoint: Checkpoint) -> State:
+        if checkpoint.state is None:
+            raise CkptError("that checkpoint is gone: it expired, or was dropped or purged")
+        state = State.load(self.vault, checkpoint.state)
+        if self.manifests.node(state.manifest).get(b".git"):
+            raise DamageError("a manifest holds the workspace's own '.git'")
+        return state
+
+    def oid(self, item: Item) -> str:
+        return item.oid[: self.repo.oid_size].hex()
+
+    def chunks(self, item: Item) -> Iterator[bytes]:
+        """A stored item's content, checked against its hash by the time that it ends."""
+        if item.tier != Tier.GIT or self.vault.has(item.hash):
+            yield from self.vault.chunks(item.hash)
+            return
+        hasher = blake3()
+        for chunk in self.objects.chunks(self.oid(item)):
+            hasher.update(chunk)
+            yield chunk
+        if hasher.digest() != item.hash:
+            raise DamageError(f"git object {self.oid(item)} is corrupt")
+
+    def read(self, item: Item) -> bytes:
+        return b"".join(self.chunks(item))
