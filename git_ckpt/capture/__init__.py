@@ -1,0 +1,1 @@
+"""Takes checkpoints and publishes them to git."""

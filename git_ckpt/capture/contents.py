@@ -1,0 +1,136 @@
+"""Reads changed files and puts their content where it is safe."""
+
+import errno
+import os
+from collections.abc import Sequence
+from stat import S_IMODE
+
+from git_ckpt import paths
+from git_ckpt.capture.budget import Budget
+from git_ckpt.capture.walk import GONE, Unread, kind_of, watched_item
+from git_ckpt.scan.reader import Content, Reader, Request
+from git_ckpt.scan.table import Stat
+from git_ckpt.store.items import Item, Reason, Tier
+from git_ckpt.store.vault import LARGE
+from git_ckpt.workspace import Workspace
+
+_ATTEMPTS = 3
+_REFUSED = (errno.EACCES, errno.EPERM, errno.ENAMETOOLONG)
+
+
+class Contents:
+    """Stores files for one capture. The results are `items`, `stats`, `unsettled` and `vanished`.
+
+    Content goes into the vault, and the git tier's moves on to git when it is published. With
+    `index_tree`, content that git has already is borrowed instead: what is staged at the same path,
+    and what the previous item held. Without a `budget`, everything is stored.
+    """
+
+    def __init__(self, ws: Workspace, budget: Budget | None = None, index_tree: str | None = None) -> None:
+        self._ws = ws
+        self._budget = budget
+        self._index_tree = index_tree
+        self._reader = Reader(ws.root_fd, ws.repo.object_format, LARGE)
+        self.items: dict[bytes, Item | None] = {}
+        self.stats: dict[bytes, Stat] = {}  # of each file as it was read; kept only without a budget
+        self.unsettled: set[bytes] = set()
+        self.vanished: set[bytes] = set()
+
+    def store(self, unread: Sequence[Unread]) -> None:
+        requests = [
+            Request(path, stat, reason == Reason.PLAIN, old.hash if old and old.tier == Tier.GIT else None)
+            for path, stat, reason, old in unread
+        ]
+        databases, total, done = [], sum(file.stat.size for file in unread) + len(unread), 0
+        for file, (request, content) in zip(unread, self._reader.read_all(requests), strict=True):
+            if self._budget and self._budget.is_late(file):
+                break
+            if content:
+                self._keep(file, content)
+            else:
+                content = self._store_alone(file, request)
+            if content and (content.data is None or content.data[:16] == paths.SQLITE_MAGIC):
+                databases.append(file.path)
+            done += file.stat.size + 1
+            self._ws.progress("Saving", done, total)
+        for file in unread[len(self.items) :]:
+            self.items[file.path] = watched_item(file.stat, Reason.OUT_OF_TIME)
+        self._check_databases(unread, databases)
+
+    def _store_alone(self, file: Unread, request: Request) -> Content | None:
+        """For links, large files, and files that changed after they were listed."""
+        try:
+            for attempt in range(1, _ATTEMPTS + 1):
+                content = self._reader.read(request)
+                if content.is_stable or attempt == _ATTEMPTS:
+                    break
+            if not content.is_stable:
+                self.unsettled.add(file.path)
+            self._keep(file, content)
+        except OSError as error:
+            # Errors from reading carry the file's name. A full or failing vault is not this file's fault.
+            if error.filename != file.path or error.errno not in (*GONE, *_REFUSED, errno.EINVAL):
+                raise
+            if error.errno in _REFUSED:
+                self.items[file.path] = watched_item(file.stat, Reason.UNREADABLE)
+            else:
+                self.items[file.path] = None
+                self.vanished.add(file.path)
+                if os.access(file.path, os.F_OK, dir_fd=self._ws.root_fd):
+                    self.unsettled.add(file.path)
+            return None
+        return content
+
+    def _keep(self, file: Unread, content: Content) -> None:
+        path, _, reason, previous = file
+        unchanged = previous is not None and previous.hash == content.hash and previous.tier == Tier.GIT
+        if unchanged and previous and reason == Reason.PLAIN:
+            content = content._replace(oid=previous.oid)
+        if not (reason == Reason.PLAIN and self._index_tree and (unchanged or self._is_staged(path, content.oid))):
+            if self._budget and (demotion := self._budget.spend(file, content.hash)):
+                self.items[path] = watched_item(content.stat, demotion)
+                return
+            if not self._budget:  # this is about to be the only copy
+                self._ws.vault.remove_if_damaged(content.hash)
+            if content.data is None and not self._ws.vault.has(content.hash):
+                content = self._copy_large(Request(path, content.stat, reason == Reason.PLAIN))
+            if content.data is not None:
+                self._ws.vault.add(content.hash, content.data)
+        if reason == Reason.PLAIN and not content.oid:  # it shrank as it was read, so it is unsettled too
+            reason = Reason.PINNED
+
+        stat = content.stat
+        mtime = 0 if reason == Reason.PLAIN else stat.mtime
+        oid = content.oid.ljust(32, b"\0")
+        self.items[path] = Item(kind_of(stat), reason, S_IMODE(stat.mode), stat.size, mtime, content.hash, oid)
+        if not self._budget:
+            self.stats[path] = stat
+
+    def _is_staged(self, path: bytes, oid: bytes) -> bool:
+        staged = self._ws.objects.lookup(self._index_tree, path)
+        return staged is not None and staged[1] == oid.hex()
+
+    def _copy_large(self, request: Request) -> Content:
+        with self._ws.vault.staging() as fd:
+            content = self._reader.read(request, copy_to=fd)
+            if content.data is None:
+                self._ws.vault.adopt(fd, content.hash)
+        if not content.is_stable:
+            self.unsettled.add(request.path)
+        return content
+
+    def _check_databases(self, unread: Sequence[Unread], candidates: list[bytes]) -> None:
+        """A SQLite database and its log agree only if neither changed while the other was read."""
+        if not candidates:
+            return
+        listed = {file.path: file.stat for file in unread}
+        for database in candidates:
+            unit = [path for path in paths.sqlite_unit(database) if path in listed and not path.endswith(b"-shm")]
+            if len(unit) > 1 and not all(self._is_as_listed(path, listed[path]) for path in unit):
+                self.unsettled.update(unit)
+
+    def _is_as_listed(self, path: bytes, stat: Stat) -> bool:
+        try:
+            return stat.same(Stat.of(os.lstat(path, dir_fd=self._ws.root_fd)))
+        except OSError:
+            return False

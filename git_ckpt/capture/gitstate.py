@@ -1,0 +1,82 @@
+"""The parts of a state that come from git. Each is asked for again only when its files have changed."""
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from typing import TypeVar, cast
+
+from git_ckpt import files
+from git_ckpt.git import head, rules
+from git_ckpt.store.state import State, StoredIndex
+from git_ckpt.store.vault import hash_of
+from git_ckpt.workspace import Workspace
+
+T = TypeVar("T")
+
+
+def _remembered(ws: Workspace, key: str, signature: object, compute: Callable[[], T]) -> T:
+    known = cast("tuple[object, T] | None", ws.memo.get(key))
+    if known is None or known[0] != signature:
+        ws.memo[key] = known = signature, compute()
+    return known[1]
+
+
+def read_head(ws: Workspace) -> head.Head:
+    branch = os.fsdecode(files.read_if_present(f"{ws.repo.git_dir}/HEAD") or b"").partition("ref: ")[2].strip()
+    signature = head.ref_signature(ws.repo.git_dir, ws.repo.common_dir, branch)
+    return _remembered(ws, "head", signature, lambda: head.read_head(ws.repo.git))
+
+
+def is_anchored(ws: Workspace) -> bool:
+    """Whether git still keeps the objects of the last published checkpoint, so that we may build on them."""
+    published = ws.checkpoints.last_published()
+    if published is None:
+        return True
+    signature = head.ref_signature(ws.repo.git_dir, ws.repo.common_dir, ws.auto_ref)
+    commit = _remembered(ws, "anchor", signature, lambda: ws.objects.commit(ws.auto_ref))
+    return commit is not None and commit.oid == published.commit
+
+
+def read_index(ws: Workspace, previous: State | None) -> StoredIndex:
+    signature = list(ws.index.signature())
+    if previous and ws.facts.get("index") == [signature, list(previous.staged)]:
+        return previous.staged
+    staged = StoredIndex.store(ws.vault, ws.index.read())
+    ws.facts.set("index", [signature, staged])
+    return staged
+
+
+def nested_heads(ws: Workspace, roots: Iterable[bytes]) -> dict[bytes, str]:
+    known, heads, current = ws.facts.get("nested") or {}, {}, {}
+    for root in roots:
+        name = os.fsdecode(root)
+        nested = head.NestedRepository(os.path.join(ws.repo.root, name))
+        signature = [list(each) for each in nested.signature()]
+        heads[root] = known[name][1] if name in known and known[name][0] == signature else nested.head()
+        current[name] = [signature, heads[root]]
+    if current != known:
+        ws.facts.set("nested", current)
+    return heads
+
+
+def rules_changed(ws: Workspace) -> bool:
+    """Whether any rule that is not in a .gitignore or .gitattributes has changed since the last call."""
+    home = os.path.expanduser("~")
+    git_settings = [f"{ws.repo.common_dir}/config", f"{home}/.gitconfig", f"{home}/.config/git/config"]
+    _remembered(ws, "settings", [files.signature(path) for path in git_settings], ws.repo.reread_settings)
+
+    sources = rules.outside_rule_files(ws.repo)
+    signatures = [(path, files.signature(path)) for path in sources]
+    contents = _remembered(ws, "rules", signatures, lambda: [_digest(path) for path in sources])
+    config = ws.config
+    scope = [config[f"scope.{key}"] for key in ("watch", "skip", "capture", "max_size", "large_file")]
+    fingerprint = hash_of(json.dumps([contents, scope, ws.repo.is_on("core.ignorecase", False)]).encode()).hex()
+    if ws.facts.get("rules") == fingerprint:
+        return False
+    ws.facts.set("rules", fingerprint)
+    return True
+
+
+def _digest(path: str) -> str:
+    readable = os.path.isfile(path) and os.access(path, os.R_OK)
+    return hash_of((readable and files.read_if_present(path)) or b"").hex()

@@ -1,0 +1,215 @@
+"""Turns checkpoints into commits that plain git can read, and points our refs at them."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from git_ckpt import paths
+from git_ckpt.errors import CkptError, DamageError, NewerFormatError
+from git_ckpt.git.reader import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, Commit, TreeItem
+from git_ckpt.store.checkpoints import UNPUBLISHABLE, Checkpoint
+from git_ckpt.store.items import Item, Kind, Tier
+from git_ckpt.store.manifest import EMPTY
+from git_ckpt.store.state import State
+from git_ckpt.workspace import Workspace
+
+if TYPE_CHECKING:
+    from git_ckpt.git.writer import ObjectWriter
+
+FORMAT = 1
+
+
+class Published(NamedTuple):
+    state: State
+    tree: str
+    parents: list[str]
+
+
+class _Sources(NamedTuple):
+    """One directory in a state, and the tree that was made of it."""
+
+    manifest: bytes
+    staged: str | None
+    tree: str | None = None
+
+
+def state_hash(commit: Commit) -> bytes | None:
+    """The hash of the state that a commit stands for. None if it is no checkpoint."""
+    version, hash = commit.trailer("Ckpt-Format") or "", commit.trailer("Ckpt-Manifest") or ""
+    if version.isdecimal() and int(version) > FORMAT:
+        raise NewerFormatError(f"checkpoint {commit.oid[:7]}", version)
+    try:
+        return bytes.fromhex(hash) if version and len(hash) == 64 else None
+    except ValueError:
+        return None
+
+
+def commit_message(subject: str, state: State, hash: bytes, extra: Mapping[str, object] = {}) -> str:
+    trailers = {"Format": FORMAT, "Branch": state.head.branch or "(detached)", "Manifest": hash.hex(), **extra}
+    return f"{subject.strip()}\n\n" + "".join(f"Ckpt-{key}: {value}\n" for key, value in trailers.items())
+
+
+def publish(ws: Workspace) -> None:
+    """Publishes this workspace's checkpoints that are only in the vault so far."""
+    if ws.is_preview or not ws.checkpoints.unpublished():
+        return
+    from git_ckpt.git.writer import ObjectWriter
+
+    with ws.transaction():
+        commits = {}
+        with ObjectWriter(ws.repo) as writer:
+            publisher = _Publisher(ws, writer)
+            pending = ws.checkpoints.unpublished()
+            for checkpoint in pending:
+                try:
+                    commits[checkpoint.id] = publisher.add(checkpoint)
+                except DamageError:  # git has pruned something that it borrowed. The vault keeps the rest.
+                    commits[checkpoint.id] = UNPUBLISHABLE
+        if updates := [(ws.auto_ref, commit) for commit in commits.values() if commit]:
+            ws.refs.update(updates, logged=True)
+        for id, commit in commits.items():
+            ws.checkpoints.set_commit(id, commit)
+
+
+def labelled_commit(ws: Workspace, checkpoint: Checkpoint, subject: str, when: float, **trailers: object) -> str:
+    """A commit of a checkpoint with a message of its own, for the caller to point a ref at."""
+    from git_ckpt.git.writer import ObjectWriter
+
+    publish(ws)
+    published = ws.checkpoints.get(checkpoint.id)
+    commit = ws.objects.commit(published.commit) if published and published.commit else None
+    if commit is None or checkpoint.state is None:
+        raise CkptError("git has pruned objects that this checkpoint needs", "try again")
+    with ObjectWriter(ws.repo) as writer:
+        message = commit_message(subject, ws.state(checkpoint), checkpoint.state, trailers)
+        return writer.add_commit(commit.tree, commit.parents, message, when)
+
+
+class _Publisher:
+    """Writes consecutive checkpoints, each at the cost of what differs from the one before."""
+
+    def __init__(self, ws: Workspace, writer: "ObjectWriter") -> None:
+        self._ws = ws
+        self._writer = writer
+        self._trusts_mode = ws.repo.is_on("core.filemode", True)
+        self._new_trees: dict[str, dict[bytes, TreeItem]] = {}  # git cannot read these back yet
+        self._sparse: set[bytes] = set()
+        self._unsure: set[bytes] = set()
+        self._blobs = 0
+        self._last = self._referenced()
+
+    def _referenced(self) -> Published | None:
+        """The newest published checkpoint. Its ref keeps its objects, so they may be reused."""
+        commit = self._ws.objects.commit(self._ws.auto_ref)
+        if commit and (hash := state_hash(commit)) and self._ws.vault.has(hash):
+            return Published(State.load(self._ws.vault, hash), commit.tree, commit.parents)
+        return None
+
+    def add(self, checkpoint: Checkpoint) -> str:
+        assert checkpoint.state is not None
+        state, last = self._ws.state(checkpoint), self._last
+        if last and (last.state.head, last.state.staged) == (state.head, state.staged):
+            parents = last.parents
+        else:
+            parents = self._parents(state, checkpoint.time)
+        self._note_sparse(state, last.state if last else None)
+        old = _Sources(last.state.manifest, last.state.staged.tree, last.tree) if last else None
+        tree = self._tree(b"", _Sources(state.manifest, state.staged.tree), old) or self._writer.add_tree({})
+        self._last = Published(state, tree, parents)
+        message = commit_message(f"checkpoint on {state.head.describe()}", state, checkpoint.state)
+        return self._writer.add_commit(tree, parents, message, checkpoint.time)
+
+    def _parents(self, state: State, when: float) -> list[str]:
+        """HEAD, and a commit of the index. That has a second parent to keep the blobs of a conflict."""
+        writer = self._writer
+        unusual = state.staged.load(self._ws.vault).unusual()
+        stages = {
+            record.oid: (REGULAR, record.oid.decode())
+            for records in unusual.values()
+            for record in records
+            if record.stage != b"0" and int(record.mode, 8) != GITLINK
+        }
+        borrowed = [state.staged.tree, *filter(None, [state.head.commit]), *(oid for _, oid in stages.values())]
+        if missing := self._ws.objects.missing(borrowed):
+            raise DamageError(f"git object {min(missing)} is missing")
+        if not self._ws.objects.tree(state.staged.tree):
+            writer.add_tree({})  # git answers for the empty tree without having it
+        head = state.head.commit or writer.add_commit(writer.add_tree({}), [], "no commit yet\n", 0)
+        keepers = [writer.add_commit(writer.add_tree(stages), [], "conflict stages\n", when)] if stages else []
+        index = writer.add_commit(state.staged.tree, [head, *keepers], f"index on {state.head.describe()}\n", when)
+        return [head, index]
+
+    def _note_sparse(self, state: State, last: State | None) -> None:
+        """A path outside a sparse checkout is absent from the workspace, but it was not deleted."""
+        self._sparse = self._outside_checkout(state)
+        same = last is None or last.staged.extras == state.staged.extras
+        self._unsure = set() if same or last is None else self._sparse | self._outside_checkout(last)
+
+    def _outside_checkout(self, state: State) -> set[bytes]:
+        """Skip-worktree paths, the directories above them, and then the root."""
+        unusual = state.staged.load(self._ws.vault).unusual()
+        found = {path for path, records in unusual.items() if records[0].tag in b"Ss"}
+        directories = set(map(paths.parent, found))
+        return found.union(directories, *map(paths.ancestors, directories), [b""] if found else [])
+
+    def _read(self, tree: str | None) -> dict[bytes, TreeItem]:
+        return self._new_trees[tree] if tree in self._new_trees else self._ws.objects.tree(tree)
+
+    def _tree(self, directory: bytes, new: _Sources, old: _Sources | None) -> str | None:
+        """The tree of one directory, or None if nothing in it belongs in git."""
+        if old and old[:2] == new[:2] and directory not in self._unsure:
+            return old.tree
+        node = self._ws.manifests.node(new.manifest)
+        if new.staged is None and not node.sums[Tier.GIT]:
+            return None
+        staged, known = self._read(new.staged), self._read(old.tree if old else None)
+
+        items: dict[bytes, TreeItem] = {}
+        for name, item in node.items():
+            if item.kind == Kind.DIRECTORY:
+                found = self._subtree(directory, name, item.hash, staged, old)
+            elif item.reason >> 4 == Tier.GIT:
+                found = self._blob(item, staged.get(name), known.get(name))
+            else:  # tracked, but kept elsewhere: the index's version stands in for it
+                found = staged.get(name)
+            if found:
+                items[name] = found
+        for name in staged.keys() - set(node.names) if directory in self._sparse else ():
+            if paths.join(directory, name) in self._sparse:
+                is_tree = staged[name][0] == TREE
+                if found := self._subtree(directory, name, EMPTY, staged, old) if is_tree else staged[name]:
+                    items[name] = found
+
+        if not items or items == staged:
+            return new.staged if items else None
+        if old and items == known:
+            return old.tree
+        tree = self._writer.add_tree(items)
+        self._new_trees[tree] = items
+        return tree
+
+    def _subtree(
+        self, directory: bytes, name: bytes, manifest: bytes, staged: dict[bytes, TreeItem], old: _Sources | None
+    ) -> TreeItem | None:
+        before = None
+        if old and (item := self._ws.manifests.node(old.manifest).get(name)) and item.is_directory:
+            before = _Sources(item.hash, _tree_in(self._read(old.staged), name), _tree_in(self._read(old.tree), name))
+        if tree := self._tree(paths.join(directory, name), _Sources(manifest, _tree_in(staged, name)), before):
+            return TREE, tree
+        return staged[name] if name in staged and staged[name][0] == GITLINK else None
+
+    def _blob(self, item: Item, staged: TreeItem | None, known: TreeItem | None) -> TreeItem:
+        oid = self._ws.oid(item)
+        if not (staged and staged[1] == oid) and not (known and known[1] == oid):
+            self._writer.add_blob(oid, item.size, self._ws.chunks(item))
+            self._blobs += 1
+            self._ws.progress("Writing git objects", self._blobs, 0)
+        if item.kind == Kind.SYMLINK:
+            return SYMLINK, oid
+        if self._trusts_mode:
+            return EXECUTABLE if item.mode & 0o100 else REGULAR, oid
+        return EXECUTABLE if staged and staged[0] == EXECUTABLE else REGULAR, oid
+
+
+def _tree_in(items: dict[bytes, TreeItem], name: bytes) -> str | None:
+    mode, oid = items.get(name, (0, None))
+    return oid if mode == TREE else None

@@ -1,0 +1,224 @@
+"""Finds where the workspace differs from a manifest, and gives each such path its tier.
+
+The walk goes down one level at a time, because a directory's tier decides whether it is entered and
+what its contents inherit. Only directories that the scan reports, or that something points at, are
+looked at in Python.
+"""
+
+import errno
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
+from typing import NamedTuple
+
+from git_ckpt import paths
+from git_ckpt.errors import CkptError
+from git_ckpt.git.rules import RULE_FILES
+from git_ckpt.scan.table import Listing, Stat
+from git_ckpt.scope.classifier import Classifier, Question
+from git_ckpt.store.items import Item, Kind, Reason, Tier
+from git_ckpt.store.manifest import as_root, below
+from git_ckpt.store.vault import hash_of
+from git_ckpt.workspace import Workspace
+
+GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+class Unread(NamedTuple):
+    """A file or link whose content is to be stored."""
+
+    path: bytes
+    stat: Stat
+    reason: int
+    previous: Item | None
+
+
+def kind_of(stat: Stat) -> Kind:
+    if S_ISREG(stat.mode):
+        return Kind.FILE
+    return Kind.SYMLINK if S_ISLNK(stat.mode) else Kind.UNLISTED if S_ISDIR(stat.mode) else Kind.SPECIAL
+
+
+def watched_item(stat: Stat, reason: int) -> Item:
+    """A fingerprint in place of content. A FIFO's or socket's times only say that it was used."""
+    kind = kind_of(stat)
+    if kind == Kind.SPECIAL:
+        return Item(kind, reason, S_IMODE(stat.mode), hash=hash_of(b"%d" % stat.mode))
+    fingerprint = hash_of(b"%d %d %d" % (stat.size, stat.mtime, stat.ctime))
+    return Item(kind, reason, S_IMODE(stat.mode), 0 if kind == Kind.UNLISTED else stat.size, stat.mtime, fingerprint)
+
+
+class Walk:
+    """Say what to look at, then `run`. The results are `edits` and `unread`."""
+
+    def __init__(self, ws: Workspace, classifier: Classifier, base: bytes) -> None:
+        self._ws = ws
+        self._classifier = classifier
+        self._base = base
+        self._levels: dict[int, set[bytes]] = defaultdict(set)
+        self._listings: dict[bytes, Listing] = {}
+        self._reread: dict[bytes, set[bytes]] = defaultdict(set)
+        self._retier: dict[bytes, set[bytes]] = defaultdict(set)
+        self._retier_all: set[bytes] = set()  # directories
+        self._retier_deep: set[bytes] = set()
+        self._items: dict[bytes, Item | None] = {b"": as_root(base)}
+        self._most_files = ws.config["scope.max_files"]
+        self.edits: dict[bytes, Item | None] = {}
+        self.unread: list[Unread] = []
+
+    def look_in(self, directory: bytes) -> None:
+        self._levels[paths.depth(directory)].add(directory)
+
+    def reread(self, path: bytes) -> None:
+        """Looks at a path afresh, whatever its stat says."""
+        directory, name = paths.split(path)
+        self._reread[directory].add(name)
+        self.look_in(directory)
+
+    def retier(self, path: bytes) -> None:
+        directory, name = paths.split(path)
+        self._retier[directory].add(name)
+        self.look_in(directory)
+
+    def retier_below(self, directory: bytes) -> None:
+        """Lists everything below a directory, and chooses its tiers again."""
+        self._retier_deep.add(directory)
+        self.look_in(directory)
+
+    def item(self, directory: bytes) -> Item | None:
+        """A directory's item as the walk leaves it, still with its old node."""
+        if directory not in self._items:
+            parent, name = paths.split(directory)
+            edited = directory in self.edits
+            node = self._ws.manifests.node(below(self.item(parent)))
+            self._items[directory] = self.edits[directory] if edited else node.get(name)
+        return self._items[directory]
+
+    def run(self, *, full: bool, before_listing: Callable[[Collection[bytes]], None] | None = None) -> None:
+        def listed(directories: Collection[bytes]) -> list[Listing]:
+            if before_listing and directories:
+                before_listing(directories)
+            return self._ws.table.scan(directories) if directories else []
+
+        # Listing all that is known to need it comes first: what is found there can concern a parent.
+        first = self._ws.table.scan() if full else []
+        known = {listing.directory for listing in first}
+        wanted = {each for level in self._levels.values() for each in level} - known
+        for listing in first + listed([each for each in wanted if self._was_entered(each)]):
+            self._note(listing)
+
+        while self._levels:
+            level = self._levels.pop(min(self._levels))
+            entered = {each for each in level if (item := self.item(each)) and item.is_directory}
+            for directory in (level - entered) & self._listings.keys():
+                if not self._listings[directory].error:
+                    self._ws.table.forget(directory)
+            self._listings.update((each.directory, each) for each in listed(entered - self._listings.keys()))
+            questions = [q for directory in sorted(entered) for q in self._compare(self._listings.pop(directory))]
+            self._decide(questions)
+            self._check_count()
+
+    def _was_entered(self, directory: bytes) -> bool:
+        item = self._ws.manifests.lookup(self._base, directory)
+        return bool(item and item.is_directory)
+
+    def _note(self, listing: Listing) -> None:
+        directory = listing.directory
+        self._listings[directory] = listing
+        self.look_in(directory)
+        node = self._ws.manifests.node(below(self._ws.manifests.lookup(self._base, directory)))
+        if directory and not listing.error and (b".git" in listing.names) != bool(node.get(b".git")):
+            self.retier(directory)
+
+    def _check_count(self) -> None:
+        found = len(self.edits) + len(self.unread)
+        self._ws.progress("Scanning", found, 0)
+        if found > self._most_files:
+            raise CkptError(
+                f"the workspace has more than {self._most_files:,.0f} new or changed paths",
+                "leave some out with 'scope.skip', or raise 'scope.max_files'",
+            )
+
+    def _compare(self, listing: Listing) -> Iterable[tuple[Question, bool]]:
+        """What in one directory needs a tier, each with whether its content may have changed."""
+        directory = listing.directory
+        if listing.error:
+            self._cannot_list(directory, listing.error)
+            return
+        own = self.item(directory)
+        assert own is not None
+        node = self._ws.manifests.node(own.hash)
+        present, recorded = set(listing.names), set(node.names)
+        removed = recorded - present
+        for name in removed:
+            self.edits[paths.join(directory, name)] = None
+
+        fresh = {listing.names[at] for at in listing.changed} | (present - recorded) | self._reread[directory]
+        deep = directory in self._retier_deep or any(name in fresh or name in removed for name in RULE_FILES)
+        retier = present if deep or directory in self._retier_all else self._retier[directory]
+        positions = dict(zip(listing.names, range(len(listing.names)), strict=True))
+        for name in sorted((fresh | retier) & present):
+            yield from self._examine(listing, positions[name], own, name in fresh, name in retier, deep)
+
+    def _examine(
+        self, listing: Listing, at: int, own: Item, is_fresh: bool, retier: bool, deep: bool
+    ) -> Iterable[tuple[Question, bool]]:
+        name, stat = listing.names[at], listing.stat(at)
+        path = paths.join(listing.directory, name)
+        previous = self._ws.manifests.node(own.hash).get(name)
+        question = Question(path, stat, own.reason, previous)
+        if deep and S_ISDIR(stat.mode):
+            self._retier_deep.add(path)
+        if not retier and previous and previous.kind == kind_of(stat) and self._classifier.still_holds(previous, stat):
+            self._settle(question, previous.reason, is_fresh)
+        else:
+            yield question, is_fresh
+
+    def _decide(self, asked: list[tuple[Question, bool]]) -> None:
+        reasons = self._classifier.classify([question for question, _ in asked])
+        for (question, is_fresh), reason in zip(asked, reasons, strict=True):
+            if S_ISDIR(question.stat.mode):
+                self._settle_directory(question, reason, is_fresh)
+            else:
+                self._settle(question, reason, is_fresh)
+
+    def _settle(self, question: Question, reason: int, is_fresh: bool) -> None:
+        path, stat, _, previous = question
+        tier = reason >> 4
+        if tier == Tier.SKIPPED:
+            self.edits[path] = Item(kind_of(stat), reason)
+        elif tier == Tier.WATCHED:
+            self.edits[path] = watched_item(stat, reason)
+        elif is_fresh or not previous or previous.tier != tier:
+            self.unread.append(Unread(path, stat, reason, previous))
+        elif previous.reason != reason:
+            self.edits[path] = previous._replace(reason=reason)
+
+    def _settle_directory(self, question: Question, reason: int, is_fresh: bool) -> None:
+        path, stat, _, previous = question
+        was_entered = previous is not None and previous.is_directory
+        if not self._classifier.enters(path, reason):
+            self.edits[path] = Item(Kind.UNLISTED, reason) if reason >= Reason.CACHE else self._unlisted(path, reason)
+            if was_entered:
+                self._ws.table.forget(path)
+            return
+        self.edits[path] = Item(Kind.DIRECTORY, reason, S_IMODE(stat.mode), hash=below(previous))
+        if previous and previous.reason != reason:
+            self._retier_all.add(path)
+        if is_fresh or not was_entered or path in self._retier_all or path in self._retier_deep:
+            self.look_in(path)
+
+    def _unlisted(self, directory: bytes, reason: int) -> Item | None:
+        try:
+            return watched_item(Stat.of(os.lstat(directory, dir_fd=self._ws.root_fd)), reason)
+        except OSError:
+            return Item(Kind.UNLISTED, reason)
+
+    def _cannot_list(self, directory: bytes, error: int) -> None:
+        if not directory:
+            raise CkptError(f"cannot list '{self._ws.repo.root}': {os.strerror(error)}")
+        item = None if error in GONE else self._unlisted(directory, Reason.UNREADABLE)
+        self.edits[directory] = self._items[directory] = item
+        if error in GONE:  # since its parent was listed, so the table is wrong about it
+            self._ws.table.suspects.add(directory)

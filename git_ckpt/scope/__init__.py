@@ -1,0 +1,1 @@
+"""Puts each path in a tier, and says why."""

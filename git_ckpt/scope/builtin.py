@@ -1,0 +1,49 @@
+"""Names that mean something whatever the settings say."""
+
+import os
+import re
+
+from git_ckpt import paths
+from git_ckpt.store.items import Reason
+
+_CACHES = frozenset({b"__pycache__", b".mypy_cache", b".pytest_cache", b".ruff_cache"})
+# Packages ship directories with these names, so inside node_modules they are content.
+_PROJECT_CACHES = frozenset({b".next", b".turbo", b".parcel-cache"})
+_CARGO_MARKS = (b"CACHEDIR.TAG", b".rustc_info.json", b"debug", b"release")
+_EDITOR_STATE = re.compile(rb"\..+\.sw[m-px]|\.#.+|#.+#|\.DS_Store", re.DOTALL)
+
+# Spellings of ".git" on NTFS and HFS+, which `git fsck` rejects in a tree.
+_LIKE_GIT = re.compile(rb"(?i)(?:.*\\)?(?:\.git|git~1)[. ]*(?:[:\\].*)?", re.DOTALL)
+_HFS_IGNORED = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf")
+_NEVER_LINKS = (b".gitmodules", b".gitattributes", b".gitignore", b".mailmap")
+
+
+def exists(root_fd: int, path: bytes) -> bool:
+    return os.access(path, os.F_OK, dir_fd=root_fd)
+
+
+def skip_reason(root_fd: int, directory: bytes, name: bytes, is_directory: bool) -> Reason | None:
+    if not is_directory:
+        if name[0] in b".#" and _EDITOR_STATE.fullmatch(name):
+            return Reason.EDITOR
+        return Reason.EDITOR if name == b"workspace.xml" and directory.endswith(b".idea") else None
+    above = directory.split(b"/")
+    is_cache = (
+        name in _CACHES
+        or (name in _PROJECT_CACHES and b"node_modules" not in above)
+        or (name == b".cache" and above[-1] == b"node_modules")
+        or (
+            name == b"target"
+            and exists(root_fd, paths.join(directory, b"Cargo.toml"))
+            and any(exists(root_fd, paths.join(directory, b"target/" + mark)) for mark in _CARGO_MARKS)
+        )
+    )
+    return Reason.CACHE if is_cache else None
+
+
+def is_reserved(name: bytes, is_link: bool) -> bool:
+    """Whether git would refuse this name in a tree."""
+    if not name.isascii():
+        name = _HFS_IGNORED.sub(b"", name)
+    name = name.lower()
+    return b"git" in name and bool(_LIKE_GIT.fullmatch(name) or (is_link and name in _NEVER_LINKS))

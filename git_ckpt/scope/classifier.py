@@ -1,0 +1,172 @@
+"""Chooses each path's tier, budgets aside."""
+
+import os
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cached_property
+from stat import S_ISDIR, S_ISLNK, S_ISREG
+from typing import NamedTuple
+
+from git_ckpt import files, paths
+from git_ckpt.git import rules
+from git_ckpt.git.head import NestedRepository
+from git_ckpt.git.reader import GITLINK, TREE
+from git_ckpt.scan.table import Stat
+from git_ckpt.scope import builtin
+from git_ckpt.scope.patterns import Patterns
+from git_ckpt.store.items import Item, Reason, Tier
+from git_ckpt.store.state import StoredIndex
+from git_ckpt.workspace import Workspace
+
+MOST_DEPTH = 256
+MOST_PATH = 3800  # leaves room for one more name within PATH_MAX
+
+_STAYS_PRIVATE = frozenset({Reason.IGNORED, Reason.WAS_PRIVATE, Reason.LARGE, Reason.NESTED})
+_SETTLED = _STAYS_PRIVATE | {Reason.PLAIN, Reason.FILTERED, Reason.NESTED_GIT, Reason.WATCH_PATTERN}
+
+
+class Question(NamedTuple):
+    path: bytes
+    stat: Stat
+    inherited: int  # its directory's reason
+    previous: Item | None
+
+
+class Classifier:
+    """Serves one capture."""
+
+    def __init__(self, ws: Workspace, staged: StoredIndex, restaged: set[bytes]) -> None:
+        self._ws = ws
+        self._staged = staged
+        self._restaged = restaged
+        self._large = ws.config["scope.large_file"]
+        self._watch, self._skip, self.capture = (
+            Patterns(ws.config[f"scope.{key}"]) for key in ("watch", "skip", "capture")
+        )
+        self._own = {
+            os.fsencode(os.path.relpath(directory, ws.repo.root)) for directory in (ws.repo.git_dir, ws.repo.common_dir)
+        }
+        self._nested_tracked: dict[bytes, list[bytes]] = {}
+
+    def still_holds(self, previous: Item, stat: Stat) -> bool:
+        """Whether an edited file keeps its tier, given that no rule has changed."""
+        return previous.reason in _SETTLED and (previous.reason != Reason.PLAIN or stat.size <= self._large)
+
+    def classify(self, questions: Sequence[Question]) -> list[int]:
+        """A reason for each. git is asked twice at most, and only about paths that could be in its tier."""
+        reasons = [self._from_place(question) for question in questions]
+        undecided = [at for at, reason in enumerate(reasons) if reason is None]
+        untracked = [questions[at].path for at in undecided if not self._is_tracked_file(questions[at])]
+        ignored, loose = rules.ignored(self._ws.repo, untracked), set(untracked)
+        for at in undecided:
+            question = questions[at]
+            reasons[at] = self._untracked(question, question.path in ignored) if question.path in loose else 0
+
+        plain = [at for at, reason in enumerate(reasons) if not reason and not S_ISDIR(questions[at].stat.mode)]
+        filtered = rules.filtered(self._ws.repo, [questions[at].path for at in plain])
+        for at in plain:
+            path, _, _, previous = questions[at]
+            # Losing .gitattributes must not send a git-crypt file's plain text into git's objects.
+            if path in filtered or (previous and previous.reason == Reason.FILTERED and path not in self._restaged):
+                reasons[at] = Reason.FILTERED
+        return [reason or Reason.PLAIN for reason in reasons]
+
+    def enters(self, path: bytes, reason: int) -> bool:
+        """Whether a directory is listed. A skipped one is, for the sake of tracked files."""
+        if reason >= Reason.CACHE:
+            return reason not in (Reason.OWN, Reason.WORKTREE) and self._holds_tracked(path)
+        return reason != Reason.TOO_DEEP
+
+    def _from_place(self, question: Question) -> int | None:
+        """The reason that a path's name, kind or directory gives it. None if it is for git's rules to say."""
+        path, stat, inherited, _ = question
+        directory, _, name = path.rpartition(b"/")
+        is_directory = S_ISDIR(stat.mode)
+        if name == paths.TEMPORARY or path in self._own:
+            return Reason.OWN
+        if is_directory and (len(path) > MOST_PATH or path.count(b"/") >= MOST_DEPTH):
+            return Reason.TOO_DEEP
+        is_repository = is_directory and builtin.exists(self._ws.root_fd, path + b"/.git")
+        if is_repository and self._is_other_worktree(path):
+            return Reason.WORKTREE
+
+        skipped = None if inherited == Reason.NESTED_GIT else self._skip_reason(question, directory, name)
+        if skipped and (is_directory or not self._holds_tracked(path)):
+            return skipped
+        if not (is_directory or S_ISREG(stat.mode) or S_ISLNK(stat.mode)):
+            return Reason.SPECIAL
+        if inherited == Reason.WATCH_PATTERN or (self._watch and self._watch.match(path, is_directory)):
+            return Reason.WATCH_PATTERN
+        if inherited == Reason.NESTED_GIT or name == b".git":
+            return Reason.NESTED_GIT
+        if inherited >> 4 == Tier.VAULT:
+            return Reason.PLAIN if self._is_tracked_file(question) else inherited
+        if skipped and not self._is_tracked_file(question):  # it is a nested repository that tracks it
+            return Reason.NESTED
+        if builtin.is_reserved(name, S_ISLNK(stat.mode)):
+            return Reason.RESERVED_NAME
+        return Reason.NESTED if is_repository else None
+
+    def _skip_reason(self, question: Question, directory: bytes, name: bytes) -> int | None:
+        is_directory = S_ISDIR(question.stat.mode)
+        if question.inherited >= Reason.CACHE:
+            reason: int | None = question.inherited
+        elif self._skip and self._skip.match(question.path, is_directory):
+            reason = Reason.SKIP_PATTERN
+        else:
+            reason = builtin.skip_reason(self._ws.root_fd, directory, name, is_directory)
+        return None if reason and self.capture.covering(question.path, is_directory) else reason
+
+    def _untracked(self, question: Question, is_ignored: bool) -> int:
+        path, stat, _, previous = question
+        if is_ignored:
+            self._ws.db.execute("INSERT OR IGNORE INTO private VALUES (?)", (path,))
+            return Reason.IGNORED
+        if S_ISDIR(stat.mode) and self._index_mode(path):
+            return Reason.PLAIN
+        if stat.size > self._large:
+            return Reason.LARGE
+        if (previous and previous.reason in _STAYS_PRIVATE) or self._was_private(path):
+            return Reason.WAS_PRIVATE
+        return Reason.PLAIN
+
+    def _was_private(self, path: bytes) -> bool:
+        return self._ws.db.execute("SELECT 1 FROM private WHERE path = ?", (path,)).fetchone() is not None
+
+    @cached_property
+    def _intended(self) -> set[bytes]:
+        """Paths added with `git add -N`, which are tracked but in no tree."""
+        unusual = self._staged.load(self._ws.vault).unusual()
+        return {path for path, records in unusual.items() if records[0].tag == b"N"}
+
+    def _index_mode(self, path: bytes) -> int:
+        item = self._ws.objects.lookup(self._staged.tree, path)
+        return item[0] if item else 0
+
+    def _is_tracked_file(self, question: Question) -> bool:
+        if S_ISDIR(question.stat.mode):
+            return False
+        return self._index_mode(question.path) not in (0, TREE, GITLINK) or question.path in self._intended
+
+    def _holds_tracked(self, path: bytes) -> bool:
+        """Whether the path, or anything below it, is tracked here or in the nested repository that it is in."""
+        if self._index_mode(path) or any(paths.is_within(each, path) for each in self._intended):
+            return True
+        root = next((each for each in paths.ancestors(path) if builtin.exists(self._ws.root_fd, each + b"/.git")), None)
+        if root is None:
+            return False
+        if root not in self._nested_tracked:
+            nested = NestedRepository(os.path.join(self._ws.repo.root, os.fsdecode(root)))
+            self._nested_tracked[root] = sorted(each + b"/" for each in nested.tracked())
+        tracked, prefix = self._nested_tracked[root], path[len(root) + 1 :] + b"/"
+        at = bisect_left(tracked, prefix)
+        return at < len(tracked) and tracked[at].startswith(prefix)
+
+    def _is_other_worktree(self, path: bytes) -> bool:
+        directory = os.path.join(self._ws.repo.root, os.fsdecode(path))
+        target = f"{directory}/.git"
+        if os.path.isfile(target) and os.access(target, os.R_OK) and os.path.getsize(target) < 8192:
+            pointer = os.fsdecode(files.read_if_present(target) or b"").removeprefix("gitdir: ").strip()
+            target = os.path.join(directory, pointer.replace("\0", ""))
+        target, common = os.path.realpath(target), self._ws.repo.common_dir
+        return target == common or os.path.dirname(target) == f"{common}/worktrees"

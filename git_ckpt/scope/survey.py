@@ -1,0 +1,132 @@
+"""What one checkpoint covers, worked out from its manifest."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from git_ckpt import paths
+from git_ckpt.git import rules
+from git_ckpt.pathspec import Pathspec
+from git_ckpt.scope.patterns import Patterns
+from git_ckpt.scope.reasons import WORDS
+from git_ckpt.store.items import Item, Kind, Reason, Tier
+from git_ckpt.store.state import State
+from git_ckpt.workspace import Workspace
+
+NEVER_COVERED = (
+    "the git directory itself (a checkpoint is not a backup), other branches and stashes",
+    "anything beyond the workspace: databases, remotes, services, global installs",
+    "running processes and the environment",
+    "owners, extended attributes, and which files are hard links to each other",
+    "a nested repository's index and HEAD, unless its whole directory comes back",
+    "writes through mmap or through a hard link from outside, until a scan sees their timestamp",
+)
+
+
+class Covered(NamedTuple):
+    """A path, with all of the same tier below it."""
+
+    path: bytes
+    is_directory: bool
+    tier: int
+    reason: int
+    files: int
+    size: int
+
+
+def roots(ws: Workspace, state: State, tier: Tier) -> list[Covered]:
+    """The topmost paths that are wholly in a tier, largest first."""
+    found = []
+
+    def visit(directory: bytes, manifest: bytes) -> None:
+        for name, item in ws.manifests.node(manifest).items():
+            if item.kind != Kind.DIRECTORY and item.tier != tier:
+                continue
+            path, totals = paths.join(directory, name), ws.manifests.totals(item)
+            if not (count := totals.files[tier]):
+                continue
+            # Something skipped inside a directory does not split it up, nor does a tracked file in an ignored one.
+            others = sum(totals.files[: Tier.SKIPPED]) - (count if tier != Tier.SKIPPED else 0)
+            if item.is_directory and item.tier != tier and (others or item.tier == Tier.GIT):
+                visit(path, item.hash)
+            else:
+                inside = (each for _, each in ws.manifests.walk(item.hash) if each.tier == tier)
+                reason = item.reason if item.tier == tier else next(inside).reason
+                is_directory = item.kind in (Kind.DIRECTORY, Kind.UNLISTED)
+                found.append(Covered(path, is_directory, tier, reason, count, totals.sizes[tier]))
+
+    if ws.manifests.node(state.manifest).sums[tier]:
+        visit(b"", state.manifest)
+    return sorted(found, key=lambda each: (-each.size, each.path))
+
+
+class Explained(NamedTuple):
+    path: bytes
+    tier: int | None  # None if the checkpoint knows that it was absent
+    reason: str
+
+
+def explain(ws: Workspace, state: State, pathspec: Pathspec) -> list[Explained]:
+    """The tier of each path that a pathspec names, and the rule that chose it."""
+    return [_explain(ws, state, path) for path in dict.fromkeys(_named(ws, state, pathspec))]
+
+
+def _named(ws: Workspace, state: State, pathspec: Pathspec) -> Iterator[bytes]:
+    def enter(path: bytes, _: Item) -> bool:
+        return pathspec.may_match_below(path) and not (path and spec.matches(path))
+
+    for spec in pathspec.included:
+        if spec.path and (spec.prefix == spec.path or ws.manifests.lookup(state.manifest, spec.path)):
+            yield spec.path
+        else:
+            yield from (
+                path
+                for path, _ in ws.manifests.walk(state.manifest, enter)
+                if spec.matches(path) and pathspec.matches(path)
+            )
+
+
+def _explain(ws: Workspace, state: State, path: bytes) -> Explained:
+    if paths.is_within(path, b".git"):
+        return Explained(path, Tier.SKIPPED, "the git directory is never covered")
+    at, item = ws.manifests.nearest(state.manifest, path)
+    if at != path and item.kind != Kind.UNLISTED:
+        return Explained(path, None, "not there")
+    reason, totals = item.reason, ws.manifests.totals(item)
+    if item.is_directory and totals.files[Tier.WATCHED] and not sum(totals.files[: Tier.WATCHED]):
+        reason = next(each.reason for _, each in ws.manifests.walk(item.hash) if each.tier == Tier.WATCHED)
+    words = WORDS[reason]
+    if reason == Reason.PLAIN:
+        words = "tracked" if ws.objects.lookup(state.staged.tree, path) else "untracked, and not ignored"
+    elif reason == Reason.IGNORED:
+        matched = rules.ignored(ws.repo, [*reversed([*paths.ancestors(path)]), path])
+        words += "".join(f" by {rule}" for rule in [*matched.values()][:1] if rule)
+    elif reason in (Reason.WATCH_PATTERN, Reason.SKIP_PATTERN):
+        patterns = Patterns(ws.config["scope.watch" if reason == Reason.WATCH_PATTERN else "scope.skip"])
+        if pattern := patterns.covering(at, item.kind in (Kind.DIRECTORY, Kind.UNLISTED)):
+            words += f" '{pattern}'"
+    if item.is_directory and (
+        others := [tier.name.lower() for tier in Tier if totals.files[tier] and tier != reason >> 4]
+    ):
+        words += f"; it also holds {' and '.join(others)} paths"
+    return Explained(path, reason >> 4, words)
+
+
+def disk_use(ws: Workspace) -> dict[str, int]:
+    """Bytes in the store, and in the objects that only checkpoints keep in git (where git can say)."""
+    names = (f"{ws.store_dir}/journal.db", f"{ws.own_dir}/table")
+    use = {"vault": ws.vault.size(), "journal": sum(os.path.getsize(name) for name in names if os.path.exists(name))}
+    if refs := list(ws.refs.list("refs/ckpt/").values()):
+        ours = "\n".join([*refs, *ws.refs.logged(ws.auto_ref)]).encode() + b"\n"
+        options = (
+            "--objects",
+            "--disk-usage",
+            "--missing=allow-any",
+            "--stdin",
+            "--not",
+            "--exclude=refs/ckpt/*",
+            "--all",
+        )
+        if size := ws.repo.git.run("rev-list", *options, stdin=ours, accept=(0, 128, 129)).strip():
+            use["git"] = int(size)
+    return use
