@@ -1,0 +1,1 @@
+"""Changes the workspace: a goal is planned, applied and reported."""

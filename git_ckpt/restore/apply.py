@@ -1,0 +1,153 @@
+"""Carries out a plan's steps: relative to directory descriptors, never through a symlink."""
+
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from git_ckpt import files, paths
+from git_ckpt.restore.plan import Op, Step
+from git_ckpt.restore.report import Gap
+from git_ckpt.scan.table import Stat
+from git_ckpt.store.items import Item, Kind, Reason
+from git_ckpt.workspace import Workspace
+
+_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_OVERTAKEN = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY, errno.EEXIST, errno.EISDIR)
+_KEEPS_MTIME = (Reason.IGNORED, Reason.WAS_PRIVATE, Reason.NESTED_GIT)
+
+
+class _Directories:
+    """Keeps the directories from the root down to the current one open, and writable."""
+
+    def __init__(self, root_fd: int) -> None:
+        self._open = [(b"", os.dup(root_fd))]
+        self._modes: dict[int, int] = {}  # to put back
+        self._writable: set[int] = set()
+
+    def enter(self, directory: bytes) -> int:
+        while not paths.is_within(directory, self._open[-1][0]):
+            self._leave()
+        top, fd = self._open[-1]
+        for name in directory[len(top) :].split(b"/") if top != directory else ():
+            if name:
+                top, fd = paths.join(top, name), os.open(name, _DIRECTORY, dir_fd=fd)
+                self._open.append((top, fd))
+        if fd not in self._writable:
+            self._writable.add(fd)
+            status = os.fstat(fd)
+            if ~status.st_mode & 0o700 and status.st_uid == os.geteuid():
+                os.fchmod(fd, stat.S_IMODE(status.st_mode) | 0o700)
+                self._modes[fd] = stat.S_IMODE(status.st_mode)
+        return fd
+
+    def set_mode(self, directory: bytes, mode: int) -> None:
+        self._modes[self.enter(directory)] = mode
+        self._leave()
+
+    def _leave(self) -> None:
+        _, fd = self._open.pop()
+        self._writable.discard(fd)
+        try:
+            if fd in self._modes:
+                os.fchmod(fd, self._modes.pop(fd))
+        finally:
+            os.close(fd)
+
+    def close(self) -> None:
+        while self._open:
+            self._leave()
+
+
+class Applier:
+    """`saved` has the stat of each endangered file as it was saved.
+
+    A file that has changed since is handed to `rescue`, which says whether it is safe now. If it is
+    not, or if something else has got in a step's way, the path is left alone as a gap.
+    """
+
+    def __init__(
+        self, ws: Workspace, saved: Mapping[bytes, Stat], rescue: Callable[[bytes], bool], *, keep_times: bool
+    ) -> None:
+        self._ws = ws
+        self._saved = saved
+        self._rescue = rescue
+        self._keep_times = keep_times
+
+    def run(self, steps: Sequence[Step]) -> list[Gap]:
+        gaps, directories = [], _Directories(self._ws.root_fd)
+        try:
+            for done, step in enumerate(steps):
+                self._ws.progress("Restoring", done, len(steps))
+                try:
+                    self._step(directories, step)
+                except OSError as error:
+                    if error.errno not in _OVERTAKEN:
+                        raise OSError(error.errno, error.strerror, step.path) from None
+                    if error.errno != errno.ENOENT or step.want:
+                        gaps.append(Gap("changed", step.path, "something else changed it during the restore"))
+        finally:
+            directories.close()
+        return gaps
+
+    def _step(self, directories: _Directories, step: Step) -> None:
+        op, path, now, want = step
+        if op is Op.CHMOD and want:
+            directories.set_mode(path, want.mode)
+            return
+        directory, name = paths.split(path)
+        fd = directories.enter(directory)
+        if op is Op.WRITE and want:
+            self._write(fd, name, path, want)
+        elif op is Op.MKDIR:
+            with suppress(FileExistsError):
+                os.mkdir(name, 0o700, dir_fd=fd)
+        elif op is Op.RMDIR:
+            os.rmdir(name, dir_fd=fd)
+        elif op is Op.PURGE and now and now.kind == Kind.UNLISTED:
+            shutil.rmtree(os.path.join(os.fsencode(self._ws.repo.root), path))
+        else:
+            if op is Op.REMOVE:
+                self._make_safe(fd, name, path)
+            os.unlink(name, dir_fd=fd)
+
+    def _make_safe(self, fd: int, name: bytes, path: bytes) -> None:
+        try:
+            found = Stat.of(os.lstat(name, dir_fd=fd))
+        except FileNotFoundError:
+            return
+        if not ((saved := self._saved.get(path)) and saved.same(found)) and not self._rescue(path):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
+
+    def _write(self, fd: int, name: bytes, path: bytes, item: Item) -> None:
+        try:
+            try:
+                self._create(fd, item)
+            except FileExistsError:  # left by a restore that was killed
+                os.unlink(paths.TEMPORARY, dir_fd=fd)
+                self._create(fd, item)
+            self._make_safe(fd, name, path)
+            os.rename(paths.TEMPORARY, name, src_dir_fd=fd, dst_dir_fd=fd)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(paths.TEMPORARY, dir_fd=fd)
+            raise
+
+    def _create(self, directory: int, item: Item) -> None:
+        times = (item.mtime, item.mtime) if self._keep_times and item.reason in _KEEPS_MTIME else None
+        if item.kind == Kind.SYMLINK:
+            os.symlink(self._ws.read(item), paths.TEMPORARY, dir_fd=directory)
+            if times:
+                os.utime(paths.TEMPORARY, ns=times, dir_fd=directory, follow_symlinks=False)
+            return
+        fd = os.open(paths.TEMPORARY, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory)
+        try:
+            for chunk in self._ws.chunks(item):
+                files.write_all(fd, chunk)
+            os.fchmod(fd, item.mode)
+            if times:
+                os.utime(fd, ns=times)
+        finally:
+            os.close(fd)

@@ -1,0 +1,162 @@
+"""A goal is the state that a request wants the workspace in. These are the goals of `restore`."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from git_ckpt import paths
+from git_ckpt.errors import CkptError
+from git_ckpt.git import head as git_head
+from git_ckpt.git.head import Head
+from git_ckpt.journal.entries import OUTSIDE, Entry
+from git_ckpt.pathspec import Pathspec
+from git_ckpt.restore.merge import Merge
+from git_ckpt.restore.report import Gap, coverage
+from git_ckpt.restore.targets import Target, is_gone
+from git_ckpt.store.items import Item
+from git_ckpt.store.state import State
+from git_ckpt.workspace import Workspace
+
+
+class Goal(NamedTuple):
+    verb: str
+    subject: str
+    state: State  # its HEAD and index are the current ones unless they are to change
+    source: State  # the checkpoint that it was made from
+    time: float  # effects since then still stand
+    since: int | None  # the origins of changes are looked for after this checkpoint,
+    steps: Collection[int] | None = None  # and only at these
+    only_own_effects: bool = False  # only those of the entries whose changes are taken back
+    taken_back: Sequence[Entry] = ()
+    marks: Mapping[int, bool] = {}  # entries that it leaves undone, or no longer undone
+    turn: int | None = None  # an earlier restore that this one finishes
+    gaps: Sequence[Gap] = ()
+    kept: Sequence[bytes] = ()
+    whole_repositories: Collection[bytes] = ()  # nested ones that an interrupted restore left half done
+
+
+def of_target(
+    ws: Workspace,
+    current: State,
+    target: Target,
+    pathspec: Pathspec | None = None,
+    *,
+    move_head: bool = False,
+    keep_outside: bool = False,
+) -> Goal:
+    source, gaps = target.state, missed_gaps([target.entry] if target.entry and target.is_before else [])
+    is_ours = target.checkpoint is not None and target.checkpoint.workspace == ws.id
+    since = target.checkpoint.id if target.checkpoint and is_ours else None
+    goal = Goal("restore", target.label, source, source, target.time, since)
+    selected = pathspec.matches if pathspec else lambda _: True
+    if pathspec:
+        _check_matches(ws, pathspec, current, source)
+        goal = goal._replace(state=take_paths(ws, current, source, selected), only_own_effects=True)
+    else:
+        head = reachable_head(ws, current.head, source.head, gaps) if move_head else current.head
+        staged = source.staged if head.commit == source.head.commit else current.staged
+        goal = goal._replace(state=source._replace(head=head, staged=staged))
+    if keep_outside:
+        if since is None or coverage(ws, target.time) == "none":
+            raise CkptError(
+                f"cannot tell outside edits from the rest: no commands were recorded since {target.label}",
+                "restore only the paths that you want: 'git ckpt restore CKPT -- PATH...'",
+            )
+        goal = _keeping_outside(ws, current, goal, since, selected)
+    return goal._replace(gaps=[*gaps, *goal.gaps])
+
+
+def missed_gaps(entries: Iterable[Entry]) -> list[Gap]:
+    reason = "the checkpoint before #{} was missed, so this is the nearest state that was seen"
+    return [Gap("missed", None, reason.format(entry.id)) for entry in entries if entry.missed]
+
+
+def take_paths(ws: Workspace, current: State, source: State, selected: Callable[[bytes], bool]) -> State:
+    """The current state, with the selected paths as they are in the source."""
+    return carry_over(Merge(ws), current, current, source, selected)
+
+
+def carry_over(merge: Merge, base: State, ours: State, theirs: State, selected: Callable[[bytes], bool]) -> State:
+    """Applies to `ours` the selected files' change from `base` to `theirs`."""
+    moved = {root: head for root, head in theirs.nested.items() if base.nested.get(root) != head}
+    return ours._replace(
+        manifest=merge.run(base.manifest, ours.manifest, theirs.manifest, selected),
+        nested={**ours.nested, **{root: head for root, head in moved.items() if selected(root + b"/.git")}},
+        unsettled=frozenset(filter(selected, theirs.unsettled)),
+    )
+
+
+def take_back(ws: Workspace, merge: Merge, state: State, steps: Mapping[int, Collection[bytes]]) -> State:
+    """Reverses, newest first, the change that each checkpoint found in the given paths."""
+    for id in sorted(steps, reverse=True):
+        before, after = around(ws, id)
+        state = carry_over(merge, after, state, before, steps[id].__contains__)
+    return state
+
+
+def around(ws: Workspace, id: int) -> tuple[State, State]:
+    """The state before a checkpoint, and its own."""
+    checkpoint = ws.checkpoints.get(id)
+    previous = ws.checkpoints.get(checkpoint.previous) if checkpoint else None
+    if not (checkpoint and previous) or is_gone(ws, checkpoint) or is_gone(ws, previous):
+        raise CkptError("a checkpoint that this needs is gone: it expired, or was dropped or purged")
+    return ws.state(previous), ws.state(checkpoint)
+
+
+def conflict_gaps(conflicts: Iterable[bytes]) -> list[Gap]:
+    return [
+        Gap("conflict", path, "a later edit overlaps the change, so it is left as it is") for path in sorted(conflicts)
+    ]
+
+
+def reachable_head(ws: Workspace, current: Head, wanted: Head, gaps: list[Gap]) -> Head:
+    """Where HEAD can go. No branch is moved but the current one, whose old tip the safety checkpoint keeps."""
+    if wanted.branch is None or wanted.branch == current.branch:
+        return wanted
+    tip = git_head.resolve(ws.repo.git, wanted.branch)
+    if tip not in (None, wanted.commit):
+        obstacle = "has moved since"
+    elif git_head.is_checked_out(ws.repo.git, wanted.branch):
+        obstacle = "is checked out in another worktree"
+    else:
+        return wanted
+    outcome = "is detached instead" if wanted.commit else "stays"
+    gaps.append(Gap("head", None, f"'{wanted.branch.removeprefix('refs/heads/')}' {obstacle}, so HEAD {outcome}"))
+    return Head(wanted.commit, None) if wanted.commit else current
+
+
+def _check_matches(ws: Workspace, pathspec: Pathspec, *states: State) -> None:
+    def enter(path: bytes, _: Item) -> bool:
+        return pathspec.may_match_below(path)
+
+    for spec in pathspec.included:
+        if spec.path and not any(
+            ws.manifests.lookup(state.manifest, spec.path)
+            or any(spec.matches(path) for path, _ in ws.manifests.walk(state.manifest, enter))
+            for state in states
+        ):
+            raise CkptError(
+                f"pathspec '{spec.text}' matches nothing in the checkpoint or the workspace",
+                f"'git ckpt scope -- {spec.text}' says whether it is covered",
+            )
+
+
+def _keeping_outside(ws: Workspace, current: State, goal: Goal, since: int, selected: Callable[[bytes], bool]) -> Goal:
+    outside = {entry.id for entry in ws.journal.select("kind = ? AND after > ?", OUTSIDE, since)}
+    changes = ws.journal.changes("checkpoint > ?", since)
+    kept = {change[:2] for change in changes if change.entry in outside and selected(change.path)}
+    edited = {path for _, path in kept}
+    steps = defaultdict(set)
+    for change in changes:
+        if change.path in edited and change[:2] not in kept:
+            steps[change.checkpoint].add(change.path)
+
+    merge = Merge(ws)
+    state = carry_over(merge, current, current, goal.source, lambda path: path not in edited and selected(path))
+    state = take_back(ws, merge, state, steps)._replace(unsettled=state.unsettled)
+    if not edited & {paths.INDEX, paths.HEAD}:
+        state = state._replace(head=goal.state.head, staged=goal.state.staged)
+    kept_files = sorted(edited - merge.conflicts - {paths.INDEX, paths.HEAD})
+    return goal._replace(
+        state=state._replace(operation=goal.state.operation), gaps=conflict_gaps(merge.conflicts), kept=kept_files
+    )

@@ -1,0 +1,81 @@
+"""The record of a restore that is under way, and the goals that finish an interrupted one."""
+
+import time
+from typing import NamedTuple
+
+from git_ckpt import paths
+from git_ckpt.errors import CkptError
+from git_ckpt.restore.goals import Goal
+from git_ckpt.restore.report import Gap
+from git_ckpt.store.database import INTENT
+from git_ckpt.store.state import State
+from git_ckpt.workspace import Workspace
+
+WAYS_OUT = "'git ckpt restore --continue' finishes it; 'git ckpt restore --abort' goes back to where it began"
+
+
+class Intent(NamedTuple):
+    entry: int  # of the first attempt
+    verb: str
+    subject: str
+    safety: str  # the hex hashes of the state that it left,
+    goal: str  # and of the one that it was heading for
+    time: float
+    marks: list[tuple[int, bool]]
+    gaps: list[tuple[str, str | None, str]]
+
+    def store(self, ws: Workspace) -> None:
+        ws.facts.set(INTENT, self._asdict())
+
+
+def load(ws: Workspace) -> Intent | None:
+    fact = ws.facts.get(INTENT)
+    return Intent(**fact) if fact else None
+
+
+def interrupted(ws: Workspace) -> Intent | None:
+    """The intent of a restore that nobody is carrying out any more. A live one holds the lock."""
+    if load(ws) is None or not ws.try_lock():
+        return None
+    with ws.locked():
+        ws.index.remove_own_lock()
+        return load(ws)
+
+
+def resume(ws: Workspace, current: State, *, abort: bool) -> Goal:
+    """Heads for one end of the interrupted restore, in the paths that it concerned. Other edits stay."""
+    intent = load(ws)
+    if intent is None:
+        raise CkptError("no restore is in progress")
+    safety, goal = (State.load(ws.vault, bytes.fromhex(hash)) for hash in (intent.safety, intent.goal))
+    end = safety if abort else goal
+    concerned = {path for path, _, _ in ws.manifests.diff(safety.manifest, goal.manifest)}
+    repositories = safety.nested.keys() ^ goal.nested.keys()
+
+    edits = {}
+    for path, now, want in ws.manifests.diff(current.manifest, end.manifest):
+        if path in concerned or path.endswith(paths.TEMPORARY):
+            both_directories = now and want and now.is_directory and want.is_directory
+            edits[path] = want._replace(hash=now.hash) if both_directories and now and want else want
+    state = end._replace(
+        manifest=ws.manifests.patch(current.manifest, edits),
+        head=end.head if safety.head != goal.head else current.head,
+        staged=end.staged if safety.staged != goal.staged else current.staged,
+        unsettled=end.unsettled & concerned,
+    )
+    first = ws.journal.get(intent.entry)
+    attempts = ws.journal.of_turn(intent.entry)
+    return Goal(
+        "abort" if abort else intent.verb,
+        f"{intent.entry}^" if abort else intent.subject,
+        state,
+        end,
+        time.time() if abort else intent.time,
+        first.before if first else None,
+        marks={each.id: True for each in attempts} if abort else dict(intent.marks),
+        turn=intent.entry,
+        gaps=[]
+        if abort
+        else [Gap(kind, path.encode("latin-1") if path else None, why) for kind, path, why in intent.gaps],
+        whole_repositories=repositories,
+    )

@@ -1,0 +1,224 @@
+"""Works out the steps from one state to another, and the gaps that they leave. Changes nothing."""
+
+import os
+from collections.abc import Collection
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple
+
+from git_ckpt import paths, processes
+from git_ckpt.capture.walk import watched_item
+from git_ckpt.errors import CkptError, DamageError
+from git_ckpt.restore.report import Gap
+from git_ckpt.scan.table import Stat
+from git_ckpt.scope.reasons import WORDS, how_to_rebuild
+from git_ckpt.sizes import format_size
+from git_ckpt.store.items import Item, Kind, Reason, Tier, same_content
+from git_ckpt.store.manifest import EMPTY, below
+from git_ckpt.store.state import State
+from git_ckpt.workspace import Workspace
+
+_NESTED_GIT = "a nested .git comes back, or goes, only with its whole directory"
+
+
+class Op(Enum):
+    REMOVE = auto()
+    PURGE = auto()  # a cache, whose directory goes
+    RMDIR = auto()
+    MKDIR = auto()
+    WRITE = auto()
+    CHMOD = auto()  # of a directory, after its contents
+
+
+class Step(NamedTuple):
+    op: Op
+    path: bytes
+    now: Item | None
+    want: Item | None
+
+
+class Plan:
+    def __init__(self, ws: Workspace, current: State, goal: State, whole_repositories: Collection[bytes] = ()) -> None:
+        self._ws = ws
+        self._whole_repositories = whole_repositories
+        self.steps: list[Step] = []
+        self.gaps: list[Gap] = []
+        self._contents(b"", current.manifest, goal.manifest, is_going=False)
+
+        for root, head in goal.nested.items():
+            if root not in whole_repositories and current.nested.get(root, head) != head:
+                reason = f"its HEAD has moved from {head} to {current.nested[root]}, and is never rewound"
+                self._gap("nested", root + b"/.git", reason)
+        for path in sorted(goal.unsettled):
+            self._gap("unsettled", path, "it changed while the checkpoint was being taken")
+        if goal.operation != current.operation:
+            then, now = (state.operation.partition(" ")[0] for state in (goal, current))
+            reason = (
+                f"a {now} is in progress; 'git {now} --quit' forgets it"
+                if now
+                else f"the {then} that was in progress is not"
+            )
+            self.gaps.append(Gap("operation", None, reason))
+
+    def endangered(self) -> list[bytes]:
+        """The files and links that would be replaced or deleted."""
+        return [step.path for step in self.steps if step.now and step.op in (Op.REMOVE, Op.WRITE)]
+
+    def check(self) -> None:
+        """Refuses a plan that could not be carried out: some content is missing, or the disk is too small."""
+        writes = [(step.path, step.now, step.want) for step in self.steps if step.op is Op.WRITE and step.want]
+        unique = {want.hash: (path, want) for path, _, want in writes}
+        for done, (path, want) in enumerate(unique.values()):
+            self._ws.progress("Checking", done, len(unique))
+            try:
+                for _ in self._ws.chunks(want):
+                    pass
+            except DamageError as error:
+                raise DamageError(
+                    f"cannot restore {paths.quoted(path)}, so nothing was changed: {error.message}"
+                ) from None
+
+        # Each file is written beside the one that it replaces.
+        needed = sum(max(0, want.size - (now.size if now else 0)) for _, now, want in writes)
+        needed += max((min(now.size, want.size) for _, now, want in writes if now), default=0)
+        disk = os.statvfs(self._ws.root_fd)
+        free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
+        if disk.f_blocks and needed > free:
+            raise CkptError(f"the restore needs {format_size(needed)} and the disk has {format_size(free)} free")
+
+    def _gap(self, kind: str, path: bytes, reason: str) -> bool:
+        self.gaps.append(Gap(kind, path, reason))
+        return False
+
+    def _watched(self, path: bytes, now: Item | None, want: Item | None, reason: int) -> bool:
+        advice = f"; {how_to_rebuild(path, reason)}" if want else ""
+        what = "is new" if want is None else "is gone" if now is None else "has changed"
+        return self._gap("watched", path, f"it {what}, and is not stored ({WORDS[reason]}){advice}")
+
+    def _contents(self, directory: bytes, now: bytes, want: bytes, *, is_going: bool) -> bool:
+        """Plans what is in a directory. For one that is going, says whether it will be empty."""
+        start, is_clear, caches, repository = len(self.steps), True, [], None
+        for name, a, b in self._ws.manifests.compare(now, want):
+            path = paths.join(directory, name)
+            if name == b".git":
+                repository = path, a, b
+            elif a and not b and (a.reason == Reason.CACHE or name == paths.TEMPORARY) and a.is_skipped:
+                if is_going or name == paths.TEMPORARY:
+                    caches.append(Step(Op.PURGE, path, a, None))
+            elif not self._path(path, a, b):
+                is_clear = False
+                if is_going and a and a.is_skipped:
+                    self._gap(
+                        "skipped", path, f"it keeps its directory from going, and is never deleted ({WORDS[a.reason]})"
+                    )
+        if repository:
+            comes, goes = now == EMPTY, want == EMPTY and is_clear
+            if not self._repository(*repository, whole=comes or goes or directory in self._whole_repositories):
+                is_clear = False
+                if is_going:  # half a repository is worse than all of it
+                    del self.steps[start:]
+                    self._gap("nested", directory, "a nested repository goes only whole, and some of it cannot go")
+        if is_clear or not is_going:
+            self.steps += caches
+        if len(self.steps) > start and now != EMPTY and not self._may_write_in(directory):
+            del self.steps[start:]
+            return self._gap("denied", directory, "it belongs to another user, and is not writable")
+        return is_clear
+
+    def _may_write_in(self, directory: bytes) -> bool:
+        """A read-only directory of our own is opened up for the moment."""
+        place, fd = directory or b".", self._ws.root_fd
+        return (
+            os.access(place, os.W_OK, dir_fd=fd)
+            or not os.access(place, os.F_OK, dir_fd=fd)
+            or os.lstat(place, dir_fd=fd).st_uid == os.geteuid()
+        )
+
+    def _repository(self, path: bytes, now: Item | None, want: Item | None, *, whole: bool) -> bool:
+        if not whole:
+            return bool(now and want) or self._gap("nested", path, _NESTED_GIT)
+        for item in filter(None, (now, want)):
+            totals = self._ws.manifests.totals(item)
+            if totals.sizes[Tier.WATCHED] or totals.passing:
+                return self._gap("nested", path, "not all of this .git is stored")
+        start = len(self.steps)
+        if self._path(path, now, want) or want:
+            return True
+        del self.steps[start:]
+        return False
+
+    def _path(self, path: bytes, now: Item | None, want: Item | None) -> bool:
+        """Plans one path. Says whether it will be as it is wanted."""
+        if want and want.is_skipped:
+            return True
+        if now and now.is_skipped:
+            return bool(want) and self._gap("skipped", path, f"it is skipped now ({WORDS[now.reason]})")
+        if want and not want.is_directory and not want.is_stored:
+            return self._is_as_watched(path, now, want) or self._watched(path, now, want, want.reason)
+        if now and want and now.is_directory and want.is_directory:
+            self._contents(path, now.hash, want.hash, is_going=False)
+            if now.mode != want.mode and want.reason == Reason.WATCH_PATTERN:
+                return self._watched(path, now, want, want.reason)
+            if now.mode != want.mode:
+                self.steps.append(Step(Op.CHMOD, path, now, want))
+            return True
+        if now and want and same_content(now, want):
+            return True
+        for item in filter(None, (now, want)):
+            if reason := self._only_watched(item, replaceable=bool(want and not want.is_directory)):
+                return self._watched(path, now, want, reason)
+        if path in self._open_databases:
+            return self._gap("database", path, f"{self._open_databases[path]} has this SQLite database open")
+
+        if now and now.is_directory:
+            if not self._contents(path, now.hash, EMPTY, is_going=True):
+                return bool(want) and self._gap("blocked", path, "a directory that cannot be removed is in its place")
+            self.steps.append(Step(Op.RMDIR, path, now, None))
+            now = None
+        elif now and (want is None or want.is_directory):
+            self.steps.append(Step(Op.REMOVE, path, now, None))
+        if want and want.is_directory:
+            self.steps.append(Step(Op.MKDIR, path, None, want))
+            self._contents(path, EMPTY, below(want), is_going=False)
+            self.steps.append(Step(Op.CHMOD, path, None, want))
+        elif want:
+            self.steps.append(Step(Op.WRITE, path, now, want))
+        return True
+
+    def _only_watched(self, item: Item, *, replaceable: bool) -> int | None:
+        """The reason, if an item must be left alone because nothing of it is stored."""
+        if item.is_directory:
+            totals = self._ws.manifests.totals(item)
+            if item.reason != Reason.WATCH_PATTERN and (
+                not totals.files[Tier.WATCHED] or any(totals.files[: Tier.WATCHED])
+            ):
+                return None
+            inside = (each.reason for _, each in self._ws.manifests.walk(item.hash) if each.tier == Tier.WATCHED)
+            return next(inside, Reason.WATCH_PATTERN)
+        # A file that the checkpoint holds comes back even so. What it replaces is saved first.
+        can_be_saved = item.kind in (Kind.FILE, Kind.SYMLINK) and item.reason != Reason.UNREADABLE
+        return None if item.is_stored or (replaceable and can_be_saved) else item.reason
+
+    def _is_as_watched(self, path: bytes, now: Item | None, want: Item) -> bool:
+        if now and now.is_stored and not now.is_directory:
+            try:
+                now = watched_item(Stat.of(os.lstat(path, dir_fd=self._ws.root_fd)), want.reason)
+            except OSError:
+                return False
+        return same_content(now, want)
+
+    @cached_property
+    def _open_databases(self) -> dict[bytes, str]:
+        """Each file of a SQLite database that another process has open, with that process."""
+        busy = {}
+        for path, pid in processes.open_files(os.fsencode(self._ws.repo.root)):
+            if path not in busy and not path.startswith(b".git/") and self._is_sqlite(path):
+                busy.update(dict.fromkeys(paths.sqlite_unit(path), f"{processes.name_of(pid)} (pid {pid})"))
+        return busy
+
+    def _is_sqlite(self, path: bytes) -> bool:
+        location = os.path.join(os.fsencode(self._ws.repo.root), path)
+        if not (os.path.isfile(location) and os.access(location, os.R_OK)):
+            return False
+        with open(location, "rb") as file:
+            return file.read(len(paths.SQLITE_MAGIC)) == paths.SQLITE_MAGIC

@@ -1,0 +1,158 @@
+"""The goals of `undo`, `redo` and `revert`: each takes back some entries and keeps later work."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from git_ckpt import paths
+from git_ckpt.errors import CkptError
+from git_ckpt.git.head import leaves_pushed_commit
+from git_ckpt.journal.entries import BACKGROUND, COMMAND, OUTSIDE, RESTORE, TOOL, Change, Entry
+from git_ckpt.restore import goals
+from git_ckpt.restore.goals import Goal
+from git_ckpt.restore.merge import Merge
+from git_ckpt.restore.report import Gap, entries_of
+from git_ckpt.store.state import State, StoredIndex
+from git_ckpt.workspace import Workspace
+
+_CHANGED = "EXISTS (SELECT 1 FROM changes WHERE entry = id)"
+
+
+class _Share(NamedTuple):
+    """What some entries changed, by checkpoint, and what only happened to change while they ran."""
+
+    steps: dict[int, set[bytes]]
+    others: set[bytes]
+
+
+def undo(ws: Workspace, current: State) -> Goal:
+    condition = f"+kind IN (?, ?, ?) AND ended NOT NULL AND +undone IS NULL AND {_CHANGED}"
+    for entry in ws.journal.select(condition, COMMAND, TOOL, RESTORE):
+        if entry.details.get("verb") in ("undo", "redo"):
+            continue
+        turn = ws.journal.of_turn(entry.turn) if entry.turn else [entry]
+        group = [each for each in turn if not each.undone and each.ended is not None]
+        if (share := _share_of(ws, group)).steps:
+            goal = _taking_back(ws, current, "undo", group, share)
+            return goal._replace(marks={each.id: True for each in group})
+    raise CkptError(
+        "nothing to undo: no recorded command, agent turn or restore has changed anything",
+        "'git ckpt log' shows what was recorded; 'git ckpt restore CKPT' also takes back outside changes",
+    )
+
+
+def redo(ws: Workspace, current: State) -> Goal:
+    undone = [entry for entry in ws.journal.select("undone NOT NULL") if entry.undone != entry.id]
+    for id in sorted({entry.undone or 0 for entry in undone}, reverse=True):
+        last = ws.journal.get(id)
+        if last and last.details.get("verb") == "undo":
+            again = [entry for entry in reversed(undone) if entry.undone == id]
+            group = ws.journal.of_turn(last.turn) if last.turn else [last]
+            goal = _taking_back(ws, current, "redo", group, _share_of(ws, group))
+            return goal._replace(taken_back=again, marks={each.id: False for each in again}, only_own_effects=True)
+    raise CkptError("nothing to redo", "'git ckpt redo' reverses a 'git ckpt undo'")
+
+
+def revert(ws: Workspace, current: State, entry: Entry) -> Goal:
+    if entry.ended is None:
+        raise CkptError(f"entry {entry.id} is still running")
+    group = ws.journal.of_turn(entry.id) if entry.turn == entry.id else [entry]
+    share = _share_of(ws, group)
+    has_effects = any(effect.entry == entry.id for effect in ws.journal.standing_effects(entry.began))
+    if not share.steps and not has_effects:
+        raise CkptError(f"entry {entry.id} changed nothing", "'git ckpt log' shows what each entry changed")
+    goal = _taking_back(ws, current, "revert", group, share)
+    if conflicts := [gap.path for gap in goal.gaps if gap.kind == "conflict" and gap.path]:
+        shown = ", ".join(map(paths.quoted, conflicts[:5])) + f" and {len(conflicts) - 5} more" * (len(conflicts) > 5)
+        raise CkptError(
+            f"cannot revert entry {entry.id}: later changes conflict with it in {shown}",
+            "nothing was changed",
+            f"'git ckpt restore {entry.id}^ -- PATH' takes a file back whole, later changes included",
+        )
+    return goal._replace(only_own_effects=True)
+
+
+def _share_of(ws: Workspace, group: Sequence[Entry]) -> _Share:
+    ids, share = {entry.id for entry in group}, _Share(defaultdict(set), set())
+    for entry in group:
+        own = ws.journal.changes("entry = ?", entry.id)
+        rivals = defaultdict(set)
+        for checkpoint in {change.checkpoint for change in own}:
+            for change in ws.journal.changes("checkpoint = ? AND +entry != ?", checkpoint, entry.id):
+                if change.entry not in ids:
+                    rivals[change[:2]].add(change.entry)
+        known = entries_of(ws, set().union(*rivals.values()))
+        for change in own:
+            if any(_is_likelier(ws, known[id], entry, change) for id in rivals.get(change[:2], ())):
+                share.others.add(change.path)
+            else:
+                share.steps[change.checkpoint].add(change.path)
+    return share
+
+
+def _is_likelier(ws: Workspace, rival: Entry, entry: Entry, change: Change) -> bool:
+    """Whether a change with two candidates is rather the rival's: a server's log, say, or an editor's save."""
+    if os.fsdecode(paths.split(change.path)[1]) in entry.command:
+        return False
+    if entry.role == BACKGROUND:
+        return True
+    if rival.kind == OUTSIDE or "passed" not in rival.details or rival.id > entry.id:
+        return False
+    return len(ws.journal.changes("entry = ? AND path = ?", rival.id, change.path)) > 2
+
+
+def _taking_back(ws: Workspace, current: State, verb: str, group: Sequence[Entry], share: _Share) -> Goal:
+    merge, gaps = Merge(ws), goals.missed_gaps(group[:1])
+    state = goals.take_back(ws, merge, current._replace(unsettled=frozenset()), share.steps)
+    source = current
+    for id in sorted(share.steps, reverse=True):
+        source, after = goals.around(ws, id)
+        state = _rewind_git(ws, state, source, after, share.steps[id], gaps, may_unpush=group[0].kind == RESTORE)
+    return Goal(
+        verb,
+        f"{group[0].id}^",
+        state,
+        source,
+        group[0].began,
+        min(share.steps, default=1) - 1,
+        steps=share.steps.keys(),
+        taken_back=group,
+        gaps=[*gaps, *goals.conflict_gaps(merge.conflicts)],
+        kept=sorted(share.others.difference(*share.steps.values(), [paths.INDEX, paths.HEAD])),
+    )
+
+
+def _rewind_git(
+    ws: Workspace, state: State, before: State, after: State, changed: set[bytes], gaps: list[Gap], *, may_unpush: bool
+) -> State:
+    """Takes back one step's change to HEAD and the index, unless HEAD has moved on since."""
+    if before.operation != after.operation:
+        state = state._replace(operation=before.operation)
+    if paths.HEAD in changed:
+        if state.head != after.head:
+            gaps.append(Gap("head", None, f"HEAD has moved again since, so it stays on {state.head.describe()}"))
+        elif not may_unpush and _would_unpush(ws, before, after):
+            gaps.append(Gap("head", None, f"HEAD stays on {state.head.describe()}: a remote has commits that would go"))
+        else:
+            state = state._replace(head=goals.reachable_head(ws, state.head, before.head, gaps))
+    if paths.INDEX not in changed or state.head.commit != before.head.commit:
+        return state
+    if state.staged == after.staged:
+        return state._replace(staged=before.staged)
+
+    indexes = [each.staged.load(ws.vault) for each in (after, state, before)]
+    restaged = ws.index.changed_paths(indexes[0], indexes[2])
+    base, ours, theirs = (ws.index.records(index, restaged) for index in indexes)
+    if clashes := [path for path in restaged if ours[path] not in (base[path], theirs[path])]:
+        gaps.append(Gap("index", None, f"{paths.quoted(min(clashes))} was staged again since, and stays so"))
+    # The edits go onto the real index, so they must cover what earlier steps have taken back as well.
+    edits = ws.index.records(indexes[1], ws.index.changed_paths(ws.index.read(), indexes[1]))
+    edits.update({path: theirs[path] for path in restaged if ours[path] == base[path]})
+    return state._replace(staged=StoredIndex.store(ws.vault, ws.index.read(edits)))
+
+
+def _would_unpush(ws: Workspace, before: State, after: State) -> bool:
+    if after.head.commit is None or after.head.branch is None or before.head.branch != after.head.branch:
+        return False
+    return leaves_pushed_commit(ws.repo.git, after.head.commit, before.head.commit)
