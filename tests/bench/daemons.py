@@ -47,9 +47,7 @@ class Hooks:
 
 @contextmanager
 def hooked(ckpt: Ckpt) -> Iterator[Hooks]:
-    box = Sandbox(
-        ckpt.root, {name: value for name, value in ckpt.box.env.items() if name != "GIT_CKPT_DAEMON"}
-    )
+    box = Sandbox(ckpt.root, {name: value for name, value in ckpt.box.env.items() if name != "GIT_CKPT_DAEMON"})
     try:
         box.run("git", "ckpt", "enable")
         hooks = Hooks(box)

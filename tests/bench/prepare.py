@@ -43,9 +43,7 @@ def build_node(box: Sandbox) -> None:
     # npm alone gets the caller's way to the registry.
     network = {name: value for name, value in os.environ.items() if name.lower() in NETWORK_VARIABLES}
     registry = Sandbox(box.cwd, os.environ).run("npm", "config", "get", "registry").stdout.strip()
-    box.setting(**network).run(
-        "npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--registry", registry
-    )
+    box.setting(**network).run("npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--registry", registry)
     commit_everything(box)
 
 

@@ -46,9 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", metavar="DIR", type=Path, help="where prepare.py built the inputs")
     parser.add_argument("--only", metavar="NAME", nargs="+", choices=CASES, help="run only these cases")
-    parser.add_argument(
-        "--runs", metavar="N", type=int, default=11, help=f"default 11; slow cases stop at {SLOW_RUNS}"
-    )
+    parser.add_argument("--runs", metavar="N", type=int, default=11, help=f"default 11; slow cases stop at {SLOW_RUNS}")
     parser.add_argument("--json", metavar="FILE", type=Path, help="also write the results here")
     parser.add_argument("--list", action="store_true", help="name the cases")
     arguments = parser.parse_args()

@@ -120,8 +120,6 @@ def edit_and_restore(tool: Tool) -> Result:
     return result
 
 
-def _in_turn(
-    lab: Lab, trial: Callable[[Committer], float], runs: int, warm_up: bool = True
-) -> dict[str, float]:
+def _in_turn(lab: Lab, trial: Callable[[Committer], float], runs: int, warm_up: bool = True) -> dict[str, float]:
     trials = {kind.label: partial(trial, lab.linux(kind)) for kind in present(Ckpt, Git, Jj)}
     return lab.medians(trials, runs, warm_up)

@@ -21,8 +21,7 @@ def memory_linux(lab: Lab) -> list[Row]:
     with lab.temporary_tree() as box:
         costs = _lifecycle(_metered(lab.clone(box)), runs=1)
     return [
-        Row(f"Peak memory, Linux, {work}", cost.peak_bytes, target=LIMIT, unit="bytes")
-        for work, cost in costs.items()
+        Row(f"Peak memory, Linux, {work}", cost.peak_bytes, target=LIMIT, unit="bytes") for work, cost in costs.items()
     ]
 
 

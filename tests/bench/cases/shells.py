@@ -70,9 +70,7 @@ def _added(lab: Lab, ckpt: Ckpt) -> dict[str, float]:
             with _typist(hooks.box, shell, "") as bare, _typist(hooks.box, shell, HOOKS[shell]) as with_hooks:
                 times = lab.medians({"bare": bare, "hooked": with_hooks}, commands)
             journaled = sum(entry["command"] == "true" for entry in hooks.entries_after(last_id))
-            check(
-                journaled >= commands, f"{journaled} of {commands} commands typed in {shell} were journaled"
-            )
+            check(journaled >= commands, f"{journaled} of {commands} commands typed in {shell} were journaled")
             added[shell] = times["hooked"] - times["bare"]
     return added
 

@@ -1,0 +1,5 @@
+"""`python -m git_ckpt` is `git ckpt`."""
+
+from git_ckpt.cli.main import run
+
+run()

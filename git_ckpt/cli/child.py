@@ -1,0 +1,57 @@
+"""Runs a user's command in the foreground, as a shell would."""
+
+import signal
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+
+from git_ckpt.cli.console import Console
+from git_ckpt.errors import CkptError
+
+_NOT_EXECUTABLE, _NOT_FOUND = 126, 127
+
+
+def run(
+    console: Console,
+    words: Sequence[str],
+    *,
+    directory: str | None = None,
+    environment: Mapping[str, str] | None = None,
+    before_exec: Callable[[], None] | None = None,
+) -> int:
+    """Returns its status, or 128 plus the signal that ended it. We outlive it, to take the checkpoint after."""
+    console.finish()
+    process: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
+    def forward(number: int, _: object) -> None:
+        if process:
+            process.send_signal(number)
+        else:
+            early.append(number)
+
+    # The terminal sends Ctrl-C and Ctrl-\ to the command as well. The others are aimed at us alone.
+    handlers = {
+        signal.SIGINT: lambda *_: None,
+        signal.SIGQUIT: lambda *_: None,
+        signal.SIGTERM: forward,
+        signal.SIGHUP: forward,
+    }
+    wanted = {number: handler for number, handler in handlers.items() if signal.getsignal(number) != signal.SIG_IGN}
+    previous = {number: signal.signal(number, handler) for number, handler in wanted.items()}
+    try:
+        # With --json, stdout is for the document alone.
+        stdout = 2 if console.wants_json else None
+        process = subprocess.Popen(
+            words, cwd=directory, env=environment, stdout=stdout, close_fds=False, preexec_fn=before_exec
+        )
+        for number in early:
+            process.send_signal(number)
+        status = process.wait()
+    except OSError as error:
+        hints = ["for a pipeline or a shell's own command: git ckpt run -- sh -c '...'"] * (" " in words[0])
+        console.complain(CkptError(f"cannot run '{words[0]}': {error.strerror}", *hints))
+        return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    return status if status >= 0 else 128 - status

@@ -1,0 +1,31 @@
+"""The commands. Each module here has `configure(parser, command)` and `run(args, console) -> int`.
+
+A module is imported only when its command runs.
+"""
+
+# For each group of the help: command, module, summary.
+GROUPS = {
+    "Everyday": (
+        ("save", "save", "save the whole workspace"),
+        ("restore", "restore", "bring the workspace back to a checkpoint"),
+        ("undo", "undo", "take back the last command, agent turn or restore"),
+        ("scope", "scope", "say what a checkpoint covers, and what it does not"),
+        ("log", "log", "list the journal: who changed what"),
+        ("diff", "diff", "compare checkpoints, or one with the workspace"),
+    ),
+    "More about checkpoints": (
+        ("list", "listing", "list saved checkpoints"),
+        ("show", "show", "show an entry and its changes, or one file of a checkpoint"),
+        ("redo", "undo", "reverse the last undo"),
+        ("revert", "undo", "take back one entry, and keep later work"),
+        ("drop", "drop", "forget a checkpoint"),
+    ),
+    "Recording": (
+        ("run", "run", "run one command, with a checkpoint before and after it"),
+    ),
+    "Upkeep": (
+        ("drill", "drill", "prove a restore in a scratch repository"),
+    ),
+}  # fmt: skip
+
+COMMANDS = {name: (module, summary) for group in GROUPS.values() for name, module, summary in group}

@@ -1,0 +1,30 @@
+"""`diff`."""
+
+from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
+
+from git_ckpt import patch
+from git_ckpt.cli import context, patches
+from git_ckpt.cli.console import DONE, Console
+from git_ckpt.restore import targets
+
+
+def configure(parser: ArgumentParser, command: str) -> None:
+    parser.usage = "%(prog)s [CKPT [CKPT]] [<options>] [-- PATH...]"
+    parser.add_argument("old", nargs="?", default="latest", metavar="CKPT", help="by default, latest")
+    parser.add_argument("new", nargs="?", metavar="CKPT", help="by default, the workspace")
+    patches.configure(parser)
+    parser.add_argument("--exit-code", action="store_true", help="exit with 1 if there are differences")
+
+
+def run(args: Namespace, console: Console) -> int:
+    with context.workspace(console, lenient=True) as ws, ws.locked():
+        old, pathspec = targets.resolve(ws, args.old).state, context.pathspec(ws, args.rest)
+        with nullcontext(targets.resolve(ws, args.new).state) if args.new else context.present_state(ws) as new:
+            changes = patch.differences(ws, old.manifest, new.manifest, pathspec)
+            output = b"" if args.quiet else patches.render(ws, console, args, changes)
+    if args.json:
+        console.json(patches.document(changes, output))
+    else:
+        console.page(output)
+    return int(bool(changes)) if args.exit_code or args.quiet else DONE

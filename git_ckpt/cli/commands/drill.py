@@ -1,0 +1,53 @@
+"""`drill`: damages a scratch repository in every way at once, restores it, and checks each byte."""
+
+import tempfile
+from argparse import ArgumentParser, Namespace
+
+from git_ckpt.cli.console import DONE, FAILED, Console, escape
+from git_ckpt.cli.scratch import COMMANDS, Scratch, differing
+
+
+def configure(parser: ArgumentParser, command: str) -> None:
+    pass
+
+
+def run(args: Namespace, console: Console) -> int:
+    checks: list[dict[str, object]] = []
+
+    def check(claim: str, problems: list[str]) -> None:
+        checks.append({"check": claim, "passed": not problems, "problems": problems})
+        mark = console.paint("FAILED", "red") if problems else console.paint("ok", "green")
+        console.say(f"{mark}  {claim}" + "".join(f"\n    {escape(problem)}" for problem in problems))
+
+    def shown(*words: str) -> None:
+        console.say(console.paint(f"$ git ckpt {' '.join(words)}", "bold"))
+        if output := scratch.ckpt(*words).rstrip("\n"):
+            console.say(output)
+
+    with tempfile.TemporaryDirectory(prefix="git-ckpt-drill-") as directory:
+        scratch = Scratch(directory)
+        console.say("A drill in a scratch repository. Nothing of yours is touched.", "")
+        saved = scratch.snapshot()
+        shown("save", "before")
+        console.say(console.paint("# edit src/app.py by hand", "dim"))
+        scratch.edit_source()
+        for words in COMMANDS:
+            shown("run", "--", *words)
+        console.say(console.paint("# edit .env by hand", "dim"))
+        scratch.edit_secret()
+        damaged = scratch.snapshot()
+
+        report = scratch.ckpt_json("restore", "before", "--dry-run")
+        shown("restore", "before")
+        console.say("")
+        check("every path is as it was saved, byte for byte", differing(saved, scratch.snapshot()))
+        check("each change is put under the command that made it, or under outside", scratch.misattributed(report))
+        scratch.ckpt("undo")
+        check("'git ckpt undo' brings all of it back", differing(damaged, scratch.snapshot()))
+        check("neither .env nor node_modules is in git's objects", scratch.leaked())
+
+    passed = all(each["passed"] for each in checks)
+    if args.json:
+        console.json({"passed": passed, "checks": checks, "report": report})
+    console.say("", "The drill passed." if passed else "The drill FAILED.")
+    return DONE if passed else FAILED

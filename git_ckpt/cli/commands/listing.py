@@ -1,0 +1,32 @@
+"""`list`."""
+
+from argparse import ArgumentParser, Namespace
+
+from git_ckpt.capture import saves
+from git_ckpt.cli import context, documents
+from git_ckpt.cli.console import DONE, Console, escape
+from git_ckpt.cli.words import ago
+
+
+def configure(parser: ArgumentParser, command: str) -> None:
+    parser.add_argument("-z", dest="nul", action="store_true", help="print only names, each ended by NUL")
+
+
+def run(args: Namespace, console: Console) -> int:
+    with context.workspace(console) as ws:
+        saved = saves.list_saved(ws)
+    if args.json:
+        console.json([documents.of_saved(each) for each in saved])
+    elif args.nul:
+        console.write(b"".join(each.ref.rpartition("/")[2].encode(errors="surrogateescape") + b"\0" for each in saved))
+    elif saved:
+        rows = [
+            (f"#{each.id}", escape(each.name or ""), ago(each.time), escape(each.message.partition("\n")[0]))
+            for each in saved
+        ]
+        widths = [max(len(row[column]) for row in rows) for column in range(3)]
+        padded = ([cell.ljust(width) for cell, width in zip(row, [*widths, 0], strict=True)] for row in rows)
+        console.page("  ".join([console.paint(id, "yellow"), *rest]).rstrip() for id, *rest in padded)
+    else:
+        console.hint("nothing is saved yet; 'git ckpt save NAME' saves the workspace")
+    return DONE

@@ -1,0 +1,116 @@
+"""`log`."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from git_ckpt.cli import context, documents
+from git_ckpt.cli.console import DONE, Console, escape
+from git_ckpt.cli.documents import Document
+from git_ckpt.cli.words import SOURCE_STYLES, clock, count, fold, shorten, title, wrapped
+from git_ckpt.journal.entries import COMMAND, PROMPT, SAVE, TOOL, Entry
+from git_ckpt.restore import history
+
+_SHOWN_BY_DEFAULT = 100
+Row = tuple[Entry, Document]
+
+
+def _whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"'{text}' is not a whole number")
+    return min(int(text), 2**31)
+
+
+def configure(parser: ArgumentParser, command: str) -> None:
+    parser.usage = "%(prog)s [<options>] [-- PATH...]"
+    parser.set_defaults(takes_rest=True)
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="only entries that changed these")
+    parser.add_argument("-n", "--max-count", type=_whole_number, metavar="N", help="only the newest N entries")
+    parser.add_argument("--all", action="store_true", help="every entry, also those that changed nothing")
+
+
+def run(args: Namespace, console: Console) -> int:
+    most = args.max_count if args.max_count is not None or args.json or args.all else _SHOWN_BY_DEFAULT
+    with context.workspace(console, lenient=True) as ws:
+        pathspec = context.pathspec(ws, args.paths + args.rest)
+        entries = history.entries(ws, pathspec, most)
+        gone = history.gone(ws, entries)
+        rows = [(entry, documents.of_entry(ws, entry, is_gone=entry.id in gone)) for entry in entries]
+    if args.json:
+        console.json([document for _, document in rows])
+        return DONE
+    for _, document in rows if pathspec else ():
+        document["paths"] = [path for path in document["paths"] if pathspec.matches(_bytes(path))]
+    console.page(lines(console, rows, folded=not args.all))
+    if not rows and not pathspec:
+        console.hint("the journal is empty; 'git ckpt save', 'run' and 'enable' add to it")
+    elif len(rows) == most and args.max_count is None:
+        console.hint("there may be more: -n N or --all goes further back")
+    return DONE
+
+
+def _bytes(path: str) -> bytes:
+    return path.encode(errors="surrogateescape")
+
+
+def _is_idle(row: Row) -> bool:
+    entry, document = row
+    has_news = any(document[key] for key in ("paths", "index", "head", "effects", "missed"))
+    return entry.kind in (COMMAND, TOOL) and not has_news and (entry.ended is not None or entry.role == "host")
+
+
+def lines(console: Console, rows: Sequence[Row], *, folded: bool) -> Iterator[str]:
+    """Newest first, but a prompt stands above its tool calls."""
+    prompts = {entry.id for entry, _ in rows if entry.kind == PROMPT}
+    calls: dict[int, list[Row]] = {id: [] for id in prompts}
+    top: list[Row] = []
+    for row in rows:
+        (calls[row[0].turn] if row[0].turn in prompts and row[0].kind != PROMPT and row[0].turn else top).append(row)
+    digits = len(str(rows[0][0].id)) + 1 if rows else 0
+
+    def level(rows: Sequence[Row], indent: str) -> Iterator[str]:
+        for is_idle, run in groupby(rows, lambda row: folded and _is_idle(row)):
+            if is_idle:
+                if idle := [entry for entry, _ in run if entry.role != "host"]:
+                    noun = "tool call" if all(entry.kind == TOOL for entry in idle) else "command"
+                    yield (
+                        indent
+                        + " " * (digits + 1)
+                        + console.paint(f"({count(len(idle), noun)} changed nothing)", "dim")
+                    )
+                continue
+            for row in run:
+                yield from _entry(console, row, indent, digits)
+                yield from level(calls.get(row[0].id, [])[::-1], indent + "  ")
+
+    return level(top, "")
+
+
+def _entry(console: Console, row: Row, indent: str, digits: int) -> Iterator[str]:
+    entry, document = row
+    marks = {
+        f"exit {entry.exit}": entry.exit,
+        "running": entry.ended is None,
+        "undone": entry.undone and entry.undone != entry.id,
+        "checkpoint missed": entry.missed and entry.command,
+        "gone": document["gone"],
+        **{f"effect: {effect['kind']}": not effect["settled"] for effect in document["effects"]},
+    }
+    note = ", ".join(escape(mark) for mark, applies in marks.items() if applies)
+    text = title(entry)
+    if entry.kind == SAVE and entry.details.get("message"):
+        text += ": " + escape(entry.details["message"].partition("\n")[0])
+    margin = len(indent) + digits + 17
+    yield (
+        f"{indent}{console.paint(f'#{entry.id}'.ljust(digits), 'yellow')} {clock(entry.began):<6} "
+        f"{console.paint(f'{entry.source:<8}', SOURCE_STYLES.get(entry.source))} "
+        + shorten(text, max(30, console.width - margin - len(note) - 3))
+        + console.paint(f" ({note})", "red") * bool(note)
+    )
+    phrases = (
+        fold(map(_bytes, document["paths"]), most=5) + ["the index"] * document["index"] + ["HEAD"] * document["head"]
+    )
+    if phrases:
+        yield from (
+            console.paint(line, "dim") for line in wrapped(" " * (margin + 2), margin + 2, phrases, console.width)
+        )

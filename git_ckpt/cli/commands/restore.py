@@ -1,0 +1,47 @@
+"""`restore`."""
+
+from argparse import ArgumentParser, Namespace
+from functools import partial
+
+from git_ckpt.cli import context, report
+from git_ckpt.cli.console import Console
+from git_ckpt.errors import UsageError
+from git_ckpt.restore import goals, intent, protocol, targets
+
+
+def configure(parser: ArgumentParser, command: str) -> None:
+    parser.usage = "%(prog)s CKPT [<options>] [-- PATH...]\n       %(prog)s --continue | --abort"
+    parser.set_defaults(takes_rest=True)
+    parser.add_argument("checkpoint", nargs="?", metavar="CKPT", help="a name, an entry (12, 12^), latest or a time")
+    parser.add_argument("-n", "--dry-run", action="store_true", help="print the plan, and change nothing")
+    parser.add_argument("--strict", action="store_true", help="refuse unless it would be exact, HEAD included")
+    parser.add_argument("--head", action="store_true", help="move HEAD and its branch back too")
+    parser.add_argument("--keep-outside", action="store_true", help="keep edits that no recorded command made")
+    ways_out = parser.add_mutually_exclusive_group()
+    ways_out.add_argument("--continue", dest="resume", action="store_true", help="finish an interrupted restore")
+    ways_out.add_argument("--abort", action="store_true", help="go back to where an interrupted restore began")
+
+
+def run(args: Namespace, console: Console) -> int:
+    resuming = args.resume or args.abort
+    if resuming and (args.checkpoint or args.rest or args.head or args.keep_outside):
+        raise UsageError("--continue and --abort take no checkpoint, path or other choice")
+    if not resuming and args.checkpoint is None:
+        raise UsageError("which checkpoint?", "'git ckpt list' and 'git ckpt log' show them; 'latest' is the last save")
+    if args.head and args.rest:
+        raise UsageError("--head restores the whole workspace, and takes no paths")
+
+    with context.workspace(console, lenient=True, mention_interrupted=False) as ws, ws.locked():
+        if resuming:
+            aim = partial(intent.resume, ws, abort=args.abort)
+        else:
+            aim = partial(
+                goals.of_target,
+                ws,
+                target=targets.resolve(ws, args.checkpoint),
+                pathspec=context.pathspec(ws, args.rest),
+                move_head=args.head,
+                keep_outside=args.keep_outside,
+            )
+        done = protocol.restore(ws, aim, dry_run=args.dry_run, strict=args.strict, resuming=resuming)
+    return report.show(console, done)

@@ -1,0 +1,42 @@
+"""`run`."""
+
+import os
+import shlex
+from argparse import REMAINDER, ArgumentParser, Namespace
+
+from git_ckpt.capture import record
+from git_ckpt.capture.publish import publish
+from git_ckpt.cli import child, context, documents
+from git_ckpt.cli.console import Console
+from git_ckpt.errors import UsageError, explain
+from git_ckpt.journal.entries import COMMAND, SHELL, Entry
+from git_ckpt.journal.redact import redact
+
+
+def configure(parser: ArgumentParser, command: str) -> None:
+    parser.usage = "%(prog)s [<options>] -- CMD..."
+    parser.add_argument(
+        "words", nargs=REMAINDER, metavar="CMD", help="the program and its arguments; no shell is involved"
+    )
+
+
+def run(args: Namespace, console: Console) -> int:
+    words = args.words[1:] if args.words[:1] == ["--"] else args.words
+    if not words:
+        raise UsageError("no command to run", "usage: git ckpt run -- CMD...")
+    with context.workspace(console) as ws:
+        command = redact(shlex.join(words), ws.config["journal.redact"])
+        directory = record.directory_in(ws, context.current_directory())
+        with ws.transaction(durable=True):
+            entry = record.begin(ws, Entry(COMMAND, SHELL, command, directory), os.getpid())
+        status = child.run(console, words)
+        try:
+            entry = record.end(ws, entry, status)
+            publish(ws)
+        except Exception as error:  # the command has run, and its status is what a caller needs
+            if (explained := explain(error)) is None:
+                raise
+            console.warn(f"no checkpoint was taken after the command: {explained.message}", *explained.hints)
+        if args.json:
+            console.json(documents.of_entry(ws, entry))
+    return status

@@ -1,0 +1,25 @@
+"""`undo`, `redo` and `revert`."""
+
+from argparse import ArgumentParser, Namespace
+from functools import partial
+
+from git_ckpt.cli import context, report
+from git_ckpt.cli.console import Console
+from git_ckpt.restore import protocol, targets, undo
+
+
+def configure(parser: ArgumentParser, command: str) -> None:
+    if command == "revert":
+        parser.add_argument("entry", metavar="ENTRY", help="its number in 'git ckpt log'")
+    parser.add_argument("-n", "--dry-run", action="store_true", help="print the plan, and change nothing")
+    parser.add_argument("--strict", action="store_true", help="refuse unless it would be exact")
+
+
+def run(args: Namespace, console: Console) -> int:
+    with context.workspace(console, lenient=True, mention_interrupted=False) as ws:
+        if args.command == "revert":
+            aim = partial(undo.revert, ws, entry=targets.entry_named(ws, args.entry))
+        else:
+            aim = partial(undo.undo if args.command == "undo" else undo.redo, ws)
+        done = protocol.restore(ws, aim, dry_run=args.dry_run, strict=args.strict)
+    return report.show(console, done)

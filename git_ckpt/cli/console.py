@@ -1,0 +1,149 @@
+"""The terminal: text, colour, the pager, progress and errors. Users' text passes through `escape`."""
+
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from git_ckpt import files
+from git_ckpt.errors import CkptError
+
+DONE, FAILED, USAGE, PARTIAL = 0, 1, 2, 3
+
+_STYLES = {
+    "bold": "1",
+    "dim": "2",
+    "red": "31",
+    "green": "32",
+    "yellow": "33",
+    "blue": "34",
+    "magenta": "35",
+    "cyan": "36",
+}
+_NAMED = {"\n": "\\n", "\r": "\\r", "\t": "\\t", "\x1b": "\\e"}
+# Controls, the marks that reorder or break a line, and bytes that are not text.
+_UNSAFE = "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+
+
+def _escaped(match: re.Match[str]) -> str:
+    code = ord(match[0])
+    return _NAMED.get(match[0]) or (
+        f"\\x{code & 0xFF:02x}" if code < 0x80 or 0xDC80 <= code <= 0xDCFF else f"\\u{code:04x}"
+    )
+
+
+def escape(text: str | bytes) -> str:
+    """Text that cannot steer a terminal or pass for another line."""
+    text = os.fsdecode(text)
+    return text if text.isprintable() else re.sub(_UNSAFE, _escaped, text)
+
+
+class Console:
+    def __init__(self) -> None:
+        self.wants_json = False
+        self.is_quiet = False
+        self.settings: Mapping[str, str] = {}  # git's, once a repository is open
+        self._printed_json = False
+        self._started = time.monotonic()
+        self._drawn = 0.0  # when the progress line was, if it is on the screen
+        self._shows_progress = os.isatty(2)
+
+    @property
+    def width(self) -> int:
+        with suppress(OSError):
+            return os.get_terminal_size(1).columns or 80
+        return 200
+
+    def uses_colour(self, fd: int = 1) -> bool:
+        choice = self.settings.get("color.ckpt", self.settings.get("color.ui", "auto")).lower()
+        if choice in ("always", "never", "false", "no", "off", "0"):
+            return choice == "always" and not self.wants_json
+        return os.isatty(fd) and not os.environ.get("NO_COLOR") and os.environ.get("TERM", "dumb") != "dumb"
+
+    def paint(self, text: str, style: str | None, fd: int = 1) -> str:
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[m" if style and text and self.uses_colour(fd) else text
+
+    def write(self, data: str | bytes, fd: int = 1) -> None:
+        self.finish()
+        files.write_all(
+            fd, data.encode(sys.getfilesystemencoding(), "backslashreplace") if isinstance(data, str) else data
+        )
+
+    def say(self, *lines: str) -> None:
+        """Prints what a person wants to know, unless asked for quiet or JSON."""
+        if not (self.is_quiet or self.wants_json):
+            self.write("".join(f"{line}\n" for line in lines))
+
+    def json(self, document: object) -> None:
+        self._printed_json = True
+        self.write(json.dumps(document) + "\n")
+
+    def page(self, content: Iterable[str] | bytes) -> None:
+        """Prints lines, or a patch, through git's pager if this is a terminal."""
+        data = content if isinstance(content, bytes) else os.fsencode("".join(f"{line}\n" for line in content))
+        choice = self.settings.get("pager.ckpt", "")
+        choices = (os.environ.get("GIT_PAGER"), self.settings.get("core.pager"), os.environ.get("PAGER"), "less")
+        pager = next(each for each in choices if each is not None)
+        if not data or not os.isatty(1) or choice == "false" or pager in ("", "cat"):
+            self.write(data)
+            return
+        import shutil
+        import signal
+        import subprocess
+
+        self.finish()
+        if pager == "less" and not shutil.which("less"):
+            self.write(data)
+            return
+        signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the pager's now
+        subprocess.run(pager, shell=True, input=data, env={"LESS": "FRX", "LV": "-c", **os.environ}, check=False)
+
+    def _advise(self, label: str, message: str, style: str) -> None:
+        with suppress(OSError):
+            self.write(f"{self.paint(label + ':', style, 2)} {escape(message)}\n", 2)
+
+    def hint(self, *hints: str) -> None:
+        is_off = self.settings.get("advice.ckpt") == "false" or os.environ.get("GIT_ADVICE") in ("0", "false")
+        for hint in () if is_off or self.is_quiet or self.wants_json else hints:
+            self._advise("hint", hint, "yellow")
+
+    def warn(self, message: str, *hints: str) -> None:
+        self._advise("warning", message, "yellow")
+        for hint in hints:
+            self._advise("hint", hint, "yellow")
+
+    def complain(self, error: CkptError) -> None:
+        self._advise("error", error.message, "red")
+        for hint in error.hints:
+            self._advise("hint", hint, "yellow")
+
+    def fail(self, error: CkptError) -> None:
+        """Reports the error that ends a command, which with --json is its document."""
+        self.complain(error)
+        if self.wants_json and not self._printed_json:
+            with suppress(OSError):
+                self.json({"error": error.message, "hints": error.hints})
+
+    def progress(self, label: str, done: int, total: int) -> None:
+        """Draws a bar on a terminal, once the command has taken a second."""
+        if not self._shows_progress or self.is_quiet:
+            return
+        now = time.monotonic()
+        is_waiting = not (done or total) and label.startswith("Waiting")
+        if not is_waiting and (now - self._started < 1 or now - self._drawn < 0.1):
+            return
+        self._drawn = now
+        filled = 30 * done // total if total else 0
+        detail = f"[{'#' * filled:-<30}] {100 * done // total:3}%" if total else f"{done:,}" if done else ""
+        with suppress(OSError):
+            os.write(2, f"\r{label} {detail}\x1b[K".encode())
+
+    def finish(self) -> None:
+        """Takes the progress line off the screen."""
+        if self._drawn:
+            self._drawn = 0
+            with suppress(OSError):
+                os.write(2, b"\r\x1b[K")

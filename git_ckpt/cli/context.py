@@ -1,0 +1,65 @@
+"""What most commands begin with: the workspace that the user is in."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from git_ckpt.cli.console import Console
+from git_ckpt.errors import CkptError
+from git_ckpt.git.repository import discover
+from git_ckpt.store.database import INTENT
+from git_ckpt.workspace import Workspace
+
+if TYPE_CHECKING:
+    from git_ckpt.pathspec import Pathspec
+    from git_ckpt.store.state import State
+
+
+def current_directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        # A restore or an `rm -rf` has taken it away, which is just when an undo is wanted.
+        directory = os.environ.get("PWD", "")
+        while os.path.isabs(directory) and not os.path.isdir(directory):
+            directory = os.path.dirname(directory)
+        if not os.path.isabs(directory):
+            raise CkptError("the current directory no longer exists") from None
+        return directory
+
+
+@contextmanager
+def workspace(console: Console, *, lenient: bool = False, mention_interrupted: bool = True) -> Iterator[Workspace]:
+    """With `lenient`, a broken settings file is a warning."""
+    repo = discover(current_directory())
+    console.settings = repo.settings
+    with Workspace(repo, console.progress, lenient=lenient) as ws:
+        for warning in ws.config.warnings:
+            console.warn(warning)
+        if mention_interrupted and ws.facts.get(INTENT):
+            from git_ckpt.restore import intent
+
+            if unfinished := intent.interrupted(ws):
+                console.warn(
+                    f"an earlier {unfinished.verb} was interrupted, and the workspace is in between", intent.WAYS_OUT
+                )
+        yield ws
+        ws.save_table()
+
+
+def pathspec(ws: Workspace, specs: Sequence[str]) -> "Pathspec":
+    from git_ckpt.pathspec import Pathspec
+
+    directory = os.path.realpath(current_directory())
+    is_inside = os.path.commonpath([directory, ws.repo.root]) == ws.repo.root
+    return Pathspec(specs, ws.repo.root, directory if is_inside else ws.repo.root)
+
+
+@contextmanager
+def present_state(ws: Workspace) -> Iterator["State"]:
+    """The state of the workspace right now, without keeping a checkpoint of it."""
+    from git_ckpt.capture.checkpoint import take
+
+    with ws.transaction(preview=True):
+        yield ws.state(take(ws))

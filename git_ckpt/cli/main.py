@@ -1,0 +1,98 @@
+"""Parses the command line, runs one command, and turns every failure into a message."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from git_ckpt import __version__
+from git_ckpt.cli.commands import COMMANDS, GROUPS
+from git_ckpt.cli.console import FAILED, USAGE, Console
+from git_ckpt.errors import CkptError, UsageError, explain
+
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message, " ".join(self.format_usage().split()))
+
+
+def overview() -> str:
+    lines = ["usage: git ckpt <command> [<options>]"]
+    for title, group in GROUPS.items():
+        lines += ["", title, *(f"   {name:<11} {summary}" for name, _, summary in group)]
+    return "\n".join([*lines, "", "'git ckpt <command> -h' explains a command, and 'git help ckpt' is the manual."])
+
+
+def parser_for(command: str) -> Parser:
+    module, summary = COMMANDS[command]
+    parser = Parser(
+        prog=f"git ckpt {command}",
+        description=summary[0].upper() + summary[1:] + ".",
+        allow_abbrev=False,
+        # A set width spares argparse from importing shutil to ask the terminal.
+        formatter_class=lambda prog: argparse.HelpFormatter(prog, width=80),
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.add_argument("-q", "--quiet", action="store_true", help="print only what is wrong or left undone")
+    # A command that takes something after "--" sets `takes_rest`, and finds it in `rest`.
+    parser.set_defaults(command=command, takes_rest=False)
+    import_module(f"git_ckpt.cli.commands.{module}").configure(parser, command)
+    return parser
+
+
+def _dispatch(words: Sequence[str], console: Console) -> int:
+    command, *arguments = words or ["--help"]
+    if command == "help" and arguments:
+        command, arguments = arguments[0], ["-h"]
+    if command in ("-h", "--help", "help"):
+        console.write(overview() + "\n")
+        return 0 if words else USAGE
+    if command in ("--version", "version"):
+        console.write(f"git ckpt {__version__}\n")
+        return 0
+    if command not in COMMANDS:
+        from difflib import get_close_matches
+
+        guesses = [f"did you mean '{guess}'?" for guess in get_close_matches(command[:50], COMMANDS, 1)]
+        raise UsageError(f"'{command}' is not a git ckpt command", *guesses, "'git ckpt -h' lists them")
+
+    parser, rest = parser_for(command), []
+    if parser.get_default("takes_rest") and "--" in arguments:
+        split = arguments.index("--")
+        arguments, rest = arguments[:split], arguments[split + 1 :]
+    console.wants_json = "--json" in arguments
+    args = parser.parse_args(arguments)
+    args.rest, console.wants_json, console.is_quiet = rest, args.json, args.quiet
+    return int(import_module(f"git_ckpt.cli.commands.{COMMANDS[command][0]}").run(args, console))
+
+
+def main(words: Sequence[str]) -> int:
+    console = Console()
+    try:
+        try:
+            return _dispatch(words, console)
+        finally:
+            console.finish()
+    except BrokenPipeError:
+        return _BROKEN_PIPE
+    except KeyboardInterrupt:
+        console.fail(CkptError("interrupted"))
+        return _INTERRUPTED
+    except Exception as error:
+        if (explained := explain(error)) is None:
+            raise
+        console.fail(explained)
+        return USAGE if isinstance(error, UsageError) else FAILED
+
+
+def run() -> NoReturn:
+    import gc
+
+    # A first save makes millions of small objects and no cycles. Looking for some would take a fifth of its time.
+    gc.set_threshold(200_000, 50, 50)
+    status = main(sys.argv[1:])
+    os._exit(status)  # everything is written, and the interpreter's teardown would only cost time

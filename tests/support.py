@@ -1,0 +1,128 @@
+"""Scratch repositories, and a view of them that owes nothing to the code under test."""
+
+import json
+import os
+import signal
+import stat
+import subprocess
+import sysconfig
+from contextlib import suppress
+from pathlib import Path
+
+# Where this Python's `git-ckpt` is comes first.
+PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+
+
+def isolated_environment(home):
+    settings = home / ".config/git-ckpt/config.toml"
+    settings.parent.mkdir(parents=True, exist_ok=True)
+    settings.write_text("[vault]\nkeep_free_percent = 0\n")  # however full this machine's disk is
+    (home / ".gitconfig").write_text("[user]\nname = test\nemail = test@example.com\n[init]\ndefaultBranch = main\n")
+    return {"HOME": str(home), "PATH": PATH, "GIT_CONFIG_NOSYSTEM": "1", "LANG": "C.UTF-8", "TZ": "UTC"}
+
+
+def stop_daemons(directory):
+    """Ends each daemon that was started for a workspace below a test's own directory."""
+    for pid in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+        with suppress(OSError):
+            words = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
+            if b"git_ckpt.daemon" in words and any(word.startswith(os.fsencode(directory) + b"/") for word in words):
+                os.kill(int(pid), signal.SIGKILL)
+
+
+def snapshot(root, *, times=False):
+    """Every path below `root` but its `.git`, with its type and mode, and its content or target."""
+    found = {}
+    root = os.fsencode(root)
+    for directory, subdirectories, names in os.walk(root):
+        if directory == root:
+            subdirectories[:] = [name for name in subdirectories if name != b".git"]
+            names = [name for name in names if name != b".git"]
+        for name in subdirectories + names:
+            path = os.path.join(directory, name)
+            status, content = os.lstat(path), None
+            if stat.S_ISLNK(status.st_mode):
+                content = os.readlink(path)
+            elif stat.S_ISREG(status.st_mode):
+                content = Path(os.fsdecode(path)).read_bytes()
+            when = (status.st_mtime_ns,) if times and not stat.S_ISDIR(status.st_mode) else ()
+            found[os.fsdecode(os.path.relpath(path, root))] = (stat.filemode(status.st_mode), content, *when)
+    return found
+
+
+class Project:
+    def __init__(self, root):
+        self.root = Path(root)
+
+    @classmethod
+    def create(cls, root, *options):
+        Path(root).mkdir(parents=True)
+        project = cls(root)
+        project.git("init", "--quiet", *options)
+        return project
+
+    def populate(self):
+        self.write(".gitignore", ".env\nnode_modules/\nbuild/\n")
+        self.write("README.md", "# project\n")
+        self.write("src/app.py", "".join(f"line {number}\n" for number in range(1, 21)))
+        self.write("src/util.py", "def util(): ...\n")
+        self.commit("start")
+        self.write(".env", "KEY=first-secret\n")
+        self.write("node_modules/pad/index.js", "module.exports = 'pad';\n")
+        return self
+
+    def __truediv__(self, path):
+        return self.root / path
+
+    def write(self, path, content, mode=None):
+        file = self.root / os.fsdecode(path)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(os.fsencode(content))
+        if mode is not None:
+            file.chmod(mode)
+        return file
+
+    def read(self, path):
+        return os.fsdecode((self.root / path).read_bytes())
+
+    def configure(self, toml):
+        """Writes this repository's private settings."""
+        (self.root / ".git/ckpt").mkdir(mode=0o700, exist_ok=True)
+        self.write(".git/ckpt/config.toml", toml)
+
+    def snapshot(self, **options):
+        return snapshot(self.root, **options)
+
+    def call(self, *words, status=0, cwd="", env=None, stdin=b"", **options):
+        """Runs a program and asserts its exit status, unless that is None. Output comes back as text."""
+        done = subprocess.run(
+            words,
+            cwd=self.root / cwd,
+            env={**os.environ, **(env or {})},
+            input=os.fsencode(stdin),
+            capture_output=True,
+            timeout=120,
+            **options,
+        )
+        done.stdout, done.stderr = os.fsdecode(done.stdout), os.fsdecode(done.stderr)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert status in (None, done.returncode), f"{words} exited {done.returncode}\n{done.stdout}{done.stderr}"
+        return done
+
+    def git(self, *words, **options):
+        return self.call("git", *words, **options).stdout.rstrip("\n")
+
+    def commit(self, message="work"):
+        self.git("add", "--all")
+        self.git("commit", "--quiet", "--allow-empty", "-m", message)
+        return self.git("rev-parse", "HEAD")
+
+    def ckpt(self, *words, **options):
+        return self.call("git", "ckpt", *map(str, words), **options)
+
+    def json(self, command, *words, **options):
+        return json.loads(self.ckpt(command, "--json", *words, **options).stdout)
+
+    def run(self, script, **options):
+        """Runs a shell script as a journaled command, and returns its entry."""
+        return self.json("run", "--", "sh", "-c", script, **options)
