@@ -27,10 +27,10 @@ typedef struct {
     int root;
     int64_t now;
     int report_all;
-} job;
+} scan_job;
 
 typedef struct {
-    job *job;
+    scan_job *job;
     pthread_t thread;
     ckpt_buffer stats, names, changed; /* the directory in hand */
     ckpt_buffer out;
@@ -206,7 +206,7 @@ static void *work(void *argument)
 }
 
 /* Fills the job with the given directories, or with all those in the table. */
-static int choose(job *job, ckpt_table *table, const char *paths, size_t count)
+static int choose(scan_job *job, ckpt_table *table, const char *paths, size_t count)
 {
     job->directories = malloc(((paths ? count : table->count) + 1) * sizeof *job->directories);
     if (!job->directories)
@@ -223,7 +223,7 @@ static int choose(job *job, ckpt_table *table, const char *paths, size_t count)
 int ckpt_scan(ckpt_table *table, int root, const char *paths, size_t count, int64_t now,
               int threads, ckpt_buffer *out)
 {
-    job job = {.root = root, .now = now, .report_all = paths != NULL};
+    scan_job job = {.root = root, .now = now, .report_all = paths != NULL};
     int failure = choose(&job, table, paths, count);
     if (failure) {
         free(job.directories);
