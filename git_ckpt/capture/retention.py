@@ -2,22 +2,68 @@
 
 import json
 import math
+import re
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 
+from git_ckpt import paths
 from git_ckpt.capture.publish import state_hash
-from git_ckpt.errors import DamageError
+from git_ckpt.errors import CkptError
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.journal.entries import RESTORE
 from git_ckpt.store.checkpoints import Checkpoint
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.items import Tier
-from git_ckpt.store.manifest import EMPTY
+from git_ckpt.store.manifest import EMPTY, Difference, below
 from git_ckpt.store.state import State
-from git_ckpt.workspace import Workspace
+from git_ckpt.store.vault import Vault
+from git_ckpt.workspace import Workspace, ref_prefix
 
 SAFETY_DAYS = 14
 DAY = 86_400
+
+# A blob that an entry lists, and that begins with this line, lists further blobs: one hex hash a line.
+BLOB_LIST = b"ckpt-blobs 1\n"
+_HEX_HASH = re.compile(r"[0-9a-fA-F]{64}")
+
+
+def _hashes(words: Iterable[object]) -> list[bytes]:
+    return [bytes.fromhex(word) for word in words if isinstance(word, str) and _HEX_HASH.fullmatch(word)]
+
+
+def attachments(ws: Workspace) -> dict[int, list[bytes]]:
+    """For each checkpoint, the blobs that the entries which begin or end at it list under `blobs`."""
+    found: dict[int, list[bytes]] = defaultdict(list)
+    for *ends, details in ws.db.execute(
+        """SELECT before, after, details FROM entries WHERE details LIKE '%"blobs"%'"""
+    ):
+        for checkpoint in set(ends) - {None}:
+            found[checkpoint] += _hashes(json.loads(details).get("blobs") or ())
+    return found
+
+
+def with_listed(vault: Vault, hashes: Iterable[bytes], known: Collection[bytes] = ()) -> set[bytes]:
+    """Some blobs and all that they list, directly or not. `known` ones are neither read nor returned."""
+    found, pending = set(), list(hashes)
+    while pending:
+        hash = pending.pop()
+        if hash not in found and hash not in known:
+            found.add(hash)
+            chunks = vault.chunks(hash) if vault.has(hash) else iter(())
+            if (first := next(chunks, b"")).startswith(BLOB_LIST):
+                pending += _hashes(b"".join((first, *chunks)).decode("latin-1").split())
+    return found
+
+
+def differences(ws: Workspace, old: bytes, new: bytes, directory: bytes = b"") -> Iterator[Difference]:
+    """As `Manifests.diff`, but a node that the vault has lost counts as empty."""
+    old, new = (each if each == EMPTY or ws.vault.has(each) else EMPTY for each in (old, new))
+    for name, a, b in ws.manifests.compare(old, new):
+        path = paths.join(directory, name)
+        yield path, a, b
+        if below(a) != below(b):
+            yield from differences(ws, below(a), below(b), path)
 
 
 class Marks:
@@ -26,10 +72,12 @@ class Marks:
     def __init__(self, ws: Workspace) -> None:
         self._ws = ws
         self._sizes = ws.vault.sizes()
+        self._attachments = attachments(ws)
+        self._listed = with_listed(ws.vault, ws.vault.fresh)
         self._last = EMPTY
         self.unmarked = set(self._sizes)
         self.size = 0
-        self._keep(ws.vault.fresh)
+        self._keep(self._listed)
 
     def _keep(self, hashes: Iterable[bytes]) -> None:
         for hash in hashes:
@@ -37,37 +85,46 @@ class Marks:
                 self.unmarked.remove(hash)
                 self.size += self._sizes[hash]
 
-    def state(self, hash: bytes, limit: float = math.inf) -> bool:
-        """Marks a state, if all that is marked then fits the limit. The git tier's content is git's to keep."""
-        state = State.load(self._ws.vault, hash)
-        differences = self._ws.manifests.diff(self._last, state.manifest)
-        needed = {new.hash for _, _, new in differences if new and (new.is_directory or new.tier == Tier.VAULT)}
-        needed.update((hash, state.manifest, bytes.fromhex(state.staged.extras)))
+    def _load(self, hash: bytes | None) -> State | None:
+        return State.load(self._ws.vault, hash) if hash and hash in self._sizes else None
+
+    def state(self, hash: bytes, checkpoint: int = 0, limit: float = math.inf) -> bool:
+        """Marks a state and a checkpoint's attachments, if all that is marked then fits the limit.
+
+        The git tier's content is git's to keep.
+        """
+        listed = with_listed(self._ws.vault, self._attachments.get(checkpoint, ()), self._listed)
+        needed = {hash, *listed}
+        if state := self._load(hash):
+            items = (item for _, _, item in differences(self._ws, self._last, state.manifest) if item)
+            needed.update(item.hash for item in items if item.is_directory or item.tier == Tier.VAULT)
+            needed.update((state.manifest, bytes.fromhex(state.staged.extras)))
         needed &= self.unmarked
         if needed and self.size + sum(self._sizes[each] for each in needed) > limit:
             return False
         self._keep(needed)
-        self._last = state.manifest
+        self._listed |= listed
+        self._last = state.manifest if state else self._last
         return True
 
     def unpublished(self, hash: bytes, base: bytes | None) -> None:
         """Marks whatever content a state has that its base has not."""
-        old, new = (State.load(self._ws.vault, each).manifest if each else EMPTY for each in (base, hash))
-        self._keep(item.hash for _, _, item in self._ws.manifests.diff(old, new) if item)
+        old, new = (state.manifest if (state := self._load(each)) else EMPTY for each in (base, hash))
+        self._keep(item.hash for _, _, item in differences(self._ws, old, new) if item)
 
 
-def _intents(ws: Workspace) -> list[tuple[bytes, bytes]]:
-    rows = ws.db.execute("SELECT value FROM facts WHERE key = ?", (INTENT,))
-    return [
-        (bytes.fromhex(each["safety"]), bytes.fromhex(each["goal"])) for each in (json.loads(row[0]) for row in rows)
-    ]
+def intents(ws: Workspace, leaving_out: Collection[str] = ()) -> list[tuple[bytes, bytes]]:
+    """The two ends of each unfinished restore, in any workspace."""
+    rows = ws.db.execute("SELECT workspace, value FROM facts WHERE key = ?", (INTENT,))
+    facts = [json.loads(value) for workspace, value in rows if workspace not in leaving_out]
+    return [(bytes.fromhex(each["safety"]), bytes.fromhex(each["goal"])) for each in facts]
 
 
-def referenced_states(ws: Workspace) -> set[bytes]:
-    """The states that some ref of ours, or an unfinished restore, names."""
-    commits = (ws.objects.commit(oid) for oid in ws.refs.list(NAMESPACE).values())
-    hashes = {state_hash(commit) for commit in commits if commit}.union(*_intents(ws))
-    return {hash for hash in hashes if hash and ws.vault.has(hash)}
+def referenced_states(ws: Workspace, abandoned: Collection[str] = ()) -> dict[bytes, str]:
+    """The states that some ref of ours names, each with a commit of it."""
+    doomed = {f"{ref_prefix(workspace)}auto" for workspace in abandoned}
+    commits = (ws.objects.commit(oid) for ref, oid in ws.refs.list(NAMESPACE).items() if ref not in doomed)
+    return {hash: commit.oid for commit in commits if commit and (hash := state_hash(commit))}
 
 
 def protected(ws: Workspace) -> set[int]:
@@ -81,23 +138,29 @@ def protected(ws: Workspace) -> set[int]:
     return {id for (id,) in ws.db.execute(query, (RESTORE, time.time() - SAFETY_DAYS * DAY))}
 
 
-def mark_kept(ws: Workspace) -> tuple[Marks, list[Checkpoint]]:
-    """Marks what must stay. Also returns the checkpoints that may go, newest first."""
-    marks, states, ids = Marks(ws), referenced_states(ws), protected(ws)
+def mark_kept(ws: Workspace, abandoned: Collection[str] = ()) -> tuple[Marks, list[Checkpoint]]:
+    """Marks what must stay. Also returns the checkpoints that may go, newest first.
+
+    Of an `abandoned` workspace, only what was saved must stay.
+    """
+    marks, ids, unfinished = Marks(ws), protected(ws), intents(ws, abandoned)
+    states = set(referenced_states(ws, abandoned)).union(*unfinished)
     live = ws.checkpoints.select("state NOT NULL ORDER BY id DESC")
-    by_id, expendable, kept = {each.id: each for each in live}, [], set()
+    by_id, expendable = {each.id: each for each in live}, []
     for checkpoint in live:
         assert checkpoint.state is not None
-        if not checkpoint.commit:
+        is_abandoned = checkpoint.workspace in abandoned
+        is_kept = checkpoint.state in states or (checkpoint.id in ids and not is_abandoned)
+        if not checkpoint.commit and (is_kept or not is_abandoned):
             base = by_id.get(checkpoint.previous or 0)
             marks.unpublished(checkpoint.state, base.state if base else None)
-        if checkpoint.id in ids or checkpoint.state in states:
-            kept.add(checkpoint.state)
+        if is_kept:
+            marks.state(checkpoint.state, checkpoint.id)
         else:
             expendable.append(checkpoint)
-    for safety, goal in _intents(ws):
+    for safety, goal in unfinished:
         marks.unpublished(goal, safety)
-    for hash in states | kept:
+    for hash in states - {each.state for each in live}:
         marks.state(hash)
     return marks, expendable
 
@@ -110,11 +173,11 @@ def sweep(ws: Workspace, marks: Marks, dropped: Iterable[Checkpoint], tolerated_
     ws.manifests.node.cache_clear()
 
 
-def keep_within(marks: Marks, candidates: list[Checkpoint], size: int) -> list[Checkpoint]:
+def keep_within(marks: Marks, candidates: list[Checkpoint], size: float) -> list[Checkpoint]:
     """Marks the newest candidates that fit in `size` bytes in all, and returns the rest."""
     for position, checkpoint in enumerate(candidates):
         assert checkpoint.state is not None
-        if not marks.state(checkpoint.state, size):
+        if not marks.state(checkpoint.state, checkpoint.id, size):
             return candidates[position:]
     return []
 
@@ -131,6 +194,6 @@ def make_room(ws: Workspace, needed: int) -> None:
             return
         # A tenth more, or a full vault would go through this at every command.
         dropped = keep_within(marks, expendable, int((size - needed) * 0.9))
-    except DamageError:  # what a damaged checkpoint holds is not known, so nothing may go
+    except CkptError:  # what a damaged or newer checkpoint holds is not known, so nothing may go
         return
     sweep(ws, marks, dropped, tolerated_waste=0.02)
