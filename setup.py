@@ -1,8 +1,28 @@
-"""Builds what pyproject.toml cannot describe: the C core."""
+"""Builds what pyproject.toml cannot describe: the C core and the hook client."""
+
+import os
+from glob import glob
 
 from setuptools import setup
+from setuptools.command.build_ext import build_ext
+
+CLIENT = "git_ckpt/git-ckpt-hook"
+
+
+class BuildNative(build_ext):
+    def build_extensions(self) -> None:
+        super().build_extensions()
+        sources = sorted(glob("native/client/*.c"))
+        objects = self.compiler.compile(sources, self.build_temp, extra_postargs=["-std=gnu11", "-O2"])
+        self.compiler.link_executable(objects, CLIENT, self.build_lib)
+
+    def copy_extensions_to_source(self) -> None:
+        super().copy_extensions_to_source()
+        self.copy_file(os.path.join(self.build_lib, CLIENT), CLIENT)
+
 
 setup(
     cffi_modules=["native/build_ffi.py:ffi"],
+    cmdclass={"build_ext": BuildNative},
     options={"bdist_wheel": {"py_limited_api": "cp310"}},
 )

@@ -56,6 +56,8 @@ void ckpt_table_free(ckpt_table *table);
 /* Adds what ckpt_table_dump wrote. EINVAL for anything else: discard the table then. */
 int ckpt_table_load(ckpt_table *table, const char *data, size_t size);
 int ckpt_table_dump(const ckpt_table *table, ckpt_buffer *out);
+/* Lists the paths of its directories. */
+int ckpt_table_directories(const ckpt_table *table, ckpt_buffer *out);
 /* Drops a directory and all those below it. */
 void ckpt_table_forget(ckpt_table *table, const char *path);
 
@@ -82,6 +84,11 @@ int ckpt_manifest_diff(const char *old, size_t old_size, const char *new_, size_
 /* 0 if the node is well formed and its names are sorted, distinct and single path
  * components other than "." and "..". EINVAL otherwise. */
 int ckpt_manifest_check(const char *node, size_t size);
+
+/* inotify_init1 (non-blocking), inotify_add_watch and inotify_rm_watch. ENOSYS off Linux. */
+int ckpt_watch_open(int *fd);
+int ckpt_watch_add(int fd, const char *path, uint32_t mask, int *watch);
+int ckpt_watch_remove(int fd, int watch);
 
 /* cffi: end */
 

@@ -149,6 +149,15 @@ int ckpt_table_dump(const ckpt_table *table, ckpt_buffer *out)
     return 0;
 }
 
+int ckpt_table_directories(const ckpt_table *table, ckpt_buffer *out)
+{
+    for (size_t i = 0; i < table->bucket_count; i++)
+        for (const ckpt_directory *each = table->buckets[i]; each; each = each->next)
+            if (ckpt_buffer_add(out, each->path, strlen(each->path) + 1))
+                return ENOMEM;
+    return 0;
+}
+
 static int is_list_of(const char *list, size_t size, uint32_t count)
 {
     const char *end = list + size;

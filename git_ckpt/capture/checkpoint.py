@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable, Collection
 
-from git_ckpt import paths, processes
+from git_ckpt import files, paths, processes
 from git_ckpt.capture import gitstate
 from git_ckpt.capture.observe import FULL_SCAN, Hints, observe
 from git_ckpt.capture.publish import publish
 from git_ckpt.journal import origins
+from git_ckpt.journal.entries import OUTSIDE, Entry
 from git_ckpt.journal.origins import Witness
 from git_ckpt.store.checkpoints import Checkpoint
 from git_ckpt.store.state import State
@@ -44,10 +45,23 @@ def take(
                 ws.journal.update(entry, ended=time.time(), after=checkpoint.id)
         if start_over:
             ws.facts.set(START_OVER, None)
+        _admit_miss(ws, checkpoint)
         # Only a ref keeps git from pruning the objects of an index or a HEAD once the user moves on.
         if start_over or not previous or (previous.head, previous.staged) != (state.head, state.staged):
             ws.after_commit.append(lambda: publish(ws))
         return checkpoint
+
+
+def _admit_miss(ws: Workspace, checkpoint: Checkpoint) -> None:
+    """A hook that gets no checkpoint leaves an empty file, which is all that it can be sure to manage."""
+    marker = f"{ws.own_dir}/missed"
+    if seen := files.signature(marker):
+        now = time.time()
+        hole = Entry(OUTSIDE, OUTSIDE, began=now, ended=now, before=checkpoint.id, after=checkpoint.id, missed=True)
+        if ws.facts.get("missed") != list(seen):
+            ws.facts.set("missed", seen)
+            ws.journal.add(hole)
+        ws.after_commit.append(lambda: files.remove_if_present(marker) if files.signature(marker) == seen else None)
 
 
 def add(ws: Workspace, state: State, witness: Witness = Witness(), *, even_if_same: bool = False) -> Checkpoint:

@@ -23,7 +23,6 @@ class Hints(NamedTuple):
     """What someone who was watching knows of the changes since the stat table was last brought up to date."""
 
     is_complete: bool  # if so, nothing else is scanned
-    directories: Collection[bytes] = ()  # to list again
     paths: Collection[bytes] = ()  # to read again, whatever their stat says
     trees: Collection[bytes] = ()  # directories to list again with all below them
     before_listing: Callable[[Collection[bytes]], None] | None = None
@@ -47,8 +46,6 @@ def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: 
     walk = Walk(ws, classifier, base)
     table_was_valid = _align_table(ws, walk, base)
     is_full = not (hints.is_complete and table_was_valid)
-    for directory in hints.directories:
-        walk.look_in(directory)
     for path in (*hints.paths, *(previous.unsettled if previous else ())):
         walk.reread(path)
     for directory in [b""] if rules_changed else hints.trees:

@@ -56,7 +56,7 @@ def begin(
 def end(ws: Workspace, entry: Entry, exit: int | None, hints: Hints = FULL_SCAN) -> Entry:
     """Takes a checkpoint and closes an entry."""
     with ws.transaction():
-        entry = ws.journal.get(entry.id) or entry
+        entry = ws.journal.get(entry.id) or entry  # its role may have changed meanwhile
         checkpoint = take(ws, hints, Witness(ending=[entry.id], is_doubtful=entry.missed))
         entry = origins.reconsider_background(ws.journal, entry)
         return ws.journal.update(entry, ended=time.time(), exit=exit, after=checkpoint.id)

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from git_ckpt.cli.console import Console
+from git_ckpt.daemon import control
 from git_ckpt.errors import CkptError
-from git_ckpt.git.repository import discover
+from git_ckpt.git.repository import Repository, discover
 from git_ckpt.store.database import INTENT
 from git_ckpt.workspace import Workspace
 
@@ -29,12 +30,20 @@ def current_directory() -> str:
         return directory
 
 
+def repository(console: Console) -> Repository:
+    repo = discover(current_directory())
+    console.settings = repo.settings
+    return repo
+
+
 @contextmanager
 def workspace(console: Console, *, lenient: bool = False, mention_interrupted: bool = True) -> Iterator[Workspace]:
     """With `lenient`, a broken settings file is a warning."""
-    repo = discover(current_directory())
-    console.settings = repo.settings
+    repo = repository(console)
+    control.ask(f"{repo.git_dir}/ckpt", "status")  # an end hook does not wait, and may not be in the journal yet
     with Workspace(repo, console.progress, lenient=lenient) as ws:
+        if os.path.exists(f"{ws.own_dir}/hook-settings"):
+            control.write_hook_settings(ws)
         for warning in ws.config.warnings:
             console.warn(warning)
         if mention_interrupted and ws.facts.get(INTENT):

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from git_ckpt.enabling import enabled_since
 from git_ckpt.git.head import Head
 from git_ckpt.journal.entries import COMMAND, OUTSIDE, TOOL, Effect, Entry
 from git_ckpt.workspace import Workspace
 
-# Facts: since when hooks have been on, and before when gc has forgotten entries.
-ENABLED_SINCE, FORGOTTEN_BEFORE = "enabled_since", "forgotten_before"
+# A fact: the time before which gc has forgotten entries.
+FORGOTTEN_BEFORE = "forgotten_before"
 
 
 class Origin(NamedTuple):
@@ -84,7 +85,7 @@ def coverage(ws: Workspace, since: float) -> str:
     ):
         return "none"
     hooked = any(entry.hooked for entry in running) or ws.journal.newest(f"hooked AND {later}", since)
-    enabled, forgotten = ws.facts.get(ENABLED_SINCE), ws.facts.get(FORGOTTEN_BEFORE) or 0
+    enabled, forgotten = enabled_since(ws.repo), ws.facts.get(FORGOTTEN_BEFORE) or 0
     return "full" if hooked and not missed and enabled is not None and max(enabled, forgotten) <= since else "some"
 
 

@@ -107,6 +107,9 @@ class StatTable:
             ]
         return table
 
+    def directories(self) -> list[bytes]:
+        return _output(lib.ckpt_table_directories, self._table).split(b"\0")[:-1]
+
     def forget(self, directory: bytes) -> None:
         lib.ckpt_table_forget(self._table, directory)
         self.is_modified = True

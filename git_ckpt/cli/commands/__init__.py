@@ -22,6 +22,10 @@ GROUPS = {
     ),
     "Recording": (
         ("run", "run", "run one command, with a checkpoint before and after it"),
+        ("init", "init", "print the hook that journals a shell's commands"),
+        ("enable", "enable", "let hooks act in this repository"),
+        ("disable", "enable", "stop hooks from acting in this repository"),
+        ("daemon", "daemon", "show or stop the process that serves the hooks"),
     ),
     "Upkeep": (
         ("drill", "drill", "prove a restore in a scratch repository"),

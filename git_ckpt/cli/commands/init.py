@@ -1,0 +1,40 @@
+"""`init`."""
+
+import os
+import shlex
+from argparse import ArgumentParser, Namespace
+
+from git_ckpt.cli.console import DONE, Console
+from git_ckpt.daemon import control
+from git_ckpt.errors import UsageError
+
+
+def configure(parser: ArgumentParser, command: str) -> None:
+    parser.epilog = (
+        'In ~/.bashrc: eval "$(git ckpt init bash)". In ~/.zshrc: eval "$(git ckpt init zsh)". '
+        "In config.fish: git ckpt init fish | source."
+    )
+    parser.add_argument("shell", nargs="?", choices=("bash", "zsh", "fish"), metavar="SHELL", help="bash, zsh or fish")
+    parser.add_argument("--client", action="store_true", help="print the hook client's command, a word to a line")
+
+
+def _fish_quote(word: str) -> str:
+    return "'" + word.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def run(args: Namespace, console: Console) -> int:
+    words = control.client_words()
+    if args.client:
+        script = "".join(f"{word}\n" for word in words)
+    elif args.shell:
+        with open(os.path.join(control.PACKAGE, "hooks", f"ckpt.{args.shell}"), encoding="utf-8") as file:
+            script = file.read().replace(
+                "@CLIENT@", " ".join(map(_fish_quote if args.shell == "fish" else shlex.quote, words))
+            )
+    else:
+        raise UsageError("which shell?", "usage: git ckpt init bash|zsh|fish")
+    if args.json:
+        console.json({"client": words, "script": script})
+    else:
+        console.write(os.fsencode(script))
+    return DONE

@@ -1,0 +1,78 @@
+"""The daemon and its client as the command line sees them."""
+
+import fcntl
+import os
+import sys
+from contextlib import suppress
+
+from git_ckpt import files
+from git_ckpt.daemon import protocol
+from git_ckpt.errors import CkptError
+from git_ckpt.workspace import Workspace
+
+SOCKET, LOCK = "socket", "daemon.lock"
+PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+
+def client_words() -> list[str]:
+    """How a hook calls the native client."""
+    client = os.path.join(PACKAGE, "git-ckpt-hook")
+    if not os.access(client, os.X_OK):
+        raise CkptError(f"the hook client '{client}' is missing", "install git ckpt again")
+    return [client, sys.executable]
+
+
+def write_hook_settings(ws: Workspace) -> None:
+    """Leaves the few settings that the client needs where it can read them without parsing TOML."""
+    settings = {"deadline": round(ws.config["hooks.deadline"] * 1000), "required": int(ws.config["hooks.required"])}
+    content, path = (
+        "".join(f"{key}={value}\n" for key, value in settings.items()).encode(),
+        f"{ws.own_dir}/hook-settings",
+    )
+    with suppress(OSError):
+        if files.read_if_present(path) != content:
+            files.replace(path, content, durable=False)
+
+
+def ask(own_dir: str, verb: str, timeout: float = 10) -> protocol.Fields | None:
+    """The daemon's answer, which comes after it has served all earlier hooks. None if none comes."""
+    if not os.path.exists(f"{own_dir}/{SOCKET}"):
+        return None
+    import _socket  # `socket` would cost every command some milliseconds
+
+    connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    directory = os.open(own_dir, os.O_RDONLY)
+    try:
+        connection.settimeout(timeout)
+        # A socket's address is short.
+        connection.connect(f"/proc/self/fd/{directory}/{SOCKET}" if sys.platform == "linux" else f"{own_dir}/{SOCKET}")
+        connection.sendall(protocol.encode({"verb": verb}))
+        return protocol.read(connection.recv)
+    except (OSError, protocol.ProtocolError):
+        return None
+    finally:
+        connection.close()
+        os.close(directory)
+
+
+def stop(own_dir: str) -> int | None:
+    """Stops the daemon and waits until it has gone. Returns its pid, if there was one.
+
+    It publishes what it holds first, so the caller must not hold the repository's lock.
+    """
+    answer = ask(own_dir, "stop", timeout=120)
+    if answer is None:
+        return None
+    with suppress(FileNotFoundError), open(f"{own_dir}/{LOCK}", "rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+    return protocol.number(answer, "pid")
+
+
+def stop_all(common_dir: str) -> None:
+    """Stops the daemon of each worktree of a repository."""
+    linked = f"{common_dir}/worktrees"
+    for git_dir in [
+        common_dir,
+        *(f"{linked}/{name}" for name in (os.listdir(linked) if os.path.isdir(linked) else ())),
+    ]:
+        stop(f"{git_dir}/ckpt")

@@ -1,0 +1,74 @@
+"""One hook call: opens and closes entries within its deadline. Shells and agents both go through here."""
+
+import time
+from collections.abc import Collection
+
+from git_ckpt import paths, processes
+from git_ckpt.capture import record
+from git_ckpt.capture.observe import FULL_SCAN, Hints
+from git_ckpt.daemon import protocol
+from git_ckpt.daemon.watcher import Watcher
+from git_ckpt.journal.entries import Entry
+from git_ckpt.workspace import Workspace
+
+
+class Hook:
+    def __init__(self, ws: Workspace, fields: protocol.Fields, watcher: Watcher | None = None) -> None:
+        self.ws = ws
+        self.fields = fields
+        self._watcher = watcher
+        self._deadline = protocol.number(fields, "deadline")
+
+    def hints(self) -> Hints:
+        """Call it inside the transaction that takes the checkpoint."""
+        return self._watcher.hints(self.ws) if self._watcher else FULL_SCAN
+
+    def is_late(self) -> bool:
+        """Whether the client has stopped waiting, so that the command may be running already."""
+        return self._deadline is not None and time.clock_gettime(time.CLOCK_MONOTONIC) * 1000 > self._deadline
+
+    def begin(self, entry: Entry, pid: int) -> Entry:
+        """Opens an entry for what process `pid` is about to do."""
+        ws, entry = self.ws, entry._replace(hooked=True)
+        with ws.transaction():
+            tip = ws.checkpoints.tip()
+            if tip and self.is_late():
+                return self.begin_unseen(entry, pid)
+            overtaken: Collection[bytes] | None = ()
+
+            def changed_meanwhile() -> Collection[bytes]:
+                nonlocal overtaken
+                if self.is_late():
+                    overtaken = self._watcher.pending() if self._watcher else None
+                return overtaken or ()
+
+            entry = record.begin(ws, entry, pid, self.hints(), changed_meanwhile)
+            if overtaken is None or overtaken:
+                # Some of what the checkpoint found may be this command's doing.
+                found = ws.journal.changes("checkpoint = ? AND checkpoint > ?", entry.before, tip.id if tip else 0)
+                suspect = (change for change in found if overtaken is None or _touches(change.path, overtaken))
+                ws.journal.add_changes((change.checkpoint, change.path, entry.id) for change in suspect)
+                entry = ws.journal.update(entry, missed=True)
+            return entry
+
+    def begin_unseen(self, entry: Entry, pid: int) -> Entry:
+        """Opens an entry whose beginning was missed. The last checkpoint has to stand in for it."""
+        with self.ws.transaction():
+            tip = self.ws.checkpoints.tip()
+            if tip is None:
+                return record.begin(self.ws, entry._replace(hooked=True, missed=True), pid, self.hints())
+            owner = entry.owner or processes.owner_of(pid)
+            return self.ws.journal.add(entry._replace(hooked=True, missed=True, before=tip.id, owner=owner))
+
+    def end(self, entry: Entry, exit: int | None) -> Entry:
+        with self.ws.transaction():
+            return record.end(self.ws, entry, exit, self.hints())
+
+    def end_unseen(self, entry: Entry) -> Entry:
+        """Closes an entry whose end was missed. What has changed since may be its doing, or not."""
+        with self.ws.transaction():
+            return self.end(self.ws.journal.update(entry, missed=True), None)
+
+
+def _touches(path: bytes, changed: Collection[bytes]) -> bool:
+    return path in changed or any(each in changed for each in paths.ancestors(path))

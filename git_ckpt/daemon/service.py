@@ -1,0 +1,98 @@
+"""Answers one workspace's requests. It holds nothing that is not also on disk, or can be found by a scan."""
+
+import os
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+
+from git_ckpt import files
+from git_ckpt.capture.publish import publish
+from git_ckpt.daemon.control import write_hook_settings
+from git_ckpt.daemon.hook import Hook
+from git_ckpt.daemon.protocol import Fields, ProtocolError
+from git_ckpt.daemon.watcher import Watcher
+from git_ckpt.errors import CkptError, explain
+from git_ckpt.git.repository import Repository
+from git_ckpt.store.database import FILE_NAME
+from git_ckpt.workspace import Workspace
+
+# Each verb's module and function, which takes a Hook and returns the reply.
+_HANDLERS = {
+    "begin": ("git_ckpt.daemon.shell", "begin"),
+    "end": ("git_ckpt.daemon.shell", "end"),
+}
+
+
+class Service:
+    def __init__(self, repo: Repository, watcher: Watcher | None) -> None:
+        self._repo = repo
+        self._watcher = watcher
+        self._ws: Workspace | None = None
+        self._journal_inode: files.Signature = ()
+        self._config: object = None
+        self.idle_seconds = 1800.0
+
+    def _workspace(self) -> Workspace:
+        journal = f"{self._repo.common_dir}/ckpt/{FILE_NAME}"
+        if self._ws and files.signature(journal)[:1] != self._journal_inode:  # fsck has replaced it
+            self.close()
+        if self._ws is None:
+            self._ws = Workspace(self._repo, lenient=True)
+            self._journal_inode = files.signature(journal)[:1]
+        if self._config is not (config := self._ws.config):
+            self._config, self.idle_seconds = config, config["daemon.idle_seconds"]
+            write_hook_settings(self._ws)
+        return self._ws
+
+    def close(self) -> None:
+        if self._watcher:
+            self._watcher.lose_track()
+        if ws := self._ws:
+            self._ws = None
+            with suppress(Exception):
+                ws.close()
+
+    def _guarded(self, work: Callable[[Workspace], Fields]) -> Fields:
+        """After any failure, nothing in memory is trusted."""
+        try:
+            return work(self._workspace())
+        except Exception as error:
+            self.close()
+            if (explained := explain(error)) is None:
+                traceback.print_exc()
+                explained = CkptError(f"an internal error; {self._repo.git_dir}/ckpt/daemon.log has the details")
+            return {
+                "error": "".join(
+                    each if each.isprintable() else "?" for each in "; ".join([explained.message, *explained.hints])
+                )
+            }
+
+    def answer(self, fields: Fields) -> Fields:
+        verb = fields.get("verb", "")
+        if verb in ("status", "stop"):
+            watcher = self._watcher
+            why_not = watcher.why_not if watcher and watcher.fd is None else ""
+            return {"pid": str(os.getpid()), "watches": str(watcher.count if watcher else 0), "scans_because": why_not}
+        if verb not in _HANDLERS:
+            raise ProtocolError(f"unknown request '{verb[:40]}'")
+        module, function = _HANDLERS[verb]
+        reply = self._guarded(lambda ws: getattr(import_module(module), function)(Hook(ws, fields, self._watcher)))
+        if "error" in reply:  # the client does not wait to hear this of an end hook
+            with suppress(OSError), open(f"{self._repo.git_dir}/ckpt/missed", "wb"):
+                pass
+        return reply
+
+    def tidy(self) -> None:
+        """The work that no hook should wait for."""
+
+        def work(ws: Workspace) -> Fields:
+            publish(ws)
+            ws.save_table()
+            ws.objects.close()
+            ws.objects.tree.cache_clear()
+            ws.manifests.node.cache_clear()
+            return {}
+
+        if self._ws:
+            self._guarded(work)

@@ -1,0 +1,70 @@
+/* The hook client: what shells and agents run around each command, because Python starts too slowly.
+ * It finds the workspaces that a command concerns, hands each one's daemon a request, and keeps the
+ * deadline. docs/daemon.md describes the messages and the files that both sides use.
+ *
+ * Ownership: the process is short-lived. A message is released with message_free; nothing else is allocated
+ * for the caller. Errors: a hook never stops a command by failing, so trouble becomes a recorded miss.
+ */
+#ifndef CKPT_CLIENT_H
+#define CKPT_CLIENT_H
+
+#include <limits.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MOST_WORKSPACES 4
+#define MOST_MESSAGE (16 << 20)
+
+/* Fields, each "key=value" and a NUL. A value cannot hold a NUL. */
+typedef struct {
+    char *data;
+    size_t size;
+} message;
+
+void message_add(message *self, const char *key, const char *value);
+void message_add_number(message *self, const char *key, long long value);
+/* A field's value, or "". */
+const char *message_get(const message *self, const char *key);
+/* Replaces the message with up to `most` bytes from a descriptor, and a NUL. The rest is read and dropped. */
+void message_slurp(message *self, int fd, size_t most);
+void message_free(message *self);
+
+typedef struct {
+    char root[PATH_MAX];
+    char own[PATH_MAX];     /* its "ckpt" directory, with the socket */
+    char common[PATH_MAX];  /* the git directory that its repository's worktrees share */
+    char enabler[PATH_MAX]; /* the file that turns hooks on for it */
+    int is_visited;         /* the command did not begin in it, and only names it */
+} workspace;
+
+typedef struct {
+    workspace each[MOST_WORKSPACES];
+    int count;
+} workspaces;
+
+/* Adds the enabled workspaces that hold an absolute path, innermost first. The path need not exist. */
+void find_workspaces(workspaces *found, const char *path, int is_visited);
+/* A number in the file where the daemon leaves the settings that we need. */
+long workspace_setting(const workspace *self, const char *key, long otherwise);
+/* Writes "a/b" to `out`, which has PATH_MAX bytes. Returns 0 if it does not fit. */
+int join(char *out, const char *a, const char *b);
+
+typedef struct {
+    const char *client; /* this program's path */
+    const char *python;
+    int64_t started; /* in milliseconds of the monotonic clock; the deadline counts from here */
+} hook;
+
+int64_t now(void);
+
+/* Sends a request, starting the daemon if need be. With no `reply`, it does not wait for one.
+ * Returns NULL, or in words why the request was not served. */
+const char *request(const hook *self, const workspace *where, const message *fields, message *reply);
+
+/* Records the outcome of a request. Returns 1 for the first failure since a success: time to warn. */
+int note_outcome(const workspace *where, const char *failure);
+
+/* The commands. `arguments` begins with the command's name and ends with NULL. Each returns the exit status. */
+int shell_hook(hook *self, char **arguments);
+
+#endif

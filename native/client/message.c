@@ -1,0 +1,62 @@
+/* Messages, and reading one from a pipe. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client.h"
+
+static char *grow(message *self, size_t more)
+{
+    self->data = realloc(self->data, self->size + more);
+    if (!self->data)
+        _exit(0); /* any other status could stop the command */
+    return self->data + self->size;
+}
+
+void message_add(message *self, const char *key, const char *value)
+{
+    size_t size = strlen(key) + strlen(value) + 2;
+    snprintf(grow(self, size), size, "%s=%s", key, value);
+    self->size += size;
+}
+
+void message_add_number(message *self, const char *key, long long value)
+{
+    char digits[24];
+    snprintf(digits, sizeof digits, "%lld", value);
+    message_add(self, key, digits);
+}
+
+const char *message_get(const message *self, const char *key)
+{
+    size_t length = strlen(key);
+    for (size_t at = 0; at < self->size;) {
+        const char *field = self->data + at, *end = memchr(field, '\0', self->size - at);
+        if (!end)
+            break;
+        if (strncmp(field, key, length) == 0 && field[length] == '=')
+            return field + length + 1;
+        at += (size_t)(end - field) + 1;
+    }
+    return "";
+}
+
+void message_slurp(message *self, int fd, size_t most)
+{
+    char chunk[65536];
+    self->size = 0;
+    for (ssize_t got; (got = read(fd, chunk, sizeof chunk)) > 0 || (got < 0 && errno == EINTR);) {
+        size_t kept = got < 0 ? 0 : (size_t)got < most - self->size ? (size_t)got : most - self->size;
+        memcpy(grow(self, kept + 1), chunk, kept);
+        self->size += kept;
+    }
+    *grow(self, 1) = '\0';
+}
+
+void message_free(message *self)
+{
+    free(self->data);
+    *self = (message){0};
+}

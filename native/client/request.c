@@ -1,0 +1,199 @@
+/* Reaches a workspace's daemon, starting or replacing it as need be. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "client.h"
+
+#define MAGIC "CKH1"
+#define DEFAULT_DEADLINE 2000
+#define SOCKET_FD 3
+#define LOCK_FD 4
+
+static const char *const TOO_SLOW = "the deadline passed";
+static const char *const DIED = "the daemon did not answer";
+static const struct sockaddr_un ADDRESS = {.sun_family = AF_UNIX, .sun_path = "socket"};
+
+int64_t now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (int64_t)time.tv_sec * 1000 + time.tv_nsec / 1000000;
+}
+
+static const char *transfer(int fd, char *data, size_t size, short direction, int64_t deadline)
+{
+    while (size) {
+        ssize_t moved = direction == POLLOUT ? send(fd, data, size, MSG_DONTWAIT) : recv(fd, data, size, MSG_DONTWAIT);
+        if (moved > 0) {
+            data += moved;
+            size -= (size_t)moved;
+        } else if (moved == 0 || (errno != EAGAIN && errno != EINTR)) {
+            return DIED;
+        } else {
+            int64_t left = deadline - now();
+            if (left <= 0 || poll(&(struct pollfd){fd, direction, 0}, 1, (int)left) == 0)
+                return TOO_SLOW;
+        }
+    }
+    return NULL;
+}
+
+static const char *exchange(int fd, const message *fields, const message *more, message *reply, int64_t deadline)
+{
+    uint32_t size = (uint32_t)(fields->size + more->size);
+    char head[8] = MAGIC;
+    memcpy(head + 4, &size, sizeof size);
+    const char *failure;
+    if ((failure = transfer(fd, head, sizeof head, POLLOUT, deadline)) ||
+        (failure = transfer(fd, fields->data, fields->size, POLLOUT, deadline)) ||
+        (failure = transfer(fd, more->data, more->size, POLLOUT, deadline)) || !reply ||
+        (failure = transfer(fd, head, sizeof head, POLLIN, deadline)))
+        return failure;
+    memcpy(&size, head + 4, sizeof size);
+    message_free(reply);
+    if (memcmp(head, MAGIC, 4) != 0 || size > MOST_MESSAGE || !(reply->data = calloc(1, size + 1)))
+        return DIED;
+    failure = transfer(fd, reply->data, size, POLLIN, deadline);
+    reply->size = failure ? 0 : size;
+    return failure;
+}
+
+/* Starts Python, detached, with its socket as descriptor 3 and the daemon's lock, if any, as 4. */
+static void spawn(const hook *self, const workspace *where, const char *mode, int socket_fd, int lock)
+{
+    pid_t child = fork();
+    if (child != 0) {
+        while (child > 0 && waitpid(child, NULL, 0) < 0 && errno == EINTR)
+            continue;
+        return;
+    }
+    if (setsid() < 0 || fork() != 0)
+        _exit(0);
+    int null = open("/dev/null", O_RDWR), log = open("daemon.log", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    int wanted[] = {null, null, log < 0 ? null : log, socket_fd, lock < 0 ? null : lock};
+    for (int i = 0; i <= LOCK_FD; i++)
+        wanted[i] = fcntl(wanted[i], F_DUPFD, LOCK_FD + 1);
+    for (int i = 0; i <= LOCK_FD; i++)
+        dup2(wanted[i], i);
+    for (int fd = LOCK_FD + 1; fd < 1024; fd++) /* a pipe held open here would hang whoever reads the hook */
+        close(fd);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    /* Neither the directory nor the project's PYTHONPATH may lend it modules. */
+    if (chdir("/") == 0)
+        execl(self->python, self->python, "-E", "-m", "git_ckpt.daemon", mode, where->root, (char *)NULL);
+    _exit(1);
+}
+
+static int connect_now(void)
+{
+    int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+    if (fd >= 0 && fcntl(fd, F_SETFL, O_NONBLOCK) == 0 &&
+        connect(fd, (const struct sockaddr *)&ADDRESS, sizeof ADDRESS) == 0)
+        return fd;
+    close(fd);
+    return -1;
+}
+
+/* The socket is made here, so a request can queue on it while Python starts. Returns 0 if it cannot be. */
+static int start(const hook *self, const workspace *where, int lock, const char *identity)
+{
+    int listener = socket(AF_UNIX, SOCK_STREAM, 0);
+    unlink(ADDRESS.sun_path);
+    int is_ready = listener >= 0 && bind(listener, (const struct sockaddr *)&ADDRESS, sizeof ADDRESS) == 0 &&
+                   listen(listener, 128) == 0 && ftruncate(lock, 0) == 0 &&
+                   pwrite(lock, identity, strlen(identity), 0) == (ssize_t)strlen(identity);
+    if (is_ready)
+        spawn(self, where, "serve", listener, lock);
+    close(listener);
+    return is_ready;
+}
+
+/* Returns a connection; -1 if there can be no daemon here; -2 if the deadline passed.
+ * A living daemon holds the lock, whose content says which installation and workspace it serves. */
+static int connect_to_daemon(const hook *self, const workspace *where, int64_t deadline)
+{
+    char identity[3 * PATH_MAX], found[sizeof identity];
+    struct stat st = {0};
+    stat(self->client, &st);
+    int size = snprintf(identity, sizeof identity, "%llu %lld %.4096s %s", (unsigned long long)st.st_ino,
+                        (long long)st.st_mtime, self->python, where->root);
+    for (int asked_to_stop = 0, started = 0; started < 2; nanosleep(&(struct timespec){0, 2000000}, NULL)) {
+        int lock = open("daemon.lock", O_RDWR | O_CREAT, 0600);
+        if (lock < 0)
+            return -1;
+        int is_free = flock(lock, LOCK_EX | LOCK_NB) == 0;
+        if (is_free ? !start(self, where, lock, identity) : errno != EWOULDBLOCK) {
+            close(lock);
+            return -1;
+        }
+        started += is_free;
+        int fd = connect_now();
+        int is_ours = pread(lock, found, sizeof found, 0) == size && memcmp(found, identity, (size_t)size) == 0;
+        close(lock);
+        if (fd >= 0 && is_ours)
+            return fd;
+        if (fd >= 0 && !asked_to_stop++) {
+            message stop = {0};
+            message_add(&stop, "verb", "stop");
+            exchange(fd, &stop, &(message){0}, NULL, deadline);
+            message_free(&stop);
+        }
+        close(fd);
+        if (now() >= deadline)
+            return -2;
+    }
+    return -1;
+}
+
+static const char *attempt(const hook *self, const workspace *where, const message *fields, message *reply)
+{
+    int64_t deadline = self->started + workspace_setting(where, "deadline", DEFAULT_DEADLINE);
+    const char *choice = getenv("GIT_CKPT_DAEMON");
+    int fd = choice && strcmp(choice, "0") == 0 ? -1 : connect_to_daemon(self, where, deadline);
+    message more = {0}, unwanted = {0};
+    if (fd == -2)
+        return TOO_SLOW;
+    if (fd == -1) {
+        int pair[2];
+        if (socketpair(AF_UNIX, SOCK_STREAM, 0, pair) < 0)
+            return DIED;
+        spawn(self, where, "once", pair[1], -1);
+        close(pair[1]);
+        fd = pair[0];
+        reply = reply ? reply : &unwanted; /* only waiting keeps such requests in order */
+    }
+    message_add_number(&more, "deadline", deadline);
+    message_add_number(&more, "visited", where->is_visited);
+    const char *failure = exchange(fd, fields, &more, reply, deadline);
+    close(fd);
+    message_free(&more);
+    message_free(&unwanted);
+    return failure;
+}
+
+const char *request(const hook *self, const workspace *where, const message *fields, message *reply)
+{
+    /* A socket's address is short, so it is given relative to its directory. */
+    mkdir(where->own, 0700);
+    if (chdir(where->own) < 0)
+        return "the store cannot be reached";
+    const char *failure = attempt(self, where, fields, reply);
+    if (failure == DIED) /* it may have been on its way out */
+        failure = attempt(self, where, fields, reply);
+    return !failure && reply && *message_get(reply, "error") ? message_get(reply, "error") : failure;
+}

@@ -1,0 +1,166 @@
+/* Finds enabled workspaces, by the same files that git and git_ckpt/enabling.py go by. */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client.h"
+
+int join(char *out, const char *a, const char *b)
+{
+    size_t first = strlen(a), second = strlen(b);
+    if (first + second + 2 > PATH_MAX)
+        return 0;
+    memmove(out, a, first);
+    out[first] = '/';
+    memmove(out + first + 1, b, second + 1);
+    return 1;
+}
+
+static int exists_in(const char *directory, const char *name)
+{
+    char path[PATH_MAX];
+    return join(path, directory, name) && access(path, F_OK) == 0;
+}
+
+/* Reads a small file into PATH_MAX bytes, less its last line ending. Returns 0 if it cannot. */
+static int read_text(const char *directory, const char *name, char *out)
+{
+    char path[PATH_MAX];
+    int fd = join(path, directory, name) ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+    if (fd < 0)
+        return 0;
+    ssize_t size = read(fd, out, PATH_MAX - 1);
+    close(fd);
+    while (size > 0 && (out[size - 1] == '\n' || out[size - 1] == '\r'))
+        size--;
+    out[size > 0 ? size : 0] = '\0';
+    return size > 0;
+}
+
+static int resolve(const char *base, const char *target, char *out)
+{
+    char path[PATH_MAX];
+    return target[0] == '/' ? realpath(target, out) != NULL : join(path, base, target) && realpath(path, out);
+}
+
+static int user_path(const char *variable, const char *usual, const char *name, char *out)
+{
+    const char *set = getenv(variable), *home = getenv("HOME");
+    if (set && *set)
+        return join(out, set, name);
+    return home && snprintf(out, PATH_MAX, "%s/%s/%s", home, usual, name) < PATH_MAX;
+}
+
+/* A plain directory's private git directory is named by the FNV-1a hash of its real path. */
+static int find_shadow(const char *shadows, const char *directory, char *git_dir)
+{
+    char real[PATH_MAX], name[17];
+    if (!realpath(directory, real))
+        return 0;
+    uint64_t hash = 14695981039346656037u;
+    for (const char *at = real; *at; at++)
+        hash = (hash ^ (unsigned char)*at) * 1099511628211u;
+    snprintf(name, sizeof name, "%016" PRIx64, hash);
+    return join(git_dir, shadows, name) && access(git_dir, F_OK) == 0;
+}
+
+static int find_git_dir(const char *directory, char *git_dir)
+{
+    char text[PATH_MAX];
+    struct stat st;
+    if (!join(text, directory, ".git") || stat(text, &st) < 0)
+        return 0;
+    if (S_ISDIR(st.st_mode))
+        return realpath(text, git_dir) != NULL;
+    return read_text(directory, ".git", text) && strncmp(text, "gitdir: ", 8) == 0 &&
+           resolve(directory, text + 8, git_dir);
+}
+
+static int is_enabled(workspace *self)
+{
+    if (join(self->enabler, self->common, "ckpt/enabled") && access(self->enabler, F_OK) == 0)
+        return 1;
+    if (!user_path("XDG_CONFIG_HOME", ".config", "git-ckpt/enabled", self->enabler) ||
+        access(self->enabler, F_OK) != 0 || exists_in(self->common, "ckpt/disabled"))
+        return 0;
+    /* "All repositories" is not a home directory full of dotfiles, nor one that a line only mentions. */
+    char home[PATH_MAX];
+    if (getenv("HOME") && realpath(getenv("HOME"), home) && strcmp(home, self->root) == 0)
+        return 0;
+    return !self->is_visited || exists_in(self->common, "ckpt/journal.db");
+}
+
+static void consider(workspaces *found, int inner, const char *directory, const char *git_dir, int is_visited)
+{
+    workspace *self = &found->each[found->count];
+    char text[PATH_MAX];
+    struct stat st;
+    self->is_visited = is_visited;
+    if (!realpath(directory, self->root) || !join(self->own, git_dir, "ckpt") || !exists_in(git_dir, "HEAD") ||
+        stat(git_dir, &st) < 0 || st.st_uid != geteuid() ||
+        !resolve(git_dir, read_text(git_dir, "commondir", text) ? text : ".", self->common))
+        return;
+    for (int i = 0; i < found->count; i++) {
+        /* A worktree inside another of the same repository is no part of that one. */
+        if (strcmp(found->each[i].root, self->root) == 0 ||
+            (i >= inner && strcmp(found->each[i].common, self->common) == 0))
+            return;
+    }
+    found->count += is_enabled(self);
+}
+
+void find_workspaces(workspaces *found, const char *path, int is_visited)
+{
+    char directory[PATH_MAX], git_dir[PATH_MAX], shadows[PATH_MAX];
+    if (path[0] != '/' || strlen(path) >= PATH_MAX)
+        return;
+    if (!realpath(path, directory))
+        strcpy(directory, path);
+    int has_shadows = user_path("XDG_STATE_HOME", ".local/state", "git-ckpt/shadows", shadows) &&
+                      access(shadows, F_OK) == 0;
+    /* The search goes on above a repository, which may be nested in an enabled one. */
+    for (int inner = found->count; directory[0] && found->count < MOST_WORKSPACES; *strrchr(directory, '/') = '\0') {
+        for (int i = 0; i < inner; i++)
+            if (strcmp(found->each[i].root, directory) == 0)
+                return;
+        if (find_git_dir(directory, git_dir) || (has_shadows && find_shadow(shadows, directory, git_dir)))
+            consider(found, inner, directory, git_dir, is_visited);
+    }
+}
+
+long workspace_setting(const workspace *self, const char *key, long otherwise)
+{
+    char text[PATH_MAX];
+    size_t length = strlen(key);
+    if (read_text(self->own, "hook-settings", text))
+        for (char *line = strtok(text, "\n"); line; line = strtok(NULL, "\n"))
+            if (strncmp(line, key, length) == 0 && line[length] == '=')
+                return strtol(line + length + 1, NULL, 10);
+    return otherwise;
+}
+
+static int create(const workspace *where, const char *name, int flags)
+{
+    char path[PATH_MAX];
+    int fd = join(path, where->own, name) ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0600) : -1;
+    return fd >= 0 && close(fd) == 0;
+}
+
+int note_outcome(const workspace *where, const char *failure)
+{
+    char path[PATH_MAX];
+    if (!failure) {
+        if (join(path, where->own, "warned"))
+            unlink(path);
+        return 0;
+    }
+    /* An empty file usually fits on a full disk. If not, hooks count as on only from now. */
+    if (!create(where, "missed", O_TRUNC))
+        utimensat(AT_FDCWD, where->enabler, NULL, 0);
+    return create(where, "warned", O_EXCL) || !exists_in(where->own, "warned");
+}
