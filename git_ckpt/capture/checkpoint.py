@@ -48,7 +48,7 @@ def take(
         _admit_miss(ws, checkpoint)
         # Only a ref keeps git from pruning the objects of an index or a HEAD once the user moves on.
         if start_over or not previous or (previous.head, previous.staged) != (state.head, state.staged):
-            ws.after_commit.append(lambda: publish(ws))
+            ws.after_commit.append(lambda: publish(ws, start_over=start_over))
         return checkpoint
 
 

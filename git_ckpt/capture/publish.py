@@ -48,8 +48,11 @@ def commit_message(subject: str, state: State, hash: bytes, extra: Mapping[str, 
     return f"{subject.strip()}\n\n" + "".join(f"Ckpt-{key}: {value}\n" for key, value in trailers.items())
 
 
-def publish(ws: Workspace) -> None:
-    """Publishes this workspace's checkpoints that are only in the vault so far."""
+def publish(ws: Workspace, *, start_over: bool = False) -> None:
+    """Publishes this workspace's checkpoints that are only in the vault so far.
+
+    With `start_over`, no object of an earlier checkpoint is taken to be whole.
+    """
     if ws.is_preview or not ws.checkpoints.unpublished():
         return
     from git_ckpt.git.writer import ObjectWriter
@@ -57,7 +60,7 @@ def publish(ws: Workspace) -> None:
     with ws.transaction():
         commits = {}
         with ObjectWriter(ws.repo) as writer:
-            publisher = _Publisher(ws, writer)
+            publisher = Publisher(ws, writer, start_over=start_over)
             pending = ws.checkpoints.unpublished()
             for checkpoint in pending:
                 try:
@@ -84,10 +87,10 @@ def labelled_commit(ws: Workspace, checkpoint: Checkpoint, subject: str, when: f
         return writer.add_commit(commit.tree, commit.parents, message, when)
 
 
-class _Publisher:
+class Publisher:
     """Writes consecutive checkpoints, each at the cost of what differs from the one before."""
 
-    def __init__(self, ws: Workspace, writer: "ObjectWriter") -> None:
+    def __init__(self, ws: Workspace, writer: "ObjectWriter", *, start_over: bool = False) -> None:
         self._ws = ws
         self._writer = writer
         self._trusts_mode = ws.repo.is_on("core.filemode", True)
@@ -95,7 +98,7 @@ class _Publisher:
         self._sparse: set[bytes] = set()
         self._unsure: set[bytes] = set()
         self._blobs = 0
-        self._last = self._referenced()
+        self._last = None if start_over else self._referenced()
 
     def _referenced(self) -> Published | None:
         """The newest published checkpoint. Its ref keeps its objects, so they may be reused."""

@@ -1,8 +1,10 @@
 """Our refs, under `refs/ckpt/`. Whoever changes them holds the repository's lock."""
 
+import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from git_ckpt import files
 from git_ckpt.git.process import GitError
@@ -11,6 +13,12 @@ from git_ckpt.git.repository import Repository
 NAMESPACE = "refs/ckpt/"
 _EXPIRY = (f"gc.{NAMESPACE}*.reflogExpire", f"gc.{NAMESPACE}*.reflogExpireUnreachable")
 _DURABLE = ("-c", "core.fsync=reference", "-c", "core.filesRefLockTimeout=500", "-c", "reftable.lockTimeout=5000")
+
+
+class Logged(NamedTuple):
+    position: int  # 0 for the newest
+    time: int
+    commit: str
 
 
 class Refs:
@@ -35,20 +43,44 @@ class Refs:
     def delete(self, *refs: str) -> None:
         self._change("update-ref", "--no-deref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in refs))
 
-    def logged(self, ref: str) -> Sequence[str]:
-        """The commits on a ref's reflog, newest first."""
-        return self._repo.git.text("rev-list", "--walk-reflogs", ref, "--", accept=(0, 128)).split()
+    def logged(self, ref: str) -> Sequence[Logged]:
+        """A ref's reflog, newest first."""
 
-    def unlog(self, ref: str, commit: str) -> None:
-        """Takes a commit off a reflog."""
-        positions = [position for position, each in enumerate(self.logged(ref)) if each == commit]
-        if positions:
-            self._change("reflog", "delete", *(f"{ref}@{{{each}}}" for each in reversed(positions)))
+        def listing(*options: str) -> Iterator[tuple[str, str]]:
+            walk = ("log", "--walk-reflogs", "--no-show-signature", "--format=%H %gd", *options, ref, "--")
+            for line in self._repo.git.text(*walk, accept=(0, 128)).splitlines():
+                yield line.partition(" ")[0], line.rpartition("{")[2][:-1]
 
-    def expire(self, ref: str, before: float) -> None:
-        """Takes everything logged before a time off a reflog."""
-        if self.list(ref):
-            self._change("reflog", "expire", f"--expire=@{int(before)} +0000", "--expire-unreachable=never", ref)
+        # git names an entry by its position or by its time, never both, and skips one whose commit is missing.
+        pairs = zip(listing(), listing("--date=unix"), strict=False)
+        return [Logged(int(position), int(time), commit) for (commit, position), (_, time) in pairs]
+
+    def unlog(self, ref: str, is_unwanted: Callable[[Logged], bool], *, effort: float = math.inf) -> None:
+        """Takes entries off a reflog, so that it keeps their commits no longer.
+
+        The oldest go in one pass. For each of the others git rewrites the whole reflog: `effort` limits
+        the lines so written, and leaves the rest for a later call.
+        """
+        log = self.logged(ref)
+        unwanted = [each for each in log if is_unwanted(each)]
+        cut = min((each.time for each in log if not is_unwanted(each)), default=None)
+        if any(cut is None or each.time < cut for each in unwanted):
+            self._expire(ref, "--expire=all" if cut is None else f"--expire=@{cut} +0000")
+            log = self.logged(ref)
+            unwanted = [each for each in log if is_unwanted(each)]
+        positions = [each.position for done, each in enumerate(reversed(unwanted)) if done * len(log) < effort]
+        for start in range(0, len(positions), 1000):
+            self._change(
+                "reflog", "delete", "--rewrite", *(f"{ref}@{{{at}}}" for at in positions[start : start + 1000])
+            )
+
+    def unlog_broken(self, ref: str) -> None:
+        """Takes off a reflog the entries whose objects git has lost."""
+        self._expire(ref, "--expire=never", "--stale-fix")
+
+    def _expire(self, ref: str, *options: str) -> None:
+        # Without --rewrite, the next entry would still name a commit as its old value, and so keep it.
+        self._change("reflog", "expire", "--rewrite", "--expire-unreachable=never", *options, ref)
 
     def _keep_reflogs(self) -> None:
         """Plain `git gc` would expire automatic checkpoints after 30 days, whatever our settings say."""

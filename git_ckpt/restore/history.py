@@ -65,4 +65,4 @@ def drop(ws: Workspace, target: Target) -> None:
     commit = published(ws, target)
     with ws.transaction():
         ws.checkpoints.mark_gone(checkpoint.id)
-    ws.refs.unlog(ws.auto_ref, commit)
+    ws.refs.unlog(ws.auto_ref, lambda each: each.commit == commit)

@@ -22,6 +22,7 @@ WORDS: dict[int, str] = {
     Reason.VAULT_FULL: "the vault has reached vault.max_size",
     Reason.DISK_FULL: "the disk is down to vault.keep_free_percent",
     Reason.OUT_OF_TIME: "not reached within scope.max_seconds",
+    Reason.PURGED: "taken out by 'git ckpt purge'",
     Reason.CACHE: "a built-in cache",
     Reason.EDITOR: "an editor's state",
     Reason.SKIP_PATTERN: "matches scope.skip",
@@ -44,5 +45,7 @@ _REBUILD = {
 def how_to_rebuild(path: bytes, reason: int) -> str:
     if reason == Reason.UNREADABLE:
         return "make it readable to have it covered"
+    if reason == Reason.PURGED:
+        return "what it held then is not known"
     advice = (_REBUILD.get(paths.split(each)[1]) for each in (*reversed([*paths.ancestors(path)]), path))
     return next(filter(None, advice), "rerun whatever makes it")

@@ -117,7 +117,7 @@ def disk_use(ws: Workspace) -> dict[str, int]:
     names = (f"{ws.store_dir}/journal.db", f"{ws.own_dir}/table")
     use = {"vault": ws.vault.size(), "journal": sum(os.path.getsize(name) for name in names if os.path.exists(name))}
     if refs := list(ws.refs.list("refs/ckpt/").values()):
-        ours = "\n".join([*refs, *ws.refs.logged(ws.auto_ref)]).encode() + b"\n"
+        ours = "\n".join([*refs, *(each.commit for each in ws.refs.logged(ws.auto_ref))]).encode() + b"\n"
         options = (
             "--objects",
             "--disk-usage",

@@ -41,6 +41,7 @@ class Reason(IntEnum):
     VAULT_FULL = 0x25
     DISK_FULL = 0x26
     OUT_OF_TIME = 0x27
+    PURGED = 0x2F
 
     CACHE = 0x30
     EDITOR = 0x31

@@ -243,6 +243,10 @@ class Vault:
         for directory in (self.packs_dir, self.large_dir):
             for name in set(_names(directory)) - named:
                 os.unlink(f"{directory}/{name}")
+        for name, size in self._db.execute("SELECT name, size FROM packs").fetchall():
+            with suppress(FileNotFoundError):
+                if os.path.getsize(path := f"{self.packs_dir}/{name}") > size:
+                    os.truncate(path, size)
 
     def reindex(self) -> None:
         """Rebuilds the index from the files, keeping each blob that is whole."""
