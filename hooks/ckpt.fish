@@ -1,0 +1,135 @@
+# git ckpt: a checkpoint before and after each typed line. In ~/.config/fish/config.fish:
+#
+#     git ckpt init fish | source
+#
+# A fish_preexec handler cannot cancel a line, so Enter begins the entry. The handler covers the other ways to run one.
+
+if status is-interactive
+    set -g __ckpt_client @CLIENT@
+
+    function __ckpt_call --argument-names line verb
+        test -x $__ckpt_client[1]; or return 0
+        test -n "$fish_private_mode"; and set line ''
+        printf '%s\n' "$line" | $__ckpt_client $verb --session $fish_pid $argv[3..]
+    end
+
+    # Fails if the line is refused, or on Ctrl-C. What the client says is kept until the cursor has left the line.
+    function __ckpt_begin --argument-names line
+        __ckpt_end 1
+        set -g __ckpt_said (__ckpt_call "$line" begin 2>&1)
+        contains $status 77 130; and return 1
+        set -g __ckpt_begun $PWD "$line"
+        return 0
+    end
+
+    function __ckpt_end --argument-names exit_status
+        set -q __ckpt_begun[1]; or return 0
+        set -l begun $__ckpt_begun
+        set -g __ckpt_begun
+        __ckpt_call "$begun[2]" end --status $exit_status --dir $begun[1]
+    end
+
+    function __ckpt_say
+        set -q __ckpt_said[1]; and printf '%s\n' $__ckpt_said >&2
+        set -g __ckpt_said
+    end
+
+    function __ckpt_preexec --on-event fish_preexec
+        set -g __ckpt_at_prompt
+        __ckpt_say
+        set -l begun (string trim --right -- "$__ckpt_begun[2]" | string collect)
+        set -l line (string trim --right -- "$argv[1]" | string collect)
+        test "$begun" = "$line"; and return
+        __ckpt_begin "$argv[1]"
+        or set -a __ckpt_said 'warning: git ckpt cannot stop this line: in fish it can only stop one as Enter is pressed'
+        __ckpt_say
+    end
+
+    function __ckpt_postexec --on-event fish_postexec
+        __ckpt_end $status
+    end
+
+    # `read` has the same key bindings, and what is typed into it is no command.
+    function __ckpt_read --on-event fish_read
+        set -g __ckpt_at_prompt
+    end
+
+    # The arguments are what the key was bound to before.
+    function __ckpt_enter
+        set -l queued
+        for action in $argv
+            if contains -- $action (bind --function-names)
+                set -a queued $action
+            else
+                eval $action
+            end
+        end
+        if set -q __ckpt_at_prompt[1]; and __ckpt_will_run; and not __ckpt_begin (commandline | string collect)
+            echo >&2
+            __ckpt_say
+            commandline --replace ''
+            set queued execute
+        end
+        set -q queued[1]; and commandline --function $queued
+    end
+
+    # Enter also picks a completion, and continues an unfinished command.
+    function __ckpt_will_run
+        not commandline --paging-mode
+        and __ckpt_expand_abbreviation
+        and commandline --is-valid
+        and not commandline --cut-at-cursor | string collect | string match -qr '(?<!\\\\)(\\\\\\\\)*\\\\$'
+    end
+
+    # Fails if the line will still change before it runs.
+    function __ckpt_expand_abbreviation
+        if not string match -q '3.*' $version
+            commandline --function expand-abbr
+            return 0
+        end
+        # Fish 3 would only queue that function, so a plain abbreviation is expanded here.
+        set -l token (commandline --current-token)
+        abbr --query -- "$token"; or return 0
+        set -l before (commandline --current-process --cut-at-cursor --tokenize)
+        for definition in (abbr --show)
+            echo $definition | read --local --tokenize --list words
+            test "$words[-2]" = "$token"; or continue
+            string match -qr -- '^--(regex|function|set-cursor)' $words; and return 1
+            if contains anywhere $words[..-3]; or not string match -qvr '^(and|or|not|if|while|begin|time)$' -- $before
+                commandline --current-token --replace -- $words[-1]
+            end
+            return 0
+        end
+        return 1
+    end
+
+    # Wraps what a key does in one mode, be that the user's binding or the preset one.
+    function __ckpt_bind --argument-names mode key
+        set -l binding (bind --user --mode $mode $key 2>/dev/null; or bind --preset --mode $mode $key 2>/dev/null)
+        set -q binding[1]; or return
+        string match -q '*__ckpt_enter*' -- $binding; and return
+        string join \n -- $binding | read --local --null --tokenize --list words
+        argparse preset user M/mode= m/sets-mode= -- $words[2..]; or return
+        set -l actions (string match -rv '^\s*$' -- $argv[2..])
+        # A key that is given over to editing, such as inserting a new line, runs nothing.
+        set -l editing (bind --function-names | string match -v execute)
+        for action in $actions
+            contains -- $action $editing; and continue
+            bind --mode $mode --sets-mode=$_flag_m $key "__ckpt_enter $(string escape -- $actions | string join ' ')"
+            return
+        end
+    end
+
+    # Bindings are set up after config.fish, and may change at any time.
+    function __ckpt_prompt --on-event fish_prompt
+        set -g __ckpt_at_prompt yes
+        __ckpt_end 1
+        set -l bindings "$fish_key_bindings $(bind --user)"
+        test "$bindings" = "$__ckpt_bindings"; and return
+        for mode in default insert replace
+            __ckpt_bind $mode \r
+            __ckpt_bind $mode \n
+        end
+        set -g __ckpt_bindings "$fish_key_bindings $(bind --user)"
+    end
+end

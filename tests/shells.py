@@ -1,0 +1,112 @@
+"""Types into real interactive shells, on a pty."""
+
+import os
+import re
+from itertools import count
+from pathlib import Path
+
+import pexpect
+
+SHELLS = ("bash", "zsh", "fish")
+LOAD = {
+    "bash": 'eval "$(git ckpt init bash)"',
+    "zsh": 'eval "$(git ckpt init zsh)"',
+    "fish": "git ckpt init fish | source",
+}
+# Each prompt shows its number, so that a redrawn one is never taken for the next, and the last exit status.
+PROMPTS = {
+    "bash": "prompts=0; PS1='<prompt $((++prompts)) $?>'",
+    "zsh": "setopt prompt_subst; prompts=0; PS1='<prompt $((++prompts)) %?>'; HISTSIZE=100",
+    "fish": """
+        set -g fish_greeting; set -g fish_autosuggestion_enabled 0; set -g prompts 0
+        function count_prompts --on-event fish_prompt; set prompts (math $prompts + 1); end
+        function fish_prompt; echo -n "<prompt $prompts $status>"; end
+    """,
+}
+CTRL_C, CTRL_D, CTRL_Z, UP = "\x03", "\x04", "\x1a", "\x1b[A"
+
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]P].*?(?:\x07|\x1b\\)|\(B|[=>])|\r")
+_WHAT_TERMINAL = r"\x1b\[0?c"  # fish 4 waits for an answer
+_numbers = count()
+
+
+class Terminal:
+    """One shell, with `startup` as its rc file. Every wait is for something that the shell prints."""
+
+    def __init__(self, program, directory, startup):
+        self.shell = Path(program).name
+        home = Path(os.environ["HOME"])
+        self.rc = home / f"terminal-{next(_numbers)}/.zshrc"  # the one name that zsh allows
+        self.rc.parent.mkdir()
+        self.rc.write_text(f"{PROMPTS[self.shell]}\n{startup}\n")
+        # Without these, fish parses every man page in the background.
+        for cache in (".local/share", ".cache"):
+            (home / cache / "fish/generated_completions").mkdir(parents=True, exist_ok=True)
+        options = {
+            "bash": ["--rcfile", str(self.rc)],
+            "zsh": ["--no-globalrcs"],
+            "fish": ["--init-command", f"source {self.rc}"],
+        }
+        self.words = [str(program), *options[self.shell], "-i"]
+        self.child = pexpect.spawn(
+            self.words[0],
+            self.words[1:],
+            cwd=directory,
+            env={**os.environ, "TERM": "xterm", "ZDOTDIR": str(self.rc.parent)},
+            dimensions=(50, 500),
+            encoding="utf-8",
+            codec_errors="replace",
+            timeout=30,
+        )
+        self.child.delaybeforesend = self.child.delayafterread = None
+        self.child.ptyproc.delayafterclose = 0.01
+        self.screen = ""
+        self.prompts = 0
+        self.status = None
+        self.prompt()
+
+    def send(self, keys):
+        self.child.send(keys)
+
+    def expect(self, pattern):
+        """Waits for a regular expression, and returns the text up to it."""
+        seen = ""
+        while True:
+            which = self.child.expect([pattern, _WHAT_TERMINAL, pexpect.TIMEOUT])
+            seen += self.child.before
+            assert which < 2, f"no {pattern!r} after:\n{self.screen}{_ESCAPES.sub('', seen)}"
+            if which == 0:
+                break
+            self.send("\x1b[?62c")
+        seen = _ESCAPES.sub("", seen)
+        self.screen += seen + (self.child.after if isinstance(self.child.after, str) else "")
+        return seen
+
+    def prompt(self):
+        """Waits for the next prompt, and returns what came before it."""
+        seen, last = "", self.prompts
+        while self.prompts <= last:
+            seen += self.expect(r"<prompt (\d+) (\d+)>")
+            self.prompts, self.status = map(int, self.child.match.groups())
+        return seen
+
+    def run(self, *lines):
+        """Types each line and waits for its prompt. Returns what the screen showed for the last."""
+        for line in lines:
+            self.send(line.replace("\n", "\r") + "\r")
+            seen = self.prompt()
+        return seen
+
+    def value(self, words):
+        """What `echo` makes of these words."""
+        return re.findall(r"\[\[(.*)\]\]", self.run(f"echo '['[{words}]']'"))[-1]
+
+    def start(self, script):
+        """Types a line that goes on running, and waits until it has started."""
+        line = f"sh -c 'echo started $$; {script}'"
+        self.send(line + "\r")
+        self.expect(r"started \d+\r")
+        return line
+
+    def close(self):
+        self.child.close(force=True)
