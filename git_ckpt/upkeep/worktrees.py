@@ -1,0 +1,46 @@
+"""Which of a repository's workspaces exist, and what killed processes left in them."""
+
+import os
+import re
+from contextlib import suppress
+
+from git_ckpt import files
+from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.workspace import MAIN, Workspace
+
+_OWN_REF = re.compile(rf"{NAMESPACE}(?:worktrees/([\w-]+)/)?(?:auto|saved/([^/]+))", re.ASCII)
+
+
+def git_directories(common_dir: str) -> list[str]:
+    """The git directory of each worktree that git knows of, the main one first."""
+    linked = f"{common_dir}/worktrees"
+    return [common_dir, *(f"{linked}/{name}" for name in sorted(os.listdir(linked) if os.path.isdir(linked) else ()))]
+
+
+def present(ws: Workspace) -> set[str]:
+    """A worktree whose files are missing still counts until `git worktree prune`: its disk may come back."""
+    ids = (files.read_if_present(f"{each}/ckpt/id") for each in git_directories(ws.repo.common_dir)[1:])
+    return {MAIN, ws.id, *(id.decode(errors="replace").strip() for id in ids if id)}
+
+
+def known(ws: Workspace) -> set[str]:
+    return {id for (id,) in ws.db.execute("SELECT id FROM workspaces")}
+
+
+def owner_of(ref: str) -> tuple[str, str | None] | None:
+    """The workspace of an automatic or saved checkpoint's ref, and the saved name. None for any other ref."""
+    match = _OWN_REF.fullmatch(ref)
+    return (match[1] or MAIN, match[2]) if match else None
+
+
+def remove_leftovers(ws: Workspace) -> None:
+    """Every one of these is written under the lock, so under the lock none is in use. Not inside a transaction."""
+    ws.vault.remove_strays()
+    files.remove_if_present(f"{ws.repo.common_dir}/objects/tmp_obj_ckpt")
+    for directory in git_directories(ws.repo.common_dir):
+        with suppress(OSError):
+            if os.path.samefile(f"{directory}/index.lock", f"{directory}/ckpt-index"):
+                os.unlink(f"{directory}/index.lock")
+        for name in ("ckpt-index", "ckpt-index.lock", "ckpt/table.new", "ckpt/id.new"):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                os.unlink(f"{directory}/{name}")

@@ -1,0 +1,68 @@
+"""Looks into a store, and harms or ages it, without the code under test."""
+
+import sqlite3
+from contextlib import closing
+
+from blake3 import blake3
+
+DAY = 86_400
+
+
+def sql(project, query, *values):
+    with closing(sqlite3.connect(project / ".git/ckpt/journal.db")) as db, db:
+        return db.execute(query, values).fetchall()
+
+
+def age(project, days):
+    """Moves all that the journal knows into the past."""
+    seconds = days * DAY
+    sql(project, "UPDATE checkpoints SET time = time - ?", seconds)
+    sql(project, "UPDATE entries SET began = began - ?1, ended = ended - ?1", seconds)
+    sql(project, "UPDATE facts SET value = value - ? WHERE key IN ('removed_since', 'enabled_since')", seconds)
+    sql(
+        project,
+        "UPDATE facts SET value = json_set(value, '$[0]', json_extract(value, '$[0]') - ?) WHERE key = 'last_gc'",
+        seconds,
+    )
+
+
+def vault_files(project):
+    return sorted(path for path in (project / ".git/ckpt/vault").rglob("*") if path.is_file())
+
+
+def in_store(project, text):
+    """Whether any file of the store holds these bytes."""
+    return any(text.encode() in path.read_bytes() for path in (project / ".git/ckpt").rglob("*") if path.is_file())
+
+
+def in_git(project, text):
+    """Whether any of git's objects does, once the unreachable ones are pruned."""
+    project.git("gc", "--quiet", "--prune=now")
+    return text in project.git("cat-file", "--batch-all-objects", "--batch")
+
+
+def corrupt(project, hash):
+    """Flips a bit of one blob in the vault."""
+    query = "SELECT name, offset FROM blobs LEFT JOIN packs ON pack = id WHERE hash = ?"
+    [(pack, offset)] = sql(project, query, hash)
+    with (project / ".git/ckpt/vault" / (f"packs/{pack}" if pack else f"large/{hash.hex()}")).open("r+b") as file:
+        file.seek(offset)
+        byte = file.read(1)[0]
+        file.seek(offset)
+        file.write(bytes([byte ^ 1]))
+
+
+def hash_of(content):
+    return blake3(content.encode()).digest()
+
+
+def loose_object(project, name):
+    oid = project.git("rev-parse", name)
+    return project / f".git/objects/{oid[:2]}/{oid[2:]}"
+
+
+def assert_sound(project):
+    """Both fscks find nothing at all to complain of or repair."""
+    assert project.call("git", "fsck", "--full", "--strict", "--no-dangling", "--no-progress").stdout == ""
+    verdict = project.json("fsck", "--dry-run")
+    assert (verdict["ok"], verdict["notes"], verdict["damaged"]) == (True, [], [])

@@ -1,0 +1,227 @@
+"""What `gc` drops, and above all what it keeps."""
+
+import os
+import random
+
+import pytest
+from store_support import age, assert_sound, corrupt, hash_of, in_git, in_store, sql, vault_files
+from support import Project
+
+from git_ckpt.capture import record
+from git_ckpt.git.repository import discover
+from git_ckpt.journal.entries import AGENT, PROMPT, Entry
+from git_ckpt.workspace import Workspace
+
+
+def edit(project, word):
+    """One command, which changes a file in git and one in the vault. Returns its entry's number."""
+    return project.run(f"printf 'public-%s' {word} > README.md; printf 'private-%s' {word} > .env")["id"]
+
+
+def logged(project):
+    return project.git("log", "--walk-reflogs", "--format=%H", "refs/ckpt/auto").split()
+
+
+def test_old_checkpoints_leave_the_vault_the_journal_and_git(project):
+    old, last_old = edit(project, "one"), edit(project, "two")
+    age(project, 31)
+    project.configure("[gc]\nauto = false\n")
+    new = edit(project, "three")
+
+    done = project.json("gc")
+
+    assert (done["dropped"], done["kept"], done["forgotten"]) == (2, 2, 1)
+    assert [entry["id"] for entry in project.json("log")] == [new, last_old]
+    assert "unknown checkpoint" in project.ckpt("restore", old, status=1).stderr
+    assert "is gone" in project.ckpt("restore", f"{last_old}^", status=1).stderr
+    assert len(logged(project)) == 2
+    assert not in_store(project, "private-one") and not in_git(project, "public-one")
+    assert_sound(project)
+    project.ckpt("undo")
+    assert (project.read("README.md"), project.read(".env")) == ("public-two", "private-two")
+
+
+def test_the_state_before_todays_mistake_is_kept_however_old(project):
+    edit(project, "work")
+    age(project, 400)
+    before = project.snapshot()
+    project.run("rm -rf .env src")
+    assert project.json("gc")["kept"] == 2
+    project.ckpt("undo")
+    assert project.snapshot() == before
+
+
+@pytest.mark.parametrize("limit", ["[gc]\nmax_days = 0", "[gc]\nmax_count = 1", "[vault]\nmax_size = 1"])
+def test_saved_and_safety_checkpoints_outlast_every_limit(project, limit):
+    edit(project, "saved")
+    project.ckpt("save", "kept")
+    saved = project.snapshot()
+    edit(project, "passing")
+    edit(project, "safety")
+    left = project.snapshot()
+    safety = project.json("restore", "kept")["safety"]
+    edit(project, "newest")
+    project.configure(limit)
+
+    assert project.json("gc")["dropped"] == 2
+    assert not in_store(project, "private-passing") and not in_git(project, "public-passing")
+    assert_sound(project)
+    for name, state in ((safety, left), ("kept", saved)):
+        project.ckpt("restore", name, status=None)
+        assert {path: found for path, found in project.snapshot().items() if path in state} == state
+
+
+def test_a_safety_checkpoint_expires_in_the_end(project):
+    project.configure("[gc]\nmax_days = 1\nauto = false\n")
+    project.ckpt("save", "start")
+    edit(project, "safety")
+    project.ckpt("restore", "start")
+    age(project, 13)
+    project.ckpt("gc")
+    assert in_store(project, "private-safety")
+    age(project, 2)
+    project.ckpt("gc")
+    assert not in_store(project, "private-safety")
+
+
+def test_a_full_vault_keeps_the_newest_that_fit(project):
+    for number in range(5):
+        project.write("build/out", random.Random(number).randbytes(100_000))
+        project.run("true")
+    project.configure('[vault]\nmax_size = "250 KiB"\n')
+    before = [path.read_bytes() for path in vault_files(project)], logged(project), project.json("log")
+    assert project.json("gc", "--dry-run")["dropped"] == 3
+    assert ([path.read_bytes() for path in vault_files(project)], logged(project), project.json("log")) == before
+
+    done = project.json("gc")
+
+    assert (done["dropped"], done["kept"]) == (3, 2)
+    assert 200_000 < done["size"] == sum(path.stat().st_size for path in vault_files(project)) < 250 * 1024
+    project.ckpt("restore", project.json("log")[2]["id"])
+    assert (project / "build/out").read_bytes() == random.Random(3).randbytes(100_000)
+
+
+def test_an_old_save_stays_whole_and_admits_that_the_journal_has_a_hole(project):
+    project.configure("[gc]\nauto = false\n")
+    entry, saved = project.json("save", "old")["id"], project.snapshot()
+    age(project, 10)
+    pushed = [edit(project, word) for word in ("one", "two", "three", "four")][1]
+    sql(project, "INSERT INTO effects VALUES (?, 'push', 'git push', 'it pushed', NULL)", pushed)
+    age(project, 40)
+    edit(project, "now")
+
+    assert project.json("gc")["forgotten"] == 1
+
+    assert len(logged(project)) == 2
+    project.git("gc", "--quiet", "--prune=now")
+    assert "gc has forgotten" in project.ckpt("restore", "old", "--keep-outside", status=1).stderr
+    report = project.json("restore", entry, status=3)
+    assert [effect["entry"] for effect in report["effects"]] == [pushed]
+    assert project.snapshot() == saved
+
+
+def test_a_time_among_dropped_checkpoints_is_not_taken_for_an_older_save(project):
+    project.configure("[gc]\nauto = false\n")
+    project.ckpt("save", "old")
+    for word in ("one", "two", "three", "four"):
+        age(project, 20)
+        edit(project, word)
+    project.ckpt("gc")
+    assert "is gone" in project.ckpt("restore", "50.days.ago", status=1).stderr
+
+
+def test_any_ref_of_ours_keeps_its_state(project):
+    edit(project, "pinned")
+    project.git("update-ref", "refs/ckpt/tasks/one", "refs/ckpt/auto")
+    edit(project, "later")
+    project.configure("[gc]\nmax_days = 0\n")
+    project.ckpt("gc")
+    project.ckpt("restore", "refs/ckpt/tasks/one")
+    assert project.read(".env") == "private-pinned"
+
+
+def test_a_dropped_save_frees_its_content(project):
+    project.configure("[gc]\nmax_days = 0\n")
+    project.write("build/large", "large" * 1_000_000)
+    project.ckpt("save", "big")
+    project.run("rm build/large")
+    assert project.json("gc")["size"] > 5_000_000
+    project.ckpt("drop", "big")
+    assert project.json("gc")["size"] < 10_000
+    assert not os.listdir(project / ".git/ckpt/vault/large")
+
+
+def test_listed_blobs_stay_as_long_as_their_entrys_checkpoint(project):
+    with Workspace(discover(str(project.root))) as ws, ws.transaction():
+        inner = ws.vault.put(b"ckpt-blobs 1\n%s\n" % ws.vault.put(b"said-long-ago").hex().encode())
+        outer = ws.vault.put(b"ckpt-blobs 1\n%s\n%s\n" % (inner.hex().encode(), b"0" * 64))
+        ws.vault.put(b"listed-by-nobody")
+        details = {"blobs": [outer.hex(), ws.vault.put(b"said-directly").hex()]}
+        record.moment(ws, Entry(PROMPT, AGENT, "hello", details=details), os.getpid())
+    edit(project, "later")
+    project.ckpt("gc")
+    held = [in_store(project, text) for text in ("said-long-ago", "said-directly", "listed-by-nobody")]
+    assert held == [True, True, False]
+    project.configure("[gc]\nmax_days = 0\n")
+    project.ckpt("gc")
+    assert not in_store(project, "said-long-ago") and not in_store(project, "said-directly")
+
+
+def test_a_removed_worktree_keeps_its_checkpoints_for_a_while_and_its_saves_for_good(project, tmp_path):
+    project.configure("[gc]\nauto = false\n")
+    for name in ("side", "other"):
+        project.git("worktree", "add", "--quiet", str(tmp_path / name))
+    side, other = Project(tmp_path / "side"), Project(tmp_path / "other")
+    edit(side, "saved")
+    side.ckpt("save", "kept")
+    last = edit(side, "unsaved")
+    edit(other, "elsewhere")
+    age(project, 100)
+    for name in ("side", "other"):
+        project.git("worktree", "remove", "--force", str(tmp_path / name))
+
+    assert project.json("gc")["worktrees"] == []
+    assert project.ckpt("show", f"side/{last}:.env").stdout == "private-unsaved"
+    age(project, 31)
+    assert len(project.json("gc")["worktrees"]) == 2
+
+    assert not in_store(project, "private-unsaved") and not in_git(project, "public-unsaved")
+    assert [ref.rpartition("/")[2] for ref in project.git("for-each-ref", "refs/ckpt").splitlines()] == ["kept"]
+    assert sql(project, "SELECT name FROM workspaces ORDER BY name") == [("project",), ("side",)]
+    assert_sound(project)
+    project.ckpt("restore", "side/kept", status=None)
+    assert project.read(".env") == "private-saved"
+
+
+def test_what_killed_processes_left_is_reclaimed(project):
+    project.ckpt("save")
+    [pack] = vault_files(project)
+    pack.write_bytes(pack.read_bytes() + b"half-written")
+    names = ["ckpt/vault/packs/0123.pack", "ckpt/vault/large/incoming", "ckpt/table.new", "objects/tmp_obj_ckpt"]
+    left = [project.write(f".git/{name}", "half-written") for name in [*names, "ckpt-index", "ckpt-index.lock"]]
+    users_lock = project.write(".git/index.lock", "")
+    project.ckpt("gc")
+    assert not any(path.exists() for path in left) and not in_store(project, "half-written")
+    assert users_lock.exists()
+
+
+@pytest.mark.parametrize(("setting", "command"), [("true", "save"), ("true", "run"), ("false", "save")])
+def test_gc_runs_by_itself_once_a_day(project, setting, command):
+    project.configure(f"[gc]\nauto = {setting}\nmax_days = 0\n")
+    edit(project, "one")
+    edit(project, "two")
+    assert in_store(project, "private-one")
+    age(project, 1.1)
+    project.ckpt(command, "true")
+    assert in_store(project, "private-one") == (setting == "false")
+
+
+def test_a_corrupt_manifest_stops_gc_until_fsck_has_looked(project):
+    project.ckpt("save", "old")
+    [(state,)] = sql(project, "SELECT state FROM checkpoints")
+    edit(project, "new")
+    corrupt(project, state)
+    assert "git ckpt fsck" in project.ckpt("gc", status=1).stderr
+    assert sql(project, "SELECT 1 FROM blobs WHERE hash = ?", hash_of("KEY=first-secret\n"))
+    project.ckpt("fsck", status=1)
+    project.ckpt("gc")
