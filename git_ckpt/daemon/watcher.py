@@ -20,6 +20,7 @@ _GOING = _MOVED_FROM | _DELETE | _MOVE_SELF
 _MASK = _MODIFY | _ATTRIB | _CLOSE_WRITE | _MOVED_TO | _CREATE | _GOING | _ONLYDIR | _DONT_FOLLOW | _EXCL_UNLINK
 _EVENT = struct.Struct("=iIII")
 _MOST_PATHS = 100_000
+_MOST_ASKED = 2000
 
 # Another machine can write to these without this kernel hearing of it.
 _REMOTE = re.compile(r"nfs.*|cifs|smb.*|9p|fuse(\..*)?|virtiofs|vboxsf|ceph|lustre|afs|drvfs|fakeowner")
@@ -36,6 +37,10 @@ def _is_local(root: str) -> bool:
     )
 
 
+def _is_linked(stat: os.stat_result) -> bool:
+    return stat.st_nlink > 1 and not S_ISDIR(stat.st_mode)
+
+
 class Watcher:
     def __init__(self, root: str, own_dir: str) -> None:
         self._root = os.fsencode(root)
@@ -44,9 +49,7 @@ class Watcher:
         self.why_not = "this file system can change without notice"  # if there is no `fd`
         self._directories: dict[int, set[bytes]] = {}
         self._watches: dict[bytes, int] = {}
-        self._paths: set[bytes] = set()
-        self._trees: set[bytes] = set()
-        self._has_seen_all = False
+        self.lose_track()
         if _is_local(root):
             fd = ffi.new("int *")
             if error := lib.ckpt_watch_open(fd):
@@ -66,14 +69,21 @@ class Watcher:
         self.fd, self._directories, self._watches = None, {}, {}
 
     def lose_track(self) -> None:
-        self._has_seen_all, self._paths, self._trees = False, set(), set()
+        self._has_seen_all = False
+        self._start_interval()
+
+    def _start_interval(self) -> None:
+        self._paths: set[bytes] = set()
+        self._trees: set[bytes] = set()  # new directories
+        self._written: set[bytes | int] = set()  # paths, and the cookies of their renames
+        self._lost_a_name = False  # of something written
 
     def hints(self, ws: Workspace) -> Hints:
         """What has changed since the last call. If no checkpoint comes of it, call `lose_track`."""
         self.drain()
-        is_complete = self._has_seen_all and not self._has_hard_links(ws)
+        is_complete = self._has_seen_all and not self._may_hide_a_write()
         hints = Hints(is_complete, paths=self._paths, trees=self._trees, before_listing=self._watch)
-        self._paths, self._trees = set(), set()
+        self._start_interval()
         if not self._has_seen_all and self.fd is not None:
             self._has_seen_all = True
             self._watch(sorted(ws.table.directories()))
@@ -84,14 +94,30 @@ class Watcher:
         self.drain()
         return self._paths if self._has_seen_all and self.fd is not None else None
 
-    def _has_hard_links(self, ws: Workspace) -> bool:
-        """A write raises an event under one name only, and the file's other names could be anywhere."""
+    def _may_hide_a_write(self) -> bool:
+        """A write raises an event under one name only. If the file has others, they could be anywhere.
+
+        Whether it had cannot be asked once that name is gone, so that too calls for a scan.
+        """
+        if self._lost_a_name:
+            return True
         for path in self._paths:
             with suppress(OSError):
-                stat = os.lstat(path, dir_fd=ws.root_fd)
-                if stat.st_nlink > 1 and not S_ISDIR(stat.st_mode):
+                if _is_linked(os.lstat(os.path.join(self._root, path))):
                     return True
-        return False
+        # Nobody was watching in new directories. Many files are no quicker to ask about than to scan.
+        unseen, asked = [os.path.join(self._root, tree) for tree in self._trees], 0
+        try:
+            while unseen and asked < _MOST_ASKED:
+                for found in list(os.scandir(unseen.pop())):
+                    asked += 1
+                    if found.is_dir(follow_symlinks=False):
+                        unseen.append(found.path)
+                    elif asked < _MOST_ASKED and _is_linked(found.stat(follow_symlinks=False)):
+                        return True
+        except OSError:
+            return True
+        return asked >= _MOST_ASKED
 
     def _watch(self, directories: Collection[bytes]) -> None:
         """Called before they are listed, so that no change can fall between the two."""
@@ -125,13 +151,13 @@ class Watcher:
                 return
             at = 0
             while at < len(events):
-                watch, mask, _, size = _EVENT.unpack_from(events, at)
+                watch, mask, cookie, size = _EVENT.unpack_from(events, at)
                 at += _EVENT.size + size
-                self._note(watch, mask, events[at - size : at].rstrip(b"\0"))
+                self._note(watch, mask, cookie, events[at - size : at].rstrip(b"\0"))
             if len(self._paths) > _MOST_PATHS:
                 self.lose_track()
 
-    def _note(self, watch: int, mask: int, name: bytes) -> None:
+    def _note(self, watch: int, mask: int, cookie: int, name: bytes) -> None:
         if mask & (_OVERFLOW | _UNMOUNT):
             self.lose_track()
         for directory in tuple(self._directories.get(watch, ())):
@@ -141,7 +167,19 @@ class Watcher:
             elif name and path != b".git":
                 self._paths.add(path)
                 if mask & _ISDIR and mask & _MOVED_FROM:  # its watches would go on reporting under the old name
+                    self._lost_a_name |= bool(self._written)
                     for inside in [each for each in self._watches if paths.is_within(each, path)]:
                         self._unwatch(inside)
                 elif mask & _ISDIR and mask & (_CREATE | _MOVED_TO):
                     self._trees.add(path)
+                elif not mask & _ISDIR:
+                    self._follow_writes(path, mask, cookie)
+
+    def _follow_writes(self, path: bytes, mask: int, cookie: int) -> None:
+        if path in self._written and mask & (_DELETE | _MOVED_TO):
+            self._lost_a_name = True
+        if path in self._written and mask & _MOVED_FROM:
+            self._written.remove(path)
+            self._written.add(cookie)
+        if mask & (_MODIFY | _ATTRIB) or (mask & _MOVED_TO and cookie in self._written):
+            self._written.add(path)
