@@ -3,10 +3,9 @@
 import os
 import re
 from collections.abc import Sequence
-from fnmatch import translate
 from typing import NamedTuple
 
-from git_ckpt import paths
+from git_ckpt import paths, wildcards
 from git_ckpt.errors import CkptError, UsageError
 
 _MAGIC = {"top", "exclude", "literal", "glob", "icase"}
@@ -25,10 +24,12 @@ class Spec(NamedTuple):
 
 
 class Pathspec:
-    """Matches a path that a spec names, and all below it. With no specs it matches everything."""
+    """Matches what a wildcard matches, and a named path with all below it. With no specs it matches everything."""
 
     def __init__(self, specs: Sequence[str], root: str, directory: str) -> None:
         parsed = [_parse(spec, root, directory) for spec in specs]
+        if parsed and all(spec.excludes for spec in parsed):
+            parsed.append(_parse(".", root, directory))
         self.included = [spec for spec in parsed if not spec.excludes]
         self._excluded = [spec for spec in parsed if spec.excludes]
 
@@ -64,11 +65,15 @@ def _parse(text: str, root: str, directory: str) -> Spec:
     if relative is None:
         raise CkptError(f"'{text}' is outside the workspace at '{root}'")
     path = os.fsencode(relative)
-    prefix, choices = path, [re.escape(path)]
-    if "literal" not in magic and (wildcard := re.search(rb"[*?\[]", path)):
+    prefix, pattern = path, re.escape(path) + rb"(?:/|\Z)" if path else b""
+    # The current directory is never a pattern, even if it is called `[id]`.
+    here = b"" if "top" in magic else os.fsencode(_relative(directory, root) or "")
+    shared = len(os.path.commonpath([here, path]))
+    if "literal" not in magic and (wildcard := re.compile(rb"[*?\[\\]").search(path, shared)):
         prefix = path[: wildcard.start()]
-        choices.append(_wildcards(path, crosses_slashes="glob" not in magic))
-    pattern = rb"(?:%s)(?:/|\Z)" % b"|".join(choices) if path else b""
+        start = prefix.rfind(b"/") + 1
+        tail = wildcards.translate(path[start:] + b"/" * rest.endswith("/"), crosses_slashes="glob" not in magic)
+        pattern += rb"|%s%s\Z" % (re.escape(path[:start]), tail)
     regex = re.compile(pattern, re.DOTALL | (re.IGNORECASE if "icase" in magic else 0))
     return Spec(text, path, b"" if "icase" in magic else prefix, regex, "exclude" in magic)
 
@@ -80,17 +85,3 @@ def _relative(path: str, root: str) -> str | None:
         if os.path.realpath(top) == os.fsencode(root):
             return os.fsdecode(encoded[len(top) + 1 :])
     return path[1:] if root == "/" else None
-
-
-def _wildcards(path: bytes, *, crosses_slashes: bool) -> bytes:
-    def convert(token: re.Match[bytes]) -> bytes:
-        text = token[0]
-        if text in (b"**/", b"**"):
-            return b"(?:.*/)?" if text == b"**/" and not crosses_slashes else b".*" + text[2:]
-        if text in (b"*", b"?"):
-            return (b"." if crosses_slashes else b"[^/]") + text.strip(b"?")
-        if len(text) > 2:
-            return translate(text.replace(b"[^", b"[!", 1).decode("latin-1"))[:-2].encode("latin-1")
-        return re.escape(text[-1:])
-
-    return re.sub(rb"\*\*/?|\[[!^]?.[^\]]*\]|\\.|.", convert, path, flags=re.DOTALL)

@@ -14,6 +14,7 @@ from git_ckpt.restore.merge import Merge
 from git_ckpt.restore.report import Gap, coverage
 from git_ckpt.restore.targets import Target, is_gone
 from git_ckpt.store.items import Item
+from git_ckpt.store.manifest import EMPTY, below
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
@@ -132,7 +133,10 @@ def _check_matches(ws: Workspace, pathspec: Pathspec, *states: State) -> None:
     for spec in pathspec.included:
         if spec.path and not any(
             ws.manifests.lookup(state.manifest, spec.path)
-            or any(spec.matches(path) for path, _ in ws.manifests.walk(state.manifest, enter))
+            # As in git, a wildcard that matches only a directory's name selects nothing in it.
+            or any(
+                spec.matches(path) and below(item) == EMPTY for path, item in ws.manifests.walk(state.manifest, enter)
+            )
             for state in states
         ):
             raise CkptError(
@@ -146,13 +150,18 @@ def _keeping_outside(ws: Workspace, current: State, goal: Goal, since: int, sele
     changes = ws.journal.changes("checkpoint > ?", since)
     kept = {change[:2] for change in changes if change.entry in outside and selected(change.path)}
     edited = {path for _, path in kept}
+
+    def is_edited(path: bytes) -> bool:
+        """Also within a directory that was made outside, which must not go along with its contents."""
+        return path in edited or not edited.isdisjoint(paths.ancestors(path))
+
     steps = defaultdict(set)
     for change in changes:
-        if change.path in edited and change[:2] not in kept:
+        if is_edited(change.path) and selected(change.path) and change[:2] not in kept:
             steps[change.checkpoint].add(change.path)
 
     merge = Merge(ws)
-    state = carry_over(merge, current, current, goal.source, lambda path: path not in edited and selected(path))
+    state = carry_over(merge, current, current, goal.source, lambda path: selected(path) and not is_edited(path))
     state = take_back(ws, merge, state, steps)._replace(unsettled=state.unsettled)
     if not edited & {paths.INDEX, paths.HEAD}:
         state = state._replace(head=goal.state.head, staged=goal.state.staged)
