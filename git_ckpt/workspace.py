@@ -46,7 +46,7 @@ class Workspace:
         self.is_preview = False
         self.memo: dict[str, object] = {}  # what a long-lived process need not work out twice
         self.after_commit: list[Callable[[], None]] = []  # run, still locked, if this transaction commits
-        self._lenient = lenient
+        self.is_lenient = lenient  # about a broken settings file
         self._config: tuple[list[files.Signature], config.Config] | None = None
         self._lock_depth = 0
 
@@ -120,7 +120,7 @@ class Workspace:
         """The settings as they are now."""
         signatures = [files.signature(path) for path in config.config_paths(self.repo)]
         if self._config is None or self._config[0] != signatures:
-            self._config = signatures, config.load(self.repo, lenient=self._lenient)
+            self._config = signatures, config.load(self.repo, lenient=self.is_lenient)
         return self._config[1]
 
     @cached_property

@@ -1,6 +1,7 @@
 """Takes secrets out of a command line or prompt before it is stored. This is recognition, not proof."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from functools import cache
 
@@ -8,7 +9,11 @@ MASK = "***"
 PRIVATE = "(not recorded)"
 MOST_CHARACTERS = 16_384
 
-_VALUE = r"""(?P<secret>(?:\$?'[^']*'?|"(?:\\.|[^"\\])*"?|\\.|[^\s;&|<>()'"\\])+)"""
+# One shell word that is not masked yet. It can be read in only one way, or a failing match would try them all.
+_VALUE = (
+    r"""(?!\*\*\*(?:['"\s]|\Z))"""
+    r"""(?P<secret>(?:'[^']*(?:'|\Z)|"(?:\\.|[^"\\])*(?:"|\\?\Z)|\\.|[^\s;&|<>()'"\\])+)"""
+)
 _SECRET_WORD = r"(?:pass(?:w(?:or)?d|phrase)?|pwd|secret|token|credentials?|auth|(?:api|access|private|secret)[-_]?key)"
 _SAME_COMMAND = r"\b[^;&|\n]{0,400}?\s"
 
@@ -23,10 +28,16 @@ _RULES = (
     ("bearer", r"(?i)\bbearer\s+(?P<secret>[^\s'\"]{4,})"),
     (":", rf"(?i)(?:authorization|cookie|-{_SECRET_WORD}|-key|apikey)\s*:[ \t]*(?P<secret>[^'\"\n]+)"),
     (":", rf"(?i){_SECRET_WORD}\\?['\"]\s*:\s*\\?['\"](?P<secret>(?:\\.|[^'\"\\])*)"),
-    (":", rf"(?i)\b{_SECRET_WORD}:[ \t]*{_VALUE}"),
+    (":", rf"(?i)\b(?!auth: ){_SECRET_WORD}:[ \t]*{_VALUE}"),
+    # An assignment that is quoted whole, unless it begins the script of a `sh -c`.
+    (
+        "=",
+        r"""(?<![^\s=])(?<!-c )(?<!-[a-z]c )(?P<quote>['"])"""
+        rf"(?:[A-Z_][A-Z0-9_]*|(?i:[\w.-]{{0,30}}{_SECRET_WORD}))=(?P<secret>(?:\\.|(?!(?P=quote))[^\\])+)",
+    ),
     # Any variable's value, since names say little: DATABASE_URL and STRIPE_SK hold secrets too.
-    ("=", rf"(?<![\w./?-])[A-Z_][A-Z0-9_]*\+?={_VALUE}"),
-    ("=", rf"(?i)(?:{_SECRET_WORD}|[-_.]key)[\w.-]{{0,20}}(?<!author)[ \t]?=[ \t]?{_VALUE}"),
+    ("=", rf"(?:(?<![\w./?-])|(?<=\s-e))[A-Z_][A-Z0-9_]*\+?={_VALUE}"),
+    ("=", rf"(?i)(?:{_SECRET_WORD}|[-_.]key)[\w.-]{{0,20}}(?<!author)[ \t]?=(?!=)[ \t]?{_VALUE}"),
     ("-", rf"(?i)(?<!\S)--?(?:[\w-]{{0,30}}[-_])?(?:{_SECRET_WORD}|key|bearer)(?:[= ]|\t)[ \t]*(?!-){_VALUE}"),
     (
         " -",
@@ -39,17 +50,17 @@ _RULES = (
     ("-cli", rf"\b(?:redis|valkey)-cli{_SAME_COMMAND}-a\s*{_VALUE}"),
     (
         "set ",
-        rf"(?i)\bset\s+(?:-\w+\s+)*\S{{0,80}}(?:{_SECRET_WORD}|_key|_url)\w{{0,20}}\s+(?:(?:--body|-b)\s+)?{_VALUE}",
+        rf"(?i)\bset\s+(?:-\w+\s+){{0,4}}\S{{0,80}}(?:{_SECRET_WORD}|_key|_url)\w{{0,20}}\s+(?:(?:--body|-b)\s+)?{_VALUE}",
     ),
-    ("set -", rf"\bset\s+-\w*x\w*\s+\w+\s+{_VALUE}"),
+    ("set -", rf"\bset +-\w{{0,4}}x\w{{0,4}} +\w+ +{_VALUE}"),
     ("secret set", rf"\bsecret set{_SAME_COMMAND}(?:--body|-b)[= ]\s*{_VALUE}"),
     ("'", r"(?i)\b(?:password|identified by)\s+'(?P<secret>[^']+)'"),
-    ("|", rf"\b(?:echo|printf)\s+(?:-n\s+)?{_VALUE}\s*\|[^;&|\n]*(?:-stdin|sudo -S|--with-token|chpasswd)"),
+    ("|", rf"\b(?:echo|printf)\s+(?:-n\s+)?{_VALUE}\s*\|[^;&|\n]{{0,400}}(?:-stdin|sudo -S|--with-token|chpasswd)"),
     ("_", r"\b(?:gh[pousr]|github_pat|npm|hf|nfp|[sr]k_(?:live|test)|whsec|dop_v1|shpat)_\w{16,}"),
     ("-", r"\b(?:sk|glpat|xox[abeprs]|xapp|pypi|pul)-[\w-]{16,}"),
     ("ia", r"\bA[KS]IA[0-9A-Z]{16}\b"),
     ("aiza", r"\bAIza[\w-]{30,}"),
-    ("eyj", r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
+    ("eyj", r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
 )
 
 
@@ -73,6 +84,12 @@ def redact(text: str, own_patterns: Sequence[str] = ()) -> str:
     for pattern in (*own_patterns, *(pattern for sign, pattern in _RULES if sign in lowered)):
         kept = _compiled(pattern).sub(lambda match: _masked(match) if match[0] else "", kept)
     return kept if len(text) <= MOST_CHARACTERS else kept[:MOST_CHARACTERS] + " (cut)"
+
+
+def redact_words(words: Sequence[str], own_patterns: Sequence[str] = ()) -> str:
+    """A program's arguments as a line. One may be a script, whose own quotes the line's would disguise."""
+    quoted = (word if shlex.quote(word) == word else shlex.quote(redact(word, own_patterns)) for word in words)
+    return redact(" ".join(quoted), own_patterns)
 
 
 def redact_line(line: str, own_patterns: Sequence[str] = ()) -> str:

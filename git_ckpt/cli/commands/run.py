@@ -1,7 +1,6 @@
 """`run`."""
 
 import os
-import shlex
 from argparse import REMAINDER, ArgumentParser, Namespace
 
 from git_ckpt.capture import record
@@ -10,7 +9,7 @@ from git_ckpt.cli import child, context, documents
 from git_ckpt.cli.console import Console
 from git_ckpt.errors import UsageError, explain
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
-from git_ckpt.journal.redact import redact
+from git_ckpt.journal.redact import redact_words
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
@@ -25,11 +24,12 @@ def run(args: Namespace, console: Console) -> int:
     if not words:
         raise UsageError("no command to run", "usage: git ckpt run -- CMD...")
     with context.workspace(console) as ws:
-        command = redact(shlex.join(words), ws.config["journal.redact"])
+        command = redact_words(words, ws.config["journal.redact"])
         directory = record.directory_in(ws, context.current_directory())
         with ws.transaction(durable=True):
             entry = record.begin(ws, Entry(COMMAND, SHELL, command, directory), os.getpid())
         status = child.run(console, words)
+        ws.is_lenient = True  # the command may have broken the settings, and must still be undoable
         try:
             entry = record.end(ws, entry, status)
             publish(ws)
