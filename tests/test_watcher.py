@@ -162,8 +162,8 @@ def test_reaching_the_watch_limit_brings_full_scans(project, ws, watcher, monkey
 
 def test_a_checkpoint_by_another_process_does_not_mislead_it(project, ws, watcher):
     check(project, ws, watcher)
-    project.write("brief/file", "here for one save\n")
+    project.write("brief", "")
     project.write("README.md", "edited\n")
     project.ckpt("save")
-    shutil.rmtree(project / "brief")
+    (project / "brief").rename(project / "src/moved")
     assert check(project, ws, watcher).is_complete

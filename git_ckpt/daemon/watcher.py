@@ -5,7 +5,6 @@ import os
 import re
 import struct
 from collections.abc import Collection
-from contextlib import suppress
 from stat import S_ISDIR
 
 from git_ckpt import files, paths
@@ -15,9 +14,9 @@ from git_ckpt.workspace import Workspace
 
 _MODIFY, _ATTRIB, _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x4, 0x8, 0x40, 0x80, 0x100, 0x200
 _MOVE_SELF, _UNMOUNT, _OVERFLOW, _IGNORED = 0x800, 0x2000, 0x4000, 0x8000
-_ONLYDIR, _DONT_FOLLOW, _EXCL_UNLINK, _ISDIR = 0x1000000, 0x2000000, 0x4000000, 0x40000000
+_ONLYDIR, _DONT_FOLLOW, _ISDIR = 0x1000000, 0x2000000, 0x40000000
 _GOING = _MOVED_FROM | _DELETE | _MOVE_SELF
-_MASK = _MODIFY | _ATTRIB | _CLOSE_WRITE | _MOVED_TO | _CREATE | _GOING | _ONLYDIR | _DONT_FOLLOW | _EXCL_UNLINK
+_MASK = _MODIFY | _ATTRIB | _CLOSE_WRITE | _MOVED_TO | _CREATE | _GOING | _ONLYDIR | _DONT_FOLLOW
 _EVENT = struct.Struct("=iIII")
 _MOST_PATHS = 100_000
 _MOST_ASKED = 2000
@@ -84,9 +83,10 @@ class Watcher:
         is_complete = self._has_seen_all and not self._may_hide_a_write()
         hints = Hints(is_complete, paths=self._paths, trees=self._trees, before_listing=self._watch)
         self._start_interval()
-        if not self._has_seen_all and self.fd is not None:
+        if not is_complete and self.fd is not None:  # a full scan lists these without telling us first
+            known = self._watches if self._has_seen_all else {}
+            self._watch(sorted(each for each in ws.table.directories() if each not in known))
             self._has_seen_all = True
-            self._watch(sorted(ws.table.directories()))
         return FULL_SCAN if self.fd is None else hints
 
     def pending(self) -> Collection[bytes] | None:
@@ -102,8 +102,11 @@ class Watcher:
         if self._lost_a_name:
             return True
         for path in self._paths:
-            with suppress(OSError):
+            try:
                 if _is_linked(os.lstat(os.path.join(self._root, path))):
+                    return True
+            except OSError:
+                if path in self._written:  # through a descriptor that outlived the name
                     return True
         # Nobody was watching in new directories. Many files are no quicker to ask about than to scan.
         unseen, asked = [os.path.join(self._root, tree) for tree in self._trees], 0
