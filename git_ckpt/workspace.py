@@ -55,6 +55,7 @@ class Workspace:
         if os.stat(self.store_dir).st_mode & 0o077:  # someone made it by hand, for config.toml
             os.chmod(self.store_dir, 0o700)
         self.db = database.connect(self.store_dir)
+        self._journal_inode = self._find_journal()
         self.root_fd = os.open(repo.root, os.O_RDONLY | os.O_DIRECTORY)
         self._lock_fd = os.open(f"{self.store_dir}/lock", os.O_RDWR | os.O_CREAT, 0o600)
         self.vault = Vault(f"{self.store_dir}/vault", self.db)
@@ -87,6 +88,14 @@ class Workspace:
         os.close(self.root_fd)
         os.close(self._lock_fd)
 
+    def _find_journal(self) -> files.Signature:
+        return files.signature(f"{self.store_dir}/{database.FILE_NAME}")[:1]
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the journal that we have open has since been deleted, or replaced by fsck."""
+        return self._find_journal() != self._journal_inode
+
     def _create_database(self) -> None:
         if database.version(self.db):
             return
@@ -94,6 +103,10 @@ class Workspace:
             if not database.version(self.db):
                 database.begin_creating(self.db)
                 self.vault.reindex()  # the vault may have outlived an earlier journal
+                if self.refs.list(NAMESPACE):
+                    from git_ckpt.upkeep import rebuild
+
+                    rebuild.from_refs(self)
                 self.db.execute("COMMIT")
 
     def _identify(self) -> str:
@@ -172,6 +185,8 @@ class Workspace:
             yield
             return
         with self.locked():
+            if self.is_outdated:  # going by its index, we would cut new blobs off the vault's packs
+                raise CkptError("the journal was deleted or replaced meanwhile", "try again")
             self.db.execute("BEGIN IMMEDIATE")
             self.is_preview = preview
             committed: bool | None = False

@@ -57,6 +57,14 @@ def workspace(console: Console, *, lenient: bool = False, mention_interrupted: b
         ws.save_table()
 
 
+def tidy_up(ws: Workspace, console: Console) -> None:
+    """Runs a gc if one is due. Its failure is not the command's."""
+    from git_ckpt.upkeep import gc
+
+    if failure := gc.run_if_due(ws):
+        console.warn(f"old checkpoints were not thinned: {failure.message}", *failure.hints)
+
+
 def pathspec(ws: Workspace, specs: Sequence[str]) -> "Pathspec":
     from git_ckpt.pathspec import Pathspec
 

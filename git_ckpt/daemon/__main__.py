@@ -39,7 +39,7 @@ def main(mode: str, root: str) -> None:
     if mode == "once":
         service = Service(repo, None)
         serve_connection(service, given)
-        service.tidy()
+        service.tidy(is_idle=True)
         service.close()
     else:
         Server(repo, given).run()

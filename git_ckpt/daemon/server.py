@@ -95,7 +95,7 @@ class Server:
             elif time.monotonic() - last_request >= limit:
                 if not untidy:
                     return
-                self._service.tidy()
+                self._service.tidy(is_idle=True)
                 untidy = 0
             elif ready:
                 self._watcher.drain()

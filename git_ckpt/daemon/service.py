@@ -1,12 +1,12 @@
 """Answers one workspace's requests. It holds nothing that is not also on disk, or can be found by a scan."""
 
 import os
+import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 
-from git_ckpt import files
 from git_ckpt.capture.publish import publish
 from git_ckpt.daemon.control import write_hook_settings
 from git_ckpt.daemon.hook import Hook
@@ -14,7 +14,7 @@ from git_ckpt.daemon.protocol import Fields, ProtocolError
 from git_ckpt.daemon.watcher import Watcher
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.repository import Repository
-from git_ckpt.store.database import FILE_NAME
+from git_ckpt.upkeep import gc
 from git_ckpt.workspace import Workspace
 
 # Each verb's module and function, which takes a Hook and returns the reply.
@@ -29,17 +29,14 @@ class Service:
         self._repo = repo
         self._watcher = watcher
         self._ws: Workspace | None = None
-        self._journal_inode: files.Signature = ()
         self._config: object = None
         self.idle_seconds = 1800.0
 
     def _workspace(self) -> Workspace:
-        journal = f"{self._repo.common_dir}/ckpt/{FILE_NAME}"
-        if self._ws and files.signature(journal)[:1] != self._journal_inode:  # fsck has replaced it
+        if self._ws and self._ws.is_outdated:
             self.close()
         if self._ws is None:
             self._ws = Workspace(self._repo, lenient=True)
-            self._journal_inode = files.signature(journal)[:1]
         if self._config is not (config := self._ws.config):
             self._config, self.idle_seconds = config, config["daemon.idle_seconds"]
             write_hook_settings(self._ws)
@@ -83,11 +80,13 @@ class Service:
                 pass
         return reply
 
-    def tidy(self) -> None:
-        """The work that no hook should wait for."""
+    def tidy(self, *, is_idle: bool = False) -> None:
+        """The work that no hook should wait for. A gc can take seconds, so it waits for a quiet moment."""
 
         def work(ws: Workspace) -> Fields:
             publish(ws)
+            if is_idle and (failure := gc.run_if_due(ws)):
+                print(f"gc failed: {failure.message!r}", file=sys.stderr)
             ws.save_table()
             ws.objects.close()
             ws.objects.tree.cache_clear()

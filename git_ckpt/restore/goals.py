@@ -11,7 +11,7 @@ from git_ckpt.git.head import Head
 from git_ckpt.journal.entries import OUTSIDE, Entry
 from git_ckpt.pathspec import Pathspec
 from git_ckpt.restore.merge import Merge
-from git_ckpt.restore.report import Gap, coverage
+from git_ckpt.restore.report import FORGOTTEN_BEFORE, Gap, coverage
 from git_ckpt.restore.targets import Target, is_gone
 from git_ckpt.store.items import Item
 from git_ckpt.store.manifest import EMPTY, below
@@ -61,6 +61,11 @@ def of_target(
         if since is None or coverage(ws, target.time) == "none":
             raise CkptError(
                 f"cannot tell outside edits from the rest: no commands were recorded since {target.label}",
+                "restore only the paths that you want: 'git ckpt restore CKPT -- PATH...'",
+            )
+        if target.time < (ws.facts.get(FORGOTTEN_BEFORE) or 0):
+            raise CkptError(
+                f"cannot tell outside edits from the rest: gc has forgotten entries since {target.label}",
                 "restore only the paths that you want: 'git ckpt restore CKPT -- PATH...'",
             )
         goal = _keeping_outside(ws, current, goal, since, selected)

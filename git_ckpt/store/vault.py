@@ -250,6 +250,7 @@ class Vault:
 
     def reindex(self) -> None:
         """Rebuilds the index from the files, keeping each blob that is whole."""
+        self._close_pack()
         self._db.execute("DELETE FROM blobs")
         self._db.execute("DELETE FROM packs")
         for name in _names(self.packs_dir):

@@ -28,6 +28,8 @@ GROUPS = {
         ("daemon", "daemon", "show or stop the process that serves the hooks"),
     ),
     "Upkeep": (
+        ("gc", "gc", "drop old automatic checkpoints, and free their space"),
+        ("fsck", "fsck", "verify every checkpoint, and repair what can be repaired"),
         ("drill", "drill", "prove a restore in a scratch repository"),
     ),
 }  # fmt: skip

@@ -39,4 +39,5 @@ def run(args: Namespace, console: Console) -> int:
             console.warn(f"no checkpoint was taken after the command: {explained.message}", *explained.hints)
         if args.json:
             console.json(documents.of_entry(ws, entry))
+        context.tidy_up(ws, console)
     return status

@@ -35,6 +35,7 @@ def run(args: Namespace, console: Console) -> int:
         name = f"{escape(saved.name)} (entry {saved.id})" if saved.name else f"entry {saved.id}"
         console.say(f"Saved {name}: {summary(ws, state)}")
         console.say(*not_stored_lines(watched, state))
+        context.tidy_up(ws, console)
     return DONE
 
 
