@@ -9,6 +9,7 @@ from git_ckpt.git.repository import Repository
 
 _OPERATIONS = {
     "rebase-merge": "rebase",
+    "rebase-apply/applying": "am",
     "rebase-apply": "rebase",
     "MERGE_HEAD": "merge",
     "CHERRY_PICK_HEAD": "cherry-pick",
@@ -28,7 +29,9 @@ class Head(NamedTuple):
 
 def read_head(git: Git) -> Head:
     try:
-        commit, name = git.text("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--").split("\n")[:2]
+        # With the warning on, a stray tag named HEAD would make git print no name, as if it were detached.
+        question = ("-c", "core.warnAmbiguousRefs=false", "rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--")
+        commit, name = git.text(*question).split("\n")[:2]
     except GitError:
         return Head(None, git.text("symbolic-ref", "HEAD"))
     return Head(commit, name if name.startswith("refs/") else None)
@@ -48,7 +51,8 @@ def read_operation(repo: Repository) -> str:
     for marker, name in _OPERATIONS.items():
         path = f"{repo.git_dir}/{marker}"
         if os.path.exists(path):
-            parts = [f"{path}/{part}" for part in ("onto", "msgnum", "next")] if name == "rebase" else [path]
+            path = path.removesuffix("/applying")
+            parts = [f"{path}/{part}" for part in ("onto", "msgnum", "next")] if os.path.isdir(path) else [path]
             identity = b" ".join(files.read_if_present(part) or b"" for part in parts)
             return " ".join([name, *os.fsdecode(identity).split()])
     return ""
@@ -108,6 +112,14 @@ class NestedRepository:
 
     def tracked(self) -> list[bytes]:
         return nul_split(self._git.run("ls-files", "-z", accept=(0, 128)))
+
+
+def head_in(git_dir: str) -> str:
+    """As `NestedRepository.head`, for a git directory whose worktree is not there."""
+    try:
+        return read_head(Git("/", {"GIT_DIR": git_dir, "GIT_WORK_TREE": "/"})).describe()
+    except GitError:
+        return ""
 
 
 def _first_line(path: str) -> str:

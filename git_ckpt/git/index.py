@@ -139,7 +139,12 @@ class IndexFile:
         empty = f"{self._repo.git_dir}/ckpt-empty"
         os.makedirs(empty, exist_ok=True)
         environment = {"GIT_INDEX_FILE": self._copy, "GIT_WORK_TREE": empty, **variables}
-        config = ("core.sparseCheckout=false", "core.untrackedCache=keep", "core.fsync=loose-object")
+        config = (
+            "core.sparseCheckout=false",
+            "core.ignoreStat=false",
+            "core.untrackedCache=keep",
+            "core.fsync=loose-object",
+        )
         settings = [word for setting in config for word in ("-c", setting)]
         return self._repo.git.run(
             "-C", environment["GIT_WORK_TREE"], *settings, *arguments, stdin=stdin, env=environment

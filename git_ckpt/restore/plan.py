@@ -9,6 +9,7 @@ from typing import NamedTuple
 from git_ckpt import paths, processes
 from git_ckpt.capture.walk import watched_item
 from git_ckpt.errors import CkptError, DamageError
+from git_ckpt.git.head import head_in
 from git_ckpt.restore.report import Gap
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope.reasons import WORDS, how_to_rebuild
@@ -46,19 +47,32 @@ class Plan:
         self._contents(b"", current.manifest, goal.manifest, is_going=False)
 
         for root, head in goal.nested.items():
-            if root not in whole_repositories and current.nested.get(root, head) != head:
-                reason = f"its HEAD has moved from {head} to {current.nested[root]}, and is never rewound"
-                self._gap("nested", root + b"/.git", reason)
+            found = current.nested[root] if root in current.nested else self._head_on_return(root, goal)
+            if root not in whole_repositories and found != head:
+                moved = f"its HEAD has moved from {head or 'nowhere'} to {found}, and is never rewound"
+                self._gap("nested", root + b"/.git", moved if found else "its git directory is gone or damaged")
         for path in sorted(goal.unsettled):
             self._gap("unsettled", path, "it changed while the checkpoint was being taken")
         if goal.operation != current.operation:
             then, now = (state.operation.partition(" ")[0] for state in (goal, current))
             reason = (
-                f"a {now} is in progress; 'git {now} --quit' forgets it"
+                f"{'an' if now == 'am' else 'a'} {now} is in progress; 'git {now} --quit' forgets it"
                 if now
                 else f"the {then} that was in progress is not"
             )
             self.gaps.append(Gap("operation", None, reason))
+
+    def _head_on_return(self, root: bytes, goal: State) -> str:
+        """Where a repository's HEAD will be once it is back. A submodule's `.git` only points to what holds it."""
+        ws = self._ws
+        pointer = ws.manifests.lookup(goal.manifest, root + b"/.git")
+        if not (pointer and pointer.kind == Kind.FILE and pointer.is_stored):
+            return goal.nested[root]
+        target = ws.read(pointer).partition(b"\n")[0].removeprefix(b"gitdir: ").replace(b"\0", b"").strip()
+        top = os.fsencode(ws.repo.root)
+        git_dir = os.path.normpath(os.path.join(top, root, target))
+        comes_too = not os.path.exists(git_dir) and ws.manifests.lookup(goal.manifest, os.path.relpath(git_dir, top))
+        return goal.nested[root] if comes_too else head_in(os.fsdecode(git_dir))
 
     def endangered(self) -> list[bytes]:
         """The files and links that would be replaced or deleted."""
