@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from inprocess import in_process  # noqa: F401
 from store_support import assert_sound, corrupt, hash_of, loose_object, sql, vault_files
 from support import Project
 

@@ -4,6 +4,7 @@ import os
 import random
 
 import pytest
+from inprocess import in_process  # noqa: F401
 from store_support import age, assert_sound, corrupt, hash_of, in_git, in_store, sql, vault_files
 from support import Project
 

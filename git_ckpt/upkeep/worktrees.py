@@ -34,10 +34,15 @@ def owner_of(ref: str) -> tuple[str, str | None] | None:
 
 
 def remove_leftovers(ws: Workspace) -> None:
-    """Every one of these is written under the lock, so under the lock none is in use. Not inside a transaction."""
+    """Call it under the lock, outside a transaction."""
     ws.vault.remove_strays()
-    files.remove_if_present(f"{ws.repo.common_dir}/objects/tmp_obj_ckpt")
-    for directory in git_directories(ws.repo.common_dir):
+    remove_temporaries(ws.repo.common_dir)
+
+
+def remove_temporaries(common_dir: str) -> None:
+    """Every one of these is written under the lock, so under the lock none is in use."""
+    files.remove_if_present(f"{common_dir}/objects/tmp_obj_ckpt")
+    for directory in git_directories(common_dir):
         with suppress(OSError):
             if os.path.samefile(f"{directory}/index.lock", f"{directory}/ckpt-index"):
                 os.unlink(f"{directory}/index.lock")

@@ -1,0 +1,95 @@
+"""`purge`."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+
+from git_ckpt import enabling
+from git_ckpt.cli import context, documents
+from git_ckpt.cli.console import DONE, PARTIAL, Console
+from git_ckpt.cli.words import count, fold
+from git_ckpt.daemon import control
+from git_ckpt.errors import CkptError, UsageError
+from git_ckpt.sizes import format_size
+from git_ckpt.upkeep import purge, removal
+
+_PRUNE = "git gc --prune=now"
+_REMAINS = {
+    "in_workspace": "in the workspace, where the next checkpoint takes it again unless 'scope.skip' names it",
+    "in_index": "in git's index, which every checkpoint holds; 'git rm --cached' takes it out",
+    "in_history": "in your own commits; once you rewrite those, drop the checkpoints that were taken on them",
+    "copies": "the same content under another name; purge that too",
+}
+
+
+def configure(parser: ArgumentParser, command: str) -> None:
+    parser.usage = "%(prog)s [<options>] [--] PATH...\n       %(prog)s --all [--force]"
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="what to take out of all checkpoints, for good")
+    parser.add_argument("--all", action="store_true", help="remove all checkpoints, the journal and our settings")
+    parser.add_argument("-f", "--force", action="store_true", help="confirm --all, or paths that match everything")
+    parser.add_argument("-n", "--dry-run", action="store_true", help="say what would go, and change nothing")
+
+
+def run(args: Namespace, console: Console) -> int:
+    if args.all == bool(args.paths):
+        raise UsageError("name some paths, or give --all", "'git ckpt purge -h' explains both")
+    return _everything(args, console) if args.all else _paths(args, console)
+
+
+def _paths(args: Namespace, console: Console) -> int:
+    with context.workspace(console) as ws:
+        pathspec = context.pathspec(ws, args.paths)
+        if not args.force and not (pathspec.included and all(spec.path.strip(b"*") for spec in pathspec.included)):
+            raise CkptError("that would take every file out of every checkpoint", "confirm it with --force")
+        done = purge.purge(ws, pathspec, dry_run=args.dry_run)
+    remains: dict[str, Sequence[bytes]] = {key: getattr(done, key) for key in _REMAINS}
+    if args.json:
+        console.json(
+            {
+                "paths": list(map(documents.text, done.paths)),
+                "checkpoints": done.checkpoints,
+                "refs": done.saved,
+                "remains": {key: list(map(documents.text, paths)) for key, paths in remains.items()},
+                "prune": _PRUNE,
+            }
+        )
+    if done.paths:
+        saved = f", {len(done.saved):,} of them saved" * bool(done.saved)
+        verb = "Would purge" if args.dry_run else "Purged"
+        console.say(f"{verb} {', '.join(fold(done.paths))} from {count(done.checkpoints, 'checkpoint')}{saved}")
+    else:
+        console.say("No checkpoint holds such a path.")
+    lines = [f"  {', '.join(fold(paths))}: {_REMAINS[key]}\n" for key, paths in remains.items() if paths]
+    if lines and not args.json:
+        console.write("".join(["Still there:\n", *lines]))
+    if done.paths:
+        console.say(
+            f"Objects that git no longer needs stay on disk until '{_PRUNE}'.",
+            "Not searched: command lines and conversations in the journal, and whatever was pushed.",
+        )
+    return PARTIAL if done.in_index or done.in_history or done.copies else DONE
+
+
+def _everything(args: Namespace, console: Console) -> int:
+    repo = context.repository(console)
+    traces = removal.find(repo)
+    what = (
+        f"all checkpoints of all worktrees ({traces.saved:,} saved), "
+        f"the journal and the vault ({format_size(traces.size)})"
+    )
+    if not (args.force or args.dry_run):
+        raise CkptError(f"this would remove {what}, and cannot be undone", "confirm it with --force")
+    if not args.dry_run:
+        removal.remove(repo, lambda: control.stop_all(repo.common_dir))
+    if args.json:
+        console.json({**traces._asdict(), "prune": _PRUNE})
+    console.say(
+        f"{'Would remove' if args.dry_run else 'Removed'} {what}",
+        f"Objects that git no longer needs stay on disk until '{_PRUNE}'.",
+        "Not touched: the workspace, a .ckpt.toml in it, agents' hook settings, and whatever was pushed.",
+    )
+    if not args.dry_run and enabling.enabled_since(repo) is not None:
+        console.warn(
+            "hooks are on for all repositories, so the next command here starts afresh",
+            "'git ckpt disable' turns them off here, 'git ckpt disable --all' everywhere",
+        )
+    return DONE

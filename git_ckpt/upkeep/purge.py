@@ -1,0 +1,173 @@
+"""Takes paths out of every checkpoint, and finds out where their content still is.
+
+New states and commits are stored first, then the refs and the journal move to them, and the old ones go
+last. A purge that is killed has lost nothing, and running it again finishes it.
+"""
+
+import math
+import os
+import tempfile
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+from git_ckpt import paths
+from git_ckpt.capture import checkpoint, retention
+from git_ckpt.capture.publish import publish
+from git_ckpt.errors import CkptError
+from git_ckpt.git.process import nul_split
+from git_ckpt.git.refs import NAMESPACE, Logged
+from git_ckpt.git.writer import ObjectWriter
+from git_ckpt.journal.entries import SAVE, Journal
+from git_ckpt.pathspec import Pathspec
+from git_ckpt.restore.intent import WAYS_OUT
+from git_ckpt.store.checkpoints import Checkpoint
+from git_ckpt.store.database import Facts
+from git_ckpt.store.manifest import EMPTY
+from git_ckpt.store.state import State
+from git_ckpt.upkeep import gc, worktrees
+from git_ckpt.upkeep.scrub import Scrubber
+from git_ckpt.workspace import Workspace, ref_prefix
+
+
+class Purged(NamedTuple):
+    paths: list[bytes]
+    checkpoints: int
+    saved: list[str]  # the refs that moved, other than the automatic ones
+    rewrote_commits: bool
+    # What remains:
+    in_workspace: list[bytes]
+    in_index: list[bytes]
+    in_history: list[bytes]
+    copies: list[bytes]  # other paths, in some checkpoint, with the same content
+
+
+def purge(ws: Workspace, pathspec: Pathspec, *, dry_run: bool = False) -> Purged:
+    with ws.locked():
+        if retention.intents(ws):
+            raise CkptError("a restore is unfinished, here or in another worktree", WAYS_OUT)
+        if not dry_run:
+            publish(ws)
+        refs, live = ws.refs.list(NAMESPACE), ws.checkpoints.select("state NOT NULL ORDER BY id")
+        with ExitStack() as stack:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory()) if dry_run else None
+            stack.enter_context(ws.transaction(durable=True, preview=dry_run))
+            scrubber = Scrubber(ws, pathspec, stack.enter_context(ObjectWriter(ws.repo, scratch)))
+            old = map(ws.objects.commit, {*refs.values(), *(each.commit for each in live if each.commit)})
+            commits = {each.oid: scrubber.commit(each) for each in old if each}
+            live = [each for each in live if not each.commit or each.commit in commits]  # git has pruned the others
+            states = {each.state: scrubber.state(each.state) for each in live if each.state}
+            left = {*states.values(), *map(scrubber.state, filter(ws.vault.has, retention.referenced_states(ws)))}
+            copies = _copies(ws, left, scrubber.hashes)
+
+        moved = {ref: commits[oid] for ref, oid in refs.items() if commits.get(oid, oid) != oid}
+        changed = [each for each in live if each.state and states[each.state] != each.state]
+        if not dry_run:
+            _move_to(ws, live, states, commits, moved)
+            _drop_the_old(ws, moved)
+        named = sorted(scrubber.paths)
+        return Purged(
+            named,
+            len(changed),
+            [ref for ref in moved if not _is_automatic(ref)],
+            any(old != new for old, new in commits.items()),
+            [path for path in named if os.path.lexists(os.path.join(os.fsencode(ws.repo.root), path))],
+            [path for path in nul_split(ws.repo.git.run("ls-files", "-z")) if pathspec.matches(path)],
+            _in_history(ws, pathspec, scrubber.heads),
+            copies,
+        )
+
+
+def _is_automatic(ref: str) -> bool:
+    owner = worktrees.owner_of(ref)
+    return owner is not None and owner[1] is None
+
+
+def _move_to(
+    ws: Workspace,
+    live: list[Checkpoint],
+    states: Mapping[bytes, bytes],
+    commits: Mapping[str, str],
+    moved: Mapping[str, str],
+) -> None:
+    automatic = [f"{ref_prefix(workspace)}auto" for workspace in worktrees.known(ws)]
+    added = {ref: _log_again(ws, ref, commits) for ref in automatic}
+    if saved := [(ref, commit) for ref, commit in moved.items() if not _is_automatic(ref)]:
+        ws.refs.update(saved)
+
+    with ws.transaction(durable=True):
+        kept = {each.id for each in live}
+        for each in ws.checkpoints.select("state NOT NULL"):
+            assert each.state is not None
+            row = (states[each.state], commits.get(each.commit or "", each.commit)) if each.id in kept else (None, "")
+            ws.db.execute("UPDATE checkpoints SET state = ?, commit_id = ? WHERE id = ?", (*row, each.id))
+        for workspace in worktrees.known(ws):
+            journal = Journal(ws.db, workspace)
+            for entry in list(journal.select("kind = ?", SAVE)):
+                commit = ws.objects.commit(f"{ref_prefix(workspace)}saved/{entry.details.get('name') or entry.id}")
+                if commit and commit.trailer("Ckpt-Entry") == str(entry.id):
+                    journal.update(entry, details={**entry.details, "commit": commit.oid})
+            if any(old != new for old, new in states.items()):
+                Facts(ws.db, workspace).set(checkpoint.START_OVER, True)
+    for ref, count in added.items():
+        if count:
+            ws.refs.unlog(ref, partial(_is_beyond, count))
+
+
+def _log_again(ws: Workspace, ref: str, commits: Mapping[str, str]) -> int:
+    """Logs the new commits after the old, unchanged ones too so as to keep the order. Returns how many."""
+    log = ws.refs.logged(ref)
+    old = [each for each in (*(each.commit for each in reversed(log)), *ws.refs.list(ref).values()) if each in commits]
+    if all(commits[each] == each for each in old):
+        return 0
+    ws.refs.update([(ref, commits[each]) for each in old], logged=True)
+    return len(ws.refs.logged(ref)) - len(log)
+
+
+def _is_beyond(count: int, logged: Logged) -> bool:
+    return logged.position >= count
+
+
+def _drop_the_old(ws: Workspace, moved: Collection[str]) -> None:
+    gc.trim_reflogs(ws)
+    for ref in ws.refs.list(NAMESPACE):  # with core.logAllRefUpdates=always, the others have reflogs too
+        if not _is_automatic(ref) and (ref in moved or ws.repo.settings.get("core.logallrefupdates") == "always"):
+            ws.refs.unlog(ref, lambda _: True)
+    with ws.transaction():
+        marks, expendable = retention.mark_kept(ws)
+        retention.keep_within(marks, expendable, math.inf)
+        retention.sweep(ws, marks, (), tolerated_waste=0)
+    worktrees.remove_leftovers(ws)
+    ws.forget_caches()
+
+
+def _copies(ws: Workspace, states: Iterable[bytes], hashes: Collection[bytes]) -> list[bytes]:
+    found: set[bytes] = set()
+    last = EMPTY
+    for state in states if hashes else ():
+        manifest = State.load(ws.vault, state).manifest
+        found.update(path for path, _, item in ws.manifests.diff(last, manifest) if item and item.hash in hashes)
+        last = manifest
+    return sorted(found)
+
+
+def _in_history(ws: Workspace, pathspec: Pathspec, heads: Collection[str]) -> list[bytes]:
+    """The paths that the user's own commits hold, on any of their refs or behind any checkpoint."""
+    tops = {paths.parent(spec.prefix) if spec.prefix != spec.path else spec.path for spec in pathspec.included}
+    limits = [] if b"" in tops else sorted(map(os.fsdecode, tops))
+    options = (
+        "--format=",
+        "--name-only",
+        "-z",
+        "--no-renames",
+        "--no-show-signature",
+        "--full-history",
+        "--root",
+        "-c",
+    )
+    output = ws.repo.git.run(
+        *("--literal-pathspecs", "log", *options, f"--exclude={NAMESPACE}*", "--all", "--stdin", "--", *limits),
+        stdin="".join(f"{head}\n" for head in heads).encode(),
+    )
+    return sorted({path for path in nul_split(output) if path and pathspec.matches(path)})

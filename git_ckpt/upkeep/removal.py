@@ -1,0 +1,64 @@
+"""Removes every trace of git ckpt from a repository. It opens no workspace, so a damaged store is no obstacle."""
+
+import fcntl
+import os
+import shutil
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from git_ckpt import files
+from git_ckpt.errors import CkptError
+from git_ckpt.git.refs import NAMESPACE, Refs
+from git_ckpt.git.repository import Repository
+from git_ckpt.restore.intent import WAYS_OUT
+from git_ckpt.store import database
+from git_ckpt.upkeep import worktrees
+
+_SECTION = f"gc.{NAMESPACE}*"
+
+
+class Traces(NamedTuple):
+    refs: list[str]
+    saved: int
+    size: int  # of the store
+
+
+def find(repo: Repository) -> Traces:
+    refs = repo.git.text("for-each-ref", "--format=%(refname)", NAMESPACE).split()
+    size = 0
+    for git_dir in worktrees.git_directories(repo.common_dir):
+        for directory, _, names in os.walk(f"{git_dir}/ckpt"):
+            size += sum(sum(files.signature(f"{directory}/{name}")[1:2]) for name in names)
+    return Traces(refs, sum(bool((owner := worktrees.owner_of(ref)) and owner[1]) for ref in refs), size)
+
+
+def remove(repo: Repository, stop_daemons: Callable[[], None]) -> None:
+    """The store goes last, so that a removal that is killed leaves no ref without its state."""
+    store = f"{repo.common_dir}/ckpt"
+    _refuse_amid_a_restore(store)
+    os.makedirs(store, 0o700, exist_ok=True)
+    files.remove_if_present(f"{store}/enabled")
+    files.replace(f"{store}/disabled", durable=False)  # or a hook could start another daemon
+    stop_daemons()
+    with open(f"{store}/lock", "ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        refs = Refs(repo, lock.fileno())
+        if names := refs.list(NAMESPACE):
+            refs.delete(*names)
+        if any(key.startswith(f"{_SECTION}.") for key in repo.settings):
+            repo.git.run("config", "--local", "--remove-section", _SECTION, accept=(0, 128))
+        worktrees.remove_temporaries(repo.common_dir)
+        doomed = [f"{repo.common_dir}/{NAMESPACE}", f"{repo.common_dir}/logs/{NAMESPACE}"]
+        for git_dir in reversed(worktrees.git_directories(repo.common_dir)):
+            doomed += (f"{git_dir}/ckpt-empty", f"{git_dir}/ckpt")
+        for directory in filter(os.path.isdir, doomed):
+            shutil.rmtree(directory)
+
+
+def _refuse_amid_a_restore(store: str) -> None:
+    if os.path.exists(path := f"{store}/{database.FILE_NAME}"):
+        with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as db:
+            if db.execute("SELECT 1 FROM facts WHERE key = ?", (database.INTENT,)).fetchone():
+                raise CkptError("a restore is unfinished, here or in another worktree", WAYS_OUT)
