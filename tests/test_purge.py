@@ -34,7 +34,7 @@ def test_a_secret_leaves_the_vault_and_git_and_the_rest_stays(project, path, sta
     assert "refs/ckpt/saved/with" in done["refs"]
     assert not in_store(project, "leaked-") and not in_git(project, "leaked-")
     assert_sound(project)
-    assert project.git("reflog", "refs/ckpt/auto").count("\n") == logged
+    assert project.git("reflog", "refs/ckpt/auto").count("\n") == logged - staged  # two of them are now one
     listed = project.json("list")[0]
     assert (listed["id"], listed["name"], listed["message"]) == (saved["id"], "with", "a note")
     assert project.ckpt("show", f"{later}:README.md").stdout == "# project\nmore\n"

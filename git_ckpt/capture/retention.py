@@ -18,13 +18,14 @@ from git_ckpt.store.items import Tier
 from git_ckpt.store.manifest import EMPTY, Difference, below
 from git_ckpt.store.state import State
 from git_ckpt.store.vault import Vault
-from git_ckpt.workspace import Workspace, ref_prefix
+from git_ckpt.workspace import MAIN, Workspace, ref_prefix
 
 SAFETY_DAYS = 14
 DAY = 86_400
 
 # A blob that an entry lists, and that begins with this line, lists further blobs: one hex hash a line.
 BLOB_LIST = b"ckpt-blobs 1\n"
+_OWN_REF = re.compile(rf"{NAMESPACE}(?:worktrees/([\w-]+)/)?(?:auto|saved/([^/]+))", re.ASCII)
 _HEX_HASH = re.compile(r"[0-9a-fA-F]{64}")
 
 
@@ -120,10 +121,21 @@ def intents(ws: Workspace, leaving_out: Collection[str] = ()) -> list[tuple[byte
     return [(bytes.fromhex(each["safety"]), bytes.fromhex(each["goal"])) for each in facts]
 
 
+def owner_of(ref: str) -> tuple[str, str | None] | None:
+    """The workspace of an automatic or saved checkpoint's ref, and the saved name. None for any other ref."""
+    match = _OWN_REF.fullmatch(ref)
+    return (match[1] or MAIN, match[2]) if match else None
+
+
+def local_refs(ws: Workspace) -> dict[str, str]:
+    """Our refs, less the fetched ones: those have no state in this vault, whatever their commits claim."""
+    return {ref: oid for ref, oid in ws.refs.list(NAMESPACE).items() if not ref.startswith(f"{NAMESPACE}remotes/")}
+
+
 def referenced_states(ws: Workspace, abandoned: Collection[str] = ()) -> dict[bytes, str]:
     """The states that some ref of ours names, each with a commit of it."""
     doomed = {f"{ref_prefix(workspace)}auto" for workspace in abandoned}
-    commits = (ws.objects.commit(oid) for ref, oid in ws.refs.list(NAMESPACE).items() if ref not in doomed)
+    commits = (ws.objects.commit(oid) for ref, oid in local_refs(ws).items() if ref not in doomed)
     return {hash: commit.oid for commit in commits if commit and (hash := state_hash(commit))}
 
 

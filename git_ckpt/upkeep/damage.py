@@ -14,7 +14,6 @@ from git_ckpt.store.checkpoints import Checkpoint
 from git_ckpt.store.items import Item, Tier
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State
-from git_ckpt.upkeep import worktrees
 from git_ckpt.workspace import MAIN, Workspace
 
 
@@ -37,13 +36,13 @@ class Damaged(NamedTuple):
 
 def subjects(ws: Workspace) -> list[Subject]:
     """Saved checkpoints, then the others. One that git has pruned after a `git reflog expire` is gone, not damaged."""
-    found, refs = [], ws.refs.list(NAMESPACE)
+    found, refs = [], retention.local_refs(ws)
     for ref, oid in refs.items():
-        owner, commit = worktrees.owner_of(ref), ws.objects.commit(oid)
+        owner, commit = retention.owner_of(ref), ws.objects.commit(oid)
         state = state_hash(commit) if commit else None
         if owner and owner[1]:
             found.append(Subject(_qualified(ws, owner[0], owner[1]), state, oid, ref))
-        elif not owner and (commit is None or (state and ws.vault.has(state))):  # a fetched one has no state here
+        elif not owner and (commit is None or state):
             found.append(Subject(ref.removeprefix(NAMESPACE), state, oid, ref))
 
     live = ws.checkpoints.select("state NOT NULL ORDER BY workspace, id")

@@ -21,7 +21,7 @@ from git_ckpt.store.database import Facts
 from git_ckpt.store.items import Item, Kind, Tier
 from git_ckpt.store.state import State
 from git_ckpt.store.vault import CHUNK, LARGE
-from git_ckpt.upkeep import damage, gc, rebuild, worktrees
+from git_ckpt.upkeep import damage, gc, worktrees
 from git_ckpt.upkeep.damage import Damaged
 from git_ckpt.workspace import Workspace, ref_prefix
 
@@ -99,7 +99,7 @@ def _check_refs(ws: Workspace, repair: bool) -> Iterator[str]:
 
 
 def _remembered_commit(ws: Workspace, ref: str) -> str | None:
-    if not (owner := worktrees.owner_of(ref)):
+    if not (owner := retention.owner_of(ref)):
         return None
     if owner[1] is None:
         published = Checkpoints(ws.db, owner[0]).last_published()
@@ -111,7 +111,7 @@ def _remembered_commit(ws: Workspace, ref: str) -> str | None:
 
 def _entry_of(ws: Workspace, ref: str) -> Entry | None:
     """The save that made a ref."""
-    workspace, name = worktrees.owner_of(ref) or ("", None)
+    workspace, name = retention.owner_of(ref) or ("", None)
     saves = Journal(ws.db, workspace).select("kind = ?", SAVE)
     return next((each for each in saves if (each.details.get("name") or str(each.id)) == name), None)
 

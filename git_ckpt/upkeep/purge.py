@@ -49,7 +49,7 @@ def purge(ws: Workspace, pathspec: Pathspec, *, dry_run: bool = False) -> Purged
             raise CkptError("a restore is unfinished, here or in another worktree", WAYS_OUT)
         if not dry_run:
             publish(ws)
-        refs, live = ws.refs.list(NAMESPACE), ws.checkpoints.select("state NOT NULL ORDER BY id")
+        refs, live = retention.local_refs(ws), ws.checkpoints.select("state NOT NULL ORDER BY id")
         with ExitStack() as stack:
             scratch = stack.enter_context(tempfile.TemporaryDirectory()) if dry_run else None
             stack.enter_context(ws.transaction(durable=True, preview=dry_run))
@@ -80,7 +80,7 @@ def purge(ws: Workspace, pathspec: Pathspec, *, dry_run: bool = False) -> Purged
 
 
 def _is_automatic(ref: str) -> bool:
-    owner = worktrees.owner_of(ref)
+    owner = retention.owner_of(ref)
     return owner is not None and owner[1] is None
 
 
@@ -131,7 +131,7 @@ def _is_beyond(count: int, logged: Logged) -> bool:
 
 def _drop_the_old(ws: Workspace, moved: Collection[str]) -> None:
     gc.trim_reflogs(ws)
-    for ref in ws.refs.list(NAMESPACE):  # with core.logAllRefUpdates=always, the others have reflogs too
+    for ref in retention.local_refs(ws):  # with core.logAllRefUpdates=always, the others have reflogs too
         if not _is_automatic(ref) and (ref in moved or ws.repo.settings.get("core.logallrefupdates") == "always"):
             ws.refs.unlog(ref, lambda _: True)
     with ws.transaction():

@@ -96,7 +96,7 @@ class Scrubber:
         return self._writer.add_tree(left) if left else None
 
     def commit(self, commit: Commit) -> str:
-        """Also for a fetched checkpoint, whose state is not here."""
+        """Also for a checkpoint whose state the vault has lost."""
         hash = state_hash(commit)
         index = self._ws.objects.commit(commit.parents[1]) if len(commit.parents) > 1 else None
         if hash is None or not commit.parents:

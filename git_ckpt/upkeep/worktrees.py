@@ -1,14 +1,14 @@
 """Which of a repository's workspaces exist, and what killed processes left in them."""
 
 import os
-import re
+import time
 from contextlib import suppress
 
 from git_ckpt import files
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.workspace import MAIN, Workspace
 
-_OWN_REF = re.compile(rf"{NAMESPACE}(?:worktrees/([\w-]+)/)?(?:auto|saved/([^/]+))", re.ASCII)
+_LOCK_SECONDS = 1  # git itself waits a tenth of this for the lock on a ref
 
 
 def git_directories(common_dir: str) -> list[str]:
@@ -27,12 +27,6 @@ def known(ws: Workspace) -> set[str]:
     return {id for (id,) in ws.db.execute("SELECT id FROM workspaces")}
 
 
-def owner_of(ref: str) -> tuple[str, str | None] | None:
-    """The workspace of an automatic or saved checkpoint's ref, and the saved name. None for any other ref."""
-    match = _OWN_REF.fullmatch(ref)
-    return (match[1] or MAIN, match[2]) if match else None
-
-
 def remove_leftovers(ws: Workspace) -> None:
     """Call it under the lock, outside a transaction."""
     ws.vault.remove_strays()
@@ -49,3 +43,18 @@ def remove_temporaries(common_dir: str) -> None:
         for name in ("ckpt-index", "ckpt-index.lock", "ckpt/table.new", "ckpt/id.new"):
             with suppress(FileNotFoundError, NotADirectoryError):
                 os.unlink(f"{directory}/{name}")
+    _remove_stale_locks(common_dir)
+
+
+def _remove_stale_locks(common_dir: str) -> None:
+    """A git of ours that was killed leaves a lock on our ref, which would fail the user's `git gc`.
+
+    The user's git takes such locks too, but only in passing.
+    """
+    walks = (os.walk(f"{common_dir}/{top}{NAMESPACE}") for top in ("", "logs/"))
+    found = (f"{directory}/{name}" for walk in walks for directory, _, names in walk for name in names)
+    if locks := {path: files.signature(path) for path in found if path.endswith(".lock")}:
+        time.sleep(_LOCK_SECONDS)
+    for path, signature in locks.items():
+        if files.signature(path) == signature:
+            files.remove_if_present(path)

@@ -7,8 +7,7 @@ from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, FAILED, Console, escape
 from git_ckpt.cli.words import count, fold
 from git_ckpt.errors import DamageError
-from git_ckpt.git.repository import discover
-from git_ckpt.upkeep import fsck, rebuild
+from git_ckpt.upkeep import fsck, journal_file
 from git_ckpt.upkeep.damage import Damaged
 
 
@@ -21,13 +20,13 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
-    repo = discover(context.current_directory())
-    fault = rebuild.journal_fault(repo) if args.dry_run else rebuild.set_aside_if_damaged(repo)
+    repo = context.repository(console)
+    fault = journal_file.journal_fault(repo) if args.dry_run else journal_file.set_aside_if_damaged(repo)
     if fault and args.dry_run:
         raise DamageError(f"the journal is damaged: {fault}")
     with context.workspace(console, lenient=True) as ws:
         verdict = fsck.check(ws, repair=not args.dry_run, drop=args.drop)
-    notes = [f"the journal was damaged ({fault}), and is set aside as {rebuild.SET_ASIDE}"] * bool(fault)
+    notes = [f"the journal was damaged ({fault}), and is set aside as {journal_file.SET_ASIDE}"] * bool(fault)
     notes += verdict.repairs
     is_clean = not verdict.damaged and not (args.dry_run and notes)
     groups = {"repaired": verdict.repaired, "dropped": verdict.dropped, "damaged": verdict.damaged}

@@ -64,7 +64,7 @@ def _paths(args: Namespace, console: Console) -> int:
     if done.paths:
         console.say(
             f"Objects that git no longer needs stay on disk until '{_PRUNE}'.",
-            "Not searched: command lines and conversations in the journal, and whatever was pushed.",
+            "Not searched: command lines and conversations in the journal, and whatever was pushed or fetched.",
         )
     return PARTIAL if done.in_index or done.in_history or done.copies else DONE
 
