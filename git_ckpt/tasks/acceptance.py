@@ -1,0 +1,45 @@
+"""Which of a task's texts were written or accepted in this repository.
+
+It goes by content, not by where a ref is: a fetched command stays unaccepted however it got into a task.
+"""
+
+from collections.abc import Iterable
+
+from git_ckpt.store.database import Facts
+from git_ckpt.store.state import as_bytes
+from git_ckpt.store.vault import hash_of
+from git_ckpt.tasks.model import Task
+from git_ckpt.workspace import Workspace
+
+_WHOLE_REPOSITORY = ""
+
+
+def _digest(field: str, text: str) -> str:
+    return hash_of(as_bytes(f"{field}\0{text}")).hex()
+
+
+def texts(task: Task) -> list[tuple[str, str]]:
+    """What in a task tells its reader to do something, each with its field."""
+    pairs = [("goal", task.goal), ("next", task.next), ("check", task.check)]
+    return [(field, text) for field, text in (*pairs, *(("decisions", each) for each in task.decisions)) if text]
+
+
+def _known(ws: Workspace, name: str) -> set[str]:
+    return set(Facts(ws.db, _WHOLE_REPOSITORY).get(f"accepted:{name!a}") or ())
+
+
+def unaccepted(ws: Workspace, name: str, task: Task) -> list[str]:
+    """The fields that hold text from elsewhere."""
+    known = _known(ws, name)
+    return list(dict.fromkeys(field for field, text in texts(task) if _digest(field, text) not in known))
+
+
+def accept(ws: Workspace, name: str, accepted: Iterable[tuple[str, str]]) -> None:
+    with ws.transaction():
+        digests = _known(ws, name).union(_digest(*pair) for pair in accepted)
+        Facts(ws.db, _WHOLE_REPOSITORY).set(f"accepted:{name!a}", sorted(digests))
+
+
+def forget(ws: Workspace, name: str) -> None:
+    with ws.transaction():
+        Facts(ws.db, _WHOLE_REPOSITORY).set(f"accepted:{name!a}", None)

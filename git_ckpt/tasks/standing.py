@@ -1,0 +1,91 @@
+"""How a task stands against the workspace as it is: what has changed since, and which checks that outdates."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from git_ckpt import paths
+from git_ckpt.journal.entries import Entry
+from git_ckpt.restore import fetched
+from git_ckpt.restore.report import Changed, entries_of, origin_of
+from git_ckpt.restore.targets import Target
+from git_ckpt.store.items import Tier
+from git_ckpt.store.state import State
+from git_ckpt.tasks import acceptance, states, store
+from git_ckpt.tasks.model import Check
+from git_ckpt.tasks.store import Revision
+from git_ckpt.workspace import Workspace
+
+UNCHANGED, CHANGED, MISSING, UNKNOWN = "unchanged", "changed", "missing", "not covered"
+
+
+class Judged(NamedTuple):
+    check: Check
+    target: Target | None  # None if the state that it ran on is not here
+    outdated_by: Sequence[bytes]
+
+    @property
+    def is_stale(self) -> bool:
+        return self.target is None or self.check.disturbed or bool(self.outdated_by)
+
+
+class Standing(NamedTuple):
+    revision: Revision
+    target: Target | None  # the checkpoint of its last save
+    changed: Sequence[Changed]
+    entries: Mapping[int, Entry]  # those that `changed` refers to
+    artifacts: Mapping[str, str]  # each with how it has fared
+    checks: Sequence[Judged]
+    unaccepted: Sequence[str]
+    rivals: Sequence[str]
+
+
+def of(ws: Workspace, revision: Revision, current: State) -> Standing:
+    """`current` is the newest checkpoint's state. The caller holds the lock."""
+    task, refs = revision.task, states.refs_of(ws, revision.name)
+    kept = {key: states.target(ws, refs.get(key)) for key in task.keys}
+    since = {key: _changes(ws, target, current) for key, target in kept.items() if target}
+    changed = since.get(task.checkpoint, [])
+    entries = entries_of(ws, (id for each in since.values() for change in each for id in change.origin.entries))
+
+    def outdates(change: Changed) -> bool:
+        """An ignored file that only checks have written, such as a coverage report, outdates none."""
+        item = ws.manifests.nearest(current.manifest, change.path)[1]
+        by = [entries[id] for id in change.origin.entries]
+        return item.tier == Tier.GIT or not (by and all(entry.details.get("task") for entry in by))
+
+    checks = [
+        Judged(check, kept.get(check.checkpoint), [c.path for c in since.get(check.checkpoint, ()) if outdates(c)])
+        for check in task.checks
+    ]
+    target = kept.get(task.checkpoint)
+    artifacts = {name: _fate(ws, name, current, target, changed) for name in task.artifacts}
+    foreign = acceptance.unaccepted(ws, revision.name, task)
+    return Standing(revision, target, changed, entries, artifacts, checks, foreign, store.rivals(ws, revision))
+
+
+def _changes(ws: Workspace, target: Target, current: State) -> list[Changed]:
+    then = fetched.laid_over(ws, current, target.fetched)[0] if target.fetched else target.state
+    since = target.checkpoint.id if target.checkpoint and target.checkpoint.workspace == ws.id else None
+    return [
+        Changed(path, "modify" if old and new else "create" if new else "delete", origin_of(ws, path, since))
+        for path, old, new in ws.manifests.changes(then.manifest, current.manifest)
+    ]
+
+
+def is_in(path: bytes, artifact: str) -> bool:
+    return artifact == "." or paths.is_within(path, os.fsencode(artifact))
+
+
+def _fate(ws: Workspace, name: str, current: State, target: Target | None, changed: Sequence[Changed]) -> str:
+    if "://" in name or os.path.isabs(name):
+        return UNKNOWN
+    path = b"" if name == "." else os.fsencode(name)
+    found, item = ws.manifests.nearest(current.manifest, path)
+    if item.is_skipped or (found != path and not item.is_directory):
+        return UNKNOWN
+    if found != path:
+        return MISSING
+    if any(is_in(change.path, name) for change in changed):
+        return CHANGED
+    return UNCHANGED if target and (not target.fetched or item.tier == Tier.GIT) else UNKNOWN

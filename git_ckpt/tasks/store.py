@@ -1,0 +1,141 @@
+"""Tasks as refs: each is a chain of commits that hold one `task.json`. Whoever writes holds the lock."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+from git_ckpt.errors import CkptError, DamageError, NewerFormatError
+from git_ckpt.git.reader import REGULAR
+from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.tasks import model
+from git_ckpt.tasks.model import MalformedTaskError, Task
+from git_ckpt.workspace import Workspace
+
+TASKS = f"{NAMESPACE}tasks/"
+_REMOTES = f"{NAMESPACE}remotes/"
+_FILE = "task.json"
+
+
+class Revision(NamedTuple):
+    name: str
+    remote: str | None  # where it was fetched from, if it is not this repository's own ref
+    commit: str
+    task: Task
+
+    @property
+    def label(self) -> str:
+        return f"{self.remote}/{self.name}" if self.remote else self.name
+
+    @property
+    def ref(self) -> str:
+        return ref_of(self.name, self.remote)
+
+
+def ref_of(name: str, remote: str | None = None) -> str:
+    return f"{_REMOTES}{remote}/tasks/{name}" if remote else TASKS + name
+
+
+def tips(ws: Workspace) -> dict[tuple[str, str | None], str]:
+    """The commit of each task, by name and remote. This repository's own come first."""
+    found: dict[tuple[str, str | None], str] = {}
+    refs = ws.refs.list(TASKS, _REMOTES)
+    for ref in sorted(refs, key=lambda ref: ref.startswith(_REMOTES)):
+        place, _, name = ref.rpartition("/")
+        if f"{place}/" == TASKS:
+            found[name, None] = refs[ref]
+        elif ref.startswith(_REMOTES) and (remote := place[len(_REMOTES) :]).endswith("/tasks"):
+            found[name, remote.removesuffix("/tasks")] = refs[ref]
+    return found
+
+
+def read(ws: Workspace, name: str, remote: str | None, commit: str) -> Revision:
+    label, data = f"{remote}/{name}" if remote else name, b""
+    try:
+        with closing(ws.objects.chunks(f"{commit}:{_FILE}")) as chunks:  # type: ignore[type-var]
+            for chunk in chunks:
+                data += chunk
+                if len(data) > model.MOST_BYTES:
+                    raise MalformedTaskError(f"task {label} is too large")
+    except DamageError:
+        raise MalformedTaskError(f"task {label} is malformed") from None
+    return Revision(name, remote, commit, model.decode(data, label))
+
+
+def own(ws: Workspace, name: str) -> Revision | None:
+    commit = ws.objects.commit(TASKS + name)
+    return read(ws, name, None, commit.oid) if commit else None
+
+
+def lookup(ws: Workspace, label: str) -> Revision | None:
+    """`NAME` is this repository's task, or failing that a fetched one. `REMOTE/NAME` is that remote's."""
+    remote, _, name = label.rpartition("/")
+    found = {where: commit for (each, where), commit in tips(ws).items() if each == name}
+    if remote or None in found:
+        where = remote or None
+        return read(ws, name, where, found[where]) if where in found else None
+    newest = [where for where in found if all(contains(ws, found[where], other) for other in found.values())]
+    if found and not newest:
+        raise CkptError(f"remotes disagree about task '{name}'", *(f"call it '{where}/{name}'" for where in found))
+    return read(ws, name, newest[0], found[newest[0]]) if found else None
+
+
+def find(ws: Workspace, label: str) -> Revision:
+    if revision := lookup(ws, label):
+        return revision
+    from difflib import get_close_matches
+
+    guesses = get_close_matches(label[:300], [name for name, _ in tips(ws)], 1)
+    hints = [f"did you mean '{guess}'?" for guess in guesses]
+    raise CkptError(f"unknown task '{label}'", *hints, "'git ckpt task list' shows them")
+
+
+def everything(ws: Workspace) -> tuple[list[Revision], list[CkptError]]:
+    """Every task, newest first, less fetched ones that add nothing. And why others cannot be read."""
+    found, revisions = tips(ws), []
+    problems: list[CkptError] = []
+    for (name, remote), commit in found.items():
+        if not (remote and (name, None) in found and contains(ws, found[name, None], commit)):
+            try:
+                revisions.append(read(ws, name, remote, commit))
+            except (MalformedTaskError, NewerFormatError) as error:
+                problems.append(error)
+    return sorted(revisions, key=lambda each: each.task.time, reverse=True), problems
+
+
+def merge_base(ws: Workspace, one: str, other: str) -> str | None:
+    return ws.repo.git.text("merge-base", one, other, accept=(0, 1, 128)) or None
+
+
+def contains(ws: Workspace, commit: str, earlier: str) -> bool:
+    return commit == earlier or merge_base(ws, commit, earlier) == earlier
+
+
+def rivals(ws: Workspace, revision: Revision) -> list[str]:
+    """The other versions of a task that hold updates which this one lacks."""
+    return [
+        f"{remote}/{name}" if remote else name
+        for (name, remote), commit in tips(ws).items()
+        if name == revision.name and not contains(ws, revision.commit, commit)
+    ]
+
+
+def history(ws: Workspace, tip: Revision) -> Iterator[Revision]:
+    """Newest first. A revision that cannot be read is passed over."""
+    for commit in ws.repo.git.text("rev-list", "--date-order", tip.commit, "--").split():
+        try:
+            yield read(ws, tip.name, tip.remote, commit)
+        except (MalformedTaskError, NewerFormatError):
+            continue
+
+
+def write(ws: Workspace, name: str, task: Task, event: str, parents: Sequence[str]) -> Revision:
+    from git_ckpt.git.writer import ObjectWriter
+
+    task = task._replace(event=event, time=time.time(), by=ws.repo.settings.get("user.name", ""))
+    with ObjectWriter(ws.repo) as writer:
+        tree = writer.add_tree({os.fsencode(_FILE): (REGULAR, writer.add_bytes(task.encode()))})
+        commit = writer.add_commit(tree, parents, f"task {name}: {event}\n", task.time)
+    ws.refs.update([(TASKS + name, commit)])
+    return Revision(name, None, commit, task)

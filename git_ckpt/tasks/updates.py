@@ -1,0 +1,190 @@
+"""Every way that a task changes. Each adds a revision, and none rewrites one."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from git_ckpt.capture import record, saves
+from git_ckpt.errors import CkptError
+from git_ckpt.journal.entries import CKPT, SAVE, Entry
+from git_ckpt.tasks import acceptance, states, store
+from git_ckpt.tasks.model import CHECKED, CLOSED, COMPLETED, MERGED, OPEN, SAVED, SUPERSEDED, Check, Task
+from git_ckpt.tasks.store import Revision
+from git_ckpt.workspace import Workspace
+
+# Fields that only make sense together, and so are merged as one.
+_MERGED_TOGETHER = (("goal",), ("next",), ("check",), ("status", "outcome", "manual", "superseded_by"))
+
+
+class Edit(NamedTuple):
+    """None leaves a field as it is."""
+
+    goal: str | None = None
+    next: str | None = None
+    check: str | None = None
+    decisions: Sequence[str] = ()
+    artifacts: Sequence[str] = ()
+    removed: Sequence[str] = ()  # artifacts
+
+
+def artifact_name(ws: Workspace, given: str, directory: str) -> str:
+    """A path in the workspace is kept from its root, any other path whole, and a URL as it is."""
+    if "://" in given:
+        return given
+    parent, name = os.path.split(os.path.normpath(os.path.join(directory, given)))
+    path = os.path.join(os.path.realpath(parent), name)
+    return os.path.relpath(path, ws.repo.root) if os.path.commonpath([path, ws.repo.root]) == ws.repo.root else path
+
+
+def _to_build_on(ws: Workspace, revision: Revision) -> Revision:
+    """Updating a fetched task makes it this repository's, which must not lose what that holds already."""
+    own = store.own(ws, revision.name) if revision.remote else None
+    if own is None or store.contains(ws, revision.commit, own.commit):
+        return revision
+    if store.contains(ws, own.commit, revision.commit):
+        return own
+    raise CkptError(
+        f"task '{own.name}' and '{revision.label}' have diverged", f"'git ckpt task merge {revision.label}' joins them"
+    )
+
+
+def current(ws: Workspace, label: str, *, must_be_open: bool = True) -> Revision:
+    """The revision that an update of `label` would follow."""
+    revision = _to_build_on(ws, store.find(ws, label))
+    saves.check_name(revision.name, "task")
+    if must_be_open and revision.task.status != OPEN:
+        raise CkptError(
+            f"task '{label}' is {revision.task.status}", f"'git ckpt task save {label} --reopen' opens it again"
+        )
+    return revision
+
+
+def _checkpoint(ws: Workspace, name: str, verb: str) -> str:
+    return states.keep(ws, name, record.moment(ws, Entry(SAVE, CKPT, f"git ckpt task {verb} {name}"), os.getpid()))
+
+
+def save(ws: Workspace, label: str, edit: Edit, *, reopen: bool = False) -> Revision:
+    with ws.locked():
+        if "/" in label or store.lookup(ws, label):
+            base = current(ws, label, must_be_open=not reopen)
+            name, task, parents = base.name, base.task, [base.commit]
+        else:
+            saves.check_name(label, "task")
+            name, task, parents = label, Task(), []
+        if unknown := [each for each in edit.removed if each not in task.artifacts]:
+            raise CkptError(f"task '{name}' has no artifact '{unknown[0]}'")
+        given: dict[str, Any] = {
+            field: text.strip() for field in ("goal", "next", "check") if (text := getattr(edit, field)) is not None
+        }
+        decisions = [each.strip() for each in edit.decisions if each.strip()]
+        task = task._replace(
+            **given,
+            decisions=list(dict.fromkeys([*task.decisions, *decisions])),
+            artifacts=[each for each in dict.fromkeys([*task.artifacts, *edit.artifacts]) if each not in edit.removed],
+            status=OPEN,
+            outcome="",
+            manual="",
+            superseded_by="",
+        )
+        task.encode()  # one that is too large is refused before anything is made
+        task = task._replace(checkpoint=_checkpoint(ws, name, "save"))
+        acceptance.accept(ws, name, acceptance.texts(Task(**given, decisions=decisions)))
+        return store.write(ws, name, task, SAVED, parents)
+
+
+def add_check(ws: Workspace, label: str, check: Check, *, completes: bool = False, outcome: str = "") -> Revision:
+    """The task is read again here, since it may have been updated while the check ran."""
+    with ws.locked():
+        base = current(ws, label, must_be_open=False)
+        task, event = base.task.with_check(check), CHECKED
+        if completes and check.exit == 0 and task.status == OPEN:
+            task, event = task._replace(status=COMPLETED, outcome=outcome, checkpoint=check.checkpoint), COMPLETED
+        return store.write(ws, base.name, task, event, [base.commit])
+
+
+def complete_manually(ws: Workspace, label: str, reason: str, outcome: str) -> Revision:
+    with ws.locked():
+        base = current(ws, label)
+        key = _checkpoint(ws, base.name, "complete")
+        task = base.task._replace(status=COMPLETED, manual=reason, outcome=outcome, checkpoint=key)
+        return store.write(ws, base.name, task, COMPLETED, [base.commit])
+
+
+def close(ws: Workspace, label: str, outcome: str) -> Revision:
+    with ws.locked():
+        base = current(ws, label)
+        return store.write(ws, base.name, base.task._replace(status=CLOSED, outcome=outcome), CLOSED, [base.commit])
+
+
+def supersede(ws: Workspace, old: str, new: str, outcome: str) -> Revision:
+    with ws.locked():
+        base, successor = current(ws, old), store.find(ws, new)
+        if successor.name == base.name:
+            raise CkptError("a task cannot supersede itself")
+        if successor.task.status == SUPERSEDED:
+            raise CkptError(f"task '{new}' is itself superseded by '{successor.task.superseded_by}'")
+        task = base.task._replace(status=SUPERSEDED, superseded_by=successor.name, outcome=outcome)
+        return store.write(ws, base.name, task, SUPERSEDED, [base.commit])
+
+
+def drop(ws: Workspace, label: str) -> str:
+    """Deletes a task, its history and the refs of its checkpoints. Returns its last commit."""
+    remote, _, name = label.rpartition("/")
+    with ws.locked():
+        commit = store.tips(ws).get((name, remote or None))
+        if commit is None:  # it is unknown, or only a fetched one has that name
+            return drop(ws, store.find(ws, label).label)
+        ref = store.ref_of(name, remote or None)
+        handoffs = f"{ref.removesuffix(f'tasks/{name}')}handoffs/{name}/"
+        ws.refs.delete(ref, *ws.refs.list(handoffs))
+        if not remote:
+            acceptance.forget(ws, name)
+        return commit
+
+
+def merge(ws: Workspace, label: str, prefer: str | None = None) -> Revision:
+    """Joins a fetched version into this repository's. Where both changed a field, `prefer` is ours or theirs."""
+    with ws.locked():
+        theirs = store.find(ws, label)
+        if not theirs.remote:
+            if not (others := store.rivals(ws, theirs)):
+                return theirs
+            theirs = store.find(ws, others[0])
+        saves.check_name(theirs.name, "task")
+        ours = store.own(ws, theirs.name)
+        if ours and store.contains(ws, ours.commit, theirs.commit):
+            return ours
+        if ours is None or store.contains(ws, theirs.commit, ours.commit):
+            ws.refs.update([(store.ref_of(theirs.name), theirs.commit)])
+            return theirs._replace(remote=None)
+        common = store.merge_base(ws, ours.commit, theirs.commit)
+        base = store.read(ws, ours.name, None, common).task if common else Task()
+        task = _merged(base, ours.task, theirs, prefer)
+        return store.write(ws, ours.name, task, MERGED, [ours.commit, theirs.commit])
+
+
+def _merged(base: Task, ours: Task, other: Revision, prefer: str | None) -> Task:
+    theirs, task, conflicts = other.task, ours, []
+    for fields in _MERGED_TOGETHER:
+        was, here, there = ([getattr(side, field) for field in fields] for side in (base, ours, theirs))
+        is_conflict = here != was and there not in (was, here)
+        if is_conflict and prefer is None:
+            shown = [": ".join(filter(None, side)) for side in (here, there)]
+            conflicts.append(f"{fields[0]} is '{shown[0]}' here and '{shown[1]}' in {other.label}")
+        elif here == was or (is_conflict and prefer == "theirs"):
+            task = task._replace(**dict(zip(fields, there, strict=True)))
+    if conflicts:
+        raise CkptError(
+            f"task '{other.name}' was changed in different ways here and in '{other.remote}'",
+            *conflicts,
+            "choose with --ours or --theirs; the other text stays in the task's history",
+        )
+    for check in sorted((*ours.checks, *theirs.checks), key=lambda each: each.time):
+        task = task.with_check(check)
+    removed = set(base.artifacts) - (set(ours.artifacts) & set(theirs.artifacts))
+    takes_state = ours.checkpoint == base.checkpoint or (prefer == "theirs" and theirs.checkpoint != base.checkpoint)
+    return task._replace(
+        decisions=list(dict.fromkeys([*ours.decisions, *theirs.decisions])),
+        artifacts=[each for each in dict.fromkeys([*ours.artifacts, *theirs.artifacts]) if each not in removed],
+        checkpoint=theirs.checkpoint if takes_state else ours.checkpoint,
+    )
