@@ -4,7 +4,7 @@ import fcntl
 import os
 import re
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 
@@ -241,3 +241,8 @@ class Workspace:
 
     def read(self, item: Item) -> bytes:
         return b"".join(self.chunks(item))
+
+    def read_many(self, items: Sequence[Item]) -> list[bytes]:
+        """The content of some hundred small items."""
+        packed = self.vault.read_packed([item.hash for item in items])
+        return [packed[item.hash] if item.hash in packed else self.read(item) for item in items]

@@ -1,4 +1,4 @@
-/* The C core: the stat table, the threaded scan, batched reads and the manifest diff.
+/* The C core: the stat table, the threaded scan, batched reads and writes, the manifest diff.
  * It reports what it sees and decides nothing.
  *
  * Ownership: a table belongs to the caller, from ckpt_table_new to ckpt_table_free, and to
@@ -74,6 +74,18 @@ int ckpt_scan(ckpt_table *table, int root, const char *paths, size_t count, int6
  * EAGAIN says that it did not. */
 void ckpt_read_files(int root, const char *paths, const ckpt_stat *stats, size_t count,
                      char *out, int *errors);
+
+typedef struct {
+    uint64_t size;
+    int64_t mtime;
+    uint32_t mode;
+    uint32_t has_mtime; /* if not, the file gets the current time */
+} ckpt_new_file;
+
+/* Creates `count` files from contents that lie back to back. It replaces nothing, and stops
+ * at the first error, leaving what it has made. */
+int ckpt_write_files(int directory, const char *paths, const ckpt_new_file *files, size_t count,
+                     const char *contents);
 
 /* Compares two manifest nodes (docs/formats.md). Appends a pair of int32_t positions for
  * each name whose record differs, in name order, with -1 on the side that lacks the name.

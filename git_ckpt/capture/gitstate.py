@@ -61,10 +61,7 @@ def nested_heads(ws: Workspace, roots: Iterable[bytes]) -> dict[bytes, str]:
 
 def rules_changed(ws: Workspace) -> bool:
     """Whether any rule that is not in a .gitignore or .gitattributes has changed since the last call."""
-    home = os.path.expanduser("~")
-    git_settings = [f"{ws.repo.common_dir}/config", f"{home}/.gitconfig", f"{home}/.config/git/config"]
-    _remembered(ws, "settings", [files.signature(path) for path in git_settings], ws.repo.reread_settings)
-
+    ws.repo.refresh_settings()
     sources = rules.outside_rule_files(ws.repo)
     signatures = [(path, files.signature(path)) for path in sources]
     contents = _remembered(ws, "rules", signatures, lambda: [_digest(path) for path in sources])

@@ -8,7 +8,7 @@ looked at in Python.
 import errno
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from git_ckpt.errors import CkptError
 from git_ckpt.git.rules import RULE_FILES
 from git_ckpt.scan.table import Listing, Stat
 from git_ckpt.scope.classifier import Classifier, Question
-from git_ckpt.store.items import Item, Kind, Reason, Tier
+from git_ckpt.store.items import Item, Kind, Reason
 from git_ckpt.store.manifest import as_root, below
 from git_ckpt.store.vault import hash_of
 from git_ckpt.workspace import Workspace
@@ -140,63 +140,58 @@ class Walk:
                 "leave some out with 'scope.skip', or raise 'scope.max_files'",
             )
 
-    def _compare(self, listing: Listing) -> Iterable[tuple[Question, bool]]:
-        """What in one directory needs a tier, each with whether its content may have changed."""
+    def _compare(self, listing: Listing) -> list[Question]:
+        """What in one directory needs a tier."""
         directory = listing.directory
         if listing.error:
             self._cannot_list(directory, listing.error)
-            return
+            return []
         own = self.item(directory)
         assert own is not None
-        node = self._ws.manifests.node(own.hash)
+        node, prefix = self._ws.manifests.node(own.hash), paths.join(directory, b"")
         present, recorded = set(listing.names), set(node.names)
         removed = recorded - present
         for name in removed:
-            self.edits[paths.join(directory, name)] = None
+            self.edits[prefix + name] = None
 
         fresh = {listing.names[at] for at in listing.changed} | (present - recorded) | self._reread[directory]
         deep = directory in self._retier_deep or any(name in fresh or name in removed for name in RULE_FILES)
         retier = present if deep or directory in self._retier_all else self._retier[directory]
         positions = dict(zip(listing.names, range(len(listing.names)), strict=True))
+        questions = []
         for name in sorted((fresh | retier) & present):
-            yield from self._examine(listing, positions[name], own, name in fresh, name in retier, deep)
-
-    def _examine(
-        self, listing: Listing, at: int, own: Item, is_fresh: bool, retier: bool, deep: bool
-    ) -> Iterable[tuple[Question, bool]]:
-        name, stat = listing.names[at], listing.stat(at)
-        path = paths.join(listing.directory, name)
-        previous = self._ws.manifests.node(own.hash).get(name)
-        question = Question(path, stat, own.reason, previous)
-        if deep and S_ISDIR(stat.mode):
-            self._retier_deep.add(path)
-        if not retier and previous and previous.kind == kind_of(stat) and self._classifier.still_holds(previous, stat):
-            self._settle(question, previous.reason, is_fresh)
-        else:
-            yield question, is_fresh
-
-    def _decide(self, asked: list[tuple[Question, bool]]) -> None:
-        reasons = self._classifier.classify([question for question, _ in asked])
-        for (question, is_fresh), reason in zip(asked, reasons, strict=True):
-            if S_ISDIR(question.stat.mode):
-                self._settle_directory(question, reason, is_fresh)
+            stat, previous = listing.stat(positions[name]), node.get(name) if name in recorded else None
+            question = Question(prefix + name, stat, own.reason, previous, name in fresh)
+            if deep and S_ISDIR(stat.mode):
+                self._retier_deep.add(question.path)
+            if (
+                previous
+                and name not in retier
+                and previous.kind == kind_of(stat)
+                and self._classifier.still_holds(previous, stat)
+            ):
+                self._settle(question, previous.reason)
             else:
-                self._settle(question, reason, is_fresh)
+                questions.append(question)
+        return questions
 
-    def _settle(self, question: Question, reason: int, is_fresh: bool) -> None:
-        path, stat, _, previous = question
-        tier = reason >> 4
-        if tier == Tier.SKIPPED:
+    def _decide(self, questions: list[Question]) -> None:
+        for question, reason in zip(questions, self._classifier.classify(questions), strict=True):
+            (self._settle_directory if S_ISDIR(question.stat.mode) else self._settle)(question, reason)
+
+    def _settle(self, question: Question, reason: int) -> None:
+        path, stat, _, previous, is_fresh = question
+        if reason >= Reason.CACHE:
             self.edits[path] = Item(kind_of(stat), reason)
-        elif tier == Tier.WATCHED:
+        elif reason >= Reason.WATCH_PATTERN:
             self.edits[path] = watched_item(stat, reason)
-        elif is_fresh or not previous or previous.tier != tier:
+        elif is_fresh or not previous or previous.tier != reason >> 4:
             self.unread.append(Unread(path, stat, reason, previous))
         elif previous.reason != reason:
             self.edits[path] = previous._replace(reason=reason)
 
-    def _settle_directory(self, question: Question, reason: int, is_fresh: bool) -> None:
-        path, stat, _, previous = question
+    def _settle_directory(self, question: Question, reason: int) -> None:
+        path, stat, _, previous, is_fresh = question
         was_entered = previous is not None and previous.is_directory
         if not self._classifier.enters(path, reason):
             self.edits[path] = Item(Kind.UNLISTED, reason) if reason >= Reason.CACHE else self._unlisted(path, reason)

@@ -9,7 +9,6 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import IO, NamedTuple
 
-from git_ckpt import paths
 from git_ckpt.errors import DamageError
 from git_ckpt.git.process import GitError
 from git_ckpt.git.repository import Repository
@@ -40,6 +39,7 @@ class ObjectReader:
         self._repo = repo
         self._process: subprocess.Popen[bytes] | None = None
         self.tree = lru_cache(maxsize=8192)(self._read_tree)
+        self._subtree = lru_cache(maxsize=4096)(self._find_subtree)
 
     def close(self) -> None:
         if process := self._process:
@@ -105,17 +105,13 @@ class ObjectReader:
         items = parse_tree(b"".join(self.chunks(oid)), self._repo.oid_size)
         return {name: (mode, item.decode()) for name, mode, item in items}
 
-    def subtree(self, oid: str | None, directory: bytes) -> dict[bytes, TreeItem]:
-        """The items of one directory below a tree."""
-        for name in directory.split(b"/") if directory else ():
-            mode, oid = self.tree(oid).get(name, (0, None))
-            if mode != TREE:
-                return {}
-        return self.tree(oid)
+    def _find_subtree(self, oid: str | None, directory: bytes) -> str | None:
+        item = self.lookup(oid, directory) if directory else (TREE, oid)
+        return item[1] if item and item[0] == TREE else None
 
     def lookup(self, oid: str | None, path: bytes) -> TreeItem | None:
-        directory, name = paths.split(path)
-        return self.subtree(oid, directory).get(name)
+        directory, _, name = path.rpartition(b"/")
+        return self.tree(self._subtree(oid, directory)).get(name)
 
     def missing(self, oids: Sequence[str]) -> set[str]:
         """Which of these objects the repository lacks."""

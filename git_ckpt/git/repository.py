@@ -3,6 +3,7 @@
 import os
 from functools import cached_property
 
+from git_ckpt import files
 from git_ckpt.errors import CkptError
 from git_ckpt.git.process import Git, GitError, nul_split
 
@@ -31,14 +32,22 @@ class Repository:
     @cached_property
     def settings(self) -> dict[str, str]:
         """git's configuration, by lowercase key. A key with no value reads as `true`."""
+        self._settings_seen = self._settings_signature()
         settings = {}
         for item in nul_split(self.git.run("config", "-z", "--list")):
             key, has_value, value = os.fsdecode(item).partition("\n")
             settings[key] = value if has_value else "true"
         return settings
 
-    def reread_settings(self) -> None:
-        self.__dict__.pop("settings", None)
+    def _settings_signature(self) -> list[files.Signature]:
+        home = os.path.expanduser("~")
+        places = (f"{self.common_dir}/config", f"{home}/.gitconfig", f"{home}/.config/git/config")
+        return [files.signature(place) for place in places]
+
+    def refresh_settings(self) -> None:
+        """For a process that lives long: has them read again if one of their usual files has changed."""
+        if "settings" in self.__dict__ and self._settings_seen != self._settings_signature():
+            del self.settings
 
     def is_on(self, key: str, default: bool) -> bool:
         value = self.settings.get(key)

@@ -2,21 +2,19 @@
 
 import errno
 import os
-import shutil
 import stat
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from git_ckpt import files, paths
+from git_ckpt.restore.create import Creator
 from git_ckpt.restore.plan import Op, Step
 from git_ckpt.restore.report import Gap
 from git_ckpt.scan.table import Stat
-from git_ckpt.store.items import Item, Kind, Reason
 from git_ckpt.workspace import Workspace
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _OVERTAKEN = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY, errno.EEXIST, errno.EISDIR)
-_KEEPS_MTIME = (Reason.IGNORED, Reason.WAS_PRIVATE, Reason.NESTED_GIT)
 
 
 class _Directories:
@@ -74,7 +72,7 @@ class Applier:
         self._ws = ws
         self._saved = saved
         self._rescue = rescue
-        self._keep_times = keep_times
+        self._creator = Creator(ws, keep_times=keep_times)
 
     def run(self, steps: Sequence[Step]) -> list[Gap]:
         gaps, directories = [], _Directories(self._ws.root_fd)
@@ -93,24 +91,23 @@ class Applier:
         return gaps
 
     def _step(self, directories: _Directories, step: Step) -> None:
-        op, path, now, want = step
+        op, path, _, want, _ = step
         if op is Op.CHMOD and want:
             directories.set_mode(path, want.mode)
             return
         directory, name = paths.split(path)
         fd = directories.enter(directory)
-        if op is Op.WRITE and want:
-            self._write(fd, name, path, want)
+        if op in (Op.WRITE, Op.CREATE):
+            self._write(fd, step)
         elif op is Op.MKDIR:
             with suppress(FileExistsError):
                 os.mkdir(name, 0o700, dir_fd=fd)
         elif op is Op.RMDIR:
             os.rmdir(name, dir_fd=fd)
-        elif op is Op.PURGE and now and now.kind == Kind.UNLISTED:
-            shutil.rmtree(os.path.join(os.fsencode(self._ws.repo.root), path))
+        elif op is Op.PURGE:
+            self._discard(path)
         else:
-            if op is Op.REMOVE:
-                self._make_safe(fd, name, path)
+            self._make_safe(fd, name, path)
             os.unlink(name, dir_fd=fd)
 
     def _make_safe(self, fd: int, name: bytes, path: bytes) -> None:
@@ -121,33 +118,41 @@ class Applier:
         if not ((saved := self._saved.get(path)) and saved.same(found)) and not self._rescue(path):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
 
-    def _write(self, fd: int, name: bytes, path: bytes, item: Item) -> None:
+    def _write(self, fd: int, step: Step) -> None:
+        """Makes a file, or a whole directory, under a temporary name, and then gives it its own."""
+        assert step.want is not None
+        directory, name = paths.split(step.path)
         try:
             try:
-                self._create(fd, item)
+                self._create(fd, step)
             except FileExistsError:  # left by a restore that was killed
-                os.unlink(paths.TEMPORARY, dir_fd=fd)
-                self._create(fd, item)
-            self._make_safe(fd, name, path)
-            os.rename(paths.TEMPORARY, name, src_dir_fd=fd, dst_dir_fd=fd)
+                self._discard(paths.join(directory, paths.TEMPORARY))
+                self._create(fd, step)
+            if step.op is Op.WRITE:
+                self._make_safe(fd, name, step.path)
+            os.rename(paths.TEMPORARY, name, src_dir_fd=fd, dst_dir_fd=fd)  # a directory replaces only an empty one
         except BaseException:
             with suppress(OSError):
-                os.unlink(paths.TEMPORARY, dir_fd=fd)
+                self._discard(paths.join(directory, paths.TEMPORARY))
             raise
 
-    def _create(self, directory: int, item: Item) -> None:
-        times = (item.mtime, item.mtime) if self._keep_times and item.reason in _KEEPS_MTIME else None
-        if item.kind == Kind.SYMLINK:
-            os.symlink(self._ws.read(item), paths.TEMPORARY, dir_fd=directory)
-            if times:
-                os.utime(paths.TEMPORARY, ns=times, dir_fd=directory, follow_symlinks=False)
+    def _create(self, directory: int, step: Step) -> None:
+        assert step.want is not None
+        if step.op is Op.WRITE:
+            self._creator.file(directory, paths.TEMPORARY, step.want)
             return
-        fd = os.open(paths.TEMPORARY, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory)
+        os.mkdir(paths.TEMPORARY, 0o700, dir_fd=directory)
+        top = os.open(paths.TEMPORARY, _DIRECTORY, dir_fd=directory)
         try:
-            for chunk in self._ws.chunks(item):
-                files.write_all(fd, chunk)
-            os.fchmod(fd, item.mode)
-            if times:
-                os.utime(fd, ns=times)
+            self._creator.tree(top, step.contents)
+            os.fchmod(top, step.want.mode)
         finally:
-            os.close(fd)
+            os.close(top)
+
+    def _discard(self, path: bytes) -> None:
+        """Removes a cache or a temporary of ours, with all that is in it."""
+        location = os.path.join(os.fsencode(self._ws.repo.root), path)
+        if os.path.islink(location) or not os.path.isdir(location):
+            os.unlink(location)
+        else:
+            files.remove_tree(location)

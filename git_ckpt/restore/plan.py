@@ -1,7 +1,7 @@
 """Works out the steps from one state to another, and the gaps that they leave. Changes nothing."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from git_ckpt.store.manifest import EMPTY, below
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
+_CHECKED_AT_ONCE = 256
 _NESTED_GIT = "a nested .git comes back, or goes, only with its whole directory"
 
 
@@ -26,6 +27,7 @@ class Op(Enum):
     REMOVE = auto()
     PURGE = auto()  # a cache, whose directory goes
     RMDIR = auto()
+    CREATE = auto()  # a directory, with all that is in it
     MKDIR = auto()
     WRITE = auto()
     CHMOD = auto()  # of a directory, after its contents
@@ -36,6 +38,7 @@ class Step(NamedTuple):
     path: bytes
     now: Item | None
     want: Item | None
+    contents: Sequence[tuple[bytes, Item]] = ()  # of a directory that is created, by their paths in it
 
 
 class Plan:
@@ -74,6 +77,15 @@ class Plan:
         comes_too = not os.path.exists(git_dir) and ws.manifests.lookup(goal.manifest, os.path.relpath(git_dir, top))
         return goal.nested[root] if comes_too else head_in(os.fsdecode(git_dir))
 
+    def touched(self) -> dict[bytes, Item | None]:
+        """Each path that the steps change, with what it will be."""
+        touched = {}
+        for step in self.steps:
+            if step.op is not Op.PURGE:
+                touched[step.path] = step.want
+                touched.update((step.path + b"/" + path, item) for path, item in step.contents)
+        return touched
+
     def endangered(self) -> list[bytes]:
         """The files and links that would be replaced or deleted."""
         return [step.path for step in self.steps if step.now and step.op in (Op.REMOVE, Op.WRITE)]
@@ -81,16 +93,12 @@ class Plan:
     def check(self) -> None:
         """Refuses a plan that could not be carried out: some content is missing, or the disk is too small."""
         writes = [(step.path, step.now, step.want) for step in self.steps if step.op is Op.WRITE and step.want]
-        unique = {want.hash: (path, want) for path, _, want in writes}
-        for done, (path, want) in enumerate(unique.values()):
-            self._ws.progress("Checking", done, len(unique))
-            try:
-                for _ in self._ws.chunks(want):
-                    pass
-            except DamageError as error:
-                raise DamageError(
-                    f"cannot restore {paths.quoted(path)}, so nothing was changed: {error.message}"
-                ) from None
+        for step in self.steps:
+            writes += [(step.path + b"/" + path, None, item) for path, item in step.contents if not item.is_directory]
+        unique = list({want.hash: (path, want) for path, _, want in writes}.values())
+        for start in range(0, len(unique), _CHECKED_AT_ONCE):
+            self._ws.progress("Checking", start, len(unique))
+            self._check_content(unique[start : start + _CHECKED_AT_ONCE])
 
         # Each file is written beside the one that it replaces.
         needed = sum(max(0, want.size - (now.size if now else 0)) for _, now, want in writes)
@@ -99,6 +107,16 @@ class Plan:
         free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
         if disk.f_blocks and needed > free:
             raise CkptError(f"the restore needs {format_size(needed)} and the disk has {format_size(free)} free")
+
+    def _check_content(self, wanted: Sequence[tuple[bytes, Item]]) -> None:
+        whole = self._ws.vault.read_packed([item.hash for _, item in wanted if item.size <= 1 << 16])
+        for path, item in wanted:
+            try:
+                for _ in () if item.hash in whole else self._ws.chunks(item):
+                    pass
+            except DamageError as error:
+                reason = f"cannot restore {paths.quoted(path)}, so nothing was changed: {error.message}"
+                raise DamageError(reason) from None
 
     def _gap(self, kind: str, path: bytes, reason: str) -> bool:
         self.gaps.append(Gap(kind, path, reason))
@@ -191,7 +209,10 @@ class Plan:
             now = None
         elif now and (want is None or want.is_directory):
             self.steps.append(Step(Op.REMOVE, path, now, None))
-        if want and want.is_directory:
+        if want and want.is_directory and not self._ws.manifests.totals(want).files[Tier.WATCHED]:
+            contents = [each for each in self._ws.manifests.walk(want.hash) if not each[1].is_skipped]
+            self.steps.append(Step(Op.CREATE, path, None, want, contents))
+        elif want and want.is_directory:
             self.steps.append(Step(Op.MKDIR, path, None, want))
             self._contents(path, EMPTY, below(want), is_going=False)
             self.steps.append(Step(Op.CHMOD, path, None, want))

@@ -17,8 +17,8 @@ from git_ckpt.restore import intent as intents
 from git_ckpt.restore.apply import Applier
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.intent import Intent
-from git_ckpt.restore.plan import Op, Plan, Step
-from git_ckpt.restore.report import Changed, Gap, Report, coverage, entries_of, origin_of
+from git_ckpt.restore.plan import Plan
+from git_ckpt.restore.report import Changed, Gap, Report, coverage, entries_of, origins_of
 from git_ckpt.scan.table import Stat
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.items import Tier, same_content
@@ -46,8 +46,9 @@ def restore(ws: Workspace, aim: Aim, *, dry_run: bool = False, strict: bool = Fa
             raise CkptError(
                 f"the {report.verb} stopped partway: {_cause(error)}", "nothing is lost", intents.WAYS_OUT
             ) from error
-        failed = {gap.path for gap in late_gaps}
-        changes = [change for change in report.changes if change.path not in failed]
+        changes = report.changes
+        if failed := {gap.path for gap in late_gaps}:
+            changes = [each for each in changes if failed.isdisjoint((each.path, *paths.ancestors(each.path)))]
         return report._replace(entry=run.entry.id, changes=changes, gaps=[*report.gaps, *late_gaps])
 
 
@@ -87,6 +88,7 @@ class _Restore:
         if self._safety != aimed_at:
             self._plan = self._make_plan()
         self._plan.check()
+        self._touched = self._plan.touched()
         if self._goal.state.staged != self._safety.staged:
             ws.index.check_unlocked()
             self._check_index()
@@ -123,18 +125,15 @@ class _Restore:
     def report(self) -> Report:
         ws, goal, safety = self._ws, self._goal, self._safety
         gaps = [
-            gap._replace(origin=origin_of(ws, gap.path, goal.since)) if gap.path else gap
+            gap._replace(origin=origins_of(ws, [gap.path], goal.since)[0]) if gap.path else gap
             for gap in (*self._plan.gaps, *goal.gaps)
         ]
-        touched = {step.path for step in self._plan.steps}
+        differences = ws.manifests.changes(safety.manifest, goal.state.manifest)
+        made = [difference for difference in differences if difference[0] in self._touched]
+        found = origins_of(ws, [path for path, _, _ in made], goal.since, goal.steps)
         changes = [
-            Changed(
-                path,
-                "modify" if now and want else "create" if want else "delete",
-                origin_of(ws, path, goal.since, goal.steps),
-            )
-            for path, now, want in ws.manifests.changes(safety.manifest, goal.state.manifest)
-            if path in touched
+            Changed(path, "modify" if now and want else "create" if want else "delete", origin)
+            for (path, now, want), origin in zip(made, found, strict=True)
         ]
         involved = {id for change in changes for id in change.origin.entries}.union(each.id for each in goal.taken_back)
         effects = ws.journal.standing_effects(goal.time)
@@ -218,13 +217,11 @@ class _Restore:
 
     def _verify(self, known_gaps: set[bytes | None]) -> list[Gap]:
         """Reads back all that was touched, which also makes the checkpoint after the restore."""
-        ws, goal, steps = self._ws, self._goal.state, self._plan.steps
-        touched = {step.path for step in steps}
-        witness = Witness(restore=self.entry.id, restored=touched | {paths.INDEX, paths.HEAD})
-        after = checkpoint.take(ws, Hints(is_complete=True, paths=touched), witness)
+        ws, goal, touched = self._ws, self._goal.state, self._touched
+        witness = Witness(restore=self.entry.id, restored=touched.keys() | {paths.INDEX, paths.HEAD})
+        after = checkpoint.take(ws, Hints(is_complete=True, paths=[step.path for step in self._plan.steps]), witness)
         state = ws.state(after)
-        final = {step.path: step for step in steps if step.op is not Op.PURGE}
-        differing = [path for path, _, _ in ws.manifests.diff(goal.manifest, state.manifest) if path in final]
+        differing = [path for path, _, _ in ws.manifests.diff(goal.manifest, state.manifest) if path in touched]
         if demoted := [
             path
             for path in differing
@@ -236,17 +233,17 @@ class _Restore:
         gaps = [
             Gap("changed", path, "it does not read back as it was written")
             for path in differing
-            if path not in known_gaps and not self._is_done(final[path], state)
+            if known_gaps.isdisjoint((path, *paths.ancestors(path))) and not self._is_done(path, state)
         ]
         if state.head != goal.head or state.staged != goal.staged:
             gaps.append(Gap("index", None, "HEAD or the index changed during the restore"))
         self.entry = ws.journal.update(self.entry, ended=time.time(), exit=0, after=after.id)
         return gaps
 
-    def _is_done(self, step: Step, state: State) -> bool:
-        found = self._ws.manifests.lookup(state.manifest, step.path)
-        if found is None and step.want:  # a restored .ckpt.toml may have it skipped from now on
-            return self._ws.manifests.nearest(state.manifest, step.path)[1].is_skipped
-        if found and step.want and (found.is_skipped or step.want.is_directory):
-            return found.is_skipped or (found.is_directory and found.mode == step.want.mode)
-        return same_content(found, step.want)
+    def _is_done(self, path: bytes, state: State) -> bool:
+        found, want = self._ws.manifests.lookup(state.manifest, path), self._touched[path]
+        if found is None and want:  # a restored .ckpt.toml may have it skipped from now on
+            return self._ws.manifests.nearest(state.manifest, path)[1].is_skipped
+        if found and want and (found.is_skipped or want.is_directory):
+            return found.is_skipped or (found.is_directory and found.mode == want.mode)
+        return same_content(found, want)

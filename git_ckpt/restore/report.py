@@ -1,7 +1,8 @@
 """What a restore did, or would do, and what it leaves standing."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from git_ckpt.enabling import enabled_since
@@ -11,6 +12,9 @@ from git_ckpt.workspace import Workspace
 
 # A fact: the time before which gc has forgotten entries.
 FORGOTTEN_BEFORE = "forgotten_before"
+
+
+_MOST_LOOKED_UP = 2000  # for more paths than this, reading the whole interval is quicker
 
 
 class Origin(NamedTuple):
@@ -57,18 +61,30 @@ class Report(NamedTuple):
         return list(dict.fromkeys(self.entries[id].source for id in origin.entries)) or [OUTSIDE]
 
 
-def origin_of(ws: Workspace, path: bytes, since: int | None, steps: Collection[int] | None = None) -> Origin:
-    """Who changed a path, or failing that anything below it, after checkpoint `since`."""
+def origins_of(
+    ws: Workspace, changed: Sequence[bytes], since: int | None, steps: Collection[int] | None = None
+) -> list[Origin]:
+    """Who changed each path, or failing that anything below it, after checkpoint `since`."""
     if since is None:
-        return Origin()
-    rows = ws.journal.changes("path = ? AND checkpoint > ?", path, since) or ws.journal.changes(
-        "path > ? AND path < ? AND +checkpoint > ?", path + b"/", path + b"0", since
-    )
-    rows = [row for row in rows if steps is None or row.checkpoint in steps]
-    if len(rows) == 1:
-        return Origin((rows[0].entry,))
-    per_change = Counter(row[:2] for row in rows)
-    return Origin(tuple(sorted({row.entry for row in rows})), max(per_change.values(), default=0) > 1)
+        return [Origin()] * len(changed)
+    by_path = defaultdict(list)
+    for change in ws.journal.changes("checkpoint > ?", since) if len(changed) > _MOST_LOOKED_UP else ():
+        by_path[change.path].append(change)
+    alone = cache(lambda entry: Origin((entry,)))
+
+    def origin(path: bytes) -> Origin:
+        rows = (
+            by_path.get(path)
+            or ws.journal.changes("path = ? AND checkpoint > ?", path, since)
+            or ws.journal.changes("path > ? AND path < ? AND +checkpoint > ?", path + b"/", path + b"0", since)
+        )
+        if steps is not None:
+            rows = [row for row in rows if row.checkpoint in steps]
+        if len(rows) == 1:
+            return alone(rows[0].entry)
+        return Origin(tuple(sorted({row.entry for row in rows})), len({row[:2] for row in rows}) < len(rows))
+
+    return list(map(origin, changed))
 
 
 def coverage(ws: Workspace, since: float) -> str:

@@ -51,7 +51,7 @@ class Listing(NamedTuple):
     changed: tuple[int, ...]  # positions of the names that the table could not vouch for
 
     def stat(self, position: int) -> Stat:
-        return Stat._make(STAT.unpack_from(self.stats, position * STAT.size))
+        return tuple.__new__(Stat, STAT.unpack_from(self.stats, position * STAT.size))  # `_make`, but quicker
 
 
 class StatTable:

@@ -30,6 +30,7 @@ class Question(NamedTuple):
     stat: Stat
     inherited: int  # its directory's reason
     previous: Item | None
+    is_fresh: bool  # its content may have changed
 
 
 class Classifier:
@@ -65,7 +66,7 @@ class Classifier:
         plain = [at for at, reason in enumerate(reasons) if not reason and not S_ISDIR(questions[at].stat.mode)]
         filtered = rules.filtered(self._ws.repo, [questions[at].path for at in plain])
         for at in plain:
-            path, _, _, previous = questions[at]
+            path, _, _, previous, _ = questions[at]
             # Losing .gitattributes must not send a git-crypt file's plain text into git's objects.
             if path in filtered or (previous and previous.reason == Reason.FILTERED and path not in self._restaged):
                 reasons[at] = Reason.FILTERED
@@ -79,7 +80,7 @@ class Classifier:
 
     def _from_place(self, question: Question) -> int | None:
         """The reason that a path's name, kind or directory gives it. None if it is for git's rules to say."""
-        path, stat, inherited, _ = question
+        path, stat, inherited, _, _ = question
         directory, _, name = path.rpartition(b"/")
         is_directory = S_ISDIR(stat.mode)
         if name == paths.TEMPORARY or path in self._own:
@@ -118,7 +119,7 @@ class Classifier:
         return None if reason and self.capture.covering(question.path, is_directory) else reason
 
     def _untracked(self, question: Question, is_ignored: bool) -> int:
-        path, stat, _, previous = question
+        path, stat, _, previous, _ = question
         if is_ignored:
             self._ws.db.execute("INSERT OR IGNORE INTO private VALUES (?)", (path,))
             return Reason.IGNORED

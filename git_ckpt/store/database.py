@@ -21,6 +21,7 @@ def connect(directory: str) -> sqlite3.Connection:
             raise NewerFormatError("this repository's journal", found)
         # A commit that stores no content need not wait for the disk. `make_durable` is for the rest.
         db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA cache_size = -24000")  # KiB. Hashes fall all over their index.
     except BaseException:
         db.close()
         raise

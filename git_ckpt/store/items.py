@@ -55,6 +55,9 @@ PASSING = frozenset({Reason.UNREADABLE, Reason.OVER_BUDGET, Reason.VAULT_FULL, R
 
 NO_HASH = bytes(32)
 
+# Looking up an enum's member is slow enough to show in a first save.
+_DIRECTORY, _WATCHED, _SKIPPED = int(Kind.DIRECTORY), Tier.WATCHED << 4, Tier.SKIPPED << 4
+
 
 class Item(NamedTuple):
     kind: int
@@ -72,16 +75,16 @@ class Item(NamedTuple):
     @property
     def is_directory(self) -> bool:
         """Whether it has a node, and so known contents."""
-        return self.kind == Kind.DIRECTORY
+        return self.kind == _DIRECTORY
 
     @property
     def is_stored(self) -> bool:
-        return self.reason < Reason.WATCH_PATTERN
+        return self.reason < _WATCHED
 
     @property
     def is_skipped(self) -> bool:
         """A skipped directory that holds tracked files is entered for them, and is not itself skipped."""
-        return self.reason >= Reason.CACHE and self.kind != Kind.DIRECTORY
+        return self.reason >= _SKIPPED and self.kind != _DIRECTORY
 
 
 def same_content(a: Item | None, b: Item | None) -> bool:

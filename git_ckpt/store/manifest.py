@@ -7,7 +7,7 @@ import struct
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from git_ckpt import paths
@@ -22,6 +22,11 @@ _RECORD = struct.Struct("<BBHqq32s32s")
 
 Edits = Mapping[bytes, Item | None]  # None removes
 Difference = tuple[bytes, Item | None, Item | None]
+
+
+# `Item._make`, less a call in Python for each of a hundred thousand items.
+_item: Callable[[tuple[object, ...]], Item] = partial(tuple.__new__, Item)
+_DIRECTORY = int(Kind.DIRECTORY)
 
 
 class Totals(NamedTuple):
@@ -47,7 +52,7 @@ class Node:
             raise DamageError("a manifest holds a '.git' that is not a nested repository's")
 
     def at(self, position: int) -> Item:
-        return Item._make(_RECORD.unpack_from(self.data, _HEADER.size + position * _RECORD.size))
+        return _item(_RECORD.unpack_from(self.data, _HEADER.size + position * _RECORD.size))
 
     def get(self, name: bytes) -> Item | None:
         position = bisect_left(self.names, name)
@@ -57,7 +62,7 @@ class Node:
         return memoryview(self.data)[_HEADER.size : _HEADER.size + len(self.names) * _RECORD.size]
 
     def items(self) -> Iterator[tuple[bytes, Item]]:
-        return zip(self.names, map(Item._make, _RECORD.iter_unpack(self.records())), strict=True)
+        return zip(self.names, map(_item, _RECORD.iter_unpack(self.records())), strict=True)
 
 
 _EMPTY_NODE = Node(_HEADER.pack(_MAGIC, 0, *[0] * 9))
@@ -71,7 +76,7 @@ def as_root(manifest: bytes) -> Item:
 
 def below(item: Item | None) -> bytes:
     """The manifest of what an item holds: nothing, unless it is a directory."""
-    return item.hash if item and item.kind == Kind.DIRECTORY else EMPTY
+    return item.hash if item and item.kind == _DIRECTORY else EMPTY
 
 
 class Manifests:
@@ -101,7 +106,7 @@ class Manifests:
         return Totals(tuple(sums[:4]), tuple(sums[4:8]), sums[8])
 
     def _count(self, sums: list[int], item: Item, sign: int) -> None:
-        if item.kind == Kind.DIRECTORY:
+        if item.kind == _DIRECTORY:
             for position, value in enumerate(self.node(item.hash).sums):
                 sums[position] += sign * value
         else:
@@ -116,14 +121,21 @@ class Manifests:
         node = self.node(manifest)
         names, records, sums = node.names.copy(), bytearray(node.records()), node.sums.copy()
         for name in sorted(edits):
-            item, position = edits[name], bisect_left(names, name)
+            item = edits[name]
+            if item:
+                self._count(sums, item, 1)
+            if not names or name > names[-1]:  # as it always is in a new directory
+                if item:
+                    names.append(name)
+                    records += _RECORD.pack(*item)
+                continue
+            position = bisect_left(names, name)
             start = end = position * _RECORD.size
-            if position < len(names) and names[position] == name:
-                self._count(sums, Item._make(_RECORD.unpack_from(records, start)), -1)
+            if names[position] == name:
+                self._count(sums, _item(_RECORD.unpack_from(records, start)), -1)
                 end += _RECORD.size
                 del names[position]
             if item:
-                self._count(sums, item, 1)
                 names.insert(position, name)
             records[start:end] = _RECORD.pack(*item) if item else b""
         if not names:
@@ -158,6 +170,8 @@ class Manifests:
         if old == new:
             return []
         a, b = self.node(old), self.node(new)
+        if old == EMPTY:
+            return [(name, None, item) for name, item in b.items()]
         out = ffi.new("ckpt_buffer *")
         try:
             if lib.ckpt_manifest_diff(a.data, len(a.data), b.data, len(b.data), out):
@@ -175,32 +189,36 @@ class Manifests:
         for name, a, b in self.compare(old, new):
             path = paths.join(directory, name)
             yield path, a, b
-            yield from self.diff(below(a), below(b), path)
+            if (a and a.kind == _DIRECTORY) or (b and b.kind == _DIRECTORY):
+                yield from self.diff(below(a), below(b), path)
 
-    def changes(self, old: bytes, new: bytes, directory: bytes = b"") -> Iterator[Difference]:
+    def changes(self, old: bytes, new: bytes) -> list[Difference]:
         """What a person would say changed: files, empty directories and directories' modes.
 
         Skipped paths are left out, and a nested `.git` counts as one path that comes or goes.
         """
-        for name, a, b in self.compare(old, new):
-            path = paths.join(directory, name)
-            if (a and a.is_skipped) or (b and b.is_skipped):
-                continue
-            if name == b".git":
+        found: list[Difference] = []
+
+        def visit(prefix: bytes, old: bytes, new: bytes) -> None:
+            for name, a, b in self.compare(old, new):
+                path, either = prefix + name, a or b
+                if (a and a.is_skipped) or (b and b.is_skipped):
+                    continue
                 if not (a and b):
-                    yield path, a, b
-            elif a and b and a.is_directory and b.is_directory:
-                if a.mode != b.mode:
-                    yield path, a, b
-                yield from self.changes(a.hash, b.hash, path)
-            elif Kind.UNLISTED in (a and a.kind, b and b.kind) or not (below(a) != EMPTY or below(b) != EMPTY):
-                if not _looks_unchanged(a, b):
-                    yield path, a, b
-            else:
-                inside = list(self.changes(below(a), below(b), path))
-                if (a and b) or not inside:
-                    yield path, a, b
-                yield from inside
+                    before = len(found)
+                    if either and either.kind == _DIRECTORY and name != b".git":
+                        visit(path + b"/", below(a), below(b))
+                    if len(found) == before:
+                        found.append((path, a, b))
+                elif name != b".git":
+                    both_directories = a.is_directory and b.is_directory
+                    if a.mode != b.mode if both_directories else not _looks_unchanged(a, b):
+                        found.append((path, a, b))
+                    if Kind.UNLISTED not in (a.kind, b.kind):
+                        visit(path + b"/", below(a), below(b))
+
+        visit(b"", old, new)
+        return found
 
     def walk(
         self, manifest: bytes, enter: Callable[[bytes, Item], bool] | None = None, directory: bytes = b""
@@ -209,7 +227,7 @@ class Manifests:
         for name, item in self.node(manifest).items():
             path = paths.join(directory, name)
             yield path, item
-            if item.kind == Kind.DIRECTORY and (enter is None or enter(path, item)):
+            if item.kind == _DIRECTORY and (enter is None or enter(path, item)):
                 yield from self.walk(item.hash, enter, path)
 
 

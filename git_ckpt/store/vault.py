@@ -8,7 +8,7 @@ length are a failed transaction's, and the next writer cuts them off.
 import os
 import sqlite3
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from blake3 import blake3
@@ -54,6 +54,20 @@ class Vault:
 
     def read(self, hash: bytes) -> bytes:
         return b"".join(self.chunks(hash))
+
+    def locate(self, hashes: Sequence[bytes]) -> dict[bytes, tuple[int, int, int]]:
+        """The pack, offset and size of those of some hundred blobs that are here."""
+        query = f"SELECT hash, pack, offset, size FROM blobs WHERE hash IN ({','.join('?' * len(hashes))})"
+        return {row[0]: row[1:] for row in self._db.execute(query, hashes)}
+
+    def read_packed(self, hashes: Sequence[bytes]) -> dict[bytes, bytes]:
+        """Those of some hundred blobs that are in packs, and whole."""
+        found = {}
+        with suppress(FileNotFoundError):
+            for hash, (pack, offset, size) in self.locate(hashes).items():
+                if pack and blake3(data := os.pread(self._open_pack(pack), size, offset)).digest() == hash:
+                    found[hash] = data
+        return found
 
     def chunks(self, hash: bytes) -> Iterator[bytes]:
         """A blob's content. Damage is raised by the end at the latest, so use nothing before then."""
