@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 
 from git_ckpt import paths
 from git_ckpt.capture.walk import Unread, Walk
@@ -25,6 +25,32 @@ def weight(ws: Workspace, item: Item | None) -> int:
     """The size that counts against an ignored root's budget."""
     sizes = ws.manifests.totals(item).sizes
     return sizes[Tier.VAULT] + sizes[Tier.WATCHED]
+
+
+def divert_bulk(ws: Workspace, walk: Walk, index_tree: str) -> None:
+    """Sends heaps of untracked files to the vault, since the git tier has no budget.
+
+    A heap is the deepest directory with more than `scope.max_size` of them, so sources beside it stay in git.
+    """
+    most = ws.config["scope.max_size"]
+    if sum(file.stat.size for file in walk.unread if file.reason == Reason.PLAIN) <= most:
+        return
+    untracked: dict[bytes, list[int]] = defaultdict(list)  # positions in `walk.unread`, by directory
+    for at, file in enumerate(walk.unread):
+        if file.reason == Reason.PLAIN and not ws.objects.lookup(index_tree, file.path):
+            untracked[paths.parent(file.path)].append(at)
+    directories = {b"", *untracked}.union(*map(paths.ancestors, untracked))
+    for heap in sorted(directories, key=paths.depth, reverse=True):
+        inside = untracked.pop(heap, [])
+        if sum(walk.unread[at].stat.size for at in inside) <= most:
+            untracked[paths.parent(heap)] += inside
+            continue
+        for at in inside:
+            walk.unread[at] = walk.unread[at]._replace(reason=Reason.LARGE)
+        parents = {paths.parent(walk.unread[at].path) for at in inside} - {b""}
+        for directory in parents.union(*map(paths.ancestors, parents)):
+            if paths.is_within(directory, heap) and not ws.objects.lookup(index_tree, directory):
+                walk.reassign(directory, Reason.LARGE)
 
 
 class Budget:

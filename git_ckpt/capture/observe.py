@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.capture import gitstate, retention
-from git_ckpt.capture.budget import Budget, weight
+from git_ckpt.capture.budget import Budget, divert_bulk, weight
 from git_ckpt.capture.contents import Contents
 from git_ckpt.capture.walk import Unread, Walk, watched_item
 from git_ckpt.errors import DamageError
@@ -103,6 +103,7 @@ def _worth_retrying(ws: Workspace, base: bytes) -> Iterable[bytes]:
 
 
 def _store(ws: Workspace, walk: Walk, base: bytes, classifier: Classifier, index_tree: str) -> Contents:
+    divert_bulk(ws, walk, index_tree)
     budget = Budget(ws, walk, base, classifier.capture)
     admitted = []
     for file in walk.unread:

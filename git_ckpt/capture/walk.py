@@ -95,6 +95,11 @@ class Walk:
             self._items[directory] = self.edits[directory] if edited else node.get(name)
         return self._items[directory]
 
+    def reassign(self, directory: bytes, reason: int) -> None:
+        """Overrules the tier that the walk gave a directory."""
+        if item := self.item(directory):
+            self.edits[directory] = self._items[directory] = item._replace(reason=reason)
+
     def run(self, *, full: bool, before_listing: Callable[[Collection[bytes]], None] | None = None) -> None:
         def listed(directories: Collection[bytes]) -> list[Listing]:
             if before_listing and directories:

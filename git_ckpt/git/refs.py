@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from git_ckpt import files
@@ -86,8 +87,9 @@ class Refs:
         """Plain `git gc` would expire automatic checkpoints after 30 days, whatever our settings say."""
         for key in _EXPIRY:
             if self._repo.settings.get(key.lower()) != "never":
-                self._repo.git.run("config", "--local", key, "never", keep_open=self._lock)
-                self._repo.settings[key.lower()] = "never"
+                with suppress(GitError):  # a locked or read-only config must not cost a save. The next one retries.
+                    self._repo.git.run("config", "--local", key, "never", keep_open=self._lock)
+                    self._repo.settings[key.lower()] = "never"
 
     def _change(self, *arguments: str, stdin: str = "") -> None:
         while True:
