@@ -3,6 +3,7 @@
 The changed files go into a throwaway object directory inside the store, and git compares them there.
 """
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 
 from blake3 import blake3
 
+from git_ckpt import paths
 from git_ckpt.git.process import nul_split
 from git_ckpt.git.reader import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, TreeItem
 from git_ckpt.git.writer import ObjectWriter
@@ -117,6 +119,8 @@ def _tree(ws: Workspace, writer: ObjectWriter, items: Sequence[tuple[bytes, Item
     for done, (path, item) in enumerate(items):
         ws.progress("Comparing", done, len(items))
         if item and not item.is_directory:
+            if paths.is_beyond(path):  # a tree has no absolute names
+                path = os.path.relpath(path, os.fsencode(ws.repo.root))
             *directories, name = path.split(b"/")
             level = root
             for directory in directories:

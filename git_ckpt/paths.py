@@ -1,4 +1,7 @@
-"""Workspace paths: bytes, relative to the root, with `/` between names. The root is `b""`."""
+"""Workspace paths: bytes, relative to the root, with `/` between names. The root is `b""`.
+
+An included path is absolute. In a manifest, `/` is one more directory in the root.
+"""
 
 import os
 from collections.abc import Iterator
@@ -10,35 +13,51 @@ HEAD = b".git/HEAD"
 # A restore writes each file under this name first, in the directory where it belongs.
 TEMPORARY = b".git-ckpt-tmp"
 
+TOP = b"/"
+TOP_NAME = b"beyond".ljust(256, b"-")  # what a manifest calls it: longer than any file's name can be
+
 SQLITE_MAGIC = b"SQLite format 3\0"
-_SQLITE_SUFFIXES = (b"-wal", b"-shm", b"-journal")
+SQLITE_SUFFIXES = (b"-wal", b"-shm", b"-journal")
 
 
 def join(directory: bytes, name: bytes) -> bytes:
-    return directory + b"/" + name if directory else name
+    if directory:
+        return TOP + name if directory == TOP else directory + b"/" + name
+    return TOP if name == TOP_NAME else name
 
 
 def split(path: bytes) -> tuple[bytes, bytes]:
-    directory, _, name = path.rpartition(b"/")
-    return directory, name
+    directory, slash, name = path.rpartition(b"/")
+    return (directory or slash, name) if path != TOP else (b"", TOP_NAME)
 
 
 def parent(path: bytes) -> bytes:
-    return path.rpartition(b"/")[0]
+    return split(path)[0]
+
+
+def names(path: bytes) -> list[bytes]:
+    """The names that lead to a path in a manifest."""
+    if is_beyond(path):
+        return [TOP_NAME, *names(path[1:])]
+    return path.split(b"/") if path else []
+
+
+def is_beyond(path: bytes) -> bool:
+    return path[:1] == TOP
 
 
 def depth(path: bytes) -> int:
-    return path.count(b"/") + 1 if path else 0
+    return path.count(b"/") + (path != TOP) if path else 0
 
 
 def ancestors(path: bytes) -> Iterator[bytes]:
     """The directories above a path, nearest first, without the root."""
-    while path := path.rpartition(b"/")[0]:
+    while path := parent(path):
         yield path
 
 
 def is_within(path: bytes, top: bytes) -> bool:
-    return not top or path == top or path.startswith(top + b"/")
+    return not top or path == top or path.startswith(top.rstrip(b"/") + b"/")
 
 
 def quoted(path: bytes) -> str:
@@ -46,8 +65,15 @@ def quoted(path: bytes) -> str:
     return f"'{os.fsdecode(path)}'"
 
 
+def is_sqlite(location: bytes) -> bool:
+    if not (os.path.isfile(location) and os.access(location, os.R_OK)):
+        return False
+    with open(location, "rb") as file:
+        return file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC
+
+
 def sqlite_unit(path: bytes) -> list[bytes]:
     """The database and side files that `path` would be one of, if it were SQLite's. The database is first."""
-    if path.endswith(_SQLITE_SUFFIXES):
+    if path.endswith(SQLITE_SUFFIXES):
         path = path.rpartition(b"-")[0]
-    return [path, *(path + suffix for suffix in _SQLITE_SUFFIXES)]
+    return [path, *(path + suffix for suffix in SQLITE_SUFFIXES)]

@@ -24,12 +24,15 @@ class Spec(NamedTuple):
 
 
 class Pathspec:
-    """Matches what a wildcard matches, and a named path with all below it. With no specs it matches everything."""
+    """Matches what a wildcard matches, and a named path with all below it. With no specs it matches everything.
 
-    def __init__(self, specs: Sequence[str], root: str, directory: str) -> None:
-        parsed = [_parse(spec, root, directory) for spec in specs]
+    One spec names either paths in the workspace or, where that is allowed, paths `beyond` it.
+    """
+
+    def __init__(self, specs: Sequence[str], root: str, directory: str, *, beyond: bool = False) -> None:
+        parsed = [_parse(spec, root, directory, beyond) for spec in specs]
         if parsed and all(spec.excludes for spec in parsed):
-            parsed.append(_parse(".", root, directory))
+            parsed.append(_parse(".", root, directory, False))
         self.included = [spec for spec in parsed if not spec.excludes]
         self._excluded = [spec for spec in parsed if spec.excludes]
 
@@ -42,13 +45,13 @@ class Pathspec:
         return not any(spec.matches(path) for spec in self._excluded)
 
     def may_match_below(self, directory: bytes) -> bool:
-        inside = directory + b"/"
+        inside = directory.removesuffix(b"/") + b"/"
         return not self.included or any(
             inside.startswith(spec.prefix) or spec.prefix.startswith(inside) for spec in self.included
         )
 
 
-def _parse(text: str, root: str, directory: str) -> Spec:
+def _parse(text: str, root: str, directory: str, beyond: bool) -> Spec:
     if not text:
         raise UsageError("an empty string is not a pathspec", "'.' matches everything here")
     magic, rest = set(), text
@@ -61,19 +64,23 @@ def _parse(text: str, root: str, directory: str) -> Spec:
     if unknown := magic - _MAGIC:
         raise UsageError(f"pathspec magic '{min(unknown)}' is not supported in '{text}'")
 
-    relative = _relative(os.path.normpath(os.path.join(root if "top" in magic else directory, rest)), root)
-    if relative is None:
+    place = os.path.normpath(os.path.join(root if "top" in magic else directory, rest))
+    relative = _relative(place, root)
+    if relative is None and not beyond:
         raise CkptError(f"'{text}' is outside the workspace at '{root}'")
-    path = os.fsencode(relative)
+    parent, name = os.path.split(place)
+    path = os.fsencode(os.path.join(os.path.realpath(parent), name) if relative is None else relative)
     prefix, pattern = path, re.escape(path) + rb"(?:/|\Z)" if path else b""
     # The current directory is never a pattern, even if it is called `[id]`.
     here = b"" if "top" in magic else os.fsencode(_relative(directory, root) or "")
-    shared = len(os.path.commonpath([here, path]))
+    shared = len(os.path.commonpath([here, path])) if relative is not None else 0
     if "literal" not in magic and (wildcard := re.compile(rb"[*?\[\\]").search(path, shared)):
         prefix = path[: wildcard.start()]
         start = prefix.rfind(b"/") + 1
         tail = wildcards.translate(path[start:] + b"/" * rest.endswith("/"), crosses_slashes="glob" not in magic)
         pattern += rb"|%s%s\Z" % (re.escape(path[:start]), tail)
+    if relative is not None:
+        pattern = b"(?!/)(?:%s)" % pattern
     regex = re.compile(pattern, re.DOTALL | (re.IGNORECASE if "icase" in magic else 0))
     return Spec(text, path, b"" if "icase" in magic else prefix, regex, "exclude" in magic)
 
@@ -83,5 +90,5 @@ def _relative(path: str, root: str) -> str | None:
     encoded = os.fsencode(path)
     for top in [*reversed([*paths.ancestors(encoded)]), encoded]:
         if os.path.realpath(top) == os.fsencode(root):
-            return os.fsdecode(encoded[len(top) + 1 :])
-    return path[1:] if root == "/" else None
+            return os.fsdecode(encoded[len(top) :].lstrip(b"/"))
+    return None

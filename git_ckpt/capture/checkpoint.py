@@ -10,6 +10,7 @@ from git_ckpt.capture.publish import publish
 from git_ckpt.journal import origins
 from git_ckpt.journal.entries import OUTSIDE, Entry
 from git_ckpt.journal.origins import Witness
+from git_ckpt.scope import included
 from git_ckpt.store.checkpoints import Checkpoint
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
@@ -76,6 +77,8 @@ def add(ws: Workspace, state: State, witness: Witness = Witness(), *, even_if_sa
 
 
 def changed_paths(ws: Workspace, old: State, new: State) -> list[bytes]:
+    if old.included != new.included:  # a path that comes into scope was not created, nor one that leaves it deleted
+        old = included.fitted(ws, old, new)
     changed = [path for path, _, _ in ws.manifests.changes(old.manifest, new.manifest)]
     changed += [root + b"/.git" for root, head in new.nested.items() if old.nested.get(root, head) != head]
     if old.staged != new.staged:

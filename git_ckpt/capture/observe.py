@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.capture import gitstate, retention
+from git_ckpt.capture.beyond import look_beyond
 from git_ckpt.capture.budget import Budget, divert_bulk, weight
 from git_ckpt.capture.contents import Contents
 from git_ckpt.capture.walk import Unread, Walk, watched_item
 from git_ckpt.errors import DamageError
 from git_ckpt.git.head import read_operation
 from git_ckpt.scan.table import Stat
+from git_ckpt.scope import included
 from git_ckpt.scope.classifier import Classifier
 from git_ckpt.store.items import PASSING, Item, Kind, Reason, Tier
 from git_ckpt.store.manifest import EMPTY, as_root
@@ -26,6 +28,7 @@ class Hints(NamedTuple):
     paths: Collection[bytes] = ()  # to read again, whatever their stat says
     trees: Collection[bytes] = ()  # directories to list again with all below them
     before_listing: Callable[[Collection[bytes]], None] | None = None
+    included: tuple[bytes, ...] | None = None  # roots to use, whatever the settings have become
 
 
 FULL_SCAN = Hints(is_complete=False)
@@ -55,6 +58,8 @@ def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: 
     if is_full:
         for path in _worth_retrying(ws, base):
             walk.retier(path)
+    reach = included.roots(ws, previous.included if previous else ()) if hints.included is None else hints.included
+    look_beyond(ws, walk, base, reach)
     walk.run(full=is_full, before_listing=hints.before_listing)
 
     edits, unsettled = walk.edits, set()
@@ -67,7 +72,7 @@ def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: 
 
     roots = {*(previous.nested if previous else ()), *(path[:-5] for path in edits if path.endswith(b"/.git"))}
     nested = [root for root in sorted(roots) if ws.manifests.lookup(manifest, root + b"/.git")]
-    return State(manifest, head, staged, operation, gitstate.nested_heads(ws, nested), frozenset(unsettled))
+    return State(manifest, head, staged, operation, gitstate.nested_heads(ws, nested), frozenset(unsettled), reach)
 
 
 def _align_table(ws: Workspace, walk: Walk, base: bytes) -> bool:

@@ -64,6 +64,8 @@ class Walk:
         self._retier_deep: set[bytes] = set()
         self._items: dict[bytes, Item | None] = {b"": as_root(base)}
         self._most_files = ws.config["scope.max_files"]
+        self._starts: list[Question] = []
+        self.passages: Collection[bytes] = ()  # directories that are never listed
         self.edits: dict[bytes, Item | None] = {}
         self.unread: list[Unread] = []
 
@@ -85,6 +87,16 @@ class Walk:
         """Lists everything below a directory, and chooses its tiers again."""
         self._retier_deep.add(directory)
         self.look_in(directory)
+
+    def start_at(self, root: bytes, stat: Stat, *, is_fresh: bool) -> None:
+        """Looks at an included root, which no listing leads to."""
+        directory, name = paths.split(root)
+        previous = self._ws.manifests.lookup(self._base, root)
+        self._starts.append(
+            Question(root, stat, Reason.INCLUDED, previous, is_fresh or name in self._reread[directory])
+        )
+        if b"" in self._retier_deep:
+            self._retier_deep.add(root)
 
     def item(self, directory: bytes) -> Item | None:
         """A directory's item as the walk leaves it, still with its old node."""
@@ -111,10 +123,13 @@ class Walk:
         known = {listing.directory for listing in first}
         wanted = {each for level in self._levels.values() for each in level} - known
         for listing in first + listed([each for each in wanted if self._was_entered(each)]):
-            self._note(listing)
+            if listing.directory not in self.passages:
+                self._note(listing)
+        if self._starts:
+            self._decide(self._starts)
 
         while self._levels:
-            level = self._levels.pop(min(self._levels))
+            level = self._levels.pop(min(self._levels)).difference(self.passages)
             entered = {each for each in level if (item := self.item(each)) and item.is_directory}
             for directory in (level - entered) & self._listings.keys():
                 if not self._listings[directory].error:
@@ -154,7 +169,7 @@ class Walk:
         own = self.item(directory)
         assert own is not None
         node, prefix = self._ws.manifests.node(own.hash), paths.join(directory, b"")
-        present, recorded = set(listing.names), set(node.names)
+        present, recorded = set(listing.names), set(node.names) - {paths.TOP_NAME}
         removed = recorded - present
         for name in removed:
             self.edits[prefix + name] = None

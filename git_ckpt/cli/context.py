@@ -70,7 +70,8 @@ def pathspec(ws: Workspace, specs: Sequence[str]) -> "Pathspec":
 
     directory = os.path.realpath(current_directory())
     is_inside = os.path.commonpath([directory, ws.repo.root]) == ws.repo.root
-    return Pathspec(specs, ws.repo.root, directory if is_inside else ws.repo.root)
+    beyond = bool(ws.config["scope.include"])
+    return Pathspec(specs, ws.repo.root, directory if is_inside else ws.repo.root, beyond=beyond)
 
 
 @contextmanager

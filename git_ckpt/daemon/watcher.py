@@ -128,6 +128,13 @@ class Watcher:
         for directory in directories:
             if self.fd is None:
                 return
+            is_new_root = paths.is_beyond(directory) and self._watches.keys().isdisjoint(
+                (directory, paths.parent(directory))
+            )
+            if is_new_root and not _is_local(os.fsdecode(directory)):
+                self.why_not = "an included file system can change without notice"
+                self.close()
+                return
             error = lib.ckpt_watch_add(self.fd, os.path.join(self._root, directory), _MASK, watch)
             if not error:
                 if self._watches.get(directory) != watch[0]:

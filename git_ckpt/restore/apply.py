@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 from git_ckpt import files, paths
@@ -17,10 +17,23 @@ _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _OVERTAKEN = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY, errno.EEXIST, errno.EISDIR)
 
 
+def _pass_through(parent: int, name: bytes) -> int:
+    """Opens a directory on the way to an included root. It may be gone, or not be ours to read."""
+    name = paths.join(b"", name)
+    try:
+        return os.open(name, _DIRECTORY, dir_fd=parent)
+    except FileNotFoundError:
+        os.mkdir(name, 0o700, dir_fd=parent)
+        return os.open(name, _DIRECTORY, dir_fd=parent)
+    except PermissionError:
+        return os.open(name, _DIRECTORY | getattr(os, "O_PATH", 0), dir_fd=parent)
+
+
 class _Directories:
     """Keeps the directories from the root down to the current one open, and writable."""
 
-    def __init__(self, root_fd: int) -> None:
+    def __init__(self, root_fd: int, passages: Collection[bytes]) -> None:
+        self._passages = passages
         self._open = [(b"", os.dup(root_fd))]
         self._modes: dict[int, int] = {}  # to put back
         self._writable: set[int] = set()
@@ -29,10 +42,10 @@ class _Directories:
         while not paths.is_within(directory, self._open[-1][0]):
             self._leave()
         top, fd = self._open[-1]
-        for name in directory[len(top) :].split(b"/") if top != directory else ():
-            if name:
-                top, fd = paths.join(top, name), os.open(name, _DIRECTORY, dir_fd=fd)
-                self._open.append((top, fd))
+        for name in paths.names(directory)[paths.depth(top) :] if top != directory else ():
+            top = paths.join(top, name)
+            fd = _pass_through(fd, name) if top in self._passages else os.open(name, _DIRECTORY, dir_fd=fd)
+            self._open.append((top, fd))
         if fd not in self._writable:
             self._writable.add(fd)
             status = os.fstat(fd)
@@ -74,8 +87,8 @@ class Applier:
         self._rescue = rescue
         self._creator = Creator(ws, keep_times=keep_times)
 
-    def run(self, steps: Sequence[Step]) -> list[Gap]:
-        gaps, directories = [], _Directories(self._ws.root_fd)
+    def run(self, steps: Sequence[Step], passages: Collection[bytes] = ()) -> list[Gap]:
+        gaps, directories = [], _Directories(self._ws.root_fd, passages)
         try:
             for done, step in enumerate(steps):
                 self._ws.progress("Restoring", done, len(steps))

@@ -13,6 +13,7 @@ from git_ckpt.pathspec import Pathspec
 from git_ckpt.restore.merge import Merge
 from git_ckpt.restore.report import FORGOTTEN_BEFORE, Gap, coverage
 from git_ckpt.restore.targets import Target, is_gone
+from git_ckpt.scope import included
 from git_ckpt.store.items import Item
 from git_ckpt.store.manifest import EMPTY, below
 from git_ckpt.store.state import State
@@ -48,10 +49,12 @@ def of_target(
     source, gaps = target.state, missed_gaps([target.entry] if target.entry and target.is_before else [])
     is_ours = target.checkpoint is not None and target.checkpoint.workspace == ws.id
     since = target.checkpoint.id if target.checkpoint and is_ours else None
-    goal = Goal("restore", target.label, source, source, target.time, since)
     selected = pathspec.matches if pathspec else lambda _: True
+    gaps += excluded_gaps(current, filter(selected, source.included))
+    source = included.fitted(ws, source, current)
+    goal = Goal("restore", target.label, source, source, target.time, since)
     if pathspec:
-        _check_matches(ws, pathspec, current, source)
+        _check_matches(ws, pathspec, current, target.state)
         goal = goal._replace(state=take_paths(ws, current, source, selected), only_own_effects=True)
     else:
         head = reachable_head(ws, current.head, source.head, gaps) if move_head else current.head
@@ -77,6 +80,11 @@ def missed_gaps(entries: Iterable[Entry]) -> list[Gap]:
     return [Gap("missed", None, reason.format(entry.id)) for entry in entries if entry.missed]
 
 
+def excluded_gaps(current: State, wanted: Iterable[bytes]) -> list[Gap]:
+    reason = "it is beyond the workspace and not in scope.include any more, so it is left alone"
+    return [Gap("excluded", path, reason) for path in sorted(wanted) if not included.covers(current, path)]
+
+
 def take_paths(ws: Workspace, current: State, source: State, selected: Callable[[bytes], bool]) -> State:
     """The current state, with the selected paths as they are in the source."""
     return carry_over(Merge(ws), current, current, source, selected)
@@ -95,7 +103,7 @@ def carry_over(merge: Merge, base: State, ours: State, theirs: State, selected: 
 def take_back(ws: Workspace, merge: Merge, state: State, steps: Mapping[int, Collection[bytes]]) -> State:
     """Reverses, newest first, the change that each checkpoint found in the given paths."""
     for id in sorted(steps, reverse=True):
-        before, after = around(ws, id)
+        before, after = (included.fitted(ws, each, state) for each in around(ws, id))
         state = carry_over(merge, after, state, before, steps[id].__contains__)
     return state
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
-from git_ckpt.restore.goals import Goal
+from git_ckpt.restore.goals import Goal, excluded_gaps
 from git_ckpt.restore.report import Gap
+from git_ckpt.scope import included
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
@@ -48,7 +49,7 @@ def resume(ws: Workspace, current: State, *, abort: bool) -> Goal:
     if intent is None:
         raise CkptError("no restore is in progress")
     safety, goal = (State.load(ws.vault, bytes.fromhex(hash)) for hash in (intent.safety, intent.goal))
-    end = safety if abort else goal
+    end = included.fitted(ws, safety if abort else goal, current)
     concerned = {path for path, _, _ in ws.manifests.diff(safety.manifest, goal.manifest)}
     repositories = safety.nested.keys() ^ goal.nested.keys()
 
@@ -63,6 +64,7 @@ def resume(ws: Workspace, current: State, *, abort: bool) -> Goal:
         staged=end.staged if safety.staged != goal.staged else current.staged,
         unsettled=end.unsettled & concerned,
     )
+    gaps = [Gap(kind, path.encode("latin-1") if path else None, why) for kind, path, why in intent.gaps]
     first = ws.journal.get(intent.entry)
     attempts = ws.journal.of_turn(intent.entry)
     return Goal(
@@ -74,8 +76,6 @@ def resume(ws: Workspace, current: State, *, abort: bool) -> Goal:
         first.before if first else None,
         marks={each.id: True for each in attempts} if abort else dict(intent.marks),
         turn=intent.entry,
-        gaps=[]
-        if abort
-        else [Gap(kind, path.encode("latin-1") if path else None, why) for kind, path, why in intent.gaps],
+        gaps=([] if abort else gaps) + excluded_gaps(current, filter(concerned.__contains__, goal.included)),
         whole_repositories=repositories,
     )

@@ -12,6 +12,7 @@ from git_ckpt.errors import CkptError, DamageError
 from git_ckpt.git.head import head_in
 from git_ckpt.restore.report import Gap
 from git_ckpt.scan.table import Stat
+from git_ckpt.scope import included
 from git_ckpt.scope.reasons import WORDS, how_to_rebuild
 from git_ckpt.sizes import format_size
 from git_ckpt.store.items import Item, Kind, Reason, Tier, same_content
@@ -45,6 +46,7 @@ class Plan:
     def __init__(self, ws: Workspace, current: State, goal: State, whole_repositories: Collection[bytes] = ()) -> None:
         self._ws = ws
         self._whole_repositories = whole_repositories
+        self._current = current
         self.steps: list[Step] = []
         self.gaps: list[Gap] = []
         self._contents(b"", current.manifest, goal.manifest, is_going=False)
@@ -152,7 +154,9 @@ class Plan:
                     self._gap("nested", directory, "a nested repository goes only whole, and some of it cannot go")
         if is_clear or not is_going:
             self.steps += caches
-        if len(self.steps) > start and now != EMPTY and not self._may_write_in(directory):
+        is_there = now != EMPTY or paths.is_beyond(directory)
+        is_denied = len(self.steps) > start and is_there and not self._may_write_in(directory)
+        if is_denied and any(paths.parent(step.path) == directory for step in self.steps[start:]):
             del self.steps[start:]
             return self._gap("denied", directory, "it belongs to another user, and is not writable")
         return is_clear
@@ -245,15 +249,10 @@ class Plan:
     @cached_property
     def _open_databases(self) -> dict[bytes, str]:
         """Each file of a SQLite database that another process has open, with that process."""
-        busy = {}
-        for path, pid in processes.open_files(os.fsencode(self._ws.repo.root)):
-            if path not in busy and not path.startswith(b".git/") and self._is_sqlite(path):
+        busy, root = {}, os.fsencode(self._ws.repo.root)
+        beyond = processes.open_files(paths.TOP) if self._current.included else ()
+        for path, pid in (*processes.open_files(root), *((paths.TOP + path, pid) for path, pid in beyond)):
+            is_covered = included.covers(self._current, path) and not path.startswith(b".git/")
+            if path not in busy and is_covered and paths.is_sqlite(os.path.join(root, path)):
                 busy.update(dict.fromkeys(paths.sqlite_unit(path), f"{processes.name_of(pid)} (pid {pid})"))
         return busy
-
-    def _is_sqlite(self, path: bytes) -> bool:
-        location = os.path.join(os.fsencode(self._ws.repo.root), path)
-        if not (os.path.isfile(location) and os.access(location, os.R_OK)):
-            return False
-        with open(location, "rb") as file:
-            return file.read(len(paths.SQLITE_MAGIC)) == paths.SQLITE_MAGIC

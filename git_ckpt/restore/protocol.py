@@ -20,6 +20,7 @@ from git_ckpt.restore.intent import Intent
 from git_ckpt.restore.plan import Plan
 from git_ckpt.restore.report import Changed, Gap, Report, coverage, entries_of, origins_of
 from git_ckpt.scan.table import Stat
+from git_ckpt.scope import included
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.items import Tier, same_content
 from git_ckpt.store.state import State
@@ -81,7 +82,10 @@ class _Restore:
         # Pinning can show that a file is not what its stat promised, and then the goal may be another.
         for _ in range(3):
             aimed_at = self._safety
-            self._goal = aim(aimed_at)
+            goal = aim(aimed_at)
+            # Whatever a goal holds, nothing beyond the workspace is touched that the settings do not include now.
+            state, source = (included.fitted(ws, each, aimed_at) for each in (goal.state, goal.source))
+            self._goal = goal._replace(state=state, source=source)
             self._plan = self._make_plan()
             if not self._pin(self._plan.endangered()):
                 break
@@ -183,7 +187,8 @@ class _Restore:
 
     def carry_out(self) -> list[Gap]:
         ws, goal, was = self._ws, self._goal, self._safety
-        gaps = Applier(ws, self._saved, self._rescue, keep_times=self._leaves_no_outputs()).run(self._plan.steps)
+        applier = Applier(ws, self._saved, self._rescue, keep_times=self._leaves_no_outputs())
+        gaps = applier.run(self._plan.steps, included.passages(was.included))
         if goal.state.head != was.head:
             move_head(ws.repo.git, goal.state.head)
         if goal.state.staged != was.staged:
@@ -219,7 +224,8 @@ class _Restore:
         """Reads back all that was touched, which also makes the checkpoint after the restore."""
         ws, goal, touched = self._ws, self._goal.state, self._touched
         witness = Witness(restore=self.entry.id, restored=touched.keys() | {paths.INDEX, paths.HEAD})
-        after = checkpoint.take(ws, Hints(is_complete=True, paths=[step.path for step in self._plan.steps]), witness)
+        hints = Hints(is_complete=True, paths=[step.path for step in self._plan.steps], included=goal.included)
+        after = checkpoint.take(ws, hints, witness)
         state = ws.state(after)
         differing = [path for path, _, _ in ws.manifests.diff(goal.manifest, state.manifest) if path in touched]
         if demoted := [

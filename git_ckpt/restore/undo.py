@@ -104,6 +104,7 @@ def _is_likelier(ws: Workspace, rival: Entry, entry: Entry, change: Change) -> b
 
 def _taking_back(ws: Workspace, current: State, verb: str, group: Sequence[Entry], share: _Share) -> Goal:
     merge, gaps = Merge(ws), goals.missed_gaps(group[:1])
+    gaps += goals.excluded_gaps(current, set().union(*share.steps.values()))
     state = goals.take_back(ws, merge, current._replace(unsettled=frozenset()), share.steps)
     source = current
     for id in sorted(share.steps, reverse=True):

@@ -12,7 +12,7 @@ from git_ckpt.git import rules
 from git_ckpt.git.head import NestedRepository
 from git_ckpt.git.reader import GITLINK, TREE
 from git_ckpt.scan.table import Stat
-from git_ckpt.scope import builtin
+from git_ckpt.scope import builtin, included
 from git_ckpt.scope.patterns import Patterns
 from git_ckpt.store.items import Item, Reason, Tier
 from git_ckpt.store.state import StoredIndex
@@ -22,7 +22,7 @@ MOST_DEPTH = 256
 MOST_PATH = 3800  # leaves room for one more name within PATH_MAX
 
 _STAYS_PRIVATE = frozenset({Reason.IGNORED, Reason.WAS_PRIVATE, Reason.LARGE, Reason.NESTED})
-_SETTLED = _STAYS_PRIVATE | {Reason.PLAIN, Reason.FILTERED, Reason.NESTED_GIT, Reason.WATCH_PATTERN}
+_SETTLED = _STAYS_PRIVATE | {Reason.PLAIN, Reason.FILTERED, Reason.NESTED_GIT, Reason.INCLUDED, Reason.WATCH_PATTERN}
 
 
 class Question(NamedTuple):
@@ -46,7 +46,7 @@ class Classifier:
         )
         self._own = {
             os.fsencode(os.path.relpath(directory, ws.repo.root)) for directory in (ws.repo.git_dir, ws.repo.common_dir)
-        }
+        } | included.own(ws)
         self._nested_tracked: dict[bytes, list[bytes]] = {}
 
     def still_holds(self, previous: Item, stat: Stat) -> bool:

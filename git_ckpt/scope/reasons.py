@@ -6,6 +6,7 @@ from git_ckpt.store.items import Reason
 
 WORDS: dict[int, str] = {
     Reason.PLAIN: "tracked, or not ignored",
+    Reason.PASSAGE: "leads to an included path, and is not covered itself",
     Reason.IGNORED: "ignored",
     Reason.WAS_PRIVATE: "was in the vault, and is not tracked",
     Reason.LARGE: "untracked, and larger than scope.large_file",
@@ -14,6 +15,7 @@ WORDS: dict[int, str] = {
     Reason.NESTED_GIT: "a nested repository's .git",
     Reason.RESERVED_NAME: "has a name that git refuses",
     Reason.PINNED: "saved before a restore replaced it",
+    Reason.INCLUDED: "in scope.include",
     Reason.WATCH_PATTERN: "matches scope.watch",
     Reason.SPECIAL: "a FIFO, socket or device",
     Reason.TOO_DEEP: f"over {MOST_DEPTH} directories or {MOST_PATH:,} bytes deep",

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt.git import rules
 from git_ckpt.pathspec import Pathspec
+from git_ckpt.scope import included
 from git_ckpt.scope.patterns import Patterns
 from git_ckpt.scope.reasons import WORDS
 from git_ckpt.store.items import Item, Kind, Reason, Tier
@@ -15,7 +16,7 @@ from git_ckpt.workspace import Workspace
 
 NEVER_COVERED = (
     "the git directory itself (a checkpoint is not a backup), other branches and stashes",
-    "anything beyond the workspace: databases, remotes, services, global installs",
+    "whatever else lies beyond the workspace: databases, remotes, services, global installs",
     "running processes and the environment",
     "owners, extended attributes, and which files are hard links to each other",
     "a nested repository's index and HEAD, unless its whole directory comes back",
@@ -89,6 +90,8 @@ def _named(ws: Workspace, state: State, pathspec: Pathspec) -> Iterator[bytes]:
 def _explain(ws: Workspace, state: State, path: bytes) -> Explained:
     if paths.is_within(path, b".git"):
         return Explained(path, Tier.SKIPPED, "the git directory is never covered")
+    if not included.covers(state, path):
+        return Explained(path, Tier.SKIPPED, "beyond the workspace, and not in scope.include")
     at, item = ws.manifests.nearest(state.manifest, path)
     if at != path and item.kind != Kind.UNLISTED:
         return Explained(path, None, "not there")

@@ -23,6 +23,7 @@ class Reason(IntEnum):
     """The rule that chose a path's tier, which is the high four bits. Stored: never renumber."""
 
     PLAIN = 0x00
+    PASSAGE = 0x01
 
     IGNORED = 0x10
     WAS_PRIVATE = 0x11
@@ -32,6 +33,7 @@ class Reason(IntEnum):
     NESTED_GIT = 0x15
     RESERVED_NAME = 0x16
     PINNED = 0x17
+    INCLUDED = 0x18
 
     WATCH_PATTERN = 0x20
     SPECIAL = 0x21

@@ -89,7 +89,7 @@ class Manifests:
 
     def lookup(self, manifest: bytes, path: bytes) -> Item | None:
         item: Item | None = as_root(manifest)
-        for name in path.split(b"/") if path else ():
+        for name in paths.names(path):
             item = self.node(below(item)).get(name)
         return item
 
@@ -147,7 +147,7 @@ class Manifests:
         """Stores a manifest with some paths changed. An edit below something that is no directory is void."""
         by_directory: dict[bytes, dict[bytes, Item | None]] = defaultdict(dict)
         for path, item in edits.items():
-            directory, _, name = path.rpartition(b"/")
+            directory, name = paths.split(path)
             by_directory[directory][name] = item
         leads_to_edits: dict[bytes, set[bytes]] = defaultdict(set)
         for path in by_directory:
@@ -199,15 +199,15 @@ class Manifests:
         """
         found: list[Difference] = []
 
-        def visit(prefix: bytes, old: bytes, new: bytes) -> None:
+        def visit(directory: bytes, old: bytes, new: bytes) -> None:
             for name, a, b in self.compare(old, new):
-                path, either = prefix + name, a or b
+                path, either = paths.join(directory, name), a or b
                 if (a and a.is_skipped) or (b and b.is_skipped):
                     continue
                 if not (a and b):
                     before = len(found)
                     if either and either.kind == _DIRECTORY and name != b".git":
-                        visit(path + b"/", below(a), below(b))
+                        visit(path, below(a), below(b))
                     if len(found) == before:
                         found.append((path, a, b))
                 elif name != b".git":
@@ -215,7 +215,7 @@ class Manifests:
                     if a.mode != b.mode if both_directories else not _looks_unchanged(a, b):
                         found.append((path, a, b))
                     if Kind.UNLISTED not in (a.kind, b.kind):
-                        visit(path + b"/", below(a), below(b))
+                        visit(path, below(a), below(b))
 
         visit(b"", old, new)
         return found

@@ -31,6 +31,7 @@ class State(NamedTuple):
     operation: str  # the merge or rebase in progress
     nested: Mapping[bytes, str]  # each nested repository's HEAD, in words
     unsettled: frozenset[bytes]  # paths that changed while they were being captured
+    included: tuple[bytes, ...] = ()  # the roots that it covers beyond the workspace
 
     def store(self, vault: Vault) -> bytes:
         document = {
@@ -42,6 +43,8 @@ class State(NamedTuple):
             "nested": {as_text(path): head for path, head in self.nested.items()},
             "unsettled": sorted(map(as_text, self.unsettled)),
         }
+        if self.included:
+            document["included"] = list(map(as_text, self.included))
         return vault.put(json.dumps(document, sort_keys=True).encode())
 
     @classmethod
@@ -57,6 +60,7 @@ class State(NamedTuple):
                 document["operation"],
                 {as_bytes(path): head for path, head in document["nested"].items()},
                 frozenset(map(as_bytes, document["unsettled"])),
+                tuple(map(as_bytes, document.get("included", ()))),
             )
         except (ValueError, TypeError, KeyError, AttributeError):
             raise DamageError(f"state {hash.hex()[:12]} is malformed") from None

@@ -7,6 +7,7 @@ from git_ckpt import patch
 from git_ckpt.cli import context, patches
 from git_ckpt.cli.console import DONE, Console
 from git_ckpt.restore import targets
+from git_ckpt.scope import included
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
@@ -20,8 +21,9 @@ def configure(parser: ArgumentParser, command: str) -> None:
 def run(args: Namespace, console: Console) -> int:
     with context.workspace(console, lenient=True) as ws, ws.locked():
         old, pathspec = targets.resolve(ws, args.old).state, context.pathspec(ws, args.rest)
-        with nullcontext(targets.resolve(ws, args.new).state) if args.new else context.present_state(ws) as new:
-            changes = patch.differences(ws, old.manifest, new.manifest, pathspec)
+        present = nullcontext(targets.resolve(ws, args.new).state) if args.new else context.present_state(ws)
+        with ws.transaction(preview=True), present as new:
+            changes = patch.differences(ws, included.fitted(ws, old, new).manifest, new.manifest, pathspec)
             output = b"" if args.quiet else patches.render(ws, console, args, changes)
     if args.json:
         console.json(patches.document(changes, output))

@@ -15,7 +15,7 @@ from git_ckpt.journal.entries import SAVE
 from git_ckpt.pathspec import Pathspec
 from git_ckpt.restore import targets
 from git_ckpt.restore.targets import Target
-from git_ckpt.scope import survey
+from git_ckpt.scope import included, survey
 from git_ckpt.store.items import Tier
 from git_ckpt.store.manifest import Difference
 from git_ckpt.workspace import Workspace
@@ -51,7 +51,8 @@ def _changes(ws: Workspace, target: Target, pathspec: Pathspec) -> list[Differen
     entry, state = target.entry, target.state
     if entry and entry.kind != SAVE and not target.is_before:
         before = targets.of_entry(ws, entry, before=True).state
-        return patch.differences(ws, before.manifest, state.manifest, pathspec)
+        with ws.transaction(preview=True):
+            return patch.differences(ws, included.fitted(ws, before, state).manifest, state.manifest, pathspec)
     return patch.since_head(ws, state, targets.published(ws, target), pathspec)
 
 

@@ -1,0 +1,78 @@
+"""What `scope.include` adds to checkpoints: paths beyond the workspace, which go by their absolute names.
+
+A manifest holds them below `/`. The directories on the way down to a root are passages: nothing else of
+them is known, and no restore touches them. A state lists its roots, present or not, since only there
+does a missing path mean that it did not exist.
+"""
+
+import os
+from collections.abc import Collection
+
+from git_ckpt import paths
+from git_ckpt.store.items import Item, Kind, Reason
+from git_ckpt.store.manifest import EMPTY
+from git_ckpt.store.state import State
+from git_ckpt.workspace import Workspace
+
+PASSAGE = Item(Kind.DIRECTORY, Reason.PASSAGE, hash=EMPTY)
+
+
+def roots(ws: Workspace, known: Collection[bytes] = ()) -> tuple[bytes, ...]:
+    """The topmost paths that the settings include now. `known` are those of the last checkpoint."""
+    found = set()
+    for text in ws.config["scope.include"]:
+        path = os.fsencode(os.path.normpath(os.path.join(ws.repo.root, os.path.expanduser(text))))
+        directory, name = os.path.split(path)
+        target = os.path.realpath(path)
+        found |= {os.path.join(os.path.realpath(directory), name), target}  # a link, and what it points at
+        if paths.is_sqlite(target) or target + b"-wal" in known:
+            found.update(target + suffix for suffix in paths.SQLITE_SUFFIXES)
+    found = {path for path in found if path != paths.TOP and not any(paths.is_within(path, top) for top in own(ws))}
+    return tuple(sorted(path for path in found if found.isdisjoint(paths.ancestors(path))))
+
+
+def own(ws: Workspace) -> set[bytes]:
+    """What is never reached from outside, even if a directory above it is included."""
+    return {os.fsencode(each) for each in (ws.repo.root, ws.repo.git_dir, ws.repo.common_dir)}
+
+
+def passages(roots: Collection[bytes]) -> set[bytes]:
+    return {directory for root in roots for directory in paths.ancestors(root)}
+
+
+def covers(state: State, path: bytes) -> bool:
+    """Whether the state would know of this path, if it was there."""
+    return not paths.is_beyond(path) or any(paths.is_within(path, root) for root in state.included)
+
+
+def shared(a: State, b: State) -> set[bytes]:
+    """The topmost paths beyond the workspace that both states cover."""
+    return {root for root in (*a.included, *b.included) if covers(a, root) and covers(b, root)}
+
+
+def fitted(ws: Workspace, state: State, to: State) -> State:
+    """`state`, reaching exactly as far as `to`. What it did not include itself is as `to` has it."""
+    if not (state.included or to.included or ws.manifests.lookup(state.manifest, paths.TOP)):
+        return state
+    edits: dict[bytes, Item | None] = {paths.TOP: None, **dict.fromkeys(passages(to.included), PASSAGE)}
+    edits.update((root, ws.manifests.lookup(to.manifest, root)) for root in to.included)
+    for root in shared(state, to):
+        at, nearest = ws.manifests.nearest(state.manifest, root)
+        if at != root and nearest.kind == Kind.UNLISTED:
+            continue
+        edits[root] = item = ws.manifests.lookup(state.manifest, root)
+        for directory in paths.ancestors(root) if item else ():  # inside a wider root, its parents may be gone
+            if not (edits.get(directory) or ws.manifests.lookup(to.manifest, directory)):
+                edits[directory] = Item(Kind.DIRECTORY, Reason.INCLUDED, 0o700, hash=EMPTY)
+    nested = {root: head for root, head in to.nested.items() if not covers(state, root)}
+    return state._replace(
+        manifest=ws.manifests.patch(state.manifest, edits),
+        nested=nested | {root: head for root, head in state.nested.items() if covers(to, root)},
+        unsettled=frozenset(path for path in state.unsettled if covers(to, path)),
+        included=to.included,
+    )
+
+
+def without(ws: Workspace, state: State) -> State:
+    """The workspace alone, for a state that is to be carried somewhere else."""
+    return fitted(ws, state, state._replace(included=()))
