@@ -9,7 +9,7 @@ from typing import NamedTuple
 from blake3 import blake3
 
 from git_ckpt import files
-from git_ckpt.capture import checkpoint, gitstate
+from git_ckpt.capture import checkpoint, gitstate, rebuild, retention
 from git_ckpt.capture.observe import FULL_SCAN, observe
 from git_ckpt.capture.publish import Publisher, labelled_commit
 from git_ckpt.errors import CkptError, DamageError
