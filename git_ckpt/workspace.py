@@ -104,7 +104,7 @@ class Workspace:
                 database.begin_creating(self.db)
                 self.vault.reindex()  # the vault may have outlived an earlier journal
                 if self.refs.list(NAMESPACE):
-                    from git_ckpt.upkeep import rebuild
+                    from git_ckpt.capture import rebuild
 
                     rebuild.from_refs(self)
                 self.db.execute("COMMIT")
