@@ -17,13 +17,23 @@ def run(
     directory: str | None = None,
     environment: Mapping[str, str] | None = None,
     before_exec: Callable[[], None] | None = None,
+    output: int | None = None,
+    signals: list[int] | None = None,
 ) -> int:
-    """Returns its status, or 128 plus the signal that ended it. We outlive it, to take the checkpoint after."""
+    """Returns its status, or 128 plus the signal that ended it. We outlive it, to take the checkpoint after.
+
+    All that it prints goes to the descriptor `output`, if given. `signals` collects those that we get meanwhile.
+    """
     console.finish()
     process: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 
+    def note(number: int, _: object) -> None:
+        if signals is not None:
+            signals.append(number)
+
     def forward(number: int, _: object) -> None:
+        note(number, _)
         if process:
             process.send_signal(number)
         else:
@@ -31,8 +41,8 @@ def run(
 
     # The terminal sends Ctrl-C and Ctrl-\ to the command as well. The others are aimed at us alone.
     handlers = {
-        signal.SIGINT: lambda *_: None,
-        signal.SIGQUIT: lambda *_: None,
+        signal.SIGINT: note,
+        signal.SIGQUIT: note,
         signal.SIGTERM: forward,
         signal.SIGHUP: forward,
     }
@@ -40,9 +50,9 @@ def run(
     previous = {number: signal.signal(number, handler) for number, handler in wanted.items()}
     try:
         # With --json, stdout is for the document alone.
-        stdout = 2 if console.wants_json else None
+        stdout = output or (2 if console.wants_json else None)
         process = subprocess.Popen(
-            words, cwd=directory, env=environment, stdout=stdout, close_fds=False, preexec_fn=before_exec
+            words, cwd=directory, env=environment, stdout=stdout, stderr=output, close_fds=False, preexec_fn=before_exec
         )
         for number in early:
             process.send_signal(number)

@@ -10,6 +10,7 @@ from git_ckpt.git import head as git_head
 from git_ckpt.git.head import Head
 from git_ckpt.journal.entries import OUTSIDE, Entry
 from git_ckpt.pathspec import Pathspec
+from git_ckpt.restore.fetched import laid_over
 from git_ckpt.restore.merge import Merge
 from git_ckpt.restore.report import FORGOTTEN_BEFORE, Gap, coverage
 from git_ckpt.restore.targets import Target, is_gone
@@ -50,6 +51,9 @@ def of_target(
     is_ours = target.checkpoint is not None and target.checkpoint.workspace == ws.id
     since = target.checkpoint.id if target.checkpoint and is_ours else None
     selected = pathspec.matches if pathspec else lambda _: True
+    if target.fetched:
+        source, absent = laid_over(ws, current, target.fetched)
+        gaps += (gap for gap in absent if not pathspec or (gap.path and selected(gap.path)))
     gaps += excluded_gaps(current, filter(selected, source.included))
     source = included.fitted(ws, source, current)
     goal = Goal("restore", target.label, source, source, target.time, since)

@@ -10,6 +10,8 @@ from git_ckpt.errors import CkptError
 from git_ckpt.git.reader import Commit
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.journal.entries import SAVE, Entry
+from git_ckpt.restore import fetched
+from git_ckpt.restore.fetched import Fetched
 from git_ckpt.store.checkpoints import Checkpoint, Checkpoints
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace, ref_prefix
@@ -28,6 +30,7 @@ class Target(NamedTuple):
     is_before: bool = False  # the checkpoint before its entry, not after
     ref: str | None = None  # if it is saved
     commit: str | None = None
+    fetched: Fetched | None = None  # if it came from another machine, and so holds only the git tier
 
 
 def is_time(name: str) -> bool:
@@ -40,10 +43,14 @@ def resolve(ws: Workspace, name: str) -> Target:
         if not slash or is_time(name):
             return _resolve_in(ws, ws.id, name, name)
         if workspace := _workspace_named(ws, worktree):
-            return _resolve_in(ws, workspace, rest, name)
-    ref = name if name.startswith("refs/") else NAMESPACE + name
-    if commit := ws.objects.commit(ref):
-        return _of_commit(ws, name, commit, ref)
+            try:
+                return _resolve_in(ws, workspace, rest, name)
+            except CkptError:  # a remote may have the same name
+                if not ws.objects.commit(fetched.ref_of(name)):
+                    raise
+    for ref in [name] if name.startswith("refs/") else [fetched.ref_of(name), NAMESPACE + name]:
+        if commit := ws.objects.commit(ref):
+            return _of_commit(ws, name, commit, ref)
     raise _unknown(ws, name)
 
 
@@ -124,6 +131,10 @@ def _of_checkpoint(ws: Workspace, label: str, checkpoint: Checkpoint | None, whe
 
 
 def _of_commit(ws: Workspace, label: str, commit: Commit, ref: str | None) -> Target:
+    is_saved = ref is not None and os.path.basename(os.path.dirname(ref)) == "saved"
+    if fetched.is_foreign(ws, commit, ref):
+        found = fetched.load(ws, commit, label)
+        return Target(label, found.state, found.time, None, None, False, ref if is_saved else None, commit.oid, found)
     hash = state_hash(commit)
     if hash is None:
         raise CkptError(
@@ -137,13 +148,12 @@ def _of_commit(ws: Workspace, label: str, commit: Commit, ref: str | None) -> Ta
     entry = ws.journal.get(saves.describe("", commit).id)
     if entry and entry.details.get("commit") != commit.oid:
         entry = None
-    found = (
+    known = (
         ws.checkpoints.select("id = ?", entry.after) if entry else ws.checkpoints.select("commit_id = ?", commit.oid)
     )
-    checkpoint = found[0] if found else None
+    checkpoint = known[0] if known else None
     when = entry.began if entry else checkpoint.time if checkpoint else commit.time
     state = ws.state(Checkpoint(0, "", None, when, hash, commit.oid))
-    is_saved = ref is not None and os.path.basename(os.path.dirname(ref)) == "saved"
     return Target(label, state, when, checkpoint, entry, False, ref if is_saved else None, commit.oid)
 
 

@@ -27,6 +27,9 @@ GROUPS = {
         ("disable", "enable", "stop hooks from acting in this repository"),
         ("daemon", "daemon", "show or stop the process that serves the hooks"),
     ),
+    "Carrying work on": (
+        ("task", "task", "hand work over: goal, decisions, next action and checks"),
+    ),
     "Upkeep": (
         ("gc", "gc", "drop old automatic checkpoints, and free their space"),
         ("fsck", "fsck", "verify every checkpoint, and repair what can be repaired"),

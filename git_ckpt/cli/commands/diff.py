@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from git_ckpt import patch
 from git_ckpt.cli import context, patches
 from git_ckpt.cli.console import DONE, Console
-from git_ckpt.restore import targets
+from git_ckpt.restore import fetched, targets
 from git_ckpt.scope import included
 
 
@@ -20,9 +20,11 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     with context.workspace(console, lenient=True) as ws, ws.locked():
-        old, pathspec = targets.resolve(ws, args.old).state, context.pathspec(ws, args.rest)
+        target, pathspec = targets.resolve(ws, args.old), context.pathspec(ws, args.rest)
         present = nullcontext(targets.resolve(ws, args.new).state) if args.new else context.present_state(ws)
         with ws.transaction(preview=True), present as new:
+            # A fetched checkpoint knows nothing of ignored files, so they are no difference.
+            old = fetched.laid_over(ws, new, target.fetched)[0] if target.fetched else target.state
             changes = patch.differences(ws, included.fitted(ws, old, new).manifest, new.manifest, pathspec)
             output = b"" if args.quiet else patches.render(ws, console, args, changes)
     if args.json:
