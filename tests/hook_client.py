@@ -3,7 +3,7 @@
 import os
 from contextlib import contextmanager
 
-from git_ckpt.daemon.control import client_words
+from git_ckpt.installation import client_words
 
 
 class Session:

@@ -15,7 +15,7 @@ from hook_client import Session
 from support import Project
 
 from git_ckpt.daemon import protocol
-from git_ckpt.daemon.control import client_words
+from git_ckpt.installation import client_words
 
 
 @pytest.fixture

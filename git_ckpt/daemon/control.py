@@ -7,19 +7,10 @@ from contextlib import suppress
 
 from git_ckpt import files
 from git_ckpt.daemon import protocol
-from git_ckpt.errors import CkptError
+from git_ckpt.installation import client_words as client_words
 from git_ckpt.workspace import Workspace
 
 SOCKET, LOCK = "socket", "daemon.lock"
-PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-
-
-def client_words() -> list[str]:
-    """How a hook calls the native client."""
-    client = os.path.join(PACKAGE, "git-ckpt-hook")
-    if not os.access(client, os.X_OK):
-        raise CkptError(f"the hook client '{client}' is missing", "install git ckpt again")
-    return [client, sys.executable]
 
 
 def write_hook_settings(ws: Workspace) -> None:

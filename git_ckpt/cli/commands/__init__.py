@@ -34,6 +34,7 @@ GROUPS = {
         ("gc", "gc", "drop old automatic checkpoints, and free their space"),
         ("fsck", "fsck", "verify every checkpoint, and repair what can be repaired"),
         ("purge", "purge", "take a path out of every checkpoint, or remove git ckpt from the repository"),
+        ("completion", "completion", "print a shell's completion script"),
         ("drill", "drill", "prove a restore in a scratch repository"),
     ),
 }  # fmt: skip

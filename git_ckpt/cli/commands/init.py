@@ -4,8 +4,8 @@ import os
 import shlex
 from argparse import ArgumentParser, Namespace
 
+from git_ckpt import installation
 from git_ckpt.cli.console import DONE, Console
-from git_ckpt.daemon import control
 from git_ckpt.errors import UsageError
 
 
@@ -23,14 +23,12 @@ def _fish_quote(word: str) -> str:
 
 
 def run(args: Namespace, console: Console) -> int:
-    words = control.client_words()
+    words = installation.client_words()
     if args.client:
         script = "".join(f"{word}\n" for word in words)
     elif args.shell:
-        with open(os.path.join(control.PACKAGE, "hooks", f"ckpt.{args.shell}"), encoding="utf-8") as file:
-            script = file.read().replace(
-                "@CLIENT@", " ".join(map(_fish_quote if args.shell == "fish" else shlex.quote, words))
-            )
+        quote = _fish_quote if args.shell == "fish" else shlex.quote
+        script = installation.glue(f"ckpt.{args.shell}").replace("@CLIENT@", " ".join(map(quote, words)))
     else:
         raise UsageError("which shell?", "usage: git ckpt init bash|zsh|fish")
     if args.json:

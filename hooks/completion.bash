@@ -1,0 +1,19 @@
+# Completion of `git ckpt` in bash. git's own completion calls _git_ckpt.
+#   eval "$(git ckpt completion bash)"
+
+_git_ckpt() {
+    local at=0 word
+    while [[ $at -lt $COMP_CWORD && ${COMP_WORDS[at]} != ckpt && ${COMP_WORDS[at]} != *git-ckpt ]]; do
+        at=$((at + 1))
+    done
+    [[ $at -lt $COMP_CWORD ]] || at=1 # an alias
+    COMPREPLY=()
+    while IFS=$'\t' read -r word _; do
+        # With no answer, bash falls back on file names.
+        [[ $word == :files ]] && return
+        printf -v word %q "$word"
+        COMPREPLY+=("$word ")
+    done < <(command git ckpt completion -- "${COMP_WORDS[@]:at+1:COMP_CWORD-at}" 2>/dev/null)
+}
+
+complete -o nospace -o default -F _git_ckpt git-ckpt
