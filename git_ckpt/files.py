@@ -25,17 +25,6 @@ def remove_if_present(path: str) -> None:
         os.unlink(path)
 
 
-def remove_tree(path: bytes) -> None:
-    """Removes a directory and all that is in it, read-only directories too, following no link."""
-    import shutil
-
-    for directory, names, _ in os.walk(path):
-        for each in (directory, *(os.path.join(directory, name) for name in names)):
-            if not os.path.islink(each) and not os.access(each, os.R_OK | os.W_OK | os.X_OK):
-                os.chmod(each, 0o700)
-    shutil.rmtree(path)
-
-
 def sync(path: str) -> None:
     """Flushes a file, or the names in a directory."""
     fd = os.open(path, os.O_RDONLY)

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
-from git_ckpt import files, paths
+from git_ckpt import paths
 from git_ckpt.restore.create import Creator
 from git_ckpt.restore.plan import Op, Step
 from git_ckpt.restore.report import Gap
@@ -72,6 +72,23 @@ class _Directories:
             self._leave()
 
 
+def _discard(parent: int, name: bytes) -> None:
+    """Deletes a cache or a temporary of ours, read-only directories and all."""
+    status = os.lstat(name, dir_fd=parent)
+    if not stat.S_ISDIR(status.st_mode):
+        os.unlink(name, dir_fd=parent)
+        return
+    fd = os.open(name, _DIRECTORY, dir_fd=parent)
+    try:
+        if status.st_uid == os.geteuid():
+            os.fchmod(fd, 0o700)
+        for each in os.listdir(fd):
+            _discard(fd, os.fsencode(each))
+    finally:
+        os.close(fd)
+    os.rmdir(name, dir_fd=parent)
+
+
 class Applier:
     """`saved` has the stat of each endangered file as it was saved.
 
@@ -118,7 +135,7 @@ class Applier:
         elif op is Op.RMDIR:
             os.rmdir(name, dir_fd=fd)
         elif op is Op.PURGE:
-            self._discard(path)
+            _discard(fd, name)
         else:
             self._make_safe(fd, name, path)
             os.unlink(name, dir_fd=fd)
@@ -134,19 +151,19 @@ class Applier:
     def _write(self, fd: int, step: Step) -> None:
         """Makes a file, or a whole directory, under a temporary name, and then gives it its own."""
         assert step.want is not None
-        directory, name = paths.split(step.path)
+        name = paths.split(step.path)[1]
         try:
             try:
                 self._create(fd, step)
             except FileExistsError:  # left by a restore that was killed
-                self._discard(paths.join(directory, paths.TEMPORARY))
+                _discard(fd, paths.TEMPORARY)
                 self._create(fd, step)
             if step.op is Op.WRITE:
                 self._make_safe(fd, name, step.path)
             os.rename(paths.TEMPORARY, name, src_dir_fd=fd, dst_dir_fd=fd)  # a directory replaces only an empty one
         except BaseException:
             with suppress(OSError):
-                self._discard(paths.join(directory, paths.TEMPORARY))
+                _discard(fd, paths.TEMPORARY)
             raise
 
     def _create(self, directory: int, step: Step) -> None:
@@ -161,11 +178,3 @@ class Applier:
             os.fchmod(top, step.want.mode)
         finally:
             os.close(top)
-
-    def _discard(self, path: bytes) -> None:
-        """Removes a cache or a temporary of ours, with all that is in it."""
-        location = os.path.join(os.fsencode(self._ws.repo.root), path)
-        if os.path.islink(location) or not os.path.isdir(location):
-            os.unlink(location)
-        else:
-            files.remove_tree(location)

@@ -137,7 +137,9 @@ class Plan:
             if name == b".git":
                 repository = path, a, b
             elif a and not b and (a.reason == Reason.CACHE or name == paths.TEMPORARY) and a.is_skipped:
-                if is_going or name == paths.TEMPORARY:
+                if is_going and not self._may_purge(path):
+                    is_clear = self._gap("denied", path, "this cache is not ours to delete, so its directory stays")
+                elif is_going or name == paths.TEMPORARY:
                     caches.append(Step(Op.PURGE, path, a, None))
             elif not self._path(path, a, b):
                 is_clear = False
@@ -170,6 +172,19 @@ class Plan:
             or os.lstat(place, dir_fd=fd).st_uid == os.geteuid()
         )
 
+    def _may_purge(self, cache: bytes) -> bool:
+        """A container that runs as root leaves caches that their user cannot delete."""
+        top, errors = os.fsencode(self._ws.repo.root) + b"/", list[OSError]()
+        inside = os.walk(top + cache, onerror=errors.append)
+        is_writable = all(self._may_write_in(directory.removeprefix(top)) for directory, _, _ in inside)
+        return is_writable and not any(isinstance(error, PermissionError) for error in errors)
+
+    def _is_foreign(self, path: bytes) -> bool:
+        try:
+            return os.geteuid() not in (0, os.lstat(path, dir_fd=self._ws.root_fd).st_uid)
+        except OSError:
+            return False
+
     def _repository(self, path: bytes, now: Item | None, want: Item | None, *, whole: bool) -> bool:
         if not whole:
             return bool(now and want) or self._gap("nested", path, _NESTED_GIT)
@@ -195,6 +210,8 @@ class Plan:
             self._contents(path, now.hash, want.hash, is_going=False)
             if now.mode != want.mode and want.reason == Reason.WATCH_PATTERN:
                 return self._watched(path, now, want, want.reason)
+            if now.mode != want.mode and self._is_foreign(path):
+                return self._gap("denied", path, "it belongs to another user, so its mode stays")
             if now.mode != want.mode:
                 self.steps.append(Step(Op.CHMOD, path, now, want))
             return True

@@ -4,6 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from git_ckpt import paths
 from git_ckpt.capture import checkpoint, record
@@ -201,7 +202,12 @@ class _Restore:
             if goal.verb == "abort":
                 ws.journal.update(self.entry, undone=self.entry.id)
             ws.facts.set(INTENT, None)
-            ws.after_commit.append(lambda: publish(ws))
+            follow_ups, ws.after_commit = ws.after_commit, []
+        # The restore is whole, and its checkpoints are in the vault. What git cannot take now, it gets next time.
+        with suppress(OSError, CkptError, sqlite3.Error):
+            for follow_up in follow_ups:
+                follow_up()
+            publish(ws)
         return gaps
 
     def _leaves_no_outputs(self) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from stat import S_ISDIR, S_ISLNK
 
 from git_ckpt import paths
 from git_ckpt.store.items import Reason
@@ -15,7 +16,8 @@ _EDITOR_STATE = re.compile(rb"\..+\.sw[m-px]|\.#.+|#.+#|\.DS_Store", re.DOTALL)
 # Spellings of ".git" on NTFS and HFS+, which `git fsck` rejects in a tree.
 _LIKE_GIT = re.compile(rb"(?i)(?:.*\\)?(?:\.git|git~1)[. ]*(?:[:\\].*)?", re.DOTALL)
 _HFS_IGNORED = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf")
-_NEVER_LINKS = (b".gitmodules", b".gitattributes", b".gitignore", b".mailmap")
+_NEVER_DIRECTORIES = (b".gitmodules", b".gitattributes")
+_NEVER_LINKS = (*_NEVER_DIRECTORIES, b".gitignore", b".mailmap")
 
 
 def exists(root_fd: int, path: bytes) -> bool:
@@ -41,9 +43,11 @@ def skip_reason(root_fd: int, directory: bytes, name: bytes, is_directory: bool)
     return Reason.CACHE if is_cache else None
 
 
-def is_reserved(name: bytes, is_link: bool) -> bool:
-    """Whether git would refuse this name in a tree."""
+def is_reserved(name: bytes, mode: int) -> bool:
+    """Whether git would refuse this name in a tree, for a path of this type."""
     if not name.isascii():
         name = _HFS_IGNORED.sub(b"", name)
     name = name.lower()
-    return b"git" in name and bool(_LIKE_GIT.fullmatch(name) or (is_link and name in _NEVER_LINKS))
+    if name in (_NEVER_LINKS if S_ISLNK(mode) else _NEVER_DIRECTORIES if S_ISDIR(mode) else ()):
+        return True
+    return b"git" in name and bool(_LIKE_GIT.fullmatch(name))

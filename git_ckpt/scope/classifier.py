@@ -104,7 +104,7 @@ class Classifier:
             return Reason.PLAIN if self._is_tracked_file(question) else inherited
         if skipped and not self._is_tracked_file(question):  # it is a nested repository that tracks it
             return Reason.NESTED
-        if builtin.is_reserved(name, S_ISLNK(stat.mode)):
+        if builtin.is_reserved(name, stat.mode):
             return Reason.RESERVED_NAME
         return Reason.NESTED if is_repository else None
 
