@@ -15,7 +15,7 @@ if status is-interactive
 
     # Fails if the line is refused, or on Ctrl-C. What the client says is kept until the cursor has left the line.
     function __ckpt_begin --argument-names line
-        __ckpt_end 1
+        __ckpt_end ''
         set -g __ckpt_said (__ckpt_call "$line" begin 2>&1)
         contains $status 77 130; and return 1
         set -g __ckpt_begun $PWD "$line"
@@ -26,7 +26,7 @@ if status is-interactive
         set -q __ckpt_begun[1]; or return 0
         set -l begun $__ckpt_begun
         set -g __ckpt_begun
-        __ckpt_call "$begun[2]" end --status $exit_status --dir $begun[1]
+        __ckpt_call "$begun[2]" end --status "$exit_status" --dir $begun[1]
     end
 
     function __ckpt_say
@@ -40,6 +40,7 @@ if status is-interactive
         set -l begun (string trim --right -- "$__ckpt_begun[2]" | string collect)
         set -l line (string trim --right -- "$argv[1]" | string collect)
         test "$begun" = "$line"; and return
+        __ckpt_is_command "$line"; or return
         __ckpt_begin "$argv[1]"
         or set -a __ckpt_said 'warning: git ckpt cannot stop this line: in fish it can only stop one as Enter is pressed'
         __ckpt_say
@@ -64,13 +65,25 @@ if status is-interactive
                 eval $action
             end
         end
-        if set -q __ckpt_at_prompt[1]; and __ckpt_will_run; and not __ckpt_begin (commandline | string collect)
+        if set -q __ckpt_at_prompt[1]; and __ckpt_will_run; and not __ckpt_begin "$(commandline)"
             echo >&2
             __ckpt_say
+            # Fish 3 has no way to keep the refused line for the Up key.
+            if not string match -q '3.*' $version; and string match -qr '^\S' -- "$(commandline)"
+                builtin history append -- "$(commandline)"
+            end
             commandline --replace ''
             set queued execute
         end
         set -q queued[1]; and commandline --function $queued
+    end
+
+    function __ckpt_preset_enter
+        __ckpt_enter $argv
+    end
+
+    function __ckpt_is_command --argument-names line
+        string split \n -- "$line" | string match -qr '^\s*[^\s#]'
     end
 
     # Enter also picks a completion, and continues an unfinished command.
@@ -78,6 +91,7 @@ if status is-interactive
         not commandline --paging-mode
         and __ckpt_expand_abbreviation
         and commandline --is-valid
+        and __ckpt_is_command "$(commandline)"
         and not commandline --cut-at-cursor | string collect | string match -qr '(?<!\\\\)(\\\\\\\\)*\\\\$'
     end
 
@@ -105,9 +119,14 @@ if status is-interactive
 
     # Wraps what a key does in one mode, be that the user's binding or the preset one.
     function __ckpt_bind --argument-names mode key
-        set -l binding (bind --user --mode $mode $key 2>/dev/null; or bind --preset --mode $mode $key 2>/dev/null)
-        set -q binding[1]; or return
-        string match -q '*__ckpt_enter*' -- $binding; and return
+        set -l wrapper __ckpt_enter
+        set -l binding (bind --user --mode $mode $key 2>/dev/null)
+        string match -q '*__ckpt_enter*' -- "$binding"; and return
+        if not set -q binding[1]; or string match -q '*__ckpt_preset_enter*' -- "$binding"
+            bind --erase --mode $mode $key # the presets may have changed, as to vi's
+            set wrapper __ckpt_preset_enter
+            set binding (bind --preset --mode $mode $key 2>/dev/null); or return
+        end
         string join \n -- $binding | read --local --null --tokenize --list words
         argparse preset user M/mode= m/sets-mode= -- $words[2..]; or return
         set -l actions (string match -rv '^\s*$' -- $argv[2..])
@@ -115,7 +134,7 @@ if status is-interactive
         set -l editing (bind --function-names | string match -v execute)
         for action in $actions
             contains -- $action $editing; and continue
-            bind --mode $mode --sets-mode=$_flag_m $key "__ckpt_enter $(string escape -- $actions | string join ' ')"
+            bind --mode $mode --sets-mode=$_flag_m $key "$wrapper $(string escape -- $actions | string join ' ')"
             return
         end
     end
@@ -123,12 +142,15 @@ if status is-interactive
     # Bindings are set up after config.fish, and may change at any time.
     function __ckpt_prompt --on-event fish_prompt
         set -g __ckpt_at_prompt yes
-        __ckpt_end 1
+        __ckpt_end ''
         set -l bindings "$fish_key_bindings $(bind --user)"
         test "$bindings" = "$__ckpt_bindings"; and return
+        set -l keys \r \n
+        string match -q '3.*' $version; or set keys enter ctrl-j ctrl-m ctrl-enter
         for mode in default insert replace
-            __ckpt_bind $mode \r
-            __ckpt_bind $mode \n
+            for key in $keys
+                __ckpt_bind $mode $key
+            end
         end
         set -g __ckpt_bindings "$fish_key_bindings $(bind --user)"
     end

@@ -1,4 +1,7 @@
-"""Types into real interactive shells, on a pty."""
+"""Types into real interactive shells, on a pty.
+
+A test file gets the fixtures by `pytest_plugins = "shells"`. It is imported by then: PYTEST_DONT_REWRITE.
+"""
 
 import os
 import re
@@ -6,6 +9,7 @@ from itertools import count
 from pathlib import Path
 
 import pexpect
+import pytest
 
 SHELLS = ("bash", "zsh", "fish")
 LOAD = {
@@ -65,6 +69,9 @@ class Terminal:
         self.status = None
         self.prompt()
 
+    def paste(self, text):
+        self.send(f"\x1b[200~{text}\x1b[201~\r")
+
     def send(self, keys):
         self.child.send(keys)
 
@@ -99,7 +106,7 @@ class Terminal:
 
     def value(self, words):
         """What `echo` makes of these words."""
-        return re.findall(r"\[\[(.*)\]\]", self.run(f"echo '['[{words}]']'"))[-1]
+        return re.findall(r"\[\[(.*)\]\]", self.run(f"echo '[''['{words}']]'"))[-1]
 
     def start(self, script):
         """Types a line that goes on running, and waits until it has started."""
@@ -108,5 +115,44 @@ class Terminal:
         self.expect(r"started \d+\r")
         return line
 
+    def wait_until_idle(self):
+        """A line editor that is still drawing may not act on Ctrl-C before the next key."""
+        while Path(f"/proc/{self.child.pid}/stat").read_text().rpartition(") ")[2][0] != "S":
+            os.sched_yield()
+
     def close(self):
         self.child.close(force=True)
+
+
+def commands(project):
+    """The journal's commands, oldest first."""
+    return [entry for entry in reversed(project.json("log")) if entry["kind"] == "command"]
+
+
+def typed(project):
+    return [(entry["command"], entry["exit"]) for entry in commands(project)]
+
+
+def enable(project):
+    project.configure("[hooks]\ndeadline = 30\n")  # however busy this machine is
+    project.ckpt("enable")
+    return project
+
+
+@pytest.fixture
+def enabled(project):
+    return enable(project)
+
+
+@pytest.fixture
+def terminal(needs, project):
+    """`terminal("zsh", before, after)` opens a shell in the project, with those rc lines around our own."""
+    opened = []
+
+    def start(shell, before="", after="", *, hooked=True, directory=project.root):
+        opened.append(Terminal(needs(shell), directory, f"{before}\n{LOAD[shell] * hooked}\n{after}"))
+        return opened[-1]
+
+    yield start
+    for each in opened:
+        each.close()
