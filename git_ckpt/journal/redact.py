@@ -94,4 +94,4 @@ def redact_words(words: Sequence[str], own_patterns: Sequence[str] = ()) -> str:
 
 def redact_line(line: str, own_patterns: Sequence[str] = ()) -> str:
     """As in shells, a line that was typed after a space is not recorded at all."""
-    return PRIVATE if not line or line[0] in " \t" else redact(line.rstrip("\n"), own_patterns)
+    return PRIVATE if not line[:1].strip() else redact(line.rstrip("\n"), own_patterns)
