@@ -181,7 +181,7 @@ def laid_over(ws: Workspace, current: State, fetched: Fetched) -> tuple[State, l
         return ws.manifests.edit(ours, {name: choose(paths.join(path, name), a, b) for name, a, b in differences})
 
     def choose(path: bytes, ours: Item | None, theirs: Item | None) -> Item | None:
-        if ours is None or path in left_out:
+        if ours is None or path in left_out or paths.is_beyond(path):
             return ours or theirs
         if ours.is_directory and theirs and theirs.is_directory:
             return ours._replace(hash=directory(path, ours.hash, theirs.hash))
@@ -200,4 +200,4 @@ def laid_over(ws: Workspace, current: State, fetched: Fetched) -> tuple[State, l
 
     with ws.transaction():
         manifest = directory(b"", current.manifest, fetched.state.manifest)
-    return fetched.state._replace(manifest=manifest, nested=current.nested), gaps
+    return fetched.state._replace(manifest=manifest, nested=current.nested, included=current.included), gaps

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt.journal.entries import Entry
 from git_ckpt.restore import fetched
-from git_ckpt.restore.report import Changed, entries_of, origin_of
+from git_ckpt.restore.report import Changed, entries_of, origins_of
 from git_ckpt.restore.targets import Target
+from git_ckpt.scope import included
 from git_ckpt.store.items import Tier
 from git_ckpt.store.state import State
 from git_ckpt.tasks import acceptance, states, store
@@ -67,9 +68,12 @@ def of(ws: Workspace, revision: Revision, current: State) -> Standing:
 def _changes(ws: Workspace, target: Target, current: State) -> list[Changed]:
     then = fetched.laid_over(ws, current, target.fetched)[0] if target.fetched else target.state
     since = target.checkpoint.id if target.checkpoint and target.checkpoint.workspace == ws.id else None
+    with ws.transaction():
+        changes = list(ws.manifests.changes(included.fitted(ws, then, current).manifest, current.manifest))
+    origins = origins_of(ws, [path for path, _, _ in changes], since)
     return [
-        Changed(path, "modify" if old and new else "create" if new else "delete", origin_of(ws, path, since))
-        for path, old, new in ws.manifests.changes(then.manifest, current.manifest)
+        Changed(path, "modify" if old and new else "create" if new else "delete", origin)
+        for (path, old, new), origin in zip(changes, origins, strict=True)
     ]
 
 
