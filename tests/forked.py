@@ -1,0 +1,147 @@
+"""The real command line in a fork of the test's process: no start-up time, and room to inject or to change user."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from importlib import import_module
+
+from support import Project, snapshot
+
+from git_ckpt.cli.commands import COMMANDS
+
+# What the commands import only when they need it. Another user may be unable to read this Python's files.
+_LAZY = (
+    "concurrent.futures.thread",
+    "difflib",
+    "dulwich.ignore",
+    "dulwich.pack",
+    "encodings.latin_1",
+    "encodings.utf_8_sig",
+    "git_ckpt.cli.main",
+    "git_ckpt.git.writer",
+    "tomli",
+)
+
+
+def import_all():
+    for name in (*_LAZY, *(f"git_ckpt.cli.commands.{module}" for module, _ in COMMANDS.values())):
+        import_module(name)
+
+
+def in_fork(function, directory, env=None):
+    """Calls a function in a child process. What it returns is the exit status."""
+    import_all()
+    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        if (pid := os.fork()) == 0:
+            status = 70
+            try:
+                for target, fd in enumerate((os.open(os.devnull, os.O_RDONLY), stdout.fileno(), stderr.fileno())):
+                    os.dup2(fd, target)
+                sys.stdout, sys.stderr = (os.fdopen(fd, "w", 1, closefd=False) for fd in (1, 2))
+                signal.alarm(120)
+                os.chdir(directory)
+                os.environ.update({"PWD": str(directory), **(env or {})})
+                status = function() or 0
+            except BaseException:
+                os.write(2, os.fsencode(traceback.format_exc()))
+            finally:
+                os._exit(status)
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        stdout.seek(0)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(function, status, os.fsdecode(stdout.read()), os.fsdecode(stderr.read()))
+
+
+def around(owner, name, *, before=None, after=None):
+    """For `prepare`: does something at a fixed point, namely whenever `owner.name` is called."""
+
+    def prepare():
+        original = getattr(owner, name)
+
+        def wrapper(*arguments, **options):
+            if before:
+                before()
+            result = original(*arguments, **options)
+            if after:
+                after()
+            return result
+
+        setattr(owner, name, wrapper)
+
+    return prepare
+
+
+class ForkedProject(Project):
+    def ckpt(self, *words, status=0, cwd="", env=None, prepare=()):
+        """Each of `prepare` is called in the child first."""
+
+        def command():
+            for step in prepare:
+                step()
+            return import_module("git_ckpt.cli.main").main(list(map(str, words)))
+
+        done = in_fork(command, self.root / cwd, env)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert status in (None, done.returncode), f"{words} exited {done.returncode}\n{done.stdout}{done.stderr}"
+        return done
+
+    def sh(self, script, **options):
+        return self.call("sh", "-ec", script, **options).stdout
+
+    def index(self):
+        """Every entry with its stage and flags. Of the debugging lines, only intent-to-add is kept."""
+        fields = self.git("ls-files", "-z", "-v", "--stage", "--debug").split("\0")
+        entries = [fields[0], *(field.split("\n", 5)[-1] for field in fields[1:-1])] if fields[0] else []
+        flags = [int(field.split("flags: ")[1].split("\n")[0], 16) for field in fields[1:]]
+        return [(entry, bool(flag & 1 << 29)) for entry, flag in zip(entries, flags, strict=True)]
+
+    def head(self):
+        """The commit and the branch. Either may be empty."""
+        return self.git("rev-parse", "-q", "--verify", "HEAD", status=None), self.git(
+            "symbolic-ref", "-q", "HEAD", status=None
+        )
+
+    def state(self):
+        return self.snapshot(), self.index(), self.head()
+
+    def objects(self):
+        """The content of every git object, reachable or not."""
+        return self.git("cat-file", "--batch-all-objects", "--batch")
+
+    def assert_sound(self):
+        done = self.call("git", "fsck", "--strict", "--no-dangling", "--no-progress")
+        said = done.stdout + done.stderr
+        assert all(line.startswith("notice:") for line in said.splitlines()), said
+
+
+def gaps_of(report):
+    return [(gap["kind"], gap["path"]) for gap in report["gaps"]]
+
+
+def changes_of(report):
+    return {change["path"]: change["action"] for change in report["changes"]}
+
+
+def round_trip(project, change, name="before", **options):
+    """Saves, changes, and goes back and forth. Returns the first restore's report."""
+    before = project.state()
+    project.ckpt("save", name, **options)
+    project.sh(change)
+    after = project.state()
+    assert after != before
+    report = project.json("restore", name, **options)
+    assert project.state() == before
+    project.ckpt("undo", **options)
+    assert project.state() == after
+    return report
+
+
+def gits_own(project):
+    """The git directory, less what is ours: objects, our refs and our store, and two lines of config."""
+    found = snapshot(project / ".git", times=True)
+    return {
+        path: item for path, item in found.items() if not ("ckpt" in path or path.startswith(("objects", "config")))
+    }
