@@ -1,0 +1,61 @@
+"""What every agent's hooks come down to: an event, and our answer to it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+# Kinds of event. PAUSE: no call is running any more. STOP: the turn is over. END: so is the agent's process.
+# RECORD only brings more of the transcript.
+START, PROMPT, BEFORE, AFTER, PAUSE, STOP, END, RECORD = KINDS = (
+    "start", "prompt", "before", "after", "pause", "stop", "end", "record",
+)  # fmt: skip
+# Kinds of call. A tool that we do not know is OTHER, and may write anywhere.
+EDIT, SHELL, MCP, READ, OTHER = CALL_KINDS = "edit", "shell", "mcp", "read", "other"
+# Decisions. There is no "allow": that is for the agent and its user to say.
+NO_OPINION, ASK, DENY = "", "ask", "deny"
+
+Json = Mapping[str, Any]
+
+
+class Call(NamedTuple):
+    tool: str
+    input: object
+    id: str = ""  # if the agent gives one
+    kind: str = OTHER
+    command: str = ""
+    files: Sequence[str] = ()  # as the agent wrote them
+
+
+class Event(NamedTuple):
+    kind: str
+    name: str  # the agent's own word for it
+    agent: str
+    conversation: str
+    directory: str = ""
+    subagent: str = ""
+    transcript: str = ""  # the file where the agent keeps the conversation
+    records: Sequence[object] = ()  # more of the conversation, from an agent that keeps no such file
+    starts_over: bool = False  # these records replace all earlier ones
+    prompt: str = ""
+    call: Call | None = None
+    exit: int | None = None
+    can_ask: bool = False  # the agent would put a question to a person
+    can_hear: bool = False  # the answer's context would reach the model
+
+
+class Answer(NamedTuple):
+    decision: str = NO_OPINION
+    reason: str = ""
+    context: str = ""  # for the model
+
+
+def text(value: object) -> str:
+    """A field that should be a string, made fit for a path or the journal. Anything else is empty."""
+    return value.replace("\0", "").encode(errors="replace").decode() if isinstance(value, str) else ""
+
+
+def table(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def array(value: object) -> Sequence[Any]:
+    return value if isinstance(value, list) else ()

@@ -1,0 +1,176 @@
+"""`install` and `uninstall`: the files that change, and the receipt by which they are put back as they were."""
+
+import json
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from git_ckpt import config, files, installation
+from git_ckpt.agents import settings
+from git_ckpt.agents.adapters.base import Adapter
+from git_ckpt.agents.jsonc import Document
+from git_ckpt.errors import CkptError, NewerFormatError
+from git_ckpt.git.repository import Repository
+
+_RECEIPT_FORMAT = 1
+_MOST_BYTES = 4 << 20
+_BOM = "\ufeff"
+_PLUGIN_MARK = "// Written by 'git ckpt install"
+_EXCLUDE_MARK = "# git ckpt install: hooks for this machine only"
+
+
+class Outcome(NamedTuple):
+    path: str
+    changed: bool
+    is_shared: bool = False  # git tracks it, or would
+
+
+class Installation:
+    """One agent's hooks, in one worktree's settings or, with no repository, in the user's."""
+
+    def __init__(self, adapter: Adapter, repo: Repository | None) -> None:
+        self._adapter, self._repo = adapter, repo
+        self.path = f"{repo.root}/{adapter.project_file}" if repo else os.path.abspath(adapter.user_file())
+        self._receipt = f"{f'{repo.git_dir}/ckpt' if repo else config.user_directory()}/installed/{adapter.name}.json"
+
+    def is_present(self) -> bool:
+        text = self._read()
+        if self._adapter.plugin:
+            return (text or "").startswith(_PLUGIN_MARK)
+        with self._editing():
+            return settings.is_installed(_document(text))
+
+    def install(self) -> Outcome:
+        adapter, old, client = self._adapter, self._read(), installation.client_words()
+        receipt: dict[str, Any] = {"version": _RECEIPT_FORMAT, "directories": _missing_directories(self.path)}
+        is_present = self.is_present()
+        if adapter.plugin:
+            if old is not None and not is_present:
+                raise CkptError(f"'{self.path}' exists, and is not our plugin", "move it out of the way")
+            new = installation.glue(adapter.plugin).replace('["@CLIENT@"]', json.dumps(client))
+        else:
+            with self._editing():
+                document = _document(old)
+                receipt["found"] = {} if old is None else settings.survey(document, adapter)
+                receipt["blank"] = old if _is_blank(old) else None
+                new = _BOM * (old or "").startswith(_BOM) + settings.add(document, adapter, client).text
+        if not is_present:
+            _write(self._receipt, json.dumps(receipt))
+        if new != old:
+            _write(self.path, new)
+        return Outcome(self.path, new != old, self._keep_private(is_new=old is None))
+
+    def uninstall(self) -> Outcome:
+        if not self.is_present():
+            return Outcome(self.path, changed=False)
+        receipt, old, new = self._read_receipt(), self._read() or "", None
+        if not self._adapter.plugin:
+            with self._editing():
+                found = receipt.get("found", {})
+                new = _BOM * old.startswith(_BOM) + settings.remove(_document(old), self._adapter, found).text
+            if "".join(new.removeprefix(_BOM).split()) == "{}" and (not found or receipt.get("blank") is not None):
+                new = receipt.get("blank")
+        if new is None and not os.path.islink(self.path):
+            os.unlink(self.path)
+            for directory in receipt.get("directories", ()):
+                with suppress(OSError):
+                    os.rmdir(directory)
+        else:
+            _write(self.path, "{}\n" if new is None else new)
+        files.remove_if_present(self._receipt)
+        self._stop_excluding()
+        return Outcome(self.path, changed=True)
+
+    def _read(self) -> str | None:
+        if not os.path.lexists(self.path):
+            return None
+        if not os.path.isfile(self.path):
+            raise CkptError(f"'{self.path}' is not a regular file")
+        with open(self.path, "rb") as file:
+            content = file.read(_MOST_BYTES + 1)
+        with self._editing():
+            if len(content) > _MOST_BYTES:
+                raise ValueError("it is too large to be settings")
+            if b"\0" in content:
+                raise ValueError("it is not UTF-8 text")
+        return content.decode(errors="surrogateescape")
+
+    @contextmanager
+    def _editing(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, RecursionError) as error:
+            raise CkptError(f"cannot parse '{self.path}': {error}", "it was left as it is; mend it first") from None
+
+    def _read_receipt(self) -> dict[str, Any]:
+        """Without one, whatever is left empty is taken to have been ours."""
+        try:
+            receipt = dict(json.loads(files.read_if_present(self._receipt) or b"{}"))
+        except (ValueError, TypeError):
+            return {}
+        if receipt.get("version", 0) > _RECEIPT_FORMAT:
+            raise NewerFormatError(self._receipt, receipt["version"])
+        return receipt
+
+    def _exclusion(self) -> bytes:
+        return f"{_EXCLUDE_MARK}\n/{self._adapter.project_file}\n".encode()
+
+    def _keep_private(self, *, is_new: bool) -> bool:
+        """Has git ignore the file, unless it may be meant for the team. Says whether teammates could get it."""
+        repo, name = self._repo, self._adapter.project_file
+        if repo is None or repo.git.run("check-ignore", "--", name, accept=(0, 1, 128)):
+            return False
+        if repo.git.run("ls-files", "--", name) or (self._adapter.is_project_file_shared and not is_new):
+            return True
+        path = f"{repo.common_dir}/info/exclude"
+        lines = files.read_if_present(path) or b""
+        if self._exclusion() not in lines:  # at the top, where it cannot run into a last line that has no end
+            _write(path, os.fsdecode(self._exclusion() + lines))
+        return not repo.git.run("check-ignore", "--", name, accept=(0, 1, 128))
+
+    def _stop_excluding(self) -> None:
+        if (repo := self._repo) is None:
+            return
+        from glob import escape, glob
+
+        # All worktrees share the one list.
+        receipt = f"ckpt/installed/{self._adapter.name}.json"
+        if not any(glob(f"{escape(repo.common_dir)}/{each}{receipt}") for each in ("", "worktrees/*/")):
+            lines = files.read_if_present(path := f"{repo.common_dir}/info/exclude") or b""
+            if self._exclusion() in lines:
+                _write(path, os.fsdecode(lines.replace(self._exclusion(), b"")))
+
+
+def _is_blank(text: str | None) -> bool:
+    return not (text or "").removeprefix(_BOM).strip()
+
+
+def _document(text: str | None) -> Document:
+    document = Document("{}\n" if text is None or _is_blank(text) else text.removeprefix(_BOM))
+    settings.check_shape(document)
+    return document
+
+
+def _missing_directories(path: str) -> list[str]:
+    """Innermost first."""
+    parent = os.path.dirname(path)
+    return [] if os.path.lexists(parent) else [parent, *_missing_directories(parent)]
+
+
+def _write(path: str, text: str) -> None:
+    """Replaces a user's file in one step, keeping its mode, and the link to it that a dotfiles manager made."""
+    path = os.path.realpath(path)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    temporary = f"{path}.{os.getpid()}.ckpt"
+    try:
+        with open(temporary, "xb") as file:
+            with suppress(FileNotFoundError):
+                os.fchmod(file.fileno(), stat.S_IMODE(os.stat(path).st_mode))
+            file.write(text.encode(errors="surrogateescape"))
+            file.flush()
+            os.fsync(file.fileno())
+        os.rename(temporary, path)
+    finally:
+        files.remove_if_present(temporary)

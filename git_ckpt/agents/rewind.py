@@ -1,0 +1,141 @@
+"""Restores a conversation, as a fork that the agent can resume. The original is only ever read."""
+
+import json
+import os
+import shlex
+import uuid
+from typing import Any, NamedTuple
+
+from git_ckpt import files
+from git_ckpt.agents import cutting, transcripts
+from git_ckpt.agents.adapters import adapter_for
+from git_ckpt.agents.adapters.base import Original, Place
+from git_ckpt.agents.conversations import Conversation
+from git_ckpt.agents.turns import REQUEST_FORMAT
+from git_ckpt.errors import CkptError, NewerFormatError
+from git_ckpt.journal.entries import PROMPT, TOOL, Entry
+from git_ckpt.restore.targets import Target
+from git_ckpt.workspace import Workspace
+
+
+class Point(NamedTuple):
+    """A conversation as it stood at a checkpoint."""
+
+    entry: Entry
+    content: bytes | None  # None if the agent showed us no transcript
+    prompt: str | None
+    pending_call: dict[str, Any] | None
+
+
+class Rewound(NamedTuple):
+    """The report's `conversation`."""
+
+    agent: str
+    original: str
+    id: str | None
+    transcript: str | None
+    resume: str | None  # a line for a shell
+    prompt: str | None
+    pending_call: dict[str, Any] | None
+
+
+def locate(ws: Workspace, target: Target) -> Point:
+    """The conversation of the target's entry, or else the one that was last heard from before it."""
+    entry, is_before = target.entry, target.is_before
+    if entry is None or entry.kind not in (PROMPT, TOOL):
+        workspace = target.checkpoint.workspace if target.checkpoint else ws.id
+        query = "SELECT max(id) FROM entries WHERE workspace = ? AND kind IN (?, ?) AND began <= ?"
+        entry = ws.journal.get(ws.db.execute(query, (workspace, PROMPT, TOOL, target.time)).fetchone()[0])
+        if entry is None:
+            raise CkptError(
+                f"no conversation was recorded by the time of {target.label}",
+                "'git ckpt install AGENT' records an agent's conversations",
+            )
+        is_before = entry.ended is None or entry.ended > target.time
+    if "private" not in entry.details:
+        raise CkptError(f"no conversation was stored with entry {entry.id}")
+    turn = ws.journal.get(entry.turn) or entry
+    prompt = _request(ws, turn).get("prompt")
+    if entry != target.entry and turn.details["private"].get("stopped", target.time + 1) <= target.time:
+        return Point(entry, _content(ws, turn, turn, "after", turn.details["private"]["stopped"]), None, None)
+    if entry.kind == PROMPT or is_before:
+        pending = _request(ws, entry) if entry.kind == TOOL else None
+        return Point(entry, _content(ws, entry, turn, "before", entry.began), prompt, pending)
+    return Point(entry, _content(ws, entry, turn, "after", entry.ended or entry.began), prompt, None)
+
+
+def _request(ws: Workspace, entry: Entry) -> dict[str, Any]:
+    hash = bytes.fromhex(entry.details["private"]["request"])
+    if not ws.vault.has(hash):  # a prompt can expire before its calls do
+        return {"prompt": entry.command} if entry.kind == PROMPT else {}
+    request: dict[str, Any] = json.loads(ws.vault.read(hash))
+    if (version := request.pop("version")) > REQUEST_FORMAT:
+        raise NewerFormatError("the stored conversation", version)
+    return request
+
+
+def _content(ws: Workspace, entry: Entry, turn: Entry, side: str, when: float) -> bytes | None:
+    private, of_turn = entry.details["private"], turn.details["private"]
+    hash = private.get(side) or private.get("before")
+    if hash and not ws.vault.has(bytes.fromhex(hash)):
+        raise CkptError(f"the conversation of entry {entry.id} is gone: it expired, or was dropped or purged")
+    stored = transcripts.read(ws.vault, hash) if hash else b""
+    if entry.kind == PROMPT and side == "before":
+        return cutting.whole_lines(stored) if stored or private["path"] else None
+    adapter, content = adapter_for(private["adapter"]), _continued(ws, entry, turn, stored)
+    at = cutting.caught_up(content, len(stored), turn.began, when) if adapter.writes_late else len(stored)
+    # The results of a subagent's calls come only when it is done, which is later than this checkpoint.
+    forwards = entry.kind == TOOL and side == "after" and "subagent" not in entry.details
+    start = of_turn["size"] if turn.kind == PROMPT and of_turn["size"] <= at else 0
+    content = content[: cutting.settled(adapter, content, start, at, forwards=forwards)]
+    return cutting.whole_lines(content) if content or private["path"] else None
+
+
+def _continued(ws: Workspace, entry: Entry, turn: Entry, stored: bytes) -> bytes:
+    """The longest transcript that we can find of which `stored` is the beginning."""
+    candidates = [stored]
+    with transcripts.opened(entry.details["private"]["path"]) as fd:
+        if fd is not None and os.fstat(fd).st_size <= ws.config["scope.max_size"]:
+            with open(fd, "rb", closefd=False) as file:
+                candidates.append(file.read())
+    later = (each.details.get("private", {}) for each in (turn, *ws.journal.of_turn(turn.id)[-1:]))
+    for hash in {each.get("after") or each.get("before") for each in later}:
+        if hash and ws.vault.has(bytes.fromhex(hash)):
+            candidates.append(transcripts.read(ws.vault, hash))
+    return max((each for each in candidates if each.startswith(stored)), key=len)
+
+
+def fork(ws: Workspace, point: Point, root: str | None = None, *, news: str = "", dry_run: bool = False) -> Rewound:
+    """Makes the fork, to be resumed in this workspace or in the worktree at `root`. It will be told the `news`."""
+    details, private = point.entry.details, point.entry.details["private"]
+    rewound = Rewound(details["agent"], details["conversation"], None, None, None, point.prompt, point.pending_call)
+    adapter = adapter_for(private["adapter"])
+    if point.content is None or dry_run:
+        return rewound
+    directory = private["directory"]
+    if root or point.entry.workspace != ws.id or not os.path.isdir(directory):
+        directory = root or ws.repo.root
+    place = Place(str(uuid.uuid4()), directory, directory != private["directory"], f"{ws.store_dir}/conversations")
+    made = adapter.fork(Original(rewound.original, private["path"], point.content), place)
+    commands = made.resume
+    if made.resume and not point.content:
+        commands = [made.resume[-1][:1]]  # an agent will not resume a conversation in which nothing was said
+    for path, content in made.files.items():
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        files.replace(path, content)
+    if root is None:
+        with ws.transaction():
+            conversation = Conversation.load(ws, rewound.agent, made.id)
+            conversation.news = news
+            conversation.save(ws)
+    if commands and not _is_current(directory):
+        commands = [["cd", directory], *commands]
+    resume = " && ".join(map(shlex.join, commands)) or None
+    return rewound._replace(id=made.id, transcript=next(iter(made.files)), resume=resume)
+
+
+def _is_current(directory: str) -> bool:
+    try:
+        return os.path.samefile(directory, ".")
+    except OSError:
+        return False

@@ -1,0 +1,102 @@
+"""The daemon's `agent` request: one event in an agent's own format, and the answer in it."""
+
+import json
+import os
+
+from git_ckpt.agents import conversations, events, notices
+from git_ckpt.agents.adapters import adapter_for
+from git_ckpt.agents.conversations import Conversation
+from git_ckpt.agents.events import DENY, Answer, Call, Event
+from git_ckpt.agents.turns import Turns
+from git_ckpt.capture.checkpoint import take
+from git_ckpt.daemon import protocol
+from git_ckpt.daemon.hook import Hook
+from git_ckpt.daemon.protocol import Fields
+from git_ckpt.errors import CkptError
+from git_ckpt.workspace import Workspace
+
+_MOST_ID = 200
+_MISSED = "git ckpt took no checkpoint before this call, and 'hooks.required' is set; try the call again"
+
+
+def answer(hook: Hook) -> Fields:
+    """`output` is what to print, if not the agent's "no opinion". `unread` says that the payload made no sense."""
+    fields, adapter = hook.fields, adapter_for(hook.fields.get("agent", ""))
+    try:
+        payload = json.loads(fields.get("payload", "").removeprefix("\ufeff"))
+    except (ValueError, RecursionError):
+        payload = None
+    if not isinstance(payload, dict):
+        return {"unread": "1"}
+    event = adapter.parse(payload, fields.get("event", ""), fields)
+    if event is None:
+        return {}
+    if event.kind in (events.BEFORE, events.AFTER) and event.call is None:
+        return {"unread": "1"}
+    directory = os.path.join(fields.get("directory") or hook.ws.repo.root, event.directory)
+    event = event._replace(
+        conversation=event.conversation[:_MOST_ID],
+        directory=os.path.normpath(directory),
+        transcript=event.transcript and os.path.join(directory, os.path.expanduser(event.transcript)),
+    )
+    given = _handle(hook, event)
+    if not any(given):
+        return {}
+    return {"output": json.dumps(adapter.render(event, given)), "decision": given.decision}
+
+
+def _handle(hook: Hook, event: Event) -> Answer:
+    ws, given = hook.ws, Answer()
+    with ws.transaction():
+        conversation = Conversation.load(ws, event.agent, event.conversation)
+        conversation.directory = conversation.directory or event.directory
+        turns = Turns(hook, event, conversation, protocol.number(hook.fields, "parent") or os.getpid())
+        if event.records or event.starts_over:  # they are sent only once, whatever becomes of the event
+            turns.keep(conversation.append(ws, event))
+
+        if event.kind == events.START:
+            # The first scan and the first reading of a long transcript are slow, and nothing waits for them yet.
+            take(ws, hook.hints())
+            conversation.catch_up(ws, event)
+            conversations.forget_old(ws)
+        elif event.kind == events.PROMPT and not event.subagent:
+            turns.prompt()
+        elif event.kind in (events.PAUSE, events.STOP, events.END):
+            turns.close_calls()
+            if event.kind != events.PAUSE and not event.subagent:
+                turns.stop()
+        elif event.call and event.call.kind != events.READ:
+            if event.kind == events.BEFORE:
+                given = _before(hook, event, event.call, turns)
+            elif event.kind == events.AFTER:
+                turns.end(event.call)
+
+        # The client prints only one workspace's answer, and none that comes too late.
+        is_heard = event.can_hear and hook.fields.get("answered") != "1" and not hook.is_late()
+        if is_heard and not event.subagent and not given.decision:
+            tasks = _briefing(ws) if event.kind == events.START else ""
+            given = Answer(context="\n\n".join(filter(None, [notices.take(ws, conversation), tasks])))
+        conversation.save(ws)
+    return given
+
+
+def _briefing(ws: Workspace) -> str:
+    from git_ckpt.tasks import briefing
+
+    try:
+        return briefing.for_agent(ws)
+    except CkptError as error:
+        return f"git ckpt could not read this repository's open tasks: {error.message}"
+
+
+def _before(hook: Hook, event: Event, call: Call, turns: Turns) -> Answer:
+    if entry := turns.running(call):  # we are hearing of it again, and say the same
+        asked = entry.details["private"].get("asked")
+        return Answer(events.ASK, asked) if asked else Answer()
+    given = Answer()
+    entry = turns.begin(call, given)
+    if hook.ws.config["hooks.required"] and (entry.missed or hook.is_late()):
+        given = Answer(DENY, _MISSED)
+    if given.decision == DENY:
+        turns.refuse(entry)
+    return given

@@ -1,0 +1,163 @@
+"""The real agents, headless, against a scripted model. tests/agents/run runs these; the ordinary tests do not."""
+
+import json
+import os
+import shlex
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+import recorder
+from model import Model
+from programs import PROGRAMS
+
+from git_ckpt.installation import client_words
+
+GENERATOR = "mkdir -p build; echo generated > build/out.txt\n"
+
+
+class Agent:
+    def __init__(self, name, project):
+        self.name, self.project, self.model = name, project, Model()
+        self.tools = PROGRAMS[name](self.model.url)
+        self.settings = Path(project.json("install", name)["path"])
+
+    def say(self, prompt, *replies, start=None, cwd=None):
+        """Runs one turn, and returns the requests that the model got. `start` is the line that starts the agent."""
+        self.model.scripts[prompt], self.model.requests = list(replies), []
+        *before, last = (start or self.name).split(" && ")
+        line = " && ".join([*before, shlex.join(self.tools.headless(shlex.split(last), prompt))])
+        self.project.call("sh", "-c", line, env=self.tools.environment, cwd=cwd or "")
+        return self.model.requests
+
+    def generate(self, prompt="add-generator"):
+        write = self.tools.write(self.project / "generator.sh", GENERATOR)
+        return self.say(prompt, [write], [self.tools.shell("sh generator.sh")])
+
+    def entries(self):
+        return self.project.json("log")[::-1]
+
+    def entry(self, command):
+        return next(entry for entry in self.entries() if entry["command"] == command)
+
+    def resumption(self):
+        """The line that goes on with the last conversation."""
+        id = next(entry for entry in self.project.json("log") if "conversation" in entry)["conversation"]
+        return f"{self.name} {self.tools.resume}{id}"
+
+
+@pytest.fixture(params=PROGRAMS)
+def agent(request, project, needs):
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "run these through tests/agents/run"
+    needs(request.param)
+    agent = Agent(request.param, project)
+    yield agent
+    agent.model.shutdown()
+    agent.model.server_close()
+
+
+def spoken(request):
+    """The conversation that the model was sent, without the agent's instructions and its list of tools."""
+    return json.dumps([request.body.get(key) for key in ("messages", "contents", "input")])
+
+
+def test_restore_is_exact_and_attributes_both(agent, project):
+    agent.say("warm-up")  # some agents add files of their own to a project
+    project.ckpt("save", "start")
+    start = project.snapshot()
+    agent.generate()
+    assert project.read("build/out.txt") == "generated\n"
+
+    report = project.json("restore", "start")
+    assert (report["verdict"], report["coverage"]) == ("exact", "full")
+    sources = {change["path"]: change["sources"] for change in report["changes"]}
+    assert sources == {"generator.sh": ["agent"], "build/out.txt": ["shell"]}
+    assert project.snapshot() == start
+
+    (request,) = agent.say("go-on", start=agent.resumption())
+    assert "git ckpt restore start" in request.text and "'generator.sh', " in request.text
+
+
+def test_failed_parallel_and_delegated_calls(agent, project, tmp_path):
+    tools, log = agent.tools, tmp_path / "hooks.jsonl"
+    if os.environ.get("PYTEST_RECORD_AGENTS"):
+        stand_in = project.write(
+            tmp_path / "git-ckpt-hook",
+            f'#!/bin/sh\nexec {sys.executable} {recorder.__file__} {log} {project.root} {client_words()[0]} "$@"\n',
+            0o755,
+        )
+        agent.settings.write_text(agent.settings.read_text().replace(client_words()[0], str(stand_in)))
+    agent.model.scripts["help-out"] = [[tools.shell("echo helped > helper.txt")]]
+    agent.say(
+        "do-everything",
+        [tools.write(project / "generator.sh", GENERATOR)],
+        [tools.shell("sh generator.sh")],
+        [tools.write(project / "README.md/impossible", "never\n")],
+        [tools.shell("echo l > left.txt"), tools.shell("echo r > right.txt; exit 3")],
+        *tools.delegate("help-out"),
+    )
+    if log.exists():
+        recorder.save(agent.name, log, tmp_path)
+
+    (prompt,) = [entry for entry in agent.entries() if entry["kind"] == "prompt"]
+    calls = [entry for entry in agent.entries() if entry["kind"] == "tool"]
+    assert {(each["turn"], each["agent"], each["missed"]) for each in calls} == {(prompt["id"], agent.name, False)}
+    assert all(each["ended"] for each in calls)
+    assert agent.entry("echo r > right.txt; exit 3")["exit"] == (None if agent.name == "codex" else 3)
+    assert agent.entry("echo helped > helper.txt")["paths"] == ["helper.txt"]
+    undone = project.json("undo")
+    assert {change["path"] for change in undone["changes"]} == set(recorder.WATCHED)
+
+
+def test_restored_conversations_end_where_they_should(agent, project, home):
+    agent.say("first-words")
+    write = agent.tools.write(project / "generator.sh", GENERATOR)
+    agent.say("second-words", [write], [agent.tools.shell("sh generator.sh")], start=agent.resumption())
+    original = agent.resumption()
+    marks = ("FIRST-WORDS", "second-words", "echo generated", "sh generator.sh", "SECOND-WORDS")
+
+    def heard(prompt, start):
+        (request,) = agent.say(prompt, start=start)
+        return [mark for mark in marks if mark in spoken(request)]
+
+    call, prompt = agent.entry("sh generator.sh")["id"], agent.entry("second-words")["id"]
+    before_call = project.json("restore", f"{call}^", "--conversation")["conversation"]
+    assert (project / "generator.sh").exists() and not (project / "build").exists()
+    assert before_call["prompt"].strip('"') == "second-words"
+    assert before_call["pending_call"]["input"]["command"] == "sh generator.sh"
+    assert heard("third", before_call["resume"]) == list(marks[:3])
+
+    after_call = project.json("restore", call, "--conversation")["conversation"]
+    assert heard("fourth", after_call["resume"]) == list(marks[:4])
+    before_prompt = project.json("restore", prompt, "--only-conversation")["conversation"]
+    assert heard("fifth", before_prompt["resume"]) == list(marks[:1])
+    assert "this conversation was rewound" in agent.model.requests[0].text
+    assert heard("sixth", original) == list(marks)
+
+
+def test_a_conversation_rewound_to_its_first_prompt_can_be_started(agent, project):
+    agent.generate()
+    rewound = project.json("restore", agent.entry("add-generator")["id"], "--conversation")["conversation"]
+    (request,) = agent.say("try-again", start=rewound["resume"])
+    assert "generator" not in spoken(request)
+
+
+def test_open_tasks_are_told_at_the_start(agent, project):
+    project.ckpt("task", "save", "login", "--goal", "replace-the-cookie")
+    (request,) = agent.say("hello")
+    assert "replace-the-cookie" in request.text
+    assert agent.entry("hello")["kind"] == "prompt"
+
+
+def test_a_missed_checkpoint_stops_a_call_only_if_required(agent, project):
+    project.ckpt("daemon", "stop")
+    journal = project / ".git/ckpt/journal.db"
+    journal.write_bytes(b"damaged" * 1000)
+    agent.say("carry-on", [agent.tools.shell("touch first")])
+    assert (project / "first").exists()
+
+    project.write(".git/ckpt/hook-settings", "required=1\n")
+    requests = agent.say("hold-on", [agent.tools.shell("touch second")])
+    assert not (project / "second").exists()
+    assert agent.name == "copilot" or "hooks.required" in requests[-1].text
