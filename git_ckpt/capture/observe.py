@@ -72,7 +72,11 @@ def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: 
 
     roots = {*(previous.nested if previous else ()), *(path[:-5] for path in edits if path.endswith(b"/.git"))}
     nested = [root for root in sorted(roots) if ws.manifests.lookup(manifest, root + b"/.git")]
-    return State(manifest, head, staged, operation, gitstate.nested_heads(ws, nested), frozenset(unsettled), reach)
+    state = State(manifest, head, staged, operation, gitstate.nested_heads(ws, nested), frozenset(unsettled), reach)
+    # A root that has just shrunk below its budget is only now known to have.
+    if is_full and (shrunk := {*_worth_retrying(ws, manifest)} - edits.keys()):
+        return observe(ws, state, hints._replace(is_complete=True, paths=shrunk, trees=()))
+    return state
 
 
 def _align_table(ws: Workspace, walk: Walk, base: bytes) -> bool:

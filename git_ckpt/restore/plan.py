@@ -47,6 +47,7 @@ class Plan:
         self._ws = ws
         self._whole_repositories = whole_repositories
         self._current = current
+        self._split_databases: set[bytes] = set()
         self.steps: list[Step] = []
         self.gaps: list[Gap] = []
         self._contents(b"", current.manifest, goal.manifest, is_going=False)
@@ -132,6 +133,7 @@ class Plan:
     def _contents(self, directory: bytes, now: bytes, want: bytes, *, is_going: bool) -> bool:
         """Plans what is in a directory. For one that is going, says whether it will be empty."""
         start, is_clear, caches, repository = len(self.steps), True, [], None
+        self._note_split_databases(directory, now, want)
         for name, a, b in self._ws.manifests.compare(now, want):
             path = paths.join(directory, name)
             if name == b".git":
@@ -162,6 +164,23 @@ class Plan:
             del self.steps[start:]
             return self._gap("denied", directory, "it belongs to another user, and is not writable")
         return is_clear
+
+    def _note_split_databases(self, directory: bytes, now: bytes, want: bytes) -> None:
+        """Where a database or its log cannot be put back, the other must stay too, or the two would not agree."""
+        nodes = self._ws.manifests.node(now), self._ws.manifests.node(want)
+        for log in {name for node in nodes for name in node.names if name.endswith((b"-wal", b"-journal"))}:
+            unit = [paths.join(directory, name) for name in paths.sqlite_unit(log)]
+            members = {path: [node.get(paths.split(path)[1]) for node in nodes] for path in unit}
+            if any(self._stays_behind(path, *members[path]) for path in unit if not path.endswith(b"-shm")):
+                location = os.path.join(os.fsencode(self._ws.repo.root), unit[0])
+                self._split_databases.update(unit if paths.is_sqlite(location) else ())
+
+    def _stays_behind(self, path: bytes, now: Item | None, want: Item | None) -> bool:
+        if any(item and item.is_skipped for item in (now, want)):
+            return True
+        if want and not want.is_stored:
+            return not self._is_as_watched(path, now, want)
+        return bool(now and self._only_watched(now, replaceable=want is not None))
 
     def _may_write_in(self, directory: bytes) -> bool:
         """A read-only directory of our own is opened up for the moment."""
@@ -220,6 +239,8 @@ class Plan:
         for item in filter(None, (now, want)):
             if reason := self._only_watched(item, replaceable=bool(want and not want.is_directory)):
                 return self._watched(path, now, want, reason)
+        if path in self._split_databases:
+            return self._gap("database", path, "it is one unit with another file of its SQLite database, which stays")
         if path in self._open_databases:
             return self._gap("database", path, f"{self._open_databases[path]} has this SQLite database open")
 

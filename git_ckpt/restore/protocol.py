@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from git_ckpt import paths
+from git_ckpt import files, paths
 from git_ckpt.capture import checkpoint, record
 from git_ckpt.capture.observe import Hints, pin
 from git_ckpt.capture.publish import publish
@@ -213,9 +213,25 @@ class _Restore:
     def _leaves_no_outputs(self) -> bool:
         """An old mtime on a generated header would make the outputs that stay behind look fresh."""
         left = self._ws.manifests.changes(self._goal.source.manifest, self._goal.state.manifest)
-        return not any(gap.kind == "watched" for gap in self._plan.gaps) and all(
-            item is None or item.tier == Tier.GIT for _, *items in left for item in items
+        return (
+            not any(gap.kind == "watched" for gap in self._plan.gaps)
+            and all(item is None or item.tier == Tier.GIT for _, *items in left for item in items)
+            and not self._skipped_outputs_changed()
         )
+
+    def _skipped_outputs_changed(self) -> bool:
+        """Whether a skipped build directory, such as cargo's, was written to after the checkpoint."""
+        if not any(step.want and step.want.tier == Tier.VAULT for step in self._plan.steps):
+            return False  # no mtime is at stake
+        from git_ckpt.scope import reasons, survey
+
+        for root in survey.roots(self._ws, self._safety, Tier.SKIPPED):
+            if paths.split(root.path)[1] in reasons.OUTPUT_DIRECTORIES:
+                for directory, _, names in os.walk(os.path.join(os.fsencode(self._ws.repo.root), root.path)):
+                    changed = (files.signature(os.fsdecode(os.path.join(directory, name))) for name in names)
+                    if any(each and each[-1] > self._goal.time * 1e9 for each in changed):
+                        return True
+        return False
 
     def _rescue(self, path: bytes) -> bool:
         ws = self._ws

@@ -32,15 +32,13 @@ WORDS: dict[int, str] = {
     Reason.OWN: "git's or git ckpt's own",
 }
 
+OUTPUT_DIRECTORIES = (b"build", b"dist", b"out", b"target")
 _REBUILD = {
     b"node_modules": "reinstall it, as with 'npm ci'",
     b".venv": "reinstall it, as with 'uv sync'",
     b"venv": "reinstall it, as with 'pip install'",
     b"vendor": "fetch the dependencies again",
-    b"build": "do a clean build",
-    b"dist": "do a clean build",
-    b"out": "do a clean build",
-    b"target": "do a clean build",
+    **dict.fromkeys(OUTPUT_DIRECTORIES, "do a clean build"),
 }
 
 
