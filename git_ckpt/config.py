@@ -36,11 +36,18 @@ def _strings(value: object) -> list[str]:
     raise ValueError('a list of strings, such as ["data/"]')
 
 
+def _patterns(value: object) -> list[str]:
+    for pattern in (patterns := _strings(value)):
+        if pattern.lstrip("!").startswith("./"):  # in a .gitignore, that silently matches nothing
+            raise ValueError(f"gitignore patterns: for '{pattern}', write '{pattern.replace('./', '/', 1)}'")
+    return patterns
+
+
 def _regexes(value: object) -> list[str]:
     for pattern in (patterns := _strings(value)):
         try:
             re.compile(pattern)
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"a list of regular expressions, but '{pattern}' has {error}") from None
     return patterns
 
@@ -155,9 +162,9 @@ class Setting(NamedTuple):
 
 
 SETTINGS = {
-    "scope.watch": Setting(_strings, []),
-    "scope.skip": Setting(_strings, []),
-    "scope.capture": Setting(_strings, []),
+    "scope.watch": Setting(_patterns, []),
+    "scope.skip": Setting(_patterns, []),
+    "scope.capture": Setting(_patterns, []),
     "scope.include": Setting(_strings, [], needs_trust=True),
     "scope.max_size": Setting(_size, 2 * GIB),
     "scope.large_file": Setting(_size, 8 * MIB),

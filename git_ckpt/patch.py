@@ -69,6 +69,8 @@ def _from_git(ws: Workspace, mode: int, oid: str) -> Item:
 
 
 def action(old: Item | None, new: Item | None) -> str:
+    if old and new and old.is_directory != new.is_directory:  # as in git, it is the file that comes or goes
+        return "create" if old.is_directory else "delete"
     return "modify" if old and new else "create" if new else "delete"
 
 

@@ -16,7 +16,7 @@ MOST_NAME = 200
 MOST_MESSAGE = 65_536
 # What `git check-ref-format` refuses in one component, and a leading dash.
 _BAD_NAME = re.compile(r"^[.-]|\.\.|@\{|[\x00-\x20\x7f~^:?*\[\\/]|\.$|\.lock$|^@$")
-_TAKEN = re.compile(r"\d+|latest|now|yesterday|HEAD|.*\.ago|\d{4}-\d\d-\d\d(T.*)?")
+_TAKEN = re.compile(r"#?\d+|latest|now|yesterday|HEAD|.*\.ago|\d{4}-\d\d-\d\d(T.*)?")
 
 
 class Saved(NamedTuple):

@@ -1,5 +1,6 @@
 """Runs a user's command in the foreground, as a shell would."""
 
+import errno
 import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
@@ -51,9 +52,24 @@ def run(
     try:
         # With --json, stdout is for the document alone.
         stdout = output or (2 if console.wants_json else None)
-        process = subprocess.Popen(
-            words, cwd=directory, env=environment, stdout=stdout, stderr=output, close_fds=False, preexec_fn=before_exec
-        )
+
+        def start(line: Sequence[str]) -> "subprocess.Popen[bytes]":
+            return subprocess.Popen(
+                line,
+                cwd=directory,
+                env=environment,
+                stdout=stdout,
+                stderr=output,
+                close_fds=False,
+                preexec_fn=before_exec,
+            )
+
+        try:
+            process = start(words)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            process = start(["/bin/sh", "-c", 'exec "$0" "$@"', *words])  # a script without a #! line
         for number in early:
             process.send_signal(number)
         status = process.wait()

@@ -65,7 +65,12 @@ def _dispatch(words: Sequence[str], console: Console) -> int:
         split = arguments.index("--")
         arguments, rest = arguments[:split], arguments[split + 1 :]
     console.wants_json = "--json" in arguments
-    args = parser.parse_args(arguments)
+    args, unplaced = parser.parse_known_args(arguments)
+    if unplaced:
+        try:  # as in `diff a --stat b`, where argparse has given up on positionals at the option
+            args = parser.parse_intermixed_args(arguments)
+        except TypeError:  # which a parser with subcommands cannot do
+            args = parser.parse_args(arguments)
     args.rest, console.wants_json, console.is_quiet = rest, args.json, args.quiet
     return int(import_module(f"git_ckpt.cli.commands.{COMMANDS[command][0]}").run(args, console))
 

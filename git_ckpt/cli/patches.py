@@ -11,6 +11,7 @@ from git_ckpt.cli.documents import TIERS, Document, text
 from git_ckpt.store.manifest import Difference
 from git_ckpt.workspace import Workspace
 
+_LETTERS = {"modify": b"M", "create": b"A", "delete": b"D"}
 # Whatever could steer a terminal, less git's own colours.
 _CONTROLS = rb"[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f]|\x1b(?!\[[0-9;]*m)|\r(?!\n|\x1b)|\xc2[\x80-\x9f]"
 
@@ -28,7 +29,7 @@ def render(ws: Workspace, console: Console, args: Namespace, changes: Sequence[D
     if args.name_only or args.name_status:
         between, end = (b"\0", b"\0") if args.nul else (b"\t", b"\n")
         return b"".join(
-            ((b"M" if old and new else b"A" if new else b"D") + between) * args.name_status
+            (_LETTERS[patch.action(old, new)] + between) * args.name_status
             + (path if args.nul else os.fsencode(escape(path)))
             + end
             for path, old, new in changes

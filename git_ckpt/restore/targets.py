@@ -17,7 +17,8 @@ from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace, ref_prefix
 
 _TIME = re.compile(
-    r"(\d+[. ](second|minute|hour|day|week|month|year)s?[. ])+ago|yesterday|now|\d{4}-\d\d-\d\d([T ].*)?"
+    r"(\d+[. ](second|minute|hour|day|week|month|year)s?[. ])+ago|yesterday|now|"
+    r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])([T ]\d\d?:.*)?"
 )
 
 
@@ -65,6 +66,9 @@ def _workspace_named(ws: Workspace, name: str) -> str | None:
 
 
 def _resolve_in(ws: Workspace, workspace: str, name: str, label: str) -> Target:
+    if name.endswith("^^"):
+        raise _unknown(ws, label)
+    name = re.sub(r"^#(?=[0-9]+\^?\Z)", "", name)  # as our reports write it
     if name.endswith("^") and not name[:-1].isdecimal():
         entry = _resolve_in(ws, workspace, name[:-1], label).entry
         if entry is None:
@@ -86,7 +90,7 @@ def _resolve_in(ws: Workspace, workspace: str, name: str, label: str) -> Target:
         if checkpoint := Checkpoints(ws.db, workspace).at_time(when):
             return _of_checkpoint(ws, label, checkpoint, checkpoint.time)
         raise CkptError(f"there is no checkpoint as old as '{name}'", "'git ckpt log' shows how far back they go")
-    if re.fullmatch(r"[^\s~^:@\\]+", name) and (commit := ws.objects.commit(prefix + name)):
+    if re.fullmatch(r"[^\x00-\x20~^:\\]+", name) and "@{" not in name and (commit := ws.objects.commit(prefix + name)):
         return _of_commit(ws, label, commit, prefix + name)
     if re.fullmatch(r"[0-9a-f]{4,64}|HEAD", name) and (commit := ws.objects.commit(name)):
         return _of_commit(ws, label, commit, None)
@@ -98,6 +102,7 @@ def _unknown(ws: Workspace, name: str) -> CkptError:
 
     known = [ref.rpartition("/")[2] for ref in ws.refs.list(ws.saved_prefix)]
     hints = [f"did you mean '{each}'?" for each in get_close_matches(name[:300], [*known, "latest"], 1)]
+    hints += ["a path goes after '--', as in 'git ckpt diff latest -- PATH'"] * os.path.lexists(name)
     return CkptError(
         f"unknown checkpoint '{name}'", *hints, "'git ckpt list' shows saved checkpoints, 'git ckpt log' all entries"
     )
