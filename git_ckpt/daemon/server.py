@@ -89,7 +89,7 @@ class Server:
                     return
                 if verb != "status":
                     last_request, untidy = time.monotonic(), untidy + 1
-                if verb == "end" and untidy >= _TIDY_EVERY:
+                if verb in ("end", "agent") and untidy >= _TIDY_EVERY:
                     self._service.tidy()
                     untidy = 0
             elif time.monotonic() - last_request >= limit:

@@ -21,6 +21,7 @@ from git_ckpt.workspace import Workspace
 _HANDLERS = {
     "begin": ("git_ckpt.daemon.shell", "begin"),
     "end": ("git_ckpt.daemon.shell", "end"),
+    "agent": ("git_ckpt.agents.serve", "answer"),
 }
 
 

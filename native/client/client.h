@@ -44,6 +44,8 @@ typedef struct {
 
 /* Adds the enabled workspaces that hold an absolute path, innermost first. The path need not exist. */
 void find_workspaces(workspaces *found, const char *path, int is_visited);
+/* Adds the workspaces that a shell line's words point into. */
+void find_named(workspaces *found, const char *line, const char *directory);
 /* A number in the file where the daemon leaves the settings that we need. */
 long workspace_setting(const workspace *self, const char *key, long otherwise);
 /* Writes "a/b" to `out`, which has PATH_MAX bytes. Returns 0 if it does not fit. */
@@ -57,6 +59,9 @@ typedef struct {
 
 int64_t now(void);
 
+/* The failure of a request that may yet be served. */
+extern const char *const TOO_SLOW;
+
 /* Sends a request, starting the daemon if need be. With no `reply`, it does not wait for one.
  * Returns NULL, or in words why the request was not served. */
 const char *request(const hook *self, const workspace *where, const message *fields, message *reply);
@@ -66,5 +71,6 @@ int note_outcome(const workspace *where, const char *failure);
 
 /* The commands. `arguments` begins with the command's name and ends with NULL. Each returns the exit status. */
 int shell_hook(hook *self, char **arguments);
+int agent_hook(hook *self, char **arguments);
 
 #endif

@@ -12,6 +12,8 @@ int main(int count, char **arguments)
         hook self = {arguments[0], arguments[1], now()};
         if (strcmp(arguments[2], "begin") == 0 || strcmp(arguments[2], "end") == 0)
             return shell_hook(&self, arguments + 2);
+        if (strcmp(arguments[2], "agent") == 0)
+            return agent_hook(&self, arguments + 2);
     }
     fputs("this program is run by the hooks that 'git ckpt init' and 'git ckpt install' set up\n", stderr);
     return 1; /* to an agent, 2 would mean "block the call" */

@@ -22,7 +22,7 @@
 #define SOCKET_FD 3
 #define LOCK_FD 4
 
-static const char *const TOO_SLOW = "the deadline passed";
+const char *const TOO_SLOW = "the deadline passed";
 static const char *const DIED = "the daemon did not answer";
 static const struct sockaddr_un ADDRESS = {.sun_family = AF_UNIX, .sun_path = "socket"};
 

@@ -42,7 +42,7 @@ static int as_path(const char *word, const char *directory, char *out)
 
 /* Adds the workspaces that a line's words point into, as in `cd ../other && make`. Each is only a guess,
  * which costs that workspace an idle entry if it is wrong. */
-static void find_named(workspaces *found, const char *line, const char *directory)
+void find_named(workspaces *found, const char *line, const char *directory)
 {
     char word[PATH_MAX], path[PATH_MAX];
     for (int words = 0; *line && words < MOST_WORDS; words++) {

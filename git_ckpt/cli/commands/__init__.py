@@ -30,6 +30,11 @@ GROUPS = {
     "Carrying work on": (
         ("task", "task", "hand work over: goal, decisions, next action and checks"),
     ),
+    "Coding agents": (
+        ("install", "install", "have an agent take a checkpoint at each prompt and tool call"),
+        ("uninstall", "install", "take our hooks out of an agent's settings"),
+        ("hook", "hook", "take one of an agent's events on standard input"),
+    ),
     "Upkeep": (
         ("gc", "gc", "drop old automatic checkpoints, and free their space"),
         ("fsck", "fsck", "verify every checkpoint, and repair what can be repaired"),

@@ -17,6 +17,9 @@ def configure(parser: ArgumentParser, command: str) -> None:
     parser.add_argument("--strict", action="store_true", help="refuse unless it would be exact, HEAD included")
     parser.add_argument("--head", action="store_true", help="move HEAD and its branch back too")
     parser.add_argument("--keep-outside", action="store_true", help="keep edits that no recorded command made")
+    talk = parser.add_mutually_exclusive_group()
+    talk.add_argument("--conversation", action="store_true", help="also fork the agent's conversation as it was")
+    talk.add_argument("--only-conversation", action="store_true", help="only do that, and leave the files")
     ways_out = parser.add_mutually_exclusive_group()
     ways_out.add_argument("--continue", dest="resume", action="store_true", help="finish an interrupted restore")
     ways_out.add_argument("--abort", action="store_true", help="go back to where an interrupted restore began")
@@ -24,7 +27,10 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     resuming = args.resume or args.abort
-    if resuming and (args.checkpoint or args.rest or args.head or args.keep_outside):
+    rewinding = args.conversation or args.only_conversation
+    if args.only_conversation and (args.rest or args.head or args.keep_outside):
+        raise UsageError("--only-conversation leaves the files, and takes no path or choice about them")
+    if resuming and (args.checkpoint or args.rest or args.head or args.keep_outside or rewinding):
         raise UsageError("--continue and --abort take no checkpoint, path or other choice")
     if not resuming and args.checkpoint is None:
         raise UsageError("which checkpoint?", "'git ckpt list' and 'git ckpt log' show them; 'latest' is the last save")
@@ -35,13 +41,19 @@ def run(args: Namespace, console: Console) -> int:
         if resuming:
             aim = partial(intent.resume, ws, abort=args.abort)
         else:
+            target = targets.resolve(ws, args.checkpoint)
             aim = partial(
                 goals.of_target,
                 ws,
-                target=targets.resolve(ws, args.checkpoint),
+                target=target,
                 pathspec=context.pathspec(ws, args.rest),
                 move_head=args.head,
                 keep_outside=args.keep_outside,
             )
+        if rewinding:
+            from git_ckpt.cli import conversation
+
+            options = {"only": args.only_conversation, "dry_run": args.dry_run, "strict": args.strict}
+            return conversation.restore(ws, console, target, aim, **options)
         done = protocol.restore(ws, aim, dry_run=args.dry_run, strict=args.strict, resuming=resuming)
     return report.show(console, done)
