@@ -12,7 +12,7 @@ elif ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 404)); then
     echo "warning: git ckpt needs bash 4.4 or later; commands in this shell are not recorded" >&2
 else
     declare -ga __ckpt_client=(@CLIENT@)
-    declare -ga __ckpt_begun # for each line since the prompt: "LENGTH-OF-DIRECTORY:DIRECTORY LINE.", or "cancel"
+    declare -ga __ckpt_begun # for each line since the prompt: "DIRECTORY/./LINE.", or "cancel"
     declare -gA __ckpt_state __ckpt_nothing
 
     # The inner expansion stores what its subshell prints, and the one around it shows none of that.
@@ -20,10 +20,11 @@ else
     __ckpt_state[ps0]='${__ckpt_client+${__ckpt_nothing[x${__ckpt_begun[++__ckpt_state[lines]]:='
     __ckpt_state[ps0]+='`{ __ckpt_begin; } 9>&2 2>/dev/null`}]-}}'
     # The hooks run with stderr shut, to keep them out of `set -x`; the terminal's is descriptor 9.
-    # A function cannot see the DEBUG trap for itself.
-    __ckpt_state[last]='{ __ckpt_last_hook $? "$(trap -p DEBUG)"; } 9>&2 2>/dev/null'
+    # A function cannot see the DEBUG trap, so this asks on its behalf, as __ckpt_is_trapped would.
+    __ckpt_state[last]='{ __ckpt_state[status]=$?; if trap -p DEBUG 1</dev/null; then __ckpt_last_hook "";'
+    __ckpt_state[last]+=' else __ckpt_last_hook debug; fi; } 9>&2 2>/dev/null'
     # "$_" as the last word keeps $_, and `&&` hands on $? without setting off `set -e` or an ERR trap.
-    __ckpt_state[first]='{ __ckpt_prompt $? "$(trap -p DEBUG)" "$_" && : "$_"; } 9>&2 2>/dev/null'
+    __ckpt_state[first]='{ __ckpt_prompt $? debug "$_" && : "$_"; } 9>&2 2>/dev/null'
     # Notes where history stands once the other hooks have run, by way of a command that no DEBUG trap sees.
     __ckpt_state[mark]='{ __ckpt_marked() { :; }; } <"/dev/null${__ckpt_nothing[$((__ckpt_state[next] = HISTCMD))]-}"'
 
@@ -50,7 +51,7 @@ else
         case $? in
         77 | 130) __ckpt_cancel ;; # refused, or Ctrl-C
         *)
-            printf '%s' "${#PWD}:$PWD $line."
+            printf '%s' "$PWD/./$line."
             [[ ${__ckpt_state[listening]} != always ]] || builtin kill -URG $$
             ;;
         esac
@@ -103,12 +104,12 @@ else
     # Takes the number of a line and its exit status. Fails if it was cancelled, or never begun.
     __ckpt_end() {
         set -- "$2" "${__ckpt_begun[$1]-}"
-        [[ $2 == *:* ]] || return 1
-        set -- "$1" "${2%%:*}" "${2#*:}"
-        __ckpt_call "${3:$2+1:-1}" end --status "$1" --dir "${3:0:$2}" || :
+        [[ $2 == */./* ]] || return 1
+        set -- "$1" "${2%%/./*}" "${2#*/./}"
+        __ckpt_call "${3%.}" end --status "$1" --dir "$2" || :
     }
 
-    # Takes the exit status, which it also returns, and the DEBUG trap.
+    # Takes the exit status, which it also returns, and "debug" if there may be a DEBUG trap.
     __ckpt_prompt() {
         __ckpt_end "${__ckpt_state[lines]-0}" "$1" || :
         __ckpt_begun=() __ckpt_state[lines]=0
@@ -123,10 +124,10 @@ else
         return "$1"
     }
 
-    __ckpt_precmd() { { __ckpt_prompt $? bash-preexec || :; } 9>&2 2>/dev/null; }
+    __ckpt_precmd() { { __ckpt_prompt $? debug || :; } 9>&2 2>/dev/null; }
 
     __ckpt_last_hook() {
-        set -- "$@" "${__ckpt_state[next]-}"
+        set -- "${__ckpt_state[status]}" "$1" "${__ckpt_state[next]-}"
         __ckpt_prompt "$1" "$2" || :
         # A DEBUG trap that the rc file set after us has just taken this hook for the user's first command.
         # We go first from now on, and its own prompt hook runs once more to make it ready again.
@@ -172,10 +173,11 @@ else
 
     # Whether one entry was added since the prompt, and it is the same single line as the one before.
     __ckpt_is_repeat() {
-        set -- "$(HISTTIMEFORMAT='' builtin history 2)"
-        [[ $1 == *$'\n'* ]] || return 1
-        set -- "${1%%$'\n'*}" "${1#*$'\n'}"
-        [ "${2#"${2%%[0-9]*}"}" = "${__ckpt_state[next]}  ${1#*[0-9][ *] }" ] # `[[` would obey nocasematch
+        local -a __ckpt_rows
+        mapfile -t __ckpt_rows <<<"$(HISTTIMEFORMAT='' builtin history 2)"
+        set -- "${__ckpt_rows[@]}"
+        # `[[` would obey nocasematch.
+        (($# == 2)) && [ "${2#"${2%%[0-9]*}"}" = "${__ckpt_state[next]}  ${1#*[0-9][ *] }" ]
     }
 
     __ckpt_is_writable() { [[ ${!1@a} != *r* ]]; }
@@ -204,7 +206,7 @@ else
 
     # --- Taking our place ---
 
-    # Takes the DEBUG trap. Each prompt calls it again, since other tools rewrite these variables.
+    # Takes "debug" if there may be a DEBUG trap. Each prompt calls it again, since other tools rewrite these variables.
     __ckpt_attach() {
         if shopt -q promptvars; then
             # Last, and in backquotes: bash 5.2 garbles a trap that is pending while it parses a `$(...)`.

@@ -37,10 +37,9 @@ if status is-interactive
     function __ckpt_preexec --on-event fish_preexec
         set -g __ckpt_at_prompt
         __ckpt_say
-        set -l begun (string trim --right -- "$__ckpt_begun[2]" | string collect)
-        set -l line (string trim --right -- "$argv[1]" | string collect)
-        test "$begun" = "$line"; and return
-        __ckpt_is_command "$line"; or return
+        test "$__ckpt_begun[2]" = "$argv[1]"; and return
+        test "$(string trim --right -- "$__ckpt_begun[2]")" = "$(string trim --right -- "$argv[1]")"; and return
+        __ckpt_is_command "$argv[1]"; or return
         __ckpt_begin "$argv[1]"
         or set -a __ckpt_said 'warning: git ckpt cannot stop this line: in fish it can only stop one as Enter is pressed'
         __ckpt_say
@@ -59,18 +58,23 @@ if status is-interactive
     function __ckpt_enter
         set -l queued
         for action in $argv
-            if contains -- $action (bind --function-names)
+            if test $action = execute; or contains -- $action (bind --function-names)
                 set -a queued $action
             else
                 eval $action
             end
         end
-        if set -q __ckpt_at_prompt[1]; and __ckpt_will_run; and not __ckpt_begin "$(commandline)"
+        if set -q __ckpt_at_prompt[1]
+            and __ckpt_may_run
+            and set -l line "$(commandline)"
+            and __ckpt_is_command "$line"
+            and not __ckpt_is_continued "$line"
+            and not __ckpt_begin "$line"
             echo >&2
             __ckpt_say
             # Fish 3 has no way to keep the refused line for the Up key.
-            if not string match -q '3.*' $version; and string match -qr '^\S' -- "$(commandline)"
-                builtin history append -- "$(commandline)"
+            if not string match -q '3.*' $version; and string match -qr '^\S' -- "$line"
+                builtin history append -- "$line"
             end
             commandline --replace ''
             set queued execute
@@ -83,16 +87,20 @@ if status is-interactive
     end
 
     function __ckpt_is_command --argument-names line
-        string split \n -- "$line" | string match -qr '^\s*[^\s#]'
+        string match -qr '(?m)^\s*[^\s#]' -- "$line"
     end
 
     # Enter also picks a completion, and continues an unfinished command.
-    function __ckpt_will_run
+    function __ckpt_may_run
         not commandline --paging-mode
         and __ckpt_expand_abbreviation
         and commandline --is-valid
-        and __ckpt_is_command "$(commandline)"
-        and not commandline --cut-at-cursor | string collect | string match -qr '(?<!\\\\)(\\\\\\\\)*\\\\$'
+    end
+
+    # Enter after a backslash starts a new line.
+    function __ckpt_is_continued --argument-names line
+        string match -qr '\\\\' -- "$line"
+        and string match -qr '(?<!\\\\)(\\\\\\\\)*\\\\$' -- "$(commandline --cut-at-cursor)"
     end
 
     # Fails if the line will still change before it runs.
