@@ -6,6 +6,7 @@ from git_ckpt.capture import record
 from git_ckpt.daemon import protocol
 from git_ckpt.daemon.hook import Hook
 from git_ckpt.daemon.protocol import Fields, ProtocolError
+from git_ckpt.effects import gate
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
 from git_ckpt.journal.redact import redact_line
 
@@ -16,9 +17,13 @@ def _session(hook: Hook) -> int:
     return pid
 
 
+def _line_and_directory(hook: Hook) -> tuple[str, str]:
+    return hook.fields.get("line", ""), hook.fields.get("directory") or hook.ws.repo.root
+
+
 def _entry(hook: Hook) -> Entry:
-    command = redact_line(hook.fields.get("line", ""), hook.ws.config["journal.redact"])
-    directory = record.directory_in(hook.ws, hook.fields.get("directory") or hook.ws.repo.root)
+    line, directory = _line_and_directory(hook)
+    command, directory = redact_line(line, hook.ws.config["journal.redact"]), record.directory_in(hook.ws, directory)
     return Entry(COMMAND, SHELL, command, directory, key=f"shell {_session(hook)} {hook.fields.get('call')}")
 
 
@@ -27,22 +32,51 @@ def _running(hook: Hook) -> Entry | None:
     return next((entry for entry in hook.ws.journal.running() if entry.key.startswith(prefix)), None)
 
 
+def review(hook: Hook) -> Fields:
+    """Comes before `begin` where the gate is on. The client does the asking."""
+    if hook.is_late():  # the client has asked elsewhere by now, and an approval must not be used up here
+        return {"error": "the deadline passed"}
+    can_ask, search_path = hook.fields.get("can_ask") == "1", hook.fields.get("path")
+    verdict = gate.review(hook.ws, gate.SHELL, *_line_and_directory(hook), can_ask=can_ask, search_path=search_path)
+    return {"action": verdict.action, "decision": verdict.decision, "message": verdict.message}
+
+
+def _verdict(hook: Hook) -> gate.Verdict:
+    """The line's effects, with what the client says became of it. Without its word, the line is running already."""
+    verdict = gate.assess(hook.ws, gate.SHELL, *_line_and_directory(hook), hook.fields.get("path"))
+    decision = hook.fields.get("decision")
+    if decision == "failed":
+        return gate.Verdict(gate.DENY, reason="the gate could not check the line", decision=gate.DENIED)
+    if decision in (gate.DENIED, gate.DECLINED):
+        return verdict._replace(action=gate.DENY, decision=decision)
+    if decision in (gate.CONFIRMED, gate.APPROVED):
+        return verdict._replace(action=gate.RUN, decision=decision)
+    return verdict._replace(action=gate.RUN, decision=verdict.decision and gate.UNCHECKED)
+
+
 def begin(hook: Hook) -> Fields:
-    with hook.ws.transaction():
+    ws = hook.ws
+    if not hook.fields.get("decision") and ws.config.is_gated(gate.SHELL) and not hook.is_late():
+        return {"gated": "1"}
+    verdict = _verdict(hook)
+    with ws.transaction():
         entry, earlier = _entry(hook), _running(hook)
         if earlier and earlier.key == entry.key:  # the client is asking again, not having heard our answer
             return {}
         if earlier:
             hook.end_unseen(earlier)
-        hook.begin(entry, _session(hook))
+        gate.begin(ws, verdict, entry, lambda entry: hook.begin(entry, _session(hook)))
     return {}
 
 
 def end(hook: Hook) -> Fields:
-    with hook.ws.transaction():
+    ws = hook.ws
+    with ws.transaction():
         entry = _running(hook)
-        if entry is None and _may_have_changed_something(hook):
-            entry = hook.begin_unseen(_entry(hook), _session(hook))
+        if hook.fields.get("cancelled"):  # by the gate of another workspace that the line concerns
+            entry = entry and gate.withdraw(ws, entry)
+        elif entry is None and _may_have_changed_something(hook):
+            entry = gate.begin(ws, _verdict(hook), _entry(hook), lambda entry: hook.begin_unseen(entry, _session(hook)))
         if entry:
             hook.end(entry, protocol.number(hook.fields, "status"))
     return {}

@@ -1,6 +1,7 @@
 /* The hooks before and after a typed line:
  *   begin --session PID                           the line on stdin
  *   end --session PID --status N [--dir DIR]      the same, if the directory where it began is given
+ * `begin` exits with CANCELLED if the gate holds the line, and the shell's hook then runs none of it.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,9 +9,12 @@
 #include <unistd.h>
 
 #include "client.h"
+#include "gate.h"
 
 #define MOST_LINE (128 << 10)
 #define MOST_WORDS 64
+#define CANCELLED 77
+#define UNCHECKED "GIT_CKPT_UNCHECKED=1 "
 
 static const char *option(char **arguments, const char *name)
 {
@@ -63,6 +67,125 @@ void find_named(workspaces *found, const char *line, const char *directory)
     }
 }
 
+static int starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* The lines that run even when the gate is broken, so that a person can always mend it or leave. */
+static int is_way_out(const char *line)
+{
+    static const char *const commands[] = {"git ckpt", "git-ckpt", "cd", "exit", "logout"};
+    line += strspn(line, " \t");
+    if (starts_with(line, UNCHECKED))
+        return 1;
+    const char *rest = line + strcspn(line, ";&|<>`(\n");
+    if (rest[strspn(rest, "\n")] || strstr(line, "ckpt push"))
+        return 0;
+    for (size_t i = 0; i < sizeof commands / sizeof *commands; i++)
+        if (starts_with(line, commands[i]) && strchr(" \n", line[strlen(commands[i])]))
+            return 1;
+    return 0;
+}
+
+/* Sends the common fields with a verb and one more field, by `request` or one like it. */
+static const char *send_with(const char *(*send)(const hook *, const workspace *, const message *, message *),
+                             const hook *self, const workspace *where, message *fields, const char *verb,
+                             const char *key, const char *value, message *reply)
+{
+    size_t common = fields->size;
+    message_add(fields, "verb", verb);
+    message_add(fields, key, value);
+    const char *failure = send(self, where, fields, reply);
+    fields->size = common;
+    return failure;
+}
+
+static const char *ask(hook *self, int terminal, const char *question)
+{
+    int is_yes = confirm(terminal, question);
+    self->started = now(); /* a person's time to think is not the checkpoint's */
+    return is_yes ? "confirmed" : "declined";
+}
+
+/* What the gate decides in one workspace, as daemon/shell.py names it. `earlier` is what it decided in the last. */
+static const char *decide(hook *self, const workspace *where, message *fields, const char *earlier)
+{
+    message reply = {0};
+    int terminal = open_terminal();
+    const char *failure = send_with(request_patiently, self, where, fields, "review", "can_ask",
+                                    terminal < 0 ? "0" : "1", &reply);
+    const char *line = message_get(fields, "line"), *action = message_get(&reply, "action"), *decision;
+    if (failure && is_way_out(line)) {
+        decision = "unchecked";
+    } else if (failure) {
+        fprintf(stderr, "git ckpt denied this: its gate is on, and could not check the line: %s\n", failure);
+        decision = "failed";
+        if (!line[strspn(line, "\n")] && terminal >= 0) /* no way out can be seen in a line that is kept private */
+            decision = ask(self, terminal, "git ckpt: the shell kept this line private");
+        else
+            fputs("hint: 'git ckpt' commands still run, and so does a line that begins with " UNCHECKED "\n", stderr);
+    } else if (strcmp(action, "run") == 0) {
+        decision = *message_get(&reply, "decision") ? "approved" : "passed";
+    } else if (strcmp(action, "ask") == 0) {
+        decision = strcmp(earlier, "confirmed") == 0 ? earlier : ask(self, terminal, message_get(&reply, "message"));
+    } else {
+        fprintf(stderr, "%s\n", message_get(&reply, "message"));
+        decision = "denied";
+    }
+    if (terminal >= 0)
+        close(terminal);
+    message_free(&reply);
+    return decision;
+}
+
+static int is_refusal(const char *decision)
+{
+    return strcmp(decision, "denied") == 0 || strcmp(decision, "declined") == 0 || strcmp(decision, "failed") == 0;
+}
+
+static void warn_of(const workspace *where, const char *failure)
+{
+    if (note_outcome(where, failure) && failure)
+        fprintf(stderr, "warning: git ckpt took no checkpoint: %s\n", failure);
+}
+
+/* Begins the line in one workspace, and returns the gate's decision, or "" if it is off there. */
+static const char *begin(hook *self, const workspace *where, message *fields, const char *earlier)
+{
+    message reply = {0};
+    const char *decision = "", *failure = NULL;
+    int is_gated = workspace_setting(where, "gate_shell", 0) != 0;
+    if (!is_gated) {
+        failure = send_with(request, self, where, fields, "begin", "decision", "", &reply);
+        is_gated = !failure && *message_get(&reply, "gated"); /* it has only just been turned on */
+    }
+    if (is_gated) {
+        decision = decide(self, where, fields, earlier);
+        failure = send_with(request, self, where, fields, "begin", "decision", decision, &reply);
+    }
+    if (!is_refusal(decision))
+        warn_of(where, failure);
+    if (!failure)
+        fputs(message_get(&reply, "stderr"), stderr);
+    message_free(&reply);
+    return decision;
+}
+
+static int begin_everywhere(hook *self, const workspaces *found, message *fields)
+{
+    const char *decision = "";
+    for (int i = 0; i < found->count; i++) {
+        decision = begin(self, &found->each[i], fields, decision);
+        if (is_refusal(decision)) {
+            while (i--)
+                send_with(request, self, &found->each[i], fields, "end", "cancelled", "1", NULL);
+            return CANCELLED;
+        }
+    }
+    return 0;
+}
+
 int shell_hook(hook *self, char **arguments)
 {
     static workspaces found;
@@ -71,7 +194,7 @@ int shell_hook(hook *self, char **arguments)
         snprintf(here, sizeof here, "%s", getenv("PWD") ? getenv("PWD") : "");
     int is_begin = strcmp(arguments[0], "begin") == 0;
     const char *began_in = option(arguments, "--dir"), *directory = *began_in ? began_in : here;
-    message line = {0}, fields = {0}, reply = {0};
+    message line = {0}, fields = {0};
     message_slurp(&line, is_begin || *began_in ? STDIN_FILENO : -1, MOST_LINE);
 
     find_workspaces(&found, directory, 0);
@@ -79,21 +202,19 @@ int shell_hook(hook *self, char **arguments)
     if (strcmp(here, directory) != 0)
         find_workspaces(&found, here, 1);
 
-    message_add(&fields, "verb", arguments[0]);
     message_add(&fields, "session", option(arguments, "--session"));
     message_add(&fields, "status", option(arguments, "--status"));
     message_add(&fields, "directory", directory);
     message_add(&fields, "line", line.data);
     message_add_number(&fields, "call", getpid());
-    for (const workspace *each = found.each; each < found.each + found.count; each++) {
-        const char *failure = request(self, each, &fields, is_begin ? &reply : NULL);
-        if ((is_begin || failure) && note_outcome(each, failure))
-            fprintf(stderr, "warning: git ckpt took no checkpoint: %s\n", failure);
-        if (!failure)
-            fputs(message_get(&reply, "stderr"), stderr);
+    message_add(&fields, "path", getenv("PATH") ? getenv("PATH") : "");
+    int status = is_begin ? begin_everywhere(self, &found, &fields) : 0;
+    for (const workspace *each = found.each; !is_begin && each < found.each + found.count; each++) {
+        const char *failure = send_with(request, self, each, &fields, "end", "cancelled", "", NULL);
+        if (failure)
+            warn_of(each, failure);
     }
     message_free(&line);
     message_free(&fields);
-    message_free(&reply);
-    return 0;
+    return status;
 }

@@ -1,0 +1,49 @@
+"""Takes a command that we are about to run through the shell's gate."""
+
+import os
+from collections.abc import Sequence
+
+from git_ckpt.capture import record
+from git_ckpt.cli.console import Console
+from git_ckpt.effects import gate
+from git_ckpt.errors import CkptError
+from git_ckpt.journal.entries import Entry
+from git_ckpt.workspace import Workspace
+
+
+def begin(ws: Workspace, console: Console, words: Sequence[str], entry: Entry) -> Entry:
+    """Opens its entry and records its effects. If the gate holds it, that is journaled and raised.
+
+    Call it outside any transaction: nobody should wait on the lock while a person thinks.
+    """
+    directory = os.path.normpath(os.path.join(ws.repo.root, entry.directory))
+    verdict = gate.review(ws, gate.SHELL, words, directory, can_ask=True, search_path=os.environ.get("PATH"))
+    if verdict.action == gate.ASK:
+        console.finish()
+        verdict = verdict.answered(_confirm(verdict.message))
+    with ws.transaction(durable=True):
+        entry = gate.begin(ws, verdict, entry, lambda entry: record.begin(ws, entry, os.getpid()))
+    if verdict.action == gate.DENY:
+        raise CkptError(
+            f"the gate held this command: {verdict.reason}", f"'git ckpt approve {entry.id}' lets it through once"
+        )
+    return entry
+
+
+def _confirm(question: str) -> bool | None:
+    """None if nobody is there. A program that has piped our input and errors is not expecting a question."""
+    import termios
+
+    if not (os.isatty(0) or os.isatty(2)):
+        return None
+    try:
+        with open("/dev/tty", "r+b", buffering=0) as terminal:
+            if os.tcgetpgrp(terminal.fileno()) != os.getpgrp():
+                return None
+            termios.tcflush(terminal, termios.TCIFLUSH)  # what was typed ahead is no answer
+            terminal.write(f"{question}\nRun it? [y/N] ".encode(errors="replace"))
+            return terminal.readline().strip().lower() in (b"y", b"yes")
+    except KeyboardInterrupt:
+        return False
+    except (OSError, termios.error):
+        return None

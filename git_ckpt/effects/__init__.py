@@ -1,0 +1,1 @@
+"""What commands do beyond the workspace: naming it, gating it and taking it back. See docs/effects.md."""

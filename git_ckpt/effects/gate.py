@@ -1,0 +1,152 @@
+"""The approval gate, and the one way in which shells, agents and `run` begin a command.
+
+`review` decides and takes no lock, so that it never waits for a checkpoint. `begin` journals the outcome.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from git_ckpt.config import MODES
+from git_ckpt.effects import approvals
+from git_ckpt.effects.classifier import Classified, Finding, classify, classify_tool
+from git_ckpt.journal.entries import Effect, Entry
+from git_ckpt.journal.redact import PRIVATE, redact
+from git_ckpt.workspace import Workspace
+
+SHELL, AGENTS = "shell", "agents"
+RUN, ASK, DENY = "run", "ask", "deny"
+
+# Decisions, as an entry's details have them under "gate".
+ASKED = "asked"  # in an agent's own prompt, whose answer we do not hear
+CONFIRMED, DECLINED = "confirmed", "declined"  # a person's answer
+APPROVED = "approved"  # beforehand, with `git ckpt approve`
+DENIED = "denied"
+UNCHECKED = "unchecked"  # the gate would have held it, but it was running before the gate could answer
+
+_FOR_PEOPLE = {"approve", "trust", "task accept"}
+_PAST_THE_GATE = {"disable", "uninstall", "purge", "compensate"}
+_UNREAD = "the shell kept this line private, so the gate cannot check it"
+
+
+class Tool(NamedTuple):
+    """An MCP call."""
+
+    name: str  # `SERVER/TOOL` or `mcp__SERVER__TOOL`
+    arguments: str = ""  # in any stable form; an approval holds only for the same
+
+
+class Verdict(NamedTuple):
+    action: str
+    effects: Sequence[Finding] = ()
+    reason: str = ""  # why it is held, with secrets taken out
+    decision: str = ""  # empty if the gate had nothing to decide
+    key: str = ""  # what `approve` would let through; empty if it cannot
+
+    @property
+    def message(self) -> str:
+        """For whoever is asked or refused. It is safe to print."""
+        reason = "".join(each if each.isprintable() else "?" for each in self.reason)
+        if self.action != DENY:
+            return f"git ckpt: {reason}"
+        way_out = "; a person can let it through once with 'git ckpt approve' in a terminal of their own"
+        return f"git ckpt denied this: {reason}{way_out * bool(self.key)}"
+
+    def answered(self, answer: bool | None) -> "Verdict":
+        """What follows from asking. None means that nobody was there."""
+        if answer is None:
+            return self._replace(action=DENY, decision=DENIED, reason=f"{self.reason}, and nobody is there to ask")
+        return self._replace(action=RUN if answer else DENY, decision=CONFIRMED if answer else DECLINED)
+
+
+def describe(ws: Workspace, finding: Finding, *, is_private: bool = False) -> str:
+    if is_private or not finding.details:
+        return finding.reason
+    details = ", ".join(redact(detail, ws.config["journal.redact"])[:200] for detail in finding.details)
+    return f"{finding.reason}: {details}".encode(errors="replace").decode()
+
+
+def assess(
+    ws: Workspace, actor: str, subject: str | Sequence[str] | Tool, directory: str, search_path: str | None = None
+) -> Verdict:
+    """What the settings say of a shell line, a program with its arguments, or an MCP call. It changes nothing."""
+    if isinstance(subject, Tool):
+        found = Classified(classify_tool(ws, subject.name))
+    else:
+        found = classify(ws, subject, directory, search_path)
+    effects = [finding for finding in found.findings if not finding.is_delegated]
+    config = ws.config
+    if actor == AGENTS and found.ckpt_commands:
+        kept = _FOR_PEOPLE | _PAST_THE_GATE if config.is_gated(AGENTS) else _FOR_PEOPLE
+        if names := sorted(found.ckpt_commands & kept):
+            return Verdict(DENY, effects, f"'git ckpt {names[0]}' is for a person to run, not an agent", DENIED)
+    if actor == SHELL and isinstance(subject, str) and not subject.strip() and config.is_gated(SHELL):
+        # Denying would lock a person out of a shell that keeps every line private.
+        return Verdict(ASK, (), _UNREAD, ASKED)
+
+    # `git ckpt run` obeys the shell's gate itself, and cannot use an agent's prompt.
+    modes = {finding: config.gate(actor, finding.kind) for finding in (found.findings if actor == AGENTS else effects)}
+    mode = max(modes.values(), key=MODES.index, default="off")
+    if mode == "off":
+        return Verdict(RUN, effects)
+    is_private = actor == SHELL and isinstance(subject, str) and subject[0] in " \t"
+    held = (f"{describe(ws, each, is_private=is_private)} ({each.kind})" for each in modes if modes[each] != "off")
+    key = approvals.key_of(actor, subject, directory)
+    return Verdict(mode, effects, "; ".join(held), ASKED if mode == ASK else DENIED, key)
+
+
+def review(
+    ws: Workspace,
+    actor: str,
+    subject: str | Sequence[str] | Tool,
+    directory: str,
+    *,
+    can_ask: bool,
+    search_path: str | None = None,
+) -> Verdict:
+    """Decides whether something may run now, and uses up a person's approval of it. `directory` is absolute."""
+    verdict = assess(ws, actor, subject, directory, search_path)
+    if verdict.key and approvals.use(ws, verdict.key):
+        return verdict._replace(action=RUN, decision=APPROVED)
+    return verdict.answered(None) if verdict.action == ASK and not can_ask else verdict
+
+
+def begin(ws: Workspace, verdict: Verdict, entry: Entry, open_entry: Callable[[Entry], Entry]) -> Entry:
+    """Journals a verdict. What may run is opened with `open_entry`, and its effects stand from then on.
+
+    What is denied becomes an entry that has already ended, and takes no checkpoint.
+    """
+    if verdict.decision:
+        entry = entry._replace(details={**entry.details, "gate": verdict.decision, "gate_reason": verdict.reason})
+    with ws.transaction():
+        if verdict.action == DENY:
+            now, tip = time.time(), ws.checkpoints.tip()
+            state = tip.id if tip else None
+            entry = ws.journal.add(entry._replace(began=now, ended=now, before=state, after=state))
+            if verdict.key:
+                approvals.hold(ws, entry, verdict.key)
+            return entry
+        entry = open_entry(entry)
+        for finding in verdict.effects:
+            reason = describe(ws, finding, is_private=entry.command == PRIVATE)
+            ws.journal.add_effect(Effect(entry.id, finding.kind, finding.rule, reason))
+        return entry
+
+
+def withdraw(ws: Workspace, entry: Entry) -> Entry:
+    """For an entry that was opened, but is known not to have run: it has no effects."""
+    with ws.transaction():
+        ws.db.execute("DELETE FROM effects WHERE entry = ?", (entry.id,))
+        return _decided(ws, entry, DECLINED)
+
+
+def confirm(ws: Workspace, entry: Entry) -> Entry:
+    """For an entry that is known to have run, so that the person who was asked said yes."""
+    with ws.transaction():
+        return _decided(ws, entry, CONFIRMED)
+
+
+def _decided(ws: Workspace, entry: Entry, decision: str) -> Entry:
+    if entry.details.get("gate") != ASKED:
+        return entry
+    return ws.journal.update(entry, details={**entry.details, "gate": decision})

@@ -1,0 +1,63 @@
+/* Gets a verdict whatever the daemon is doing, and asks a person. */
+#define _GNU_SOURCE
+#include "gate.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <termios.h>
+#include <unistd.h>
+
+#define PATIENCE 8000 /* milliseconds, beyond the usual deadline */
+
+const char *request_patiently(const hook *self, const workspace *where, const message *fields, message *reply)
+{
+    const char *choice = getenv("GIT_CKPT_DAEMON");
+    int has_daemon = !choice || strcmp(choice, "0") != 0;
+    if (has_daemon && !request(self, where, fields, reply))
+        return NULL;
+    hook alone = *self;
+    alone.started = now() + PATIENCE;
+    setenv("GIT_CKPT_DAEMON", "0", 1);
+    const char *failure = request(&alone, where, fields, reply);
+    if (has_daemon)
+        unsetenv("GIT_CKPT_DAEMON");
+    return failure;
+}
+
+int open_terminal(void)
+{
+    int terminal = open("/dev/tty", O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (terminal < 0 || tcgetpgrp(terminal) == getpgrp())
+        return terminal;
+    close(terminal); /* reading it from the background would stop us */
+    return -1;
+}
+
+int confirm(int terminal, const char *question)
+{
+    struct termios before, asking;
+    if (tcgetattr(terminal, &before) < 0)
+        return 0;
+    /* A line editor may hold the terminal. Ctrl-C ends the answer, so that we live to put the modes back. */
+    asking = before;
+    asking.c_iflag = (asking.c_iflag | ICRNL) & ~(tcflag_t)(INLCR | IGNCR);
+    asking.c_oflag |= OPOST | ONLCR;
+    asking.c_lflag = (asking.c_lflag | ICANON | ECHO | ECHOE) & ~(tcflag_t)ISIG;
+    asking.c_cc[VEOL] = '\003';
+    tcsetattr(terminal, TCSAFLUSH, &asking);
+    dprintf(terminal, "%s%s\nRun it? [y/N] ", before.c_lflag & ICANON ? "" : "\n", question);
+
+    char answer[4097];
+    ssize_t size;
+    while ((size = read(terminal, answer, sizeof answer - 1)) < 0 && errno == EINTR)
+        continue;
+    answer[size > 0 ? size : 0] = '\0';
+    if (!strchr(answer, '\n'))
+        dprintf(terminal, "\n");
+    tcsetattr(terminal, TCSADRAIN, &before);
+    return strcasecmp(answer, "y\n") == 0 || strcasecmp(answer, "yes\n") == 0;
+}
