@@ -1,0 +1,123 @@
+"""Brings the manuals up to date: `python man/generate.py`, or with `--check` only says whether they are.
+
+Each command's usage and options in docs/commands.md come from the parser. The pages in man/ come from docs/.
+"""
+
+import argparse
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from markdown_it import MarkdownIt
+from markdown_it.tree import SyntaxTreeNode
+
+from git_ckpt.cli.main import parser_for
+
+ROOT = Path(__file__).parent.parent
+PAGES = {
+    "git-ckpt.1": ("commands.md", "checkpoints of the whole workspace"),
+    "git-ckpt-config.5": ("configuration.md", "the settings of git ckpt"),
+    "git-ckpt-formats.5": ("formats.md", "what git ckpt stores, and how"),
+    "git-ckpt-scope.7": ("scope.md", "what a checkpoint covers"),
+}
+_EVERYWHERE = {"help", "json", "quiet"}
+
+
+def _synopsis(parser: argparse.ArgumentParser) -> Iterator[tuple[list[str], list[str]]]:
+    """The usage lines and option lines of a command, or of each of its subcommands."""
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for subparser in action.choices.values():
+                yield from _synopsis(subparser)
+            return
+    usage = re.sub(r" \[(-h|--json|-q)\]", "", " ".join(parser.format_usage().split()[1:]))
+    options = [
+        f"- `{' '.join(filter(None, [', '.join(action.option_strings), action.nargs != 0 and str(action.metavar)]))}`: "
+        + str(action.help)
+        for action in parser._actions
+        if action.option_strings and action.dest not in _EVERYWHERE and action.help != argparse.SUPPRESS
+    ]
+    yield re.split(r" (?=git ckpt )", usage), options
+
+
+def with_options(markdown: str) -> str:
+    def block(match: re.Match[str]) -> str:
+        parts = [part for command in match[1].split() for part in _synopsis(parser_for(command))]
+        usage = "".join(f"{line}\n" for lines, _ in parts for line in lines)
+        options = "".join(dict.fromkeys(f"{line}\n" for _, lines in parts for line in lines))
+        return f"<!-- usage: {match[1]} -->\n```\n{usage}```\n{options and chr(10)}{options}<!-- end -->"
+
+    return re.sub(r"<!-- usage: ([a-z ]+) -->.*?<!-- end -->", block, markdown, flags=re.DOTALL)
+
+
+def _escaped(text: str) -> str:
+    text = text.replace("\\", r"\e").replace("-", r"\-").replace("'", r"\(aq").replace("`", r"\(ga")
+    text = text.replace("^", r"\(ha").replace("~", r"\(ti").replace('"', r"\(dq")
+    return "".join(each if each.isascii() else rf"\[u{ord(each):04X}]" for each in text)
+
+
+def _inline(nodes: Sequence[SyntaxTreeNode]) -> str:
+    def render(node: SyntaxTreeNode) -> str:
+        if node.type in ("code_inline", "strong"):
+            return rf"\fB{_inline(node.children) if node.children else _escaped(node.content)}\fR"
+        if node.type == "softbreak":
+            return " "
+        return _inline(node.children) if node.children else _escaped(node.content)
+
+    return "".join(map(render, nodes))
+
+
+def _blocks(nodes: Sequence[SyntaxTreeNode]) -> Iterator[str]:
+    for node in nodes:
+        if node.type == "heading":
+            if node.tag == "h3":
+                yield f'.SS "{_inline(node.children)}"'
+            else:
+                title = "Description" if node.tag == "h1" else node.children[0].content.replace("`", "")
+                yield f'.SH "{_escaped(title.upper())}"'
+        elif node.type == "paragraph":
+            yield from (".PP", rf"\&{_inline(node.children)}")
+        elif node.type == "fence":
+            yield from (".PP", ".RS 4", ".nf", *(rf"\&{_escaped(line)}" for line in node.content.splitlines()), ".fi", ".RE")
+        elif node.type in ("bullet_list", "ordered_list"):
+            for number, item in enumerate(node.children, 1):
+                yield r".IP \(bu 2" if node.type == "bullet_list" else f".IP {number}. 4"
+                yield from list(_blocks(item.children))[1:]
+        elif node.type == "table":  # as a list, which reads better than a table in 80 columns
+            head, *rows = ([_inline(cell.children) for cell in row.children] for part in node.children for row in part.children)
+            for first, *rest in rows:
+                cells = [f"{title}: {cell}" if title and len(rest) > 1 else cell for title, cell in zip(head[1:], rest, strict=True) if cell]
+                yield from (".TP", rf"\&{first}", "\n.br\n".join(rf"\&{cell}" for cell in cells))
+
+
+def roff(page: str, summary: str, markdown: str) -> str:
+    name, section = page.split(".")
+    tree = SyntaxTreeNode(MarkdownIt().enable("table").parse(markdown))
+    others = ", ".join(rf"\fB{_escaped(each[:-2])}\fR({each[-1]})" for each in (*PAGES, "git.1") if each != page)
+    lines = [
+        rf'.\" Made from docs/{PAGES[page][0]} by man/generate.py.',
+        f'.TH {name.upper()} {section} "" "git ckpt" "Git Manual"',
+        *(".nh", ".ad l", ".SH NAME", rf"{_escaped(name)} \- {summary}"),
+        *_blocks(tree.children),
+        *('.SH "SEE ALSO"', others),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def main(*, check: bool) -> int:
+    commands = ROOT / "docs/commands.md"
+    wanted = {commands: with_options(commands.read_text("utf-8"))}
+    for page, (source, summary) in PAGES.items():
+        path = ROOT / "docs" / source
+        wanted[ROOT / "man" / page] = roff(page, summary, wanted.get(path) or path.read_text("utf-8"))
+    stale = [path for path, text in wanted.items() if not path.exists() or path.read_text("utf-8") != text]
+    for path in stale:
+        print(f"{path.relative_to(ROOT)} is out of date: run man/generate.py" if check else f"writing {path.name}")
+        if not check:
+            path.write_text(wanted[path], "utf-8")
+    return int(check and bool(stale))
+
+
+if __name__ == "__main__":
+    sys.exit(main(check="--check" in sys.argv))

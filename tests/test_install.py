@@ -1,0 +1,92 @@
+"""Each way to install, tried outside the checkout with the drill, the hooks and the manual."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import Project
+
+CHECKOUT = Path(__file__).parent.parent
+# Installers need the machine's own settings to reach their index. What they install does not get them.
+MACHINE = dict(os.environ)
+OTHER_PYTHONS = MACHINE.get("GIT_CKPT_TEST_PYTHONS", "").split(os.pathsep)
+
+
+def install(*words, **variables):
+    done = subprocess.run(words, env={**MACHINE, **variables}, cwd="/", capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """A repository of the checkout as it is now, and the sdist and wheel built from that."""
+    directory = tmp_path_factory.mktemp("built")
+    source = directory / "source"
+    junk = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "*.so", "build", "dist", "git-ckpt-hook")
+    shutil.copytree(CHECKOUT, source, symlinks=True, ignore=junk)
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgSign=false")
+    for command in (("init", "--quiet"), ("add", "."), (*identity, "commit", "--quiet", "--no-verify", "-m", "all")):
+        install("git", "-C", source, *command)
+    install(sys.executable, "-m", "build", "--outdir", directory, source)  # the wheel is made from the sdist
+    return {"url": f"git+file://{source}", "sdist": next(directory.glob("*.tar.gz")), "wheel": next(directory.glob("*.whl"))}
+
+
+def python(version):
+    found = [each for each in OTHER_PYTHONS if each.endswith(f"python{version}")]
+    return found[0] if found else pytest.skip(f"needs Python {version} in GIT_CKPT_TEST_PYTHONS")
+
+
+def with_pip(interpreter, package, directory, **variables):
+    install(interpreter, "-m", "venv", "--without-pip", directory)
+    install(sys.executable, "-m", "pip", "--python", directory / "bin/python", "install", package, **variables)
+
+
+def with_pipx(interpreter, package, directory, **variables):
+    places = {"PIPX_HOME": "pipx", "PIPX_BIN_DIR": "bin", "PIPX_MAN_DIR": "share/man"}
+    variables.update({name: str(directory / place) for name, place in places.items()})
+    install(sys.executable, "-m", "pipx", "install", "--python", interpreter, package, **variables)
+
+
+def with_uv(interpreter, package, directory, **variables):
+    variables.update(UV_TOOL_DIR=str(directory / "uv"), UV_TOOL_BIN_DIR=str(directory / "bin"))
+    install(sys.executable, "-m", "uv", "tool", "install", "--python", interpreter, package, **variables)
+
+
+EVERY_WAY = [
+    (installer, form, version)
+    for installer in (with_pip, with_pipx, with_uv)
+    for form in ("wheel", "url", "sdist")
+    for version in ("3.10", "3.13")
+]
+USUAL = [(with_pip, "wheel", "3.10"), (with_uv, "url", "3.13")]
+
+
+@pytest.mark.xdist_group("install")
+@pytest.mark.parametrize(("installer", "form", "version"), EVERY_WAY if MACHINE.get("GIT_CKPT_TEST_LONG") else USUAL)
+def test_an_installation_works(built, tmp_path, needs, installer, form, version):
+    directory = tmp_path / "installed here"
+    no_compiler = {"CC": "false"} if form == "wheel" else {}
+    installer(python(version), str(built[form]), directory, **no_compiler)
+
+    project = Project.create(tmp_path / "project").populate()
+    env = {"PATH": os.pathsep.join([str(directory / "bin"), os.path.dirname(needs("git")), os.defpath])}
+    assert project.json("drill", env=env)["passed"]
+    client, interpreter = project.json("init", "--client", env=env)["client"]
+    assert Path(client).is_relative_to(directory) and f"python{version}" in client
+
+    before = project.snapshot()
+    project.ckpt("enable", env=env)
+    project.call(client, interpreter, "begin", "--session", str(os.getpid()), stdin="true", env=env)
+    typed = 'eval "$(git ckpt init bash)"\nrm -rf src .env\ngit ckpt undo\ngit ckpt daemon stop\n'
+    project.call(client, interpreter, "end", "--session", str(os.getpid()), "--status", "0", env=env)
+    assert "Undid #2 rm -rf src .env" in project.call(needs("bash"), "--norc", "-i", stdin=typed, env=env).stdout
+    assert project.snapshot() == before
+
+    assert project.json("effects", "--explain", "git push", env=env)["effects"]
+    assert "_git_ckpt" in project.ckpt("completion", "bash", env=env).stdout
+    if installer is not with_uv:  # which installs no manuals
+        needs("man")
+        assert "GIT-CKPT(1)" in project.git("ckpt", "--help", env=env)
