@@ -93,6 +93,7 @@ class IndexFile:
             raise CkptError(
                 f"cannot restore the index: '{self._lock}' exists",
                 "another git command seems to be running; try again when it has finished",
+                "if none is, one has crashed, and the file can be removed",
             )
 
     def remove_own_lock(self) -> None:
