@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar, cast
 
 from git_ckpt import files
+from git_ckpt.errors import CkptError
 from git_ckpt.git import head, rules
+from git_ckpt.git.process import GitError
 from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.store.vault import hash_of
 from git_ckpt.workspace import Workspace
@@ -24,7 +26,14 @@ def _remembered(ws: Workspace, key: str, signature: object, compute: Callable[[]
 def read_head(ws: Workspace) -> head.Head:
     branch = os.fsdecode(files.read_if_present(f"{ws.repo.git_dir}/HEAD") or b"").partition("ref: ")[2].strip()
     signature = head.ref_signature(ws.repo.git_dir, ws.repo.common_dir, branch)
-    return _remembered(ws, "head", signature, lambda: head.read_head(ws.repo.git))
+    try:
+        return _remembered(ws, "head", signature, lambda: head.read_head(ws.repo.git))
+    except GitError:
+        file = f"{ws.repo.common_dir}/{branch}"
+        if not os.path.isfile(file) or (files.read_if_present(file) or b"").strip(b"\0"):  # as a power cut leaves it
+            raise
+        way_out = f"remove '{file}': 'git ckpt restore --head' then brings back a checkpoint's"
+        raise CkptError(f"the current branch's ref, '{branch}', is empty", way_out) from None
 
 
 def is_anchored(ws: Workspace) -> bool:

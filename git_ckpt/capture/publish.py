@@ -94,6 +94,7 @@ class Publisher:
         self._ws = ws
         self._writer = writer
         self._trusts_mode = ws.repo.is_on("core.filemode", True)
+        self._has_links = ws.repo.is_on("core.symlinks", True)  # without, git checks a link out as a plain file
         self._new_trees: dict[str, dict[bytes, TreeItem]] = {}  # git cannot read these back yet
         self._sparse: set[bytes] = set()
         self._unsure: set[bytes] = set()
@@ -206,7 +207,7 @@ class Publisher:
             self._writer.add_blob(oid, item.size, self._ws.chunks(item))
             self._blobs += 1
             self._ws.progress("Writing git objects", self._blobs, 0)
-        if item.kind == Kind.SYMLINK:
+        if item.kind == Kind.SYMLINK or (not self._has_links and staged and staged[0] == SYMLINK):
             return SYMLINK, oid
         if self._trusts_mode:
             return EXECUTABLE if item.mode & 0o100 else REGULAR, oid

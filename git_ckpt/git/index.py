@@ -14,11 +14,13 @@ from typing import NamedTuple
 
 from git_ckpt import files
 from git_ckpt.errors import CkptError
-from git_ckpt.git.process import nul_joined, nul_split
+from git_ckpt.git.process import GitError, nul_joined, nul_split
 from git_ckpt.git.reader import ObjectReader
 from git_ckpt.git.repository import Repository
+from git_ckpt.paths import ancestors
 
 _UNUSUAL = re.compile(rb"\0([^H\0][^\0]*)")
+_MERGED = re.compile(rb"\0. \d+ \w+ 0\t([^\0]*)")
 
 
 class Record(NamedTuple):
@@ -152,7 +154,13 @@ class IndexFile:
         )
 
     def _describe(self) -> Index:
-        listing = b"\0" + self._git("ls-files", "-z", "-v", "--stage")
+        try:
+            listing = b"\0" + self._git("ls-files", "-z", "-v", "--stage")
+        except GitError as error:
+            if not re.search("index file (corrupt|smaller)|unknown index entry|sharedindex", error.stderr):
+                raise
+            way_out = f"remove '{self._path}': 'git ckpt restore' then brings back a checkpoint's, 'git reset' HEAD's"
+            raise CkptError("git's index is damaged", way_out) from None
         extras = _UNUSUAL.findall(listing)
         conflicts = {
             path: [min(records, key=lambda record: record.stage != b"2")._replace(tag=b"H", stage=b"0")]
@@ -160,7 +168,11 @@ class IndexFile:
             if records[0].stage != b"0"
         }
         if conflicts:
-            self._edit(conflicts)
+            # One side's file may be where the other has a directory. It must not push a merged path out of the tree.
+            merged = set(_MERGED.findall(listing))
+            directories = set().union(*map(ancestors, merged))
+            clashing = [path for path in conflicts if path in directories or not merged.isdisjoint(ancestors(path))]
+            self._edit({**conflicts, **{path: [] for path in clashing}})
         tree = self._git("write-tree", "--missing-ok").decode().strip()
 
         # An intent-to-add entry is listed as an empty file, and is left out of the tree.

@@ -36,7 +36,7 @@ NAME, EMAIL = "git ckpt", "ckpt@localhost"
 class GitError(CkptError):
     def __init__(self, arguments: Sequence[str], stderr: bytes) -> None:
         self.stderr = os.fsdecode(stderr).strip()
-        command = next(word for word in arguments if word[0] != "-" and "=" not in word)
+        command = next(word for word in arguments if word[0] not in "-/" and "=" not in word)
         first_line = self.stderr.partition("\n")[0].removeprefix("fatal: ").removeprefix("error: ")
         super().__init__(f"git {command} failed: {first_line or 'no reason given'}")
 

@@ -19,7 +19,7 @@ NEVER_COVERED = (
     "whatever else lies beyond the workspace: databases, remotes, services, global installs",
     "running processes and the environment",
     "owners, extended attributes, and which files are hard links to each other",
-    "a nested repository's index and HEAD, unless its whole directory comes back",
+    "a submodule's index and HEAD; another nested repository's, unless its whole directory comes back",
     "writes through mmap or through a hard link from outside, until a scan sees their timestamp",
 )
 
