@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 
 from git_ckpt import files
+from git_ckpt.config import ACTORS
 from git_ckpt.daemon import protocol
 from git_ckpt.installation import client_words as client_words
 from git_ckpt.workspace import Workspace
@@ -16,6 +17,7 @@ SOCKET, LOCK = "socket", "daemon.lock"
 def write_hook_settings(ws: Workspace) -> None:
     """Leaves the few settings that the client needs where it can read them without parsing TOML."""
     settings = {"deadline": round(ws.config["hooks.deadline"] * 1000), "required": int(ws.config["hooks.required"])}
+    settings |= {f"gate_{actor}": int(ws.config.is_gated(actor)) for actor in ACTORS}
     content, path = (
         "".join(f"{key}={value}\n" for key, value in settings.items()).encode(),
         f"{ws.own_dir}/hook-settings",

@@ -19,6 +19,7 @@ from git_ckpt.workspace import Workspace
 
 # Each verb's module and function, which takes a Hook and returns the reply.
 _HANDLERS = {
+    "review": ("git_ckpt.daemon.shell", "review"),
     "begin": ("git_ckpt.daemon.shell", "begin"),
     "end": ("git_ckpt.daemon.shell", "end"),
     "agent": ("git_ckpt.agents.serve", "answer"),

@@ -135,9 +135,14 @@ class Journal:
         self._db.execute("INSERT OR IGNORE INTO effects VALUES (?, ?, ?, ?, NULL)", effect)
 
     def standing_effects(self, since: float) -> list[Effect]:
-        """Effects of the entries that were running at some time after `since`, less those compensated for."""
+        """Effects of the entries that were running at some time after `since`, less those compensated for.
+
+        A compensating action is an effect too, but only for a time after the one that it took back.
+        """
         query = (
             "SELECT entry, effects.kind, rule, reason FROM effects CROSS JOIN entries ON id = entry"
-            " WHERE workspace = ? AND settled IS NULL AND (ended IS NULL OR ended > ?) ORDER BY entry"
+            " WHERE workspace = ?1 AND settled IS NULL AND (ended IS NULL OR ended > ?2) AND entry NOT IN ("
+            " SELECT settled FROM effects CROSS JOIN entries ON id = entry WHERE settled NOT NULL AND ended > ?2"
+            ") ORDER BY entry"
         )
         return list(map(Effect._make, self._db.execute(query, (self._workspace, since))))

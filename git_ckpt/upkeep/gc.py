@@ -164,7 +164,8 @@ _FORGETTABLE = """
     AND NOT EXISTS (SELECT 1 FROM checkpoints WHERE id IN (e.before, e.after) AND state NOT NULL)
     -- Restoring an older checkpoint must still name the effects that stand.
     AND NOT (coalesce(e.after, e.before, 0) >= :oldest
-        AND EXISTS (SELECT 1 FROM effects WHERE entry = e.id AND settled IS NULL))
+        AND EXISTS (SELECT 1 FROM effects WHERE entry = e.id
+            AND (settled IS NULL OR settled IN (SELECT entry FROM effects))))
 """
 
 # The row after a live checkpoint stays, or a time in the hole would be taken for that checkpoint.

@@ -27,6 +27,12 @@ GROUPS = {
         ("disable", "enable", "stop hooks from acting in this repository"),
         ("daemon", "daemon", "show or stop the process that serves the hooks"),
     ),
+    "Beyond the files": (
+        ("effects", "effects", "list what commands did that no restore takes back"),
+        ("compensate", "compensate", "take an effect back with its configured action, or record that you did"),
+        ("approve", "approve", "let a command that the gate held run once"),
+        ("trust", "trust", "accept the repository's .ckpt.toml as it is now"),
+    ),
     "Carrying work on": (
         ("task", "task", "hand work over: goal, decisions, next action and checks"),
     ),

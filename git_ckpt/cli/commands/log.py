@@ -55,7 +55,7 @@ def _bytes(path: str) -> bytes:
 
 def _is_idle(row: Row) -> bool:
     entry, document = row
-    has_news = any(document[key] for key in ("paths", "index", "head", "effects", "missed"))
+    has_news = any(document.get(key) for key in ("paths", "index", "head", "effects", "missed", "gate"))
     return entry.kind in (COMMAND, TOOL) and not has_news and (entry.ended is not None or entry.role == "host")
 
 
@@ -94,6 +94,7 @@ def _entry(console: Console, row: Row, indent: str, digits: int) -> Iterator[str
         "undone": entry.undone and entry.undone != entry.id,
         "checkpoint missed": entry.missed and entry.command,
         "gone": document["gone"],
+        f"gate: {document.get('gate')}": document.get("gate"),
         **{f"effect: {effect['kind']}": not effect["settled"] for effect in document["effects"]},
     }
     note = ", ".join(escape(mark) for mark, applies in marks.items() if applies)

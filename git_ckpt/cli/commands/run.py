@@ -1,11 +1,10 @@
 """`run`."""
 
-import os
 from argparse import REMAINDER, ArgumentParser, Namespace
 
 from git_ckpt.capture import record
 from git_ckpt.capture.publish import publish
-from git_ckpt.cli import child, context, documents
+from git_ckpt.cli import child, context, documents, gating
 from git_ckpt.cli.console import Console
 from git_ckpt.errors import UsageError, explain
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
@@ -26,8 +25,7 @@ def run(args: Namespace, console: Console) -> int:
     with context.workspace(console) as ws:
         command = redact_words(words, ws.config["journal.redact"])
         directory = record.directory_in(ws, context.current_directory())
-        with ws.transaction(durable=True):
-            entry = record.begin(ws, Entry(COMMAND, SHELL, command, directory), os.getpid())
+        entry = gating.begin(ws, console, words, Entry(COMMAND, SHELL, command, directory))
         status = child.run(console, words)
         ws.is_lenient = True  # the command may have broken the settings, and must still be undoable
         try:
