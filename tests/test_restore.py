@@ -467,3 +467,21 @@ def test_keep_outside_does_not_bring_back_a_directory_that_was_removed_outside(p
     project.run("touch theirs")
     project.ckpt("restore", "a", "--keep-outside")
     assert project.snapshot() == wanted
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_commands_are_undone_and_redone_in_turn(project, monkeypatch, seed):
+    rng, states = random.Random(seed), [project.snapshot()]
+
+    def command(*_, **__):
+        _mutate(project, rng)
+        project.write("count", str(len(states)))
+        return 0
+
+    monkeypatch.setattr("git_ckpt.cli.child.run", command)
+    for _ in range(4):
+        project.ckpt("run", "--", "mutate")
+        states.append(project.snapshot())
+    for verb, expected in [*(("undo", each) for each in states[-2::-1]), *(("redo", each) for each in states[1:])]:
+        project.ckpt(verb)
+        assert project.snapshot() == expected
