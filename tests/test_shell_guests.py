@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 
+import pexpect
 import pytest
 from shells import CTRL_C, CTRL_D, CTRL_Z, LOAD, SHELLS, UP, commands, typed
 
@@ -91,6 +92,17 @@ def test_job_control(shell, terminal, enabled):
     assert [each["command"] for each in entries] == [interrupted, stopped, "fg", "sleep 600 &", "kill %1; wait"]
     assert all(each["ended"] and not each["missed"] for each in entries)
     assert (entries[0]["exit"], entries[2]["paths"], enabled.read("answer")) == (130, ["answer"], "yes\n")
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_a_second_exit_leaves_stopped_jobs_behind(shell, terminal, enabled):
+    term = terminal(shell, "HISTCONTROL=ignoreboth" * (shell == "bash"))
+    term.start("exec cat")
+    term.send(CTRL_Z)
+    term.prompt()
+    assert "jobs" in term.run("exit")
+    term.send("exit\r")
+    term.expect(pexpect.EOF)
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh"])
