@@ -37,6 +37,8 @@ class Refs:
         """Points each ref at its commit, in order. With `logged`, every step is kept in the reflog."""
         if logged:
             self._keep_reflogs()
+            for ref in {ref for ref, _ in updates}:
+                self._mend_reflog(ref)
         script = "".join(f"start\nupdate {ref} {oid}\nprepare\ncommit\n" for ref, oid in updates)
         options = ["--create-reflog"] if logged else []
         self._change("update-ref", "--no-deref", "-m", "checkpoint", *options, "--stdin", stdin=script)
@@ -91,6 +93,13 @@ class Refs:
                     self._repo.git.run("config", "--local", key, "never", keep_open=self._lock)
                     self._repo.settings[key.lower()] = "never"
 
+    def _mend_reflog(self, ref: str) -> None:
+        """A full disk can leave half a line. git would append to that, and so lose the next entry too."""
+        with suppress(FileNotFoundError, NotADirectoryError), open(f"{self._repo.common_dir}/logs/{ref}", "r+b") as log:
+            start = log.seek(max(log.seek(0, os.SEEK_END) - 4096, 0))
+            if not (tail := log.read()).endswith(b"\n"):
+                log.truncate(start + tail.rfind(b"\n") + 1)
+
     def _change(self, *arguments: str, stdin: str = "") -> None:
         while True:
             try:
@@ -98,7 +107,7 @@ class Refs:
             except GitError as error:
                 # git has waited out anyone who was only passing, such as `pack-refs`, and we hold
                 # the lock that all our writers take. So a lock file on a ref of ours is a dead one's.
-                stale = re.search(rf"'(.*/{NAMESPACE}.*\.lock)': File exists", error.stderr, re.DOTALL)
+                stale = re.search(rf"Unable to create '(.*/{NAMESPACE}.*\.lock)': File exists", error.stderr, re.DOTALL)
                 if not stale or not os.path.exists(stale[1]):
                     raise
                 files.remove_if_present(stale[1])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from git_ckpt import files
 from git_ckpt._native import ffi, lib
+from git_ckpt.errors import DamageError
 from git_ckpt.scan.table import THREADS
 from git_ckpt.store.items import Item, Kind, Reason
 from git_ckpt.store.vault import LARGE
@@ -35,7 +36,9 @@ class Creator:
         """Makes a file or link, under a name that is free."""
         times = (item.mtime, item.mtime) if item.reason in self._dated else None
         if item.kind == Kind.SYMLINK:
-            os.symlink(self._ws.read(item), name, dir_fd=directory)
+            if b"\0" in (target := self._ws.read(item)):
+                raise DamageError("a manifest has a file where it says that there is a link")
+            os.symlink(target, name, dir_fd=directory)
             if times:
                 os.utime(name, ns=times, dir_fd=directory, follow_symlinks=False)
             return

@@ -13,12 +13,14 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt._native import ffi, lib
 from git_ckpt.errors import DamageError
-from git_ckpt.store.items import PASSING, Item, Kind, Tier, same_content
+from git_ckpt.store.items import PASSING, Item, Kind, Reason, Tier, same_content
 from git_ckpt.store.vault import Vault, hash_of
 
 _MAGIC = b"CKN1"
 _HEADER = struct.Struct("<4sI9q")
 _RECORD = struct.Struct("<BBHqq32s32s")
+# By offset in a record: the kind, the reason, and the highest bytes of the mode and the size.
+_VALID_BYTES = ((0, bytes(Kind)), (1, bytes(Reason)), (3, bytes(range(0o20))), (11, bytes(range(128))))
 
 Edits = Mapping[bytes, Item | None]  # None removes
 Difference = tuple[bytes, Item | None, Item | None]
@@ -48,6 +50,9 @@ class Node:
         _, count, *self.sums = _HEADER.unpack_from(data)
         self.data = data
         self.names = data[_HEADER.size + count * _RECORD.size :].split(b"\0")[:-1]
+        records = data[_HEADER.size : _HEADER.size + count * _RECORD.size]
+        if any(records[offset :: _RECORD.size].translate(None, valid) for offset, valid in _VALID_BYTES):
+            raise DamageError("a manifest holds an impossible kind, reason, mode or size")
         if (git := self.get(b".git")) and git.tier == Tier.GIT:
             raise DamageError("a manifest holds a '.git' that is not a nested repository's")
 

@@ -1,6 +1,7 @@
 """A state: everything that one checkpoint holds, as a small document in the vault."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from git_ckpt.git.index import Index
 from git_ckpt.store.vault import Vault
 
 FORMAT = 1
+_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_EXTRA = re.compile(rb"[A-Za-z] [0-7]{6} [0-9a-f]{40,64} [0-3]\t[^\0]+\0")
 
 
 class StoredIndex(NamedTuple):
@@ -21,7 +24,10 @@ class StoredIndex(NamedTuple):
         return cls(index.tree, vault.put(index.extras).hex() if index.extras else "")
 
     def load(self, vault: Vault) -> Index:
-        return Index(self.tree, vault.read(bytes.fromhex(self.extras)) if self.extras else b"")
+        extras = vault.read(bytes.fromhex(self.extras)) if self.extras else b""
+        if _EXTRA.sub(b"", extras):
+            raise DamageError(f"index {self.extras[:12]} is malformed")
+        return Index(self.tree, extras)
 
 
 class State(NamedTuple):
@@ -53,7 +59,7 @@ class State(NamedTuple):
             document = json.loads(vault.read(hash))
             if document["format"] > FORMAT:
                 raise NewerFormatError("this checkpoint", document["format"])
-            return cls(
+            state = cls(
                 bytes.fromhex(document["manifest"]),
                 Head(*document["head"]),
                 StoredIndex(*document["index"]),
@@ -62,8 +68,21 @@ class State(NamedTuple):
                 frozenset(map(as_bytes, document["unsettled"])),
                 tuple(map(as_bytes, document.get("included", ()))),
             )
-        except (ValueError, TypeError, KeyError, AttributeError):
-            raise DamageError(f"state {hash.hex()[:12]} is malformed") from None
+            if state._is_well_formed():
+                return state
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            pass
+        raise DamageError(f"state {hash.hex()[:12]} is malformed")
+
+    def _is_well_formed(self) -> bool:
+        """Its ids and its branch become arguments of git's."""
+        (commit, branch), (tree, extras) = self.head, self.staged
+        return (
+            len(self.manifest) == 32
+            and all(_ID.fullmatch(each) for each in (tree, extras or tree, commit or tree))
+            and (branch.startswith("refs/") if branch is not None else commit is not None)
+            and all(isinstance(each, str) for each in (extras, self.operation, *self.nested.values()))
+        )
 
 
 def as_text(data: bytes) -> str:

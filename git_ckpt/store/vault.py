@@ -71,19 +71,26 @@ class Vault:
 
     def chunks(self, hash: bytes) -> Iterator[bytes]:
         """A blob's content. Damage is raised by the end at the latest, so use nothing before then."""
-        row = self._db.execute("SELECT pack, offset, size FROM blobs WHERE hash = ?", (hash,)).fetchone()
-        if row is None:
-            raise DamageError(f"blob {hash.hex()[:12]} is missing from the vault")
-        pack, offset, size = row
         hasher = blake3()
         try:
-            for chunk in [os.pread(self._open_pack(pack), size, offset)] if pack else self._large(hash):
+            for chunk in self._find(hash):
                 hasher.update(chunk)
                 yield chunk
         except FileNotFoundError:
             raise DamageError(f"blob {hash.hex()[:12]} is missing from the vault") from None
         if hasher.digest() != hash:
             raise DamageError(f"blob {hash.hex()[:12]} in the vault is corrupt")
+
+    def _find(self, hash: bytes, tried: object = None) -> Iterable[bytes]:
+        """A reader takes no lock, so a gc may move the blob between the look-up and the read."""
+        row = self._db.execute("SELECT pack, offset, size FROM blobs WHERE hash = ?", (hash,)).fetchone()
+        if row in (None, tried):
+            raise FileNotFoundError
+        pack, offset, size = row
+        try:
+            return [os.pread(self._open_pack(pack), size, offset)] if pack else self._large(hash)
+        except FileNotFoundError:
+            return self._find(hash, row)
 
     def _large(self, hash: bytes) -> Iterator[bytes]:
         with open(self.large_path(hash), "rb", buffering=0) as file:
