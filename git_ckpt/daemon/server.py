@@ -74,7 +74,7 @@ class Server:
             self._service.close()
 
     def _wait(self, seconds: float, *, for_events: bool) -> list[int]:
-        events = [self._watcher.fd] if for_events and self._watcher.fd is not None else []
+        events = [fd for fd in (self._watcher.fd, *self._service.owners.fds) if for_events and fd is not None]
         return select.select([self._listener.fileno(), *events], [], [], max(seconds, 0))[0]
 
     def _loop(self) -> None:
@@ -89,9 +89,13 @@ class Server:
                     return
                 if verb != "status":
                     last_request, untidy = time.monotonic(), untidy + 1
+                    self._service.follow_owners()
                 if verb in ("end", "agent") and untidy >= _TIDY_EVERY:
                     self._service.tidy()
                     untidy = 0
+            elif set(ready).intersection(self._service.owners.fds):
+                self._service.follow_owners(some_ended=True)
+                untidy += 1
             elif time.monotonic() - last_request >= limit:
                 if not untidy:
                     return

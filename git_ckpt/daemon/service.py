@@ -7,9 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 
+from git_ckpt import processes
+from git_ckpt.capture.checkpoint import take
 from git_ckpt.capture.publish import publish
 from git_ckpt.daemon.control import write_hook_settings
 from git_ckpt.daemon.hook import Hook
+from git_ckpt.daemon.owners import Owners
 from git_ckpt.daemon.protocol import Fields, ProtocolError
 from git_ckpt.daemon.watcher import Watcher
 from git_ckpt.errors import CkptError, explain
@@ -33,6 +36,7 @@ class Service:
         self._ws: Workspace | None = None
         self._config: object = None
         self.idle_seconds = 1800.0
+        self.owners = Owners()
 
     def _workspace(self) -> Workspace:
         if self._ws and self._ws.is_outdated:
@@ -45,6 +49,7 @@ class Service:
         return self._ws
 
     def close(self) -> None:
+        self.owners.follow(())
         if self._watcher:
             self._watcher.lose_track()
         if ws := self._ws:
@@ -81,6 +86,22 @@ class Service:
             with suppress(OSError), open(f"{self._repo.git_dir}/ckpt/missed", "wb"):
                 pass
         return reply
+
+    def follow_owners(self, *, some_ended: bool = False) -> None:
+        """An entry ends with its process. Left open, it would be a suspect for every edit until the next hook."""
+
+        def work(ws: Workspace) -> Fields:
+            owners = {entry.owner for entry in ws.journal.running()}
+            if some_ended:
+                if gone := {owner for owner in owners if not processes.is_alive(owner)}:
+                    with ws.transaction():
+                        take(ws, Hook(ws, {}, self._watcher).hints())
+                owners -= gone
+            self.owners.follow(owners)
+            return {}
+
+        if self._ws:
+            self._guarded(work)
 
     def tidy(self, *, is_idle: bool = False) -> None:
         """The work that no hook should wait for. A gc can take seconds, so it waits for a quiet moment."""
