@@ -8,10 +8,11 @@ from collections.abc import Callable
 
 from git_ckpt.capture import record
 from git_ckpt.capture.checkpoint import take
-from git_ckpt.cli import child, context, handoff
+from git_ckpt.cli import child, context, gating, handoff
 from git_ckpt.cli.console import DONE, FAILED, Console, escape
 from git_ckpt.cli.tail import Tail
 from git_ckpt.cli.words import ago, count, shorten
+from git_ckpt.effects.approvals import require_person
 from git_ckpt.errors import CkptError, UsageError
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
 from git_ckpt.journal.redact import redact
@@ -196,12 +197,11 @@ def _check(ws: Workspace, args: Namespace, console: Console) -> int:
 
     base = updates.current(ws, args.name, must_be_open=args.completes)
     command = args.run or _own_check(ws, console, base, args.completes)
-    shown = redact(command, ws.config["journal.redact"])
-    with ws.transaction(durable=True):
-        entry = record.begin(ws, Entry(COMMAND, SHELL, shown, "."), os.getpid())
+    words, shown = ["sh", "-c", command], redact(command, ws.config["journal.redact"])
+    entry = gating.begin(ws, console, words, Entry(COMMAND, SHELL, shown, "."))
     signals: list[int] = []
     with Tail(console, checks.KEPT_BYTES) as tail:
-        status = child.run(console, ["sh", "-c", command], directory=ws.repo.root, output=tail.fd, signals=signals)
+        status = child.run(console, words, directory=ws.repo.root, output=tail.fd, signals=signals)
     with ws.locked():
         entry = record.end(ws, entry, status or (128 + signals[0] if signals else 0))
         recorded = command if command == base.task.check else shown
@@ -225,6 +225,7 @@ def _own_check(ws: Workspace, console: Console, revision: Revision, completes: b
     if "check" not in acceptance.unaccepted(ws, revision.name, revision.task):
         return command
     if os.isatty(0) and os.isatty(2) and not console.wants_json:
+        require_person(ws, "task accept")
         console.write(f"This check was written on another machine:\n\n    {escape(command)}\n\nRun it? [y/N] ", 2)
         if sys.stdin.readline().strip().lower() in ("y", "yes"):
             acceptance.accept(ws, revision.name, [("check", command)])
@@ -236,6 +237,7 @@ def _own_check(ws: Workspace, console: Console, revision: Revision, completes: b
 
 
 def _accept(ws: Workspace, args: Namespace, console: Console) -> int:
+    require_person(ws, "task accept")
     revision = store.find(ws, args.name)
     texts = acceptance.texts(revision.task)
     acceptance.accept(ws, revision.name, texts)
