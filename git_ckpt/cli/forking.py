@@ -1,0 +1,94 @@
+"""What `fork`, `run --isolated` and `promote` share: gaps for people, and setting up a fork."""
+
+import os
+import signal
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from git_ckpt.capture import record
+from git_ckpt.cli import child
+from git_ckpt.cli.console import Console, escape
+from git_ckpt.cli.documents import Document, text
+from git_ckpt.cli.words import fold
+from git_ckpt.journal.entries import COMMAND, SHELL, Entry
+from git_ckpt.journal.redact import redact
+from git_ckpt.restore.report import Gap
+from git_ckpt.workspace import Workspace
+
+_REBUILDABLE = ("watched", "unportable", "missing")
+_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "OLDPWD")
+
+
+def of_gaps(gaps: Sequence[Gap]) -> list[Document]:
+    return [{"kind": gap.kind, "path": gap.path and text(gap.path), "reason": gap.reason} for gap in gaps]
+
+
+def gap_lines(console: Console, heading: str, gaps: Sequence[Gap]) -> list[str]:
+    groups: dict[str, list[bytes]] = defaultdict(list)
+    for gap in gaps:
+        groups[gap.reason] += filter(None, [gap.path])
+    lines = [
+        f"  {', '.join(fold(found, most=4))}: {escape(reason)}" if found else f"  {escape(reason)}"
+        for reason, found in groups.items()
+    ]
+    return [console.paint(heading, "bold"), *lines] if lines else []
+
+
+def show_gaps(console: Console, heading: str, gaps: Sequence[Gap], *, aside: bool = False) -> None:
+    """Even when asked for quiet. With `aside`, standard output is a command's."""
+    if not console.wants_json:
+        lines = gap_lines(console, heading, gaps)
+        console.write("".join(f"{line}\n" for line in lines), 2 if aside or console.is_quiet else 1)
+
+
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """Being told to end is like Ctrl-C, so that a half-made fork is taken away."""
+    numbers = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def environment(ws: Workspace, fork: Workspace, directory: str) -> dict[str, str]:
+    """Ours, for a command in a fork. A search path or an active environment in the workspace becomes the fork's."""
+
+    def moved(path: str) -> str:
+        is_inside = path == ws.repo.root or path.startswith(f"{ws.repo.root}/")
+        return fork.repo.root + path.removeprefix(ws.repo.root) if is_inside else path
+
+    kept = {name: value for name, value in os.environ.items() if name not in _REDIRECTS}
+    paths = (name for name in kept if name.endswith("PATH") or name in ("VIRTUAL_ENV", "CONDA_PREFIX"))
+    return {
+        **kept,
+        **{name: os.pathsep.join(map(moved, kept[name].split(os.pathsep))) for name in paths},
+        "PWD": directory,
+    }
+
+
+def needs_setup(gaps: Sequence[Gap]) -> bool:
+    return any(gap.kind in _REBUILDABLE for gap in gaps)
+
+
+def set_up(ws: Workspace, console: Console, fork: Workspace, gaps: Sequence[Gap]) -> tuple[int, list[Gap]]:
+    """Runs the workspace's `fork.setup` in a fork. Returns its status, and the gaps that it has not filled."""
+    command, root = ws.config["fork.setup"], fork.repo.root
+    shown = redact(command, ws.config["journal.redact"])
+    if not console.is_quiet:
+        console.write(f"Setting up the fork: {escape(shown)}\n", 2)
+    entry = record.begin(fork, Entry(COMMAND, SHELL, shown, "."), os.getpid())
+    signals: list[int] = []
+    words, variables = ["sh", "-c", command], environment(ws, fork, root)
+    status = child.run(console, words, directory=root, environment=variables, output=2, signals=signals)
+    if signals:
+        raise KeyboardInterrupt
+    record.end(fork, entry, status)
+    if status:
+        return status, [*gaps, Gap("setup", None, f"fork.setup failed with exit {status}")]
+    made = {gap.path for gap in gaps if gap.path and os.path.lexists(os.path.join(os.fsencode(root), gap.path))}
+    return status, [gap for gap in gaps if gap.kind not in _REBUILDABLE or gap.path not in made]

@@ -1,0 +1,1 @@
+"""Joins checkpoints to the layers around them: commits, worktrees and remotes."""

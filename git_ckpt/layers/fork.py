@@ -1,0 +1,112 @@
+"""Fills a new worktree with a checkpoint, by the plan and the applier of a restore."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from typing import NamedTuple
+
+from git_ckpt import paths
+from git_ckpt.capture import checkpoint, gitstate
+from git_ckpt.capture.publish import publish
+from git_ckpt.errors import CkptError
+from git_ckpt.git.head import Head
+from git_ckpt.layers import branches, portable, submodules, worktree
+from git_ckpt.restore import fetched, goals, targets
+from git_ckpt.restore.apply import Applier
+from git_ckpt.restore.plan import Op, Plan, Step
+from git_ckpt.restore.report import Gap
+from git_ckpt.restore.targets import Target
+from git_ckpt.scope import included
+from git_ckpt.store.items import Item, Kind, Reason
+from git_ckpt.store.manifest import EMPTY
+from git_ckpt.store.state import State, StoredIndex
+from git_ckpt.workspace import Workspace
+
+
+class Fork(NamedTuple):
+    ws: Workspace
+    gaps: Sequence[Gap]
+
+
+def default_directory(ws: Workspace, label: str) -> str:
+    """Beside the workspace, and named after it and the checkpoint."""
+    stem = f"{ws.repo.root}-{branches.slug(label)}"
+    return next(path for number in count(1) if not os.path.lexists(path := stem + f"-{number}" * (number > 1)))
+
+
+@contextmanager
+def made(ws: Workspace, target: Target, directory: str, head: Head, *, own_links: bool = False) -> Iterator[Fork]:
+    """A worktree in a checkpoint's state, with HEAD at `head`. If the `with` fails, all of it goes again.
+
+    With `own_links`, a link that names a path in the workspace absolutely names the fork's instead. The
+    two workspaces share one lock, so the caller must not hold it, and never takes it for both at once.
+    """
+    stand_in = "" if head.commit else _empty_commit(ws, target)
+    with worktree.created(ws, directory, head, stand_in) as fork:
+        with fork.locked():
+            gaps = _fill(ws, fork, target, head, own_links)
+        yield Fork(fork, gaps)
+        fork.save_table()
+
+
+def _empty_commit(ws: Workspace, target: Target) -> str:
+    commit = ws.objects.commit(targets.published(ws, target))
+    if commit is None:
+        raise CkptError(f"checkpoint {target.label} is gone: git has pruned it")
+    return commit.parents[0]
+
+
+def _fill(source: Workspace, fork: Workspace, target: Target, head: Head, own_links: bool) -> list[Gap]:
+    gaps = goals.missed_gaps([target.entry] if target.entry and target.is_before else [])
+    if target.fetched:
+        gaps += fetched.missing(target.fetched)
+    with fork.transaction():
+        state = included.without(fork, target.state)
+        manifest, absent = portable.strip(fork, state.manifest)
+        edits: dict[bytes, Item | None] = {}
+        for path, pointer, gap in submodules.pointers(source, fork, state._replace(manifest=manifest)):
+            edits[path] = pointer
+            absent += filter(None, [gap])
+        if own_links:
+            edits.update(_turned_inward(source, fork, manifest))
+        goal = state._replace(manifest=fork.manifests.patch(manifest, edits), head=head, nested={})
+        plan = Plan(fork, goal._replace(manifest=EMPTY, operation=""), goal)
+        staged = _fill_index(fork, state, head)
+        late = Applier(fork, {}, lambda _: False, keep_times=True).run(plan.steps)
+        if late:
+            raise CkptError(f"something else is writing in '{fork.repo.root}'")
+        roots = [root for root in state.nested if fork.manifests.lookup(goal.manifest, root + b"/.git")]
+        nested = gitstate.nested_heads(fork, roots)
+        checkpoint.add(fork, goal._replace(staged=staged, operation="", nested=nested, unsettled=frozenset()))
+        _vouch(fork, goal.manifest, plan.steps)
+    publish(fork)
+    return [*gaps, *absent, *plan.gaps]
+
+
+def _turned_inward(source: Workspace, fork: Workspace, manifest: bytes) -> Iterator[tuple[bytes, Item]]:
+    old, new = os.fsencode(source.repo.root), os.fsencode(fork.repo.root)
+    for path, item in fork.manifests.walk(manifest):
+        if item.kind == Kind.SYMLINK and paths.is_within(link := fork.read(item), old):
+            link = new + link[len(old) :]
+            yield path, Item(item.kind, Reason.PINNED, item.mode, len(link), 0, fork.vault.put(link))
+
+
+def _fill_index(fork: Workspace, state: State, head: Head) -> StoredIndex:
+    """The checkpoint's index, or on another commit, that commit's."""
+    if head.commit != state.head.commit and (commit := fork.objects.commit(str(head.commit))):
+        fork.repo.git.run("read-tree", commit.tree)
+        return StoredIndex(commit.tree, "")
+    index = state.staged.load(fork.vault)
+    fork.repo.git.run("read-tree", index.tree)
+    if unusual := index.unusual():
+        fork.index.write(unusual)
+    return state.staged
+
+
+def _vouch(fork: Workspace, manifest: bytes, steps: Sequence[Step]) -> None:
+    """Fills the stat table, so that the fork's next checkpoint need not read what was just written."""
+    fork.table.now = fork.clock()
+    inside = (paths.join(step.path, path) for step in steps for path, item in step.contents if item.is_directory)
+    fork.table.scan([b"", *(step.path for step in steps if step.op in (Op.CREATE, Op.MKDIR)), *inside])
+    fork.table.manifest = manifest

@@ -1,0 +1,227 @@
+"""A throwaway fork for one command, and the way back for what it changed."""
+
+import json
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from git_ckpt import files, paths, processes
+from git_ckpt.capture import checkpoint, record
+from git_ckpt.capture.observe import pin
+from git_ckpt.capture.publish import labelled_commit
+from git_ckpt.errors import CkptError
+from git_ckpt.git.head import Head
+from git_ckpt.git.repository import discover
+from git_ckpt.journal.entries import COMMAND, SHELL, Entry
+from git_ckpt.layers import fork as forks
+from git_ckpt.layers import portable, worktree
+from git_ckpt.layers.onto import listed
+from git_ckpt.restore import goals, protocol, targets
+from git_ckpt.restore.goals import Goal
+from git_ckpt.restore.merge import Merge
+from git_ckpt.restore.report import Gap, Report
+from git_ckpt.restore.targets import Target
+from git_ckpt.scope import included
+from git_ckpt.store.checkpoints import Checkpoint
+from git_ckpt.store.items import Kind, Tier
+from git_ckpt.store.state import State, StoredIndex
+from git_ckpt.upkeep.worktrees import git_directories
+from git_ckpt.workspace import Workspace
+
+_MARKER = "throwaway"  # in the fork's own directory
+_FORMAT = 1
+
+
+class Marker(NamedTuple):
+    """What a later run needs to clear up after one that was killed."""
+
+    owner: str
+    workspace: str
+    root: str
+    origin: int  # the checkpoint that the fork was made from
+    entry: int | None = None  # the command's, in the fork's journal
+    format: int = _FORMAT
+
+
+class _Outcome(NamedTuple):
+    before: State
+    after: State
+    comes_over: Callable[[bytes], bool]
+    gaps: Sequence[Gap]
+
+
+def _forks_directory() -> str:
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "git-ckpt/isolated")
+
+
+@contextmanager
+def throwaway(ws: Workspace) -> Iterator["Throwaway"]:
+    """A fork of the workspace as it is, which goes when the `with` ends. The caller holds no lock."""
+    with ws.transaction(durable=True):
+        origin = checkpoint.take(ws)
+        target = Target("the workspace", ws.state(origin), origin.time, origin)
+    os.makedirs(_forks_directory(), 0o700, exist_ok=True)
+    parent = os.path.realpath(tempfile.mkdtemp(dir=_forks_directory(), prefix="run-"))
+    root, head = f"{parent}/{os.path.basename(ws.repo.root)}", target.state.head
+    # A branch is checked out in one worktree only. An unborn HEAD cannot be detached, so it gets another.
+    head = Head(head.commit, None if head.commit else f"refs/heads/ckpt-{os.path.basename(parent)}")
+    try:
+        with forks.made(ws, target, root, head, own_links=True) as made:
+            copy = Throwaway(ws, made.ws, Marker(processes.owner_of(os.getpid()), ws.id, root, origin.id), made.gaps)
+            copy.mark()
+            yield copy
+            if head.branch:
+                ws.repo.git.run("update-ref", "-d", head.branch)
+            worktree.discard(made.ws)
+    finally:
+        worktree.remove_tree(parent)
+
+
+def clear_abandoned(ws: Workspace) -> list[str]:
+    """Discards the forks of this workspace's killed runs. Returns the names that their states are saved under."""
+    names = []
+    for git_dir in git_directories(ws.repo.common_dir)[1:]:
+        with suppress(ValueError, TypeError, OSError, CkptError):
+            marker = Marker(**json.loads(files.read_if_present(f"{git_dir}/ckpt/{_MARKER}") or b""))
+            if marker.format > _FORMAT or marker.workspace != ws.id or processes.is_alive(marker.owner):
+                continue
+            repo = discover(marker.root, obey_environment=False)
+            if (repo.root, repo.git_dir) != (marker.root, git_dir):
+                continue
+            with Workspace(repo, ws.progress, lenient=True) as fork:
+                left = Throwaway(ws, fork, marker._replace(owner=processes.owner_of(os.getpid())))
+                with fork.locked():  # two runs may have found it at once
+                    if json.loads(files.read_if_present(left.marker_path) or b"")["owner"] != marker.owner:
+                        continue
+                    left.mark()
+                if entry := fork.journal.get(marker.entry):
+                    left.end(entry, None)
+                    names.append(left.keep(left.note(), "was killed"))
+                worktree.discard(fork)
+            os.rmdir(os.path.dirname(marker.root))
+    return names
+
+
+class Throwaway:
+    def __init__(self, ws: Workspace, fork: Workspace, marker: Marker, gaps: Sequence[Gap] = ()) -> None:
+        self._ws = ws
+        self._marker = marker
+        self.fork = fork
+        self.gaps = gaps  # what the fork lacks
+        self.marker_path = f"{fork.own_dir}/{_MARKER}"
+
+    def mark(self) -> None:
+        files.replace(self.marker_path, json.dumps(self._marker._asdict()).encode())
+
+    def began(self, entry: Entry) -> None:
+        """Notes the command's entry, which is open in the fork."""
+        self._marker = self._marker._replace(entry=entry.id)
+        self.mark()
+
+    def end(self, entry: Entry, status: int | None) -> None:
+        """Takes in all that the command made, whatever its tier: the fork is about to go."""
+        fork = self.fork
+        with fork.transaction(durable=True):
+            self._entry = entry = record.end(fork, entry, status)
+            before, after = (self._state(id) for id in (entry.before, entry.after))
+            assert before is not None and after is not None
+            before, after = included.without(fork, before), included.without(fork, after)
+            changes = list(fork.manifests.changes(before.manifest, after.manifest))
+            watched = [p for p, _, new in changes if new and new.tier == Tier.WATCHED and new.kind != Kind.SPECIAL]
+            after = pin(fork, after, watched)[0]
+            checkpoint.add(fork, after)
+
+        found = (gap for state in (before, after) for _, gap in portable.obstacles(fork, state.manifest))
+        tied = {gap.path for gap in (*self.gaps, *found) if gap and gap.path and gap.kind == portable.UNPORTABLE}
+        reason = "the command changed it, but it holds the absolute paths of the throwaway copy"
+        gaps = [
+            Gap(portable.UNPORTABLE, root, reason)
+            for root in sorted(tied)
+            if any(paths.is_within(path, root) for path, _, _ in changes)
+        ]
+        self._outcome = _Outcome(before, after, lambda path: tied.isdisjoint((path, *paths.ancestors(path))), gaps)
+
+    def _state(self, id: int | None) -> State | None:
+        found: Checkpoint | None = self.fork.checkpoints.get(id)
+        return self.fork.state(found) if found and not targets.is_gone(self.fork, found) else None
+
+    def _laid_on(self, ws: Workspace, merge: Merge, ours: State) -> State:
+        before, after, comes_over, _ = self._outcome
+        merged = goals.carry_over(merge, before, ours, after, comes_over)
+        return merged._replace(unsettled=merged.unsettled - before.unsettled)
+
+    def bring_over(self) -> tuple[Report, Entry]:
+        """Merges the command's changes into the workspace as one entry. A conflict changes nothing."""
+        ws = self._ws
+
+        def aim(current: State) -> Goal:
+            merge = Merge(ws)
+            state = self._with_git_state(self._laid_on(ws, merge, current), merge.conflicts)
+            if merge.conflicts:
+                raise CkptError(
+                    f"the command's changes conflict with what happened meanwhile in {listed(merge.conflicts)}",
+                    "nothing was changed",
+                )
+            subject, gaps = f"--isolated -- {self._entry.command}", self._outcome.gaps
+            return Goal("run", subject, state, state, time.time(), None, only_own_effects=True, gaps=gaps)
+
+        with ws.locked():
+            report = protocol.restore(ws, aim)
+            with ws.transaction():
+                entry = ws.journal.get(report.entry)
+                assert entry is not None
+                return report, self._stand_for(entry)
+
+    def _with_git_state(self, state: State, conflicts: set[bytes]) -> State:
+        """Commits and staging come over too, unless the command has left for a branch of its own."""
+        ws, (before, after, _, _) = self._ws, self._outcome
+        if after.head.branch != before.head.branch:
+            return state
+        origin = self._state(self._marker.origin)
+        has_moved = state.head.commit != before.head.commit or bool(origin and origin.head != state.head)
+        if after.operation != before.operation or (after.head != before.head and has_moved):
+            conflicts.add(paths.HEAD)
+        if after.head != before.head:
+            state = state._replace(head=state.head._replace(commit=after.head.commit))
+        if after.staged == before.staged or state.staged == before.staged:
+            return state if after.staged == before.staged else state._replace(staged=after.staged)
+        indexes = [each.staged.load(ws.vault) for each in (before, state, after)]
+        restaged = ws.index.changed_paths(indexes[0], indexes[2])
+        base, ours, theirs = (ws.index.records(index, restaged) for index in indexes)
+        conflicts.update(path for path in restaged if ours[path] not in (base[path], theirs[path]))
+        return state._replace(staged=StoredIndex.store(ws.vault, ws.index.read(theirs)))
+
+    def note(self) -> Entry:
+        """Journals in the workspace that the command ran, and changed nothing there."""
+        with self._ws.transaction():
+            return self._stand_for(record.moment(self._ws, Entry(COMMAND, SHELL), os.getpid()))
+
+    def _stand_for(self, entry: Entry) -> Entry:
+        """Makes an entry of the workspace the command's. Effects outlive the fork, so they go with it."""
+        ws, ran = self._ws, self._entry
+        for effect in self.fork.journal.standing_effects(0):
+            ws.journal.add_effect(effect._replace(entry=entry.id))
+        columns = {"command": ran.command, "directory": ran.directory, "exit": ran.exit, "turn": None}
+        details = {**ran.details, "isolated": True}
+        return ws.journal.update(entry, kind=COMMAND, source=SHELL, details=details, **columns)
+
+    def keep(self, entry: Entry, what_happened: str) -> str:
+        """Saves, under a name of the workspace's, what the command would have left had it run there."""
+        fork, (_, after, _, _) = self.fork, self._outcome
+        name = f"isolated-{entry.id}"
+        with fork.locked():
+            with fork.transaction(durable=True):
+                state = after
+                if origin := self._state(self._marker.origin):
+                    head = Head(after.head.commit, origin.head.branch)
+                    state = self._laid_on(fork, Merge(fork), origin)._replace(head=head, staged=after.staged)
+                kept = checkpoint.add(fork, state)
+            # With no entry number it never becomes `latest`, ahead of what the user saved.
+            commit = labelled_commit(fork, kept, f"{what_happened}: {entry.command}", time.time())
+            fork.refs.update([(self._ws.saved_prefix + name, commit)])
+            with fork.transaction():
+                fork.journal.update(entry, details={**entry.details, "kept": name})
+        return name

@@ -1,0 +1,104 @@
+"""Replays a checkpoint's work on another commit.
+
+The work stays where it is, and what differs between the two commits is merged into it. That comes to
+the same, and costs only that difference.
+"""
+
+import os
+import stat
+import time
+from collections.abc import Sequence
+
+from git_ckpt import paths
+from git_ckpt.errors import CkptError
+from git_ckpt.git import head
+from git_ckpt.git.process import nul_split
+from git_ckpt.git.reader import GITLINK, TREE
+from git_ckpt.layers.staging import Staging
+from git_ckpt.restore import protocol
+from git_ckpt.restore.fetched import checkout_mode
+from git_ckpt.restore.goals import Goal
+from git_ckpt.restore.merge import Merge
+from git_ckpt.restore.report import Gap
+from git_ckpt.store.items import Item, Kind, Reason
+from git_ckpt.store.manifest import EMPTY
+from git_ckpt.store.state import State
+from git_ckpt.workspace import Workspace
+
+
+def commit_named(ws: Workspace, name: str) -> str:
+    commit = None if name.startswith("-") else head.resolve(ws.repo.git, f"{name}^{{commit}}")
+    if commit is None:
+        raise CkptError(f"'{name}' is not a branch or a commit")
+    return commit
+
+
+def commits_left_behind(ws: Workspace, base: str | None, onto: str) -> int:
+    """How many commits below the work the other branch lacks."""
+    return int(ws.repo.git.text("rev-list", "--count", base, f"^{onto}", "--")) if base else 0
+
+
+def listed(conflicts: Sequence[bytes] | set[bytes]) -> str:
+    shown = ", ".join(map(paths.quoted, sorted(conflicts)[:5]))
+    return shown + f" and {len(conflicts) - 5} more" * (len(conflicts) > 5)
+
+
+def replay(fork: Workspace, base: str | None, onto: str, name: str) -> Sequence[Gap]:
+    """`fork` has HEAD at `onto`, which the user calls `name`, and files that were made on `base`."""
+    old, new = (_tree_of(fork, commit) for commit in (base, onto))
+    changed = nul_split(fork.repo.git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", old, new))
+
+    def aim(current: State) -> Goal:
+        merge = Merge(fork)
+        was, now = (_checked_out(fork, tree, changed, current.manifest) for tree in (old, new))
+        state = current._replace(manifest=merge.run(was, current.manifest, now))
+        if merge.conflicts:
+            raise CkptError(
+                f"cannot replay the work onto '{name}': both have changed {listed(merge.conflicts)}",
+                "nothing was made",
+                f"to settle that by hand, 'git ckpt promote' the checkpoint and rebase the commit onto '{name}'",
+            )
+        return Goal("fork", f"--onto {name}", state, state, time.time(), None, only_own_effects=True)
+
+    if not changed:
+        return ()
+    report = protocol.restore(fork, aim)
+    with fork.transaction():  # it is part of making the fork, so there is no earlier state for `undo` to go to
+        if entry := fork.journal.get(report.entry):
+            fork.journal.update(entry, undone=entry.id)
+    return report.gaps
+
+
+def _tree_of(ws: Workspace, name: str | None) -> str:
+    commit = ws.objects.commit(name) if name else None
+    return commit.tree if commit else ws.repo.git.text("hash-object", "-t", "tree", "--stdin")
+
+
+def _checked_out(ws: Workspace, tree: str, wanted: Sequence[bytes], like: bytes) -> bytes:
+    """A manifest of some of a tree's files as a checkout gives them, filters and line endings applied.
+
+    The permission bits that a tree does not hold are as the manifest `like` has them.
+    """
+    present = [path for path in wanted if (ws.objects.lookup(tree, path) or (TREE,))[0] not in (TREE, GITLINK)]
+    edits: dict[bytes, Item | None] = {}
+    for directory in set().union(*map(paths.ancestors, present)):
+        known = ws.manifests.lookup(like, directory)
+        mode = known.mode if known and known.is_directory else checkout_mode(True)
+        edits[directory] = Item(Kind.DIRECTORY, Reason.PLAIN, mode, hash=EMPTY)
+    with Staging(ws, tree) as staging:
+        staging.git("checkout-index", names=present)
+        for path in present:
+            edits[path] = _stored(ws, os.path.join(staging.root, path), ws.manifests.lookup(like, path))
+    return ws.manifests.patch(EMPTY, edits)
+
+
+def _stored(ws: Workspace, place: bytes, like: Item | None) -> Item:
+    mode = os.lstat(place).st_mode
+    if stat.S_ISLNK(mode):
+        kind, data = Kind.SYMLINK, os.readlink(place)
+    else:
+        with open(place, "rb") as file:
+            kind, data = Kind.FILE, file.read()
+    if like and like.kind == kind and not (like.mode ^ mode) & 0o100:
+        mode = like.mode
+    return Item(kind, Reason.PINNED, stat.S_IMODE(mode), len(data), 0, ws.vault.put(data))

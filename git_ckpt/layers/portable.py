@@ -1,0 +1,56 @@
+"""What of a checkpoint can be put in another directory, and what would not work there."""
+
+from collections.abc import Iterator
+
+from git_ckpt import paths
+from git_ckpt.restore.report import Gap
+from git_ckpt.scope.reasons import WORDS, how_to_rebuild
+from git_ckpt.store.items import Item, Reason, Tier
+from git_ckpt.workspace import Workspace
+
+UNPORTABLE = "unportable"
+
+# A copy of such a directory would go on using, and changing, the original. Each is known by a name in it.
+_TIED_TO_PLACE = {
+    b"pyvenv.cfg": "a virtual environment",
+    b"conda-meta": "a conda environment",
+    b"CMakeCache.txt": "a CMake build directory",
+}
+
+
+def _tie(ws: Workspace, item: Item) -> str | None:
+    node = ws.manifests.node(item.hash)
+    found = next((what for name, what in _TIED_TO_PLACE.items() if node.get(name)), None)
+    # One that is not ignored is in the git tier. A project that only holds such a file has other names.
+    return found if found and (not node.sums[Tier.GIT] or (node.get(b"pyvenv.cfg") and node.get(b"bin"))) else None
+
+
+def obstacles(ws: Workspace, manifest: bytes, directory: bytes = b"") -> Iterator[tuple[bytes, Gap | None]]:
+    """The topmost paths that a fork goes without. One that is skipped leaves no gap."""
+    for name, item in ws.manifests.node(manifest).items():
+        if item.is_stored and not item.is_directory:
+            continue
+        path, files = paths.join(directory, name), ws.manifests.totals(item).files
+        if item.is_skipped:
+            yield path, None
+        elif not any(files[: Tier.WATCHED]) and (files[Tier.WATCHED] or item.reason == Reason.WATCH_PATTERN):
+            reason = _watched_reason(ws, item)
+            yield path, Gap("watched", path, f"it is not stored ({WORDS[reason]}); {how_to_rebuild(path, reason)}")
+        elif name == b".git" and files[Tier.WATCHED]:
+            yield path, Gap("nested", path, "not all of this .git is stored")
+        elif what := _tie(ws, item):
+            reason_text = f"it is {what}, which holds absolute paths; {how_to_rebuild(path, item.reason)}"
+            yield path, Gap(UNPORTABLE, path, reason_text)
+        elif name not in (b"node_modules", b".git") or any(files[Tier.WATCHED :]):
+            yield from obstacles(ws, item.hash, path)
+
+
+def _watched_reason(ws: Workspace, item: Item) -> int:
+    inside = (each for _, each in ws.manifests.walk(item.hash)) if item.is_directory else ()
+    return next(each.reason for each in (item, *inside) if each.tier == Tier.WATCHED)
+
+
+def strip(ws: Workspace, manifest: bytes) -> tuple[bytes, list[Gap]]:
+    """The manifest of just what a fork gets. Runs inside a transaction."""
+    found = dict(obstacles(ws, manifest))
+    return ws.manifests.patch(manifest, dict.fromkeys(found)), [gap for gap in found.values() if gap]

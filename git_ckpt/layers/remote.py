@@ -1,0 +1,78 @@
+"""A git remote, reached by the user's own git: its transport, credentials and hooks."""
+
+import os
+import re
+from collections.abc import Mapping
+from functools import cached_property
+
+from git_ckpt.errors import CkptError
+from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.layers import branches
+from git_ckpt.layers.staging import failure
+from git_ckpt.restore.fetched import REMOTES
+from git_ckpt.workspace import Workspace
+
+SAVED, TASKS, HANDOFFS = SHARED = "saved", "tasks", "handoffs"  # all that ever travels, below `refs/ckpt/`
+
+
+class Remote:
+    """Refs go by their part after `refs/ckpt/`. No lock is held while the network is waited for."""
+
+    def __init__(self, ws: Workspace, given: str, directory: str) -> None:
+        self._ws = ws
+        self._given = self._address = self.name = given
+        if f"remote.{given}.url" not in ws.repo.settings:
+            place = os.path.abspath(os.path.join(directory, given))
+            if given.startswith("-") or not (":" in given or (given and os.path.exists(place))):
+                raise CkptError(f"no such remote '{given}'", "'git remote -v' lists them; a URL or a path works too")
+            self._address = place if os.path.exists(place) else given
+            last = re.split("[/:]", self._address.rstrip("/").removesuffix(".git").rstrip("/"))[-1]
+            self._given = self.name = branches.slug(last)  # a URL may hold a password, and is never shown
+            if f"remote.{self.name}.url" in ws.repo.settings:
+                self.name += "-url"
+        self.prefix = f"{REMOTES}{self.name}/"
+
+    def _git(self, what: str, *arguments: str) -> bytes:
+        done = self._ws.repo.git.as_user(*arguments)
+        if done.returncode:
+            rejections = [line.rpartition(b"\t")[2] for line in done.stdout.splitlines() if line.startswith(b"!")]
+            raise failure(what, b"\n".join([done.stderr, *dict.fromkeys(rejections)]))
+        return done.stdout
+
+    @cached_property
+    def refs(self) -> dict[str, str]:
+        """What the place that a push goes to has now."""
+        address = self._ws.repo.settings.get(f"remote.{self._address}.pushurl", self._address)
+        listing = self._git(f"cannot reach '{self._given}'", "ls-remote", "--refs", "--", address, f"{NAMESPACE}*")
+        pairs = (line.split("\t", 1) for line in os.fsdecode(listing).split("\n") if "\t" in line)
+        return {ref[len(NAMESPACE) :]: oid for oid, ref in pairs if ref.startswith(NAMESPACE)}
+
+    def known(self) -> dict[str, str]:
+        """What it had when it was last heard from."""
+        refs = {ref[len(self.prefix) :]: oid for ref, oid in self._ws.refs.list(self.prefix).items()}
+        return {ref: oid for ref, oid in refs.items() if ref.partition("/")[0] in SHARED}
+
+    def push(self, updates: Mapping[str, str | None]) -> None:
+        """Sets or deletes refs, all or none, and only if each is still as `refs` saw it."""
+        leases = [f"--force-with-lease={NAMESPACE}{ref}:{self.refs.get(ref, '')}" for ref in updates]
+        specs = [f"{commit or ''}:{NAMESPACE}{ref}" for ref, commit in updates.items()]
+        settings = ["-c", f"remote.{self.name}.mirror=false"]
+        options = ["--porcelain", "--no-follow-tags", "--recurse-submodules=no", *leases, "--", self._address, *specs]
+        try:
+            self._git(
+                f"'{self._given}' refused the push, so nothing was shared", *settings, "push", "--atomic", *options
+            )
+        except CkptError as error:
+            if not any("support --atomic" in hint for hint in error.hints):
+                raise
+            self._git(f"'{self._given}' refused some or all of the push", *settings, "push", *options)
+        with self._ws.locked():
+            self._ws.refs.update([(self.prefix + ref, commit) for ref, commit in updates.items() if commit])
+            self._ws.refs.delete(*(self.prefix + ref for ref, commit in updates.items() if not commit))
+
+    def fetch(self, *, prune: bool) -> None:
+        # The user's settings must not make this touch a tag, a branch or FETCH_HEAD.
+        options = ["--no-tags", "--no-prune-tags", "--refmap=", "--no-write-fetch-head", "--no-recurse-submodules"]
+        options += ["--quiet", "--no-auto-gc", "--prune" if prune else "--no-prune"]
+        specs = [f"+{NAMESPACE}{kind}/*:{self.prefix}{kind}/*" for kind in SHARED]
+        self._git(f"cannot fetch from '{self._given}'", "fetch", *options, "--", self._address, *specs)

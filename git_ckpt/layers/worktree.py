@@ -1,0 +1,102 @@
+"""Makes an empty linked worktree, and takes one away without trace."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from git_ckpt.daemon import control
+from git_ckpt.errors import CkptError
+from git_ckpt.git.head import Head
+from git_ckpt.git.repository import Repository, discover
+from git_ckpt.layers import branches
+from git_ckpt.workspace import Workspace
+
+
+def check_free(ws: Workspace, directory: str) -> None:
+    if os.path.lexists(directory) and not (os.path.isdir(directory) and not os.listdir(directory)):
+        raise CkptError(f"'{directory}' already exists and is not an empty directory")
+    if not os.path.isdir(parent := os.path.dirname([directory, *_missing_parents(directory)][-1])):
+        raise CkptError(f"'{parent}' is not a directory")
+    if os.path.commonpath([directory, ws.repo.common_dir]) == ws.repo.common_dir:
+        raise CkptError(f"'{directory}' is inside the git directory")
+
+
+@contextmanager
+def created(ws: Workspace, directory: str, head: Head, stand_in: str) -> Iterator[Workspace]:
+    """A worktree with no file, on a new branch or detached. If the `with` fails, all of it goes again.
+
+    git wants a commit to begin from, so `stand_in` serves where `head` has none. The caller holds no lock.
+    """
+    check_free(ws, directory)
+    with ExitStack() as undo:
+        if os.path.isdir(directory):
+            undo.callback(os.makedirs, directory, os.stat(directory).st_mode & 0o7777, exist_ok=True)
+        for parent in reversed(list(_missing_parents(directory))):
+            os.mkdir(parent)
+            undo.callback(_remove_if_empty, parent)
+        if head.branch and head.commit:
+            branches.point(ws.repo, head.branch, head.commit, None, "fork")
+            undo.callback(ws.repo.git.run, "update-ref", "-d", head.branch)
+        undo.callback(_remove_if_empty, f"{ws.repo.common_dir}/worktrees")
+        ws.repo.git.run("worktree", "add", "--quiet", "--no-checkout", "--detach", directory, head.commit or stand_in)
+        undo.callback(remove_tree, directory)
+        repo = discover(directory, obey_environment=False)
+        undo.callback(_unregister, repo)
+        if head.branch:
+            repo.git.run("symbolic-ref", "HEAD", head.branch)
+        with Workspace(repo, ws.progress, lenient=True) as fork:
+            try:
+                yield fork
+            except BaseException:
+                with suppress(Exception):  # on a full disk, say. gc does the same later.
+                    _forget(fork)
+                raise
+        undo.pop_all()
+
+
+def discard(fork: Workspace) -> None:
+    """Removes a worktree, with its automatic checkpoints. The caller holds no lock."""
+    _forget(fork)
+    remove_tree(fork.repo.root)
+    _unregister(fork.repo)
+
+
+def _forget(fork: Workspace) -> None:
+    control.stop(fork.own_dir)
+    fork.objects.close()
+    with fork.transaction():
+        for checkpoint in fork.checkpoints.select("workspace = ?", fork.id):
+            fork.checkpoints.mark_gone(checkpoint.id)
+        for entry in fork.journal.running():
+            fork.journal.update(entry, ended=entry.began)
+        fork.after_commit.append(lambda: fork.refs.delete(fork.auto_ref))
+
+
+def _unregister(repo: Repository) -> None:
+    assert repo.is_linked
+    remove_tree(repo.git_dir)
+    _remove_if_empty(os.path.dirname(repo.git_dir))
+
+
+def _missing_parents(directory: str) -> Iterator[str]:
+    while not os.path.lexists(directory := os.path.dirname(directory)):
+        yield directory
+
+
+def _remove_if_empty(directory: str) -> None:
+    with suppress(OSError):
+        os.rmdir(directory)
+
+
+def remove_tree(top: str) -> None:
+    """Also where directories are read-only, as in Go's module cache."""
+    shutil.rmtree(top, ignore_errors=True)
+    if os.path.isdir(top) and not os.path.islink(top):
+        os.chmod(top, 0o700)
+        for directory, names, _ in os.walk(top):
+            for path in (os.path.join(directory, name) for name in names):
+                with suppress(OSError):
+                    if not os.path.islink(path):
+                        os.chmod(path, 0o700)
+        shutil.rmtree(top)
