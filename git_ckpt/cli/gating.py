@@ -12,7 +12,17 @@ from git_ckpt.workspace import Workspace
 
 
 def begin(ws: Workspace, console: Console, words: Sequence[str], entry: Entry) -> Entry:
-    """Opens its entry and records its effects. If the gate holds it, that is journaled and raised.
+    """Opens its entry and records its effects, if the gate lets it through."""
+    return open_entry(ws, decide(ws, console, words, entry), entry)
+
+
+def open_entry(ws: Workspace, verdict: gate.Verdict, entry: Entry) -> Entry:
+    with ws.transaction(durable=True):
+        return gate.begin(ws, verdict, entry, lambda entry: record.begin(ws, entry, os.getpid()))
+
+
+def decide(ws: Workspace, console: Console, words: Sequence[str], entry: Entry) -> gate.Verdict:
+    """If the gate holds the command, that is journaled and raised.
 
     Call it outside any transaction: nobody should wait on the lock while a person thinks.
     """
@@ -21,13 +31,12 @@ def begin(ws: Workspace, console: Console, words: Sequence[str], entry: Entry) -
     if verdict.action == gate.ASK:
         console.finish()
         verdict = verdict.answered(_confirm(verdict.message))
-    with ws.transaction(durable=True):
-        entry = gate.begin(ws, verdict, entry, lambda entry: record.begin(ws, entry, os.getpid()))
     if verdict.action == gate.DENY:
+        entry = open_entry(ws, verdict, entry)
         raise CkptError(
             f"the gate held this command: {verdict.reason}", f"'git ckpt approve {entry.id}' lets it through once"
         )
-    return entry
+    return verdict
 
 
 def _confirm(question: str) -> bool | None:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from git_ckpt import files
 from git_ckpt.errors import CkptError
+from git_ckpt.git import shadow
 from git_ckpt.git.process import Git, GitError, nul_split
 
 _WHERE = ("--show-toplevel", "--absolute-git-dir", "--git-common-dir")
@@ -63,7 +64,10 @@ def discover(directory: str, *, obey_environment: bool = True) -> Repository:
     names = ["GIT_CEILING_DIRECTORIES", "GIT_DISCOVERY_ACROSS_FILESYSTEM"]
     if obey_environment and "GIT_WORK_TREE" in os.environ:
         names += ["GIT_DIR", "GIT_WORK_TREE"]
-    git = Git(directory, {name: os.environ[name] for name in names if name in os.environ})
+    variables = {name: os.environ[name] for name in names if name in os.environ}
+    if "GIT_WORK_TREE" not in variables and (found := shadow.find(directory)):
+        variables["GIT_WORK_TREE"], variables["GIT_DIR"] = found
+    git = Git(directory, variables)
     try:
         object_format, *places = git.text("rev-parse", "--show-object-format", *_WHERE).split("\n")
         if len(places) != len(_WHERE):  # a newline in a directory's name
@@ -76,7 +80,10 @@ def discover(directory: str, *, obey_environment: bool = True) -> Repository:
 
 def _explain(error: GitError, git: Git) -> CkptError:
     if "not a git repository" in error.stderr:
-        return NoWorkspaceError("not a git repository (or any of the parent directories)", "'git init' makes one here")
+        return NoWorkspaceError(
+            "not a git repository (or any of the parent directories)",
+            "'git init' makes one here; 'git ckpt enable --shadow' does without",
+        )
     if "must be run in a work tree" in error.stderr:
         if git.text("rev-parse", "--is-bare-repository") == "true":
             return NoWorkspaceError("this is a bare repository, which has no workspace", "run this in a worktree")

@@ -13,7 +13,7 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from cases import hooks, linux, memory, node, shells, small
+from cases import fork, hooks, linux, memory, node, shells, small
 from lab import SLOW_RUNS, Lab
 from report import Row, describe_machine, markdown
 from sandbox import Failed, Sandbox
@@ -28,6 +28,7 @@ CASES = {
         linux.save_touched,
         linux.first_save,
         node.node_modules,
+        fork.fork,
         small.small,
         hooks.hook_unchanged,
         hooks.hook_10,

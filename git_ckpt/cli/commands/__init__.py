@@ -35,6 +35,10 @@ GROUPS = {
     ),
     "Carrying work on": (
         ("task", "task", "hand work over: goal, decisions, next action and checks"),
+        ("promote", "promote", "make an ordinary commit of a checkpoint"),
+        ("fork", "fork", "make a new worktree in a checkpoint's state, ignored files included"),
+        ("push", "share", "send saved checkpoints and tasks to a git remote"),
+        ("fetch", "share", "get the checkpoints and tasks that a git remote has"),
     ),
     "Coding agents": (
         ("install", "install", "have an agent take a checkpoint at each prompt and tool call"),

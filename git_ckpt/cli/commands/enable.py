@@ -10,7 +10,8 @@ from git_ckpt.cli import context
 from git_ckpt.cli.commands.save import not_stored_lines, summary
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.daemon import control
-from git_ckpt.errors import CkptError
+from git_ckpt.errors import CkptError, UsageError
+from git_ckpt.git import shadow
 from git_ckpt.git.repository import NoWorkspaceError
 from git_ckpt.scope import survey
 from git_ckpt.store.items import Tier
@@ -29,10 +30,13 @@ def configure(parser: ArgumentParser, command: str) -> None:
     )
     if command == "enable":
         parser.add_argument("--force", action="store_true", help="even if the workspace is your home directory")
+        parser.add_argument("--shadow", action="store_true", help="in a plain directory, and leave nothing in it")
 
 
 def run(args: Namespace, console: Console) -> int:
     is_on, root = args.command == "enable", None
+    if is_on and args.shadow:
+        _make_shadow(args)
     if args.all:
         enabling.set_enabled_everywhere(is_on)
         console.say(f"Hooks are {'on' if is_on else 'off'} in every repository that has made no choice of its own.")
@@ -56,12 +60,26 @@ def run(args: Namespace, console: Console) -> int:
     return DONE
 
 
+def _make_shadow(args: Namespace) -> None:
+    if args.all:
+        raise UsageError("--shadow is for one directory, and does not go with --all")
+    root = os.path.realpath(context.current_directory())
+    if not shadow.find(root):
+        if root == os.path.realpath(os.path.expanduser("~")) and not args.force:
+            raise _home_refusal("enable --shadow")
+        shadow.create(root)
+
+
+def _home_refusal(command: str) -> CkptError:
+    return CkptError(
+        "this workspace is your home directory, so every checkpoint would take in all of it",
+        f"leave out what does not belong with 'scope.skip', then confirm with 'git ckpt {command} --force'",
+    )
+
+
 def enable(ws: Workspace, console: Console, *, force: bool = False) -> None:
     if enabling.is_home(ws.repo) and not force:
-        raise CkptError(
-            "this workspace is your home directory, so every checkpoint would take in all of it",
-            "leave out what does not belong with 'scope.skip', then confirm with 'git ckpt enable --force'",
-        )
+        raise _home_refusal("enable")
     with ws.locked():  # so that a hook waits for the first checkpoint, and does not race to take it
         enabling.set_enabled(ws.repo, True)
         _first_checkpoint(ws, console)

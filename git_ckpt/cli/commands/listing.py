@@ -21,7 +21,12 @@ def run(args: Namespace, console: Console) -> int:
         console.write(b"".join(each.ref.rpartition("/")[2].encode(errors="surrogateescape") + b"\0" for each in saved))
     elif saved:
         rows = [
-            (f"#{each.id}", escape(each.name or ""), ago(each.time), escape(each.message.partition("\n")[0]))
+            (
+                f"#{each.id}" if each.id else "",
+                escape(each.name or ""),
+                ago(each.time),
+                escape(each.message.partition("\n")[0]),
+            )
             for each in saved
         ]
         widths = [max(len(row[column]) for row in rows) for column in range(3)]

@@ -13,6 +13,7 @@ from git_ckpt.journal.redact import redact_words
 
 def configure(parser: ArgumentParser, command: str) -> None:
     parser.usage = "%(prog)s [<options>] -- CMD..."
+    parser.add_argument("--isolated", action="store_true", help="in a throwaway copy; only a success comes over")
     parser.add_argument(
         "words", nargs=REMAINDER, metavar="CMD", help="the program and its arguments; no shell is involved"
     )
@@ -25,7 +26,12 @@ def run(args: Namespace, console: Console) -> int:
     with context.workspace(console) as ws:
         command = redact_words(words, ws.config["journal.redact"])
         directory = record.directory_in(ws, context.current_directory())
-        entry = gating.begin(ws, console, words, Entry(COMMAND, SHELL, command, directory))
+        entry = Entry(COMMAND, SHELL, command, directory)
+        if args.isolated:
+            from git_ckpt.cli import isolation
+
+            return isolation.run(ws, console, entry, words)
+        entry = gating.begin(ws, console, words, entry)
         status = child.run(console, words)
         ws.is_lenient = True  # the command may have broken the settings, and must still be undoable
         try:
