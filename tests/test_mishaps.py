@@ -417,6 +417,13 @@ def test_without_file_mode_a_checkpoint_shows_no_false_mode_changes(project):
     assert "mode" not in project.git("diff", "HEAD", project.json("save")["ref"])
 
 
+def test_without_symlinks_a_checkpoint_shows_no_false_type_changes(project):
+    project.sh("ln -s README.md link; git add link; git commit -qm link")
+    project.sh("git config core.symlinks false; rm link; git checkout -q link")
+    assert project.git("diff", "--raw", "HEAD", project.json("save")["ref"]) == ""
+    round_trip(project, "rm link")
+
+
 # A disturbed repository
 
 

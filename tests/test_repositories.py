@@ -124,6 +124,27 @@ def test_a_missing_index(project):
     round_trip(project, "rm .git/index")
 
 
+@pytest.mark.parametrize(("file", "content"), [("index", ""), ("index", "junk" * 20), ("refs/heads/main", "")])
+def test_what_a_power_cut_does_to_git_is_refused_with_a_way_out(project, file, content):
+    project.sh("echo staged > README.md; git add -A; git commit -qm second; echo again > README.md; git add -A")
+    before = project.state()
+    project.ckpt("save", "before")
+    project.sh("rm -r src")
+    project.write(f".git/{file}", content)
+    refusal = project.ckpt("restore", "before", status=1).stderr
+    assert f"remove '{project.root}/.git/{file}'" in refusal
+    (project / f".git/{file}").unlink()
+    project.ckpt("restore", "before", "--head")
+    assert project.state() == before
+
+
+def test_names_that_differ_in_case_under_ignore_case(project):
+    project.sh(
+        "echo lower > readme.md; mkdir SRC; echo upper > SRC/app.py; git add -A; git config core.ignoreCase true"
+    )
+    round_trip(project, "git rm -qrf readme.md SRC; git mv README.md Readme.md")
+
+
 # Clones
 
 
@@ -429,6 +450,22 @@ def test_an_operation_that_began_or_ended_since_is_a_gap(project, operation):
     assert project.snapshot() == conflicted
 
 
+@pytest.mark.parametrize("theirs", ["mkdir thing; echo in > thing/in", "ln -s a thing", "git clone -q . thing"])
+def test_a_conflict_between_types_comes_back(project, theirs):
+    project.sh(f"git checkout -qb side; {theirs}; git add -A; git commit -qm side; git checkout -q main; rm -rf thing")
+    project.sh("echo file > thing; git add -A; git commit -qm main")
+    project.git("merge", "--strategy=resolve", "side", status=None)
+    assert project.git("ls-files", "--unmerged")
+    round_trip(project, "rm -rf thing*; git add -A")
+    project.assert_sound()
+
+
+def test_a_conflict_below_a_merged_file_comes_back(project):
+    blob = project.git("rev-parse", "HEAD:README.md")
+    project.git("update-index", "--index-info", stdin=f"100644 {blob} 3\tREADME.md/in\n")
+    round_trip(project, "git read-tree --empty")
+
+
 def test_an_am_in_progress_is_called_by_its_name(project):
     diverge(project)
     project.ckpt("save", "clean")
@@ -440,7 +477,8 @@ def test_an_am_in_progress_is_called_by_its_name(project):
 
 SETTINGS = {
     "sizes": "core.bigFileThreshold=1 core.packedGitLimit=50m pack.windowMemory=1g core.compression=0",
-    "extensions": "core.repositoryFormatVersion=1 extensions.worktreeConfig=true extensions.noop=true",
+    "extensions": "core.repositoryFormatVersion=1 extensions.worktreeConfig=true extensions.noop=true "
+    "extensions.preciousObjects=true",
     "output": "color.ui=always core.abbrev=4 log.showSignature=true diff.noprefix=true diff.relative=true "
     "diff.renames=copies diff.context=0 status.showUntrackedFiles=no i18n.logOutputEncoding=ISO-8859-1",
     "file system": "core.ignoreCase=true core.symlinks=false core.trustCtime=false core.checkStat=minimal",
