@@ -40,8 +40,10 @@ if status is-interactive
         test "$__ckpt_begun[2]" = "$argv[1]"; and return
         test "$(string trim --right -- "$__ckpt_begun[2]")" = "$(string trim --right -- "$argv[1]")"; and return
         __ckpt_is_command "$argv[1]"; or return
-        __ckpt_begin "$argv[1]"
-        or set -a __ckpt_said 'warning: git ckpt cannot stop this line: in fish it can only stop one as Enter is pressed'
+        if not __ckpt_begin "$argv[1]"
+            set -a __ckpt_said 'warning: git ckpt cannot stop this line: in fish it can only stop one as Enter is pressed'
+            set -g __ckpt_begun $PWD "$argv[1]" # it runs after all, and its end tells the journal so
+        end
         __ckpt_say
     end
 

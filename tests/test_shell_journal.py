@@ -94,6 +94,19 @@ def test_undo_picks_the_right_thing_beside_a_server_and_an_editor(terminal, enab
     assert not any("README.md" in each["paths"] for each in commands(enabled) if "wrote" in each["command"])
 
 
+def test_a_command_ends_with_its_terminal(terminal, enabled):
+    term = terminal("bash")
+    term.start("touch made; echo rea''dy; exec cat")
+    term.expect("ready")
+    term.close()
+    enabled.ckpt("daemon", "status")
+    (entry,) = commands(enabled)
+    assert (entry["paths"], entry["exit"], entry["ended"] is None) == (["made"], None, False)
+    enabled.write("later", "an editor's\n")
+    enabled.ckpt("undo")
+    assert [(enabled / name).exists() for name in ("made", "later")] == [False, True]
+
+
 @pytest.mark.parametrize(("outer", "inner"), [("bash", "zsh"), ("zsh", "fish"), ("fish", "bash")])
 def test_a_nested_shell_gets_its_own_changes(outer, inner, terminal, enabled):
     model = terminal(inner, after="set prompts 100" if inner == "fish" else "prompts=100")
