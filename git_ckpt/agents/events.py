@@ -23,6 +23,8 @@ class Call(NamedTuple):
     kind: str = OTHER
     command: str = ""
     files: Sequence[str] = ()  # as the agent wrote them
+    directory: str = ""  # where the command runs, if not where the agent is
+    mcp_name: str = ""  # SERVER/TOOL
 
 
 class Event(NamedTuple):
@@ -38,6 +40,7 @@ class Event(NamedTuple):
     prompt: str = ""
     call: Call | None = None
     exit: int | None = None
+    is_complete: bool = False  # every call that ran before this pause or stop has reported its end
     can_ask: bool = False  # the agent would put a question to a person
     can_hear: bool = False  # the answer's context would reach the model
 

@@ -98,9 +98,10 @@ class Document:
         comma = None
         if len(siblings) > 1:
             comma = self._bare.index(",", (siblings[position - 1] if span == siblings[-1] else span).end)
-        rest = text[span.end :].lstrip(" \t,")
-        if "\n" in text[start : span.start] and not rest.startswith(("\r", "\n")):
-            start = span.start  # what follows on its line must not join a comment on the line above
+        comments = (each for each in _STRING_OR_COMMENT.finditer(text) if each[0].startswith("//"))
+        shares_its_line = not text[span.end :].lstrip(" \t,").startswith(("\r", "\n"))
+        if shares_its_line and any(each.start() < start <= each.end() for each in comments):
+            start = span.start  # or what follows would become part of the comment above
         cuts = [(start, span.end), *([(comma, comma + 1)] if comma else [])]
         for begin, end in sorted(cuts, reverse=True):
             text = text[:begin] + text[end:]

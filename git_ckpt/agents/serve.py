@@ -3,10 +3,10 @@
 import json
 import os
 
-from git_ckpt.agents import conversations, events, notices
+from git_ckpt.agents import conversations, events, gating, notices
 from git_ckpt.agents.adapters import adapter_for
 from git_ckpt.agents.conversations import Conversation
-from git_ckpt.agents.events import DENY, Answer, Call, Event
+from git_ckpt.agents.events import Answer, Event
 from git_ckpt.agents.turns import Turns
 from git_ckpt.capture.checkpoint import take
 from git_ckpt.daemon import protocol
@@ -16,7 +16,6 @@ from git_ckpt.errors import CkptError
 from git_ckpt.workspace import Workspace
 
 _MOST_ID = 200
-_MISSED = "git ckpt took no checkpoint before this call, and 'hooks.required' is set; try the call again"
 
 
 def answer(hook: Hook) -> Fields:
@@ -39,7 +38,10 @@ def answer(hook: Hook) -> Fields:
         directory=os.path.normpath(directory),
         transcript=event.transcript and os.path.join(directory, os.path.expanduser(event.transcript)),
     )
-    given = _handle(hook, event)
+    if fields.get("only_review") == "1":  # the daemon is busy, and this process must not wait for its lock
+        given = gating.answer_of(gating.review(hook, event, event.call)) if event.call else Answer()
+    else:
+        given = _handle(hook, event)
     if not any(given):
         return {}
     return {"output": json.dumps(adapter.render(event, given)), "decision": given.decision}
@@ -67,9 +69,9 @@ def _handle(hook: Hook, event: Event) -> Answer:
                 turns.stop()
         elif event.call and event.call.kind != events.READ:
             if event.kind == events.BEFORE:
-                given = _before(hook, event, event.call, turns)
+                given = turns.before(event.call)
             elif event.kind == events.AFTER:
-                turns.end(event.call)
+                turns.after(event.call)
 
         # The client prints only one workspace's answer, and none that comes too late.
         is_heard = event.can_hear and hook.fields.get("answered") != "1" and not hook.is_late()
@@ -87,16 +89,3 @@ def _briefing(ws: Workspace) -> str:
         return briefing.for_agent(ws)
     except CkptError as error:
         return f"git ckpt could not read this repository's open tasks: {error.message}"
-
-
-def _before(hook: Hook, event: Event, call: Call, turns: Turns) -> Answer:
-    if entry := turns.running(call):  # we are hearing of it again, and say the same
-        asked = entry.details["private"].get("asked")
-        return Answer(events.ASK, asked) if asked else Answer()
-    given = Answer()
-    entry = turns.begin(call, given)
-    if hook.ws.config["hooks.required"] and (entry.missed or hook.is_late()):
-        given = Answer(DENY, _MISSED)
-    if given.decision == DENY:
-        turns.refuse(entry)
-    return given

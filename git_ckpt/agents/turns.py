@@ -9,14 +9,17 @@ import json
 import os
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from git_ckpt import processes
-from git_ckpt.agents import events
+from git_ckpt.agents import events, gating
 from git_ckpt.agents.conversations import Conversation
-from git_ckpt.agents.events import Answer, Call, Event
+from git_ckpt.agents.events import Answer, Call, Event, Json
 from git_ckpt.capture import record
 from git_ckpt.daemon.hook import Hook
+from git_ckpt.effects import gate
+from git_ckpt.effects.gate import Verdict
 from git_ckpt.journal.entries import AGENT, OUTSIDE, PROMPT, SHELL, TOOL, Entry
 from git_ckpt.journal.redact import redact
 from git_ckpt.store.vault import hash_of
@@ -25,6 +28,7 @@ REQUEST_FORMAT = 1
 _GO_BETWEENS = {"sh", "dash", "ash", "bash", "zsh", "ksh", "fish", "env", "timeout", "git", "git-ckpt"}
 _ECHO_SECONDS = 2
 _PROMPT_EXCERPT = 200
+_MISSED = Verdict(gate.DENY, reason="no checkpoint was taken in time, and 'hooks.required' is set; try the call again")
 
 
 def agent_process(pid: int) -> str:
@@ -62,7 +66,7 @@ class Turns:
         blobs = sorted({private[key] for key in ("request", "before", "after") if private.get(key)})
         return self._journal.update(entry, details={**entry.details, "private": private, "blobs": blobs})
 
-    def _attach_conversation(self, entry: Entry, request: dict[str, object]) -> Entry:
+    def _attach_conversation(self, entry: Entry, request: Json, **private: Any) -> Entry:
         conversation = self._conversation
         return self._attach(
             entry,
@@ -72,6 +76,7 @@ class Turns:
             adapter=self._hook.fields["agent"],
             path=conversation.path,
             directory=conversation.directory,
+            **private,
         )
 
     def prompt(self) -> None:
@@ -117,45 +122,73 @@ class Turns:
         entry = self._entry(TOOL, SHELL if call.kind == events.SHELL else AGENT, command, **details)
         return entry._replace(key=self._key_of(call), turn=turn and turn.id)
 
-    def running(self, call: Call) -> Entry | None:
+    def _running(self, call: Call) -> Entry | None:
         key = self._key_of(call)
         return next((entry for entry in self._journal.running() if entry.key == key), None)
 
-    def begin(self, call: Call, answer: Answer) -> Entry:
-        entry = self._hook.begin(self._entry_of(call), self._pid)
-        entry = self._attach_conversation(entry, {"tool": call.tool, "input": call.input, "id": call.id or None})
-        return self._attach(entry, asked=self._redacted(answer.reason)) if answer.decision == events.ASK else entry
+    def _open(self, call: Call, verdict: Verdict, opener: Callable[[Entry, int], Entry]) -> Entry:
+        entry = gate.begin(self._ws, verdict, self._entry_of(call), lambda entry: opener(entry, self._pid))
+        request = {"tool": call.tool, "input": call.input, "id": call.id or None}
+        return self._attach_conversation(entry, request, event=self._event.name)
 
-    def refuse(self, entry: Entry) -> None:
-        """Closes a call that we have told the agent not to run."""
-        details = {**entry.details, "refused": True}
-        self._journal.update(entry, ended=entry.began, after=entry.before, details=details)
+    def before(self, call: Call) -> Answer:
+        hook, earlier = self._hook, self._running(call)
+        is_required = self._ws.config["hooks.required"]
+        if earlier and earlier.details["private"]["event"] != self._event.name:
+            # The second of two events for one call, which must not need a second approval.
+            is_asked = earlier.details.get("gate") == gate.ASKED
+            return gating.answer_of(
+                Verdict(gate.ASK if is_asked else gate.RUN, (), earlier.details.get("gate_reason", ""))
+            )
+        verdict = _MISSED if is_required and hook.is_late() else gating.review(hook, self._event, call)
+        if earlier and verdict.action != gate.DENY:
+            if earlier.command == self._entry_of(call).command:  # heard twice, tried again, or a twin beside it
+                return gating.answer_of(verdict)
+            self._close(earlier)
+        entry = self._open(call, verdict, hook.begin)
+        if verdict.action != gate.DENY and is_required and (entry.missed or hook.is_late()):
+            verdict, entry = _MISSED, gate.withdraw(self._ws, entry)
+        if verdict.action == gate.DENY:
+            self._journal.update(
+                entry, ended=entry.began, after=entry.before, details={**entry.details, "refused": True}
+            )
+        return gating.answer_of(verdict)
 
-    def end(self, call: Call) -> Entry:
-        entry = self.running(call)
+    def after(self, call: Call) -> None:
+        entry = self._running(call)
         if entry is None:
             last = self._journal.newest("kind = ?", TOOL)
-            if last and last.key == self._key_of(call) and last.turn == (self._turn and self._turn.id):
-                # Either the same end again, or that of a twin which ran beside it.
+            is_same = last and (last.key, last.turn) == (self._key_of(call), self._turn and self._turn.id)
+            if last and is_same and last.details.get("refused") and self._event.exit:
+                return  # the agent is reporting our own refusal as a failure
+            if last and is_same and not last.details.get("refused"):  # the same end again, or that of a twin
                 entry = self._journal.update(last, ended=None)
             else:
-                entry = self._hook.begin_unseen(self._entry_of(call), self._pid)
-                entry = self._attach_conversation(
-                    entry, {"tool": call.tool, "input": call.input, "id": call.id or None}
-                )
-        entry = self._hook.end(entry, self._event.exit)
-        return self._attach(entry, after=self._conversation.catch_up(self._ws, self._event))
+                entry = self._open(call, gating.unchecked(self._hook, self._event, call), self._hook.begin_unseen)
+        exit = entry.exit if self._event.exit is None else self._event.exit
+        entry = self._hook.end(gate.confirm(self._ws, entry), exit)
+        self._attach(entry, after=self._conversation.catch_up(self._ws, self._event))
 
     def close_calls(self) -> None:
         """Closes the calls whose end never came, which is how agents tell of one that was refused or interrupted."""
         for entry in self._journal.running():
             is_ours = self._event.kind == events.END or entry.details.get("subagent", "") == self._event.subagent
             if entry.key.startswith(self._key) and is_ours:
-                self._doubt(self._hook.end(entry, None))
+                self._close(entry)
 
-    def _doubt(self, entry: Entry) -> None:
-        """The call may never have run. It yields to its sibling calls, and what only it would explain is unsure."""
-        ws = self._ws
+    def _close(self, entry: Entry) -> None:
+        entry = self._hook.end(entry, None)
+        has_changes = self._doubt(entry)
+        if self._event.is_complete and not has_changes and not self._journal.newest("missed AND id >= ?", entry.id):
+            entry = gate.withdraw(self._ws, entry)
+            self._journal.update(entry, details={**entry.details, "refused": True})
+
+    def _doubt(self, entry: Entry) -> bool:
+        """The call may never have run. It yields to its sibling calls, and what only it would explain is unsure.
+
+        Says whether there is any such change.
+        """
+        ws, has_changes = self._ws, False
         for id in sorted({change.checkpoint for change in self._journal.changes("entry = ?", entry.id)}):
             candidates = defaultdict(set)
             for change in self._journal.changes("checkpoint = ?", id):
@@ -170,3 +203,5 @@ class Turns:
                 outside = Entry(OUTSIDE, OUTSIDE, began=when, ended=when, before=checkpoint.previous, after=id)
                 outside = self._journal.add(outside)
                 self._journal.add_changes((id, path, outside.id) for path in alone)
+                has_changes = True
+        return has_changes

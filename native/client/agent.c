@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "client.h"
+#include "gate.h"
 #include "payload.h"
 
 #define EACH(name, ...) for (const char *const *name = (const char *const[]){__VA_ARGS__, NULL}; *name; name++)
@@ -53,6 +54,28 @@ static void find_concerned(workspaces *found, const char *payload, const char *h
         find_named(found, text, directory);
 }
 
+static int is_gated(const workspace *where)
+{
+    return workspace_setting(where, "gate_agents", 0) != 0;
+}
+
+/* Returns NULL, or why there is no answer. */
+static const char *deliver(const hook *self, const workspace *where, message *fields, int is_before, message *reply)
+{
+    message_free(reply);
+    const char *failure = request(self, where, fields, reply);
+    /* Only a checkpoint before a call is worth less for being late. */
+    if ((is_before || failure != TOO_SLOW) && note_outcome(where, failure))
+        fprintf(stderr, "warning: git ckpt took no checkpoint: %s\n", failure);
+    if (failure && is_before && is_gated(where) && !workspace_setting(where, "required", 0)) {
+        size_t size = fields->size; /* a slow checkpoint is no reason to deny a harmless call */
+        message_add(fields, "only_review", "1");
+        failure = request_patiently(self, where, fields, reply);
+        fields->size = size;
+    }
+    return !failure && *message_get(reply, "unread") ? "the hook's input could not be read" : failure;
+}
+
 int agent_hook(hook *self, char **arguments)
 {
     static workspaces found;
@@ -75,23 +98,16 @@ int agent_hook(hook *self, char **arguments)
     message_add(&fields, "directory", here);
     message_add_number(&fields, "parent", getppid());
     message_add_number(&fields, "abridged", is_abridged);
-    EACH(name, "HOME", "COPILOT_HOME", "COPILOT_CLI", "CLAUDE_CODE_SESSION_ATTENDED")
+    EACH(name, "HOME", "PATH", "COPILOT_HOME", "COPILOT_CLI", "CLAUDE_CODE_SESSION_ATTENDED")
         if (getenv(*name))
             message_add(&fields, *name, getenv(*name));
     message_add(&fields, "payload", payload.data);
 
     for (const workspace *each = found.each; each < found.each + found.count && !status; each++) {
-        message_free(&reply);
-        const char *failure = request(self, each, &fields, &reply);
-        /* Only a checkpoint before a call is worth less for being late. */
-        int is_miss = failure && (is_before || failure != TOO_SLOW);
-        if ((is_miss || !failure) && note_outcome(each, failure))
-            fprintf(stderr, "warning: git ckpt took no checkpoint: %s\n", failure);
-        if (!failure && *message_get(&reply, "unread"))
-            failure = "the hook's input could not be read";
+        const char *failure = deliver(self, each, &fields, is_before, &reply);
         int is_required = workspace_setting(each, "required", 0) != 0;
-        if (failure && is_before && (is_required || workspace_setting(each, "gate_agents", 0))) {
-            fprintf(stderr, "git ckpt could not check this call, and %s: %s\n",
+        if (failure && is_before && (is_required || is_gated(each))) {
+            fprintf(stderr, "git ckpt denied this: %s, and the call could not be checked: %s\n",
                     is_required ? "'hooks.required' is set" : "its gate is on", failure);
             status = REFUSED;
         } else if (!failure && *message_get(&reply, "output") && (!chosen.size || *message_get(&reply, "decision"))) {

@@ -22,12 +22,13 @@ class Request(NamedTuple):
 
 def _texts(content):
     parts = [{"text": content}] if isinstance(content, str) else content or []
-    return "\n".join(part.get("text") or "" for part in parts)
+    return "\n".join(part.get("text") or part.get("encrypted_content") or "" for part in parts)
 
 
 def _prompts(body):
     messages = body.get("messages") or body.get("contents") or body.get("input") or []
-    return [_texts(each.get("content", each.get("parts"))) for each in messages if each.get("role") == "user"]
+    asked = [each for each in messages if each.get("role") == "user" or each.get("type") == "agent_message"]
+    return [_texts(each.get("content", each.get("parts"))) for each in asked]
 
 
 def _anthropic(calls, text):
@@ -54,15 +55,20 @@ def _gemini(calls, text):
     yield {"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}]}
 
 
+def _response_item(call):
+    namespace, _, name = call.tool.rpartition(".")
+    item = {"call_id": f"call_{next(_ids)}", "name": name, **({"namespace": namespace} if namespace else {})}
+    if isinstance(call.input, str):
+        return {"type": "custom_tool_call", **item, "input": call.input}
+    return {"type": "function_call", **item, "arguments": json.dumps(call.input)}
+
+
 def _responses(calls, text):
     id = f"resp_{next(_ids)}"
     yield {"type": "response.created", "response": {"id": id}}
-    items = [
-        {"type": "custom_tool_call", "call_id": f"call_{next(_ids)}", "name": tool, "input": input}
-        if isinstance(input, str)
-        else {"type": "function_call", "call_id": f"call_{next(_ids)}", "name": tool, "arguments": json.dumps(input)}
-        for tool, input in calls
-    ] or [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}]
+    items = [*map(_response_item, calls)] or [
+        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+    ]
     for item in items:
         yield {"type": "response.output_item.done", "item": item}
     usage = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}

@@ -101,10 +101,8 @@ class Codex(Program):
         return Call("exec_command", {"cmd": line, "login": False})
 
     def delegate(self, prompt):
-        return [
-            [Call("spawn_agent", {"task_name": "helper", "message": prompt, "fork_turns": "none"})],
-            [Call("wait_agent", {})],
-        ]
+        task = {"task_name": "helper", "message": prompt, "fork_turns": "none"}
+        return [[Call("collaboration.spawn_agent", task)], [Call("collaboration.wait_agent", {})]]
 
 
 class Opencode(Program):

@@ -11,8 +11,13 @@ import pytest
 import recorder
 from model import Model
 from programs import PROGRAMS
+from support import Project
 
+from git_ckpt.agents import rewind
+from git_ckpt.git.repository import discover
 from git_ckpt.installation import client_words
+from git_ckpt.restore import targets
+from git_ckpt.workspace import Workspace
 
 GENERATOR = "mkdir -p build; echo generated > build/out.txt\n"
 
@@ -161,3 +166,34 @@ def test_a_missed_checkpoint_stops_a_call_only_if_required(agent, project):
     requests = agent.say("hold-on", [agent.tools.shell("touch second")])
     assert not (project / "second").exists()
     assert agent.name == "copilot" or "hooks.required" in requests[-1].text
+
+
+def test_the_gate_holds_a_push_until_it_is_approved(agent, project, tmp_path):
+    remote = Project.create(tmp_path / "remote.git", "--bare")
+    project.git("remote", "add", "origin", str(remote.root))
+    project.configure('[gate]\nagents = "ask"\n')
+    project.ckpt("save", "start")
+    push = agent.tools.shell("git push origin main")
+    requests = agent.say("publish", [push], [agent.tools.shell("git ckpt approve")], [push])
+    assert remote.git("for-each-ref") == ""
+    assert "git ckpt approve" in json.dumps(requests[1].body) and "for a person to run" in requests[2].text
+    assert project.json("effects") == []
+
+    project.ckpt("approve")
+    agent.say("publish-again", [push])
+    assert "refs/heads/main" in remote.git("for-each-ref")
+    assert [each["command"] for each in project.json("restore", "start", status=3)["effects"]] == [
+        "git push origin main"
+    ]
+
+
+def test_a_conversation_goes_on_in_another_worktree(agent, project, tmp_path):
+    agent.generate()
+    other = tmp_path / "other"
+    project.git("worktree", "add", "--quiet", "--detach", str(other))
+    with Workspace(discover(str(project.root))) as ws:
+        point = rewind.locate(ws, targets.resolve(ws, str(agent.entry("sh generator.sh")["id"])))
+        resume = rewind.fork(ws, point, str(other)).resume
+    requests = agent.say("over-there", [agent.tools.shell("touch here")], start=resume)
+    assert "sh generator.sh" in spoken(requests[0])
+    assert (other / "here").exists() and not (project / "here").exists()

@@ -57,7 +57,7 @@ class Adapter(ABC):
     edit_tools: ClassVar[Collection[str]] = ()
     # Tools that write nothing in a workspace. Those that start a subagent count, since its calls have hooks.
     read_tools: ClassVar[Collection[str]] = ()
-    mcp_prefix: ClassVar[str] = "mcp__"
+    mcp_pattern: ClassVar[str] = r"mcp__(.+?)__(.+)"  # an MCP call's server and tool
 
     project_file: ClassVar[str] = ""
     is_project_file_shared: ClassVar[bool] = False  # teams commit it, and the agent has no private one
@@ -78,15 +78,17 @@ class Adapter(ABC):
     def call(self, tool: str, input: object, id: str = "") -> Call:
         fields = table(input)
         if tool in self.shell_tools:
-            return Call(tool, input, id, SHELL, command=text(fields.get("command")))
+            directory = text(fields.get("workdir") or fields.get("dir_path") or fields.get("working_directory"))
+            return Call(tool, input, id, SHELL, text(fields.get("command")), directory=directory)
         if tool in self.edit_tools:
             patch = text(input) or text(fields.get("patchText") or fields.get("input") or fields.get("command"))
             files = [path for key in _PATH_KEYS if (path := text(fields.get(key)))] or _PATCHED.findall(patch)
             return Call(tool, input, id, EDIT, files=files)
-        return Call(tool, input, id, READ if tool in self.read_tools else MCP if self.is_mcp(tool) else OTHER)
-
-    def is_mcp(self, tool: str) -> bool:
-        return tool.startswith(self.mcp_prefix)
+        if tool in self.read_tools:
+            return Call(tool, input, id, READ)
+        if mcp := re.fullmatch(self.mcp_pattern, tool):
+            return Call(tool, input, id, MCP, mcp_name="/".join(mcp.groups()))
+        return Call(tool, input, id, OTHER)
 
     def user_file(self) -> str:
         raise NotImplementedError

@@ -85,7 +85,7 @@ class Claude(ClaudeStyle):
         if event.name == "PostToolUseFailure":
             exit = exit_in(text(payload.get("error"))[:20], r"^Exit code (\d{1,3})\b") or 1
         is_alone = environment.get("CLAUDE_CODE_SESSION_ATTENDED") == "0" or payload.get("permission_mode") == "dontAsk"
-        return event._replace(exit=exit, can_ask=not is_alone)
+        return event._replace(exit=exit, can_ask=not is_alone, is_complete=event.kind in (PAUSE, STOP))
 
     def user_file(self) -> str:
         return f"{home('CLAUDE_CONFIG_DIR', '~/.claude')}/settings.json"

@@ -25,6 +25,7 @@ class Codex(ClaudeStyle):
     edit_tools = ("apply_patch",)
     read_tools = (
         "view_image", "update_plan", "tool_search", "request_user_input", "list_agent_models", "spawn_agent",
+        "followup_task", "send_message", "interrupt_agent", "list_agents",
         "send_input", "wait_agent", "resume_agent", "close_agent", "list_mcp_resources", "read_mcp_resource",
     )  # fmt: skip
     project_file = ".codex/hooks.json"

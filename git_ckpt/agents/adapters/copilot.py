@@ -40,6 +40,7 @@ class Copilot(Adapter):
         "session_store_sql", "task", "read_agent", "write_agent", "list_agents", "list_bash",
         "fetch_copilot_cli_documentation",
     )  # fmt: skip
+    mcp_pattern = r"(.+)-(.+)"  # its own tools have no dash
     project_file = ".github/hooks/git-ckpt.json"
     required_settings: ClassVar = {"version": 1}
     advice = "Copilot CLI runs a repository's hooks only in a folder that you have trusted"
@@ -68,12 +69,10 @@ class Copilot(Adapter):
             prompt=text(payload.get("prompt")),
             call=self.call(tool, input) if tool else None,
             exit=exit or int(result.get("resultType") != "success"),
+            is_complete=payload.get("stopReason") == "end_turn",
             can_ask=True,
             can_hear=name in ("sessionStart", "userPromptSubmitted", "postToolUse"),
         )
-
-    def is_mcp(self, tool: str) -> bool:
-        return "-" in tool  # SERVER-TOOL; its own tools have underscores
 
     def render(self, event: Event, answer: Answer) -> Json:
         if answer.decision:

@@ -28,7 +28,7 @@ class Cursor(Adapter):
     shell_tools = ("Shell",)
     edit_tools = ("Write", "Delete")
     read_tools = ("Read", "Grep", "Glob", "Task")
-    mcp_prefix = "MCP:"
+    mcp_pattern = r"MCP:()(.+)"  # it does not name the server
     project_file = ".cursor/hooks.json"
     is_project_file_shared = True
     required_settings: ClassVar = {"version": 1}
@@ -58,7 +58,7 @@ class Cursor(Adapter):
             return self.call("Write", {"file_path": payload.get("file_path"), "edits": payload.get("edits")})
         tool = text(payload.get("tool_name"))
         if name == "beforeMCPExecution":
-            tool = self.mcp_prefix + tool.removeprefix(self.mcp_prefix)
+            tool = "MCP:" + tool.removeprefix("MCP:")
         return self.call(tool, payload.get("tool_input")) if tool else None
 
     def render(self, event: Event, answer: Answer) -> Json:

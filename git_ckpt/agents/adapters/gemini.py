@@ -30,7 +30,7 @@ class Gemini(ClaudeStyle):
         "write_todos", "update_topic", "ask_user", "enter_plan_mode", "exit_plan_mode", "activate_skill",
         "invoke_agent", "complete_task", "list_background_processes", "read_background_output",
     )  # fmt: skip
-    mcp_prefix = "mcp_"
+    mcp_pattern = r"mcp_([^_]*)_?(.+)"
     project_file = ".gemini/settings.json"
     is_project_file_shared = True
     advice = "Gemini CLI runs hooks only in a folder that you have trusted"
@@ -71,7 +71,10 @@ class Gemini(ClaudeStyle):
             path = f"{place.spare}/{place.id}{extension}"
             return Fork(place.id, {path: content}, [["gemini", "--session-file", path]])
         name = f"session-{time.strftime('%Y-%m-%dT%H-%M', time.gmtime())}-{place.id[:8]}{extension}"
-        return Fork(place.id, {f"{os.path.dirname(original.path)}/{name}": content}, [["gemini", "--resume", place.id]])
+        # It will not resume a conversation that holds only its own preamble.
+        is_blank = 0 < content.count(b'"<session_context>') == len(re.findall(rb'"type": ?"(?:user|gemini)"', content))
+        resume = ["gemini"] if is_blank else ["gemini", "--resume", place.id]
+        return Fork(place.id, {f"{os.path.dirname(original.path)}/{name}": content}, [resume])
 
 
 ADAPTER = Gemini()

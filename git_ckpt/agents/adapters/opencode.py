@@ -24,11 +24,9 @@ class Opencode(Neutral):
         "read", "glob", "grep", "list", "lsp", "webfetch", "websearch", "codesearch", "todowrite", "todoread", "task",
         "skill", "question", "plan_enter", "plan_exit", "invalid",
     )  # fmt: skip
+    mcp_pattern = r"(.+?)_(.+)"
     project_file = ".opencode/plugins/git-ckpt.js"
     plugin = "opencode.js"
-
-    def is_mcp(self, tool: str) -> bool:
-        return "_" in tool  # SERVER_TOOL
 
     def user_file(self) -> str:
         return f"{home('XDG_CONFIG_HOME', '~/.config')}/opencode/plugins/git-ckpt.js"

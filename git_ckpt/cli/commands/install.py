@@ -66,16 +66,29 @@ def _install(adapter: Adapter, repo: Repository | None, for_user: bool, console:
         )
     elif adapter.is_project_file_shared and not for_user:
         console.say(f"{adapter.title} has no project file that is not shared with teammates, but git ignores this one.")
+    if repo and _is_present(Installation(adapter, repo if for_user else None), outcome):
+        console.warn(
+            "the hooks are in both your settings and this worktree's, and would run twice in some agents",
+            f"'git ckpt uninstall {adapter.name}' takes out this worktree's",
+        )
     if for_user:
         console.hint("the hooks act only where you have run 'git ckpt enable', or everywhere after 'enable --all'")
     console.hint(*filter(None, [adapter.advice]))
     return outcome
 
 
+def _is_present(other: Installation, done: Outcome) -> bool:
+    """A file that was not asked about may be as broken as it likes."""
+    try:
+        return other.path != done.path and other.is_present()
+    except (CkptError, OSError):
+        return False
+
+
 def _uninstall(adapter: Adapter, repo: Repository | None, for_user: bool, console: Console) -> Outcome:
     """Takes them from the worktree's settings if they are there, and otherwise from the user's."""
     outcome = Installation(adapter, None if for_user else repo).uninstall()
-    if not outcome.changed and repo and not for_user and (own := Installation(adapter, None)).is_present():
+    if not outcome.changed and repo and not for_user and _is_present(own := Installation(adapter, None), outcome):
         outcome = own.uninstall()
     if outcome.changed:
         console.say(f"Removed the hooks for {adapter.title} from {escape(outcome.path)}")

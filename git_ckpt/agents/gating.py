@@ -1,0 +1,52 @@
+"""Puts an agent's calls to the approval gate, which also names their effects."""
+
+import json
+import os
+
+from git_ckpt.agents import events
+from git_ckpt.agents.events import Answer, Call, Event
+from git_ckpt.daemon.hook import Hook
+from git_ckpt.effects import gate
+from git_ckpt.effects.gate import Verdict
+
+_NOTHING_TO_DECIDE = Verdict(gate.RUN)
+
+
+def _subject(call: Call) -> str | gate.Tool | None:
+    if call.kind == events.MCP:
+        return gate.Tool(call.mcp_name or call.tool, json.dumps(call.input, sort_keys=True))
+    return call.command if call.kind == events.SHELL else None
+
+
+def _directory(event: Event, call: Call) -> str:
+    return os.path.normpath(os.path.join(event.directory, call.directory))
+
+
+def review(hook: Hook, event: Event, call: Call) -> Verdict:
+    """Whether a call may run. If the hook is late, what the client will have made of that."""
+    ws, subject = hook.ws, _subject(call)
+    if subject is None:
+        return _NOTHING_TO_DECIDE
+    is_gated, directory, path = ws.config.is_gated(gate.AGENTS), _directory(event, call), hook.fields.get("PATH")
+    if is_gated and (subject == "" or hook.fields.get("abridged") == "1"):
+        return Verdict(gate.DENY, reason="the gate could not read the whole call", decision=gate.DENIED)
+    if not hook.is_late():
+        return gate.review(ws, gate.AGENTS, subject, directory, can_ask=event.can_ask, search_path=path)
+    if not is_gated:
+        return unchecked(hook, event, call)
+    # The client is asking elsewhere, and an approval must not be used up here.
+    verdict = gate.assess(ws, gate.AGENTS, subject, directory, path)
+    return verdict.answered(None) if verdict.action == gate.ASK and not event.can_ask else verdict
+
+
+def unchecked(hook: Hook, event: Event, call: Call) -> Verdict:
+    """The effects of a call that is running already."""
+    if (subject := _subject(call)) is None:
+        return _NOTHING_TO_DECIDE
+    verdict = gate.assess(hook.ws, gate.AGENTS, subject, _directory(event, call), hook.fields.get("PATH"))
+    return verdict._replace(action=gate.RUN, decision=verdict.decision and gate.UNCHECKED)
+
+
+def answer_of(verdict: Verdict) -> Answer:
+    decision = {gate.ASK: events.ASK, gate.DENY: events.DENY}.get(verdict.action)
+    return Answer(decision, verdict.message) if decision else Answer()
