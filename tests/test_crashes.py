@@ -20,6 +20,7 @@ STATUSES = {
     "interrupt": {130},
     "enospc": {0, 1},
     "eio": {0, 1},
+    "eacces": {1},
 }
 
 # Every kind of step that a restore has, in both tiers, and the index.
@@ -67,6 +68,8 @@ class FirstSave:
         )
         sh(project, "rm -rf .env build src untracked")
         assert_restores(project, "new", self.state)
+        assert project.json("gc")["size"] == sum(path.stat().st_size for path in vault_files(project))
+        assert not [*(project / ".git").glob("ckpt-index*"), *(project / ".git").rglob("*.lock")]
 
 
 class Save(FirstSave):
@@ -149,8 +152,15 @@ class Purge:
         project.ckpt("restore", "2^", status=3)
 
 
-@pytest.mark.parametrize("fault", STATUSES)
-@pytest.mark.parametrize("scenario", [FirstSave, Save, Restore, Gc, Purge])
+@pytest.mark.parametrize(
+    ("scenario", "fault"),
+    [
+        (scenario, fault)
+        for scenario in (FirstSave, Save, Restore, Gc, Purge)
+        for fault in STATUSES
+        if fault != "eacces" or scenario is Restore  # the workspace turns read-only
+    ],
+)
 def test_every_fault_leaves_a_sound_store_and_a_way_on(project, tmp_path, library, scenario, fault):
     scenario = scenario()
     scenario.prepare(project)
@@ -158,6 +168,7 @@ def test_every_fault_leaves_a_sound_store_and_a_way_on(project, tmp_path, librar
     assert done.returncode == 0, done.stderr
     assert {("ours", "write"), ("ours", "sync"), ("git", "rename")} <= {(each.who, each.call) for each in points}
     points = [each for each in points if each.who == "git" or fault != "kill-all"]
+    points = [each for each in points if not each.path.startswith("./.git/") or fault != "eacces"]
     if SAMPLE != "all":
         points = random.Random(f"{SEED} {type(scenario).__name__} {fault}").sample(
             points, min(int(SAMPLE), len(points))

@@ -4,6 +4,7 @@ import os
 import random
 
 import pytest
+from hook_client import Session
 from inprocess import in_process  # noqa: F401
 from store_support import age, assert_sound, corrupt, hash_of, in_git, in_store, sql, vault_files
 from support import Project
@@ -12,6 +13,8 @@ from git_ckpt.capture import record
 from git_ckpt.git.repository import discover
 from git_ckpt.journal.entries import AGENT, PROMPT, Entry
 from git_ckpt.workspace import Workspace
+
+CURRENT_GIT = os.environ.get("GIT_CKPT_TEST_GIT")
 
 
 def edit(project, word):
@@ -226,3 +229,39 @@ def test_a_corrupt_manifest_stops_gc_until_fsck_has_looked(project):
     assert sql(project, "SELECT 1 FROM blobs WHERE hash = ?", hash_of("KEY=first-secret\n"))
     project.ckpt("fsck", status=1)
     project.ckpt("gc")
+
+
+def test_checkpoints_that_only_the_daemon_has_taken_are_thinned_too(project):
+    project.configure("[gc]\nmax_count = 2\nauto = false\n[hooks]\ndeadline = 100\n")
+    project.ckpt("enable")
+    for word in ("one", "two", "three", "four"):
+        Session(project).type(f"printf 'private-%s' {word} > .env")
+    assert project.json("gc")["kept"] == 2
+    Session(project).type("printf 'private-%s' one > .env")  # the daemon must not think that it is still stored
+    assert_sound(project)
+
+
+@pytest.mark.parametrize("options", [["--ref-format=reftable"], ["--object-format=sha256"]], ids=["reftable", "sha256"])
+def test_upkeep_in_other_formats_on_a_current_git(tmp_path, monkeypatch, options):
+    current = CURRENT_GIT or pytest.skip("needs a current git in GIT_CKPT_TEST_GIT")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/git").symlink_to(current)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    project = Project.create(tmp_path / "project", *options).populate()
+    project.write("token", "leaked")
+    project.ckpt("save", "old")
+    for word in ("one", "two", "three"):
+        edit(project, word)
+    project.configure("[gc]\nmax_count = 2\n")
+
+    project.ckpt("gc")
+    project.ckpt("purge", "token")
+    (project / ".git/ckpt/journal.db").unlink()
+
+    assert project.json("fsck")["checkpoints"] == 3
+    assert [in_git(project, text) for text in ("public-one", "public-two", "leaked")] == [False, True, False]
+    assert_sound(project)
+    project.ckpt("restore", "old", status=3)
+    assert project.read(".env") == "KEY=first-secret\n"
+    project.ckpt("purge", "--all", "--force")
+    assert project.git("for-each-ref", "refs/ckpt") == "" and not in_git(project, "public-two")

@@ -8,6 +8,7 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from git_ckpt.capture import retention
@@ -72,6 +73,9 @@ def collect(ws: Workspace, *, dry_run: bool = False, automatic: bool = False) ->
         cutoff = now - ws.config["gc.max_days"] * DAY
         if not dry_run:
             worktrees.remove_leftovers(ws)
+            # What is not published cannot go. But a disk too full for that is just when a gc is wanted.
+            with suppress(CkptError, OSError, sqlite3.OperationalError):
+                publish(ws)
         with ws.transaction(preview=dry_run):
             abandoned = _abandoned(ws, now, cutoff)
             if not dry_run:
@@ -92,7 +96,6 @@ def collect(ws: Workspace, *, dry_run: bool = False, automatic: bool = False) ->
         with ws.transaction():
             ws.vault.compact(_TOLERATED_WASTE if automatic and ws.vault.size() <= ws.config["vault.max_size"] else 0)
         ws.db.executescript("PRAGMA incremental_vacuum")
-        publish(ws)
         return Collected(len(dropped), kept, forgotten, ended, size_before, ws.vault.size())
 
 

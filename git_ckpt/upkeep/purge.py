@@ -121,8 +121,12 @@ def _log_again(ws: Workspace, ref: str, commits: Mapping[str, str]) -> int:
     old = [each for each in (*(each.commit for each in reversed(log)), *ws.refs.list(ref).values()) if each in commits]
     if all(commits[each] == each for each in old):
         return 0
+    # An entry keeps the ref's old value too, and reftable never rewrites that of the oldest. So it must be harmless.
+    if (tip := ws.objects.commit(commits[old[-1]])) and tip.parents:
+        ws.refs.update([(ref, tip.parents[-1])], logged=True)
+    before = len(ws.refs.logged(ref))
     ws.refs.update([(ref, commits[each]) for each in old], logged=True)
-    return len(ws.refs.logged(ref)) - len(log)
+    return len(ws.refs.logged(ref)) - before
 
 
 def _is_beyond(count: int, logged: Logged) -> bool:
@@ -155,6 +159,9 @@ def _copies(ws: Workspace, states: Iterable[bytes], hashes: Collection[bytes]) -
 def _in_history(ws: Workspace, pathspec: Pathspec, heads: Collection[str]) -> list[bytes]:
     """The paths that the user's own commits hold, on any of their refs or behind any checkpoint."""
     tops = {paths.parent(spec.prefix) if spec.prefix != spec.path else spec.path for spec in pathspec.included}
+    tops = {top for top in tops if not paths.is_beyond(top)} if tops else {b""}
+    if not tops:
+        return []
     limits = [] if b"" in tops else sorted(map(os.fsdecode, tops))
     options = (
         "--format=",

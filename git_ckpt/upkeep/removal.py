@@ -35,14 +35,14 @@ def find(repo: Repository) -> Traces:
     return Traces(refs, sum(bool((owner := retention.owner_of(ref)) and owner[1]) for ref in refs), size)
 
 
-def remove(repo: Repository, stop_daemons: Callable[[], None]) -> None:
+def remove(repo: Repository, unhook: Callable[[], None]) -> None:
     """The store goes last, so that a removal that is killed leaves no ref without its state."""
     store = f"{repo.common_dir}/ckpt"
     _refuse_amid_a_restore(store)
     os.makedirs(store, 0o700, exist_ok=True)
     files.remove_if_present(f"{store}/enabled")
     files.replace(f"{store}/disabled", durable=False)  # or a hook could start another daemon
-    stop_daemons()
+    unhook()
     with open(f"{store}/lock", "ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         refs = Refs(repo, lock.fileno())

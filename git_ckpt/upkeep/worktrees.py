@@ -5,7 +5,9 @@ import time
 from contextlib import suppress
 
 from git_ckpt import files
+from git_ckpt.errors import CkptError
 from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.git.repository import Repository, discover
 from git_ckpt.workspace import MAIN, Workspace
 
 _LOCK_SECONDS = 1  # git itself waits a tenth of this for the lock on a ref
@@ -15,6 +17,17 @@ def git_directories(common_dir: str) -> list[str]:
     """The git directory of each worktree that git knows of, the main one first."""
     linked = f"{common_dir}/worktrees"
     return [common_dir, *(f"{linked}/{name}" for name in sorted(os.listdir(linked) if os.path.isdir(linked) else ()))]
+
+
+def reachable(repo: Repository) -> list[Repository]:
+    """This worktree, and the others whose files are there."""
+    found = {repo.git_dir: repo}
+    for line in repo.git.text("worktree", "list", "--porcelain").split("\n"):
+        with suppress(CkptError):
+            if line.startswith("worktree ") and os.path.isdir(root := line.removeprefix("worktree ")):
+                other = discover(root, obey_environment=False)
+                found.setdefault(other.git_dir, other)
+    return [each for each in found.values() if each.common_dir == repo.common_dir]
 
 
 def present(ws: Workspace) -> set[str]:

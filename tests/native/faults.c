@@ -6,7 +6,8 @@
  *   FAULT_AT     the number of the call that goes wrong
  *   FAULT_ON     if not empty, calls go wrong whose path holds this
  *   FAULT        kill: the first process is killed; kill-all: the calling one too; interrupt: SIGINT;
- *                eio: the call fails; enospc: it fails, and so does every later call that needs room
+ *                eio: the call fails; enospc: it fails, and so does every later call that needs room;
+ *                eacces: it fails, and so does every later call outside .git
  *
  * A write that goes wrong is done by half. Each process holds a shared lock on FAULT_STATE while it lives.
  */
@@ -75,6 +76,10 @@ static int fails(const char *call, int fd, const char *name, int needs_room, voi
         return 0;
     int number = ++shared->count, leader = shared->leader;
     dprintf(log_fd, "%d %s %s .%s\n", number, getpid() == leader ? "ours" : "git", call, path + strlen(root));
+    if (strcmp(fault, "eacces") == 0) {
+        errno = EACCES;
+        return number >= fault_at && !strstr(path + strlen(root), "/.git/");
+    }
     errno = ENOSPC;
     if (number != fault_at && !(*fault_on && strstr(path, fault_on)))
         return needs_room && shared->is_full;

@@ -4,13 +4,16 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from git_ckpt import enabling
+from git_ckpt.agents.adapters import AGENTS, adapter_for
+from git_ckpt.agents.installing import Installation
 from git_ckpt.cli import context, documents
-from git_ckpt.cli.console import DONE, PARTIAL, Console
+from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
 from git_ckpt.cli.words import count, fold
 from git_ckpt.daemon import control
 from git_ckpt.errors import CkptError, UsageError
+from git_ckpt.git.repository import Repository
 from git_ckpt.sizes import format_size
-from git_ckpt.upkeep import purge, removal
+from git_ckpt.upkeep import purge, removal, worktrees
 
 _PRUNE = "git gc --prune=now"
 _REMAINS = {
@@ -64,7 +67,7 @@ def _paths(args: Namespace, console: Console) -> int:
     if done.paths:
         console.say(
             f"Objects that git no longer needs stay on disk until '{_PRUNE}'.",
-            "Not searched: command lines and conversations in the journal, and whatever was pushed or fetched.",
+            "Not searched: command lines, conversations, nested repositories' history, and what was pushed or fetched.",
         )
     return PARTIAL if done.in_index or done.in_history or done.copies else DONE
 
@@ -79,13 +82,13 @@ def _everything(args: Namespace, console: Console) -> int:
     if not (args.force or args.dry_run):
         raise CkptError(f"this would remove {what}, and cannot be undone", "confirm it with --force")
     if not args.dry_run:
-        removal.remove(repo, lambda: control.stop_all(repo.common_dir))
+        removal.remove(repo, lambda: _unhook(repo, console))
     if args.json:
         console.json({**traces._asdict(), "prune": _PRUNE})
     console.say(
         f"{'Would remove' if args.dry_run else 'Removed'} {what}",
         f"Objects that git no longer needs stay on disk until '{_PRUNE}'.",
-        "Not touched: the workspace, a .ckpt.toml in it, agents' hook settings, and whatever was pushed.",
+        "Not touched: your files, hooks in your own shell and agent settings, and whatever was pushed.",
     )
     if not args.dry_run and enabling.enabled_since(repo) is not None:
         console.warn(
@@ -93,3 +96,16 @@ def _everything(args: Namespace, console: Console) -> int:
             "'git ckpt disable' turns them off here, 'git ckpt disable --all' everywhere",
         )
     return DONE
+
+
+def _unhook(repo: Repository, console: Console) -> None:
+    """Stops the daemons, and takes our hooks out of the agents' settings in each worktree."""
+    control.stop_all(repo.common_dir)
+    for worktree in worktrees.reachable(repo):
+        for agent in AGENTS:
+            try:
+                installation = Installation(adapter_for(agent), worktree)
+                if installation.is_present() and (outcome := installation.uninstall()).changed:
+                    console.say(f"Removed the hooks from {escape(outcome.path)}")
+            except CkptError as error:
+                console.warn(error.message, *error.hints)
