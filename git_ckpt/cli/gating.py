@@ -21,7 +21,9 @@ def open_entry(ws: Workspace, verdict: gate.Verdict, entry: Entry) -> Entry:
         return gate.begin(ws, verdict, entry, lambda entry: record.begin(ws, entry, os.getpid()))
 
 
-def decide(ws: Workspace, console: Console, words: Sequence[str], entry: Entry) -> gate.Verdict:
+def decide(
+    ws: Workspace, console: Console, words: Sequence[str], entry: Entry, *, is_confined: bool = False
+) -> gate.Verdict:
     """If the gate holds the command, that is journaled and raised.
 
     Call it outside any transaction: nobody should wait on the lock while a person thinks.
@@ -36,6 +38,8 @@ def decide(ws: Workspace, console: Console, words: Sequence[str], entry: Entry) 
         raise CkptError(
             f"the gate held this command: {verdict.reason}", f"'git ckpt approve {entry.id}' lets it through once"
         )
+    if is_confined:  # whatever it tries, it can only harm the workspace
+        return verdict._replace(effects=[each for each in verdict.effects if each.kind == "watched"])
     return verdict
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from git_ckpt.beyond.confine import Sandbox
 from git_ckpt.cli import child, documents, forking, gating
 from git_ckpt.cli.console import FAILED, PARTIAL, Console, escape
 from git_ckpt.cli.words import count, fold
@@ -14,9 +15,9 @@ from git_ckpt.restore.report import Report
 from git_ckpt.workspace import Workspace
 
 
-def run(ws: Workspace, console: Console, entry: Entry, words: Sequence[str]) -> int:
+def run(ws: Workspace, console: Console, entry: Entry, words: Sequence[str], sandbox: Sandbox | None) -> int:
     """Runs the command that `entry` describes in a throwaway fork. Our own lines go to standard error."""
-    verdict = gating.decide(ws, console, words, entry)
+    verdict = gating.decide(ws, console, words, entry, is_confined=bool(sandbox))
     for name in isolated.clear_abandoned(ws):
         console.warn(f"an earlier isolated run was killed; what it had done is saved as '{name}'")
     with forking.unwinding_on_signals(), isolated.throwaway(ws) as copy:
@@ -26,7 +27,16 @@ def run(ws: Workspace, console: Console, entry: Entry, words: Sequence[str]) -> 
         entry, signals = gating.open_entry(copy.fork, verdict, entry), list[int]()
         copy.began(entry)
         variables = forking.environment(ws, copy.fork, directory)
-        status = child.run(console, words, directory=directory, environment=variables, signals=signals)
+        if sandbox:
+            entry, words = sandbox.enclose(copy.fork, entry, words, directory)
+        status = child.run(
+            console,
+            words,
+            directory=directory,
+            environment=variables,
+            signals=signals,
+            before_exec=sandbox.before_exec if sandbox else None,
+        )
         status = status or (128 + signals[0] if signals else 0)
         copy.end(entry, status)
         entry, report, refusal = _conclude(copy, status)

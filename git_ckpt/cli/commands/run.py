@@ -1,7 +1,9 @@
 """`run`."""
 
 from argparse import REMAINDER, ArgumentParser, Namespace
+from contextlib import nullcontext
 
+from git_ckpt.beyond.confine import Sandbox
 from git_ckpt.capture import record
 from git_ckpt.capture.publish import publish
 from git_ckpt.cli import child, context, documents, gating
@@ -14,6 +16,7 @@ from git_ckpt.journal.redact import redact_words
 def configure(parser: ArgumentParser, command: str) -> None:
     parser.usage = "%(prog)s [<options>] -- CMD..."
     parser.add_argument("--isolated", action="store_true", help="in a throwaway copy; only a success comes over")
+    parser.add_argument("--confine", action="store_true", help="no writing outside the workspace, and no network")
     parser.add_argument(
         "words", nargs=REMAINDER, metavar="CMD", help="the program and its arguments; no shell is involved"
     )
@@ -23,16 +26,18 @@ def run(args: Namespace, console: Console) -> int:
     words = args.words[1:] if args.words[:1] == ["--"] else args.words
     if not words:
         raise UsageError("no command to run", "usage: git ckpt run -- CMD...")
-    with context.workspace(console) as ws:
+    with context.workspace(console) as ws, Sandbox(ws) if args.confine else nullcontext() as sandbox:
         command = redact_words(words, ws.config["journal.redact"])
         directory = record.directory_in(ws, context.current_directory())
         entry = Entry(COMMAND, SHELL, command, directory)
         if args.isolated:
             from git_ckpt.cli import isolation
 
-            return isolation.run(ws, console, entry, words)
-        entry = gating.begin(ws, console, words, entry)
-        status = child.run(console, words)
+            return isolation.run(ws, console, entry, words, sandbox)
+        entry = gating.open_entry(ws, gating.decide(ws, console, words, entry, is_confined=args.confine), entry)
+        if sandbox:
+            entry, words = sandbox.enclose(ws, entry, words, context.current_directory())
+        status = child.run(console, words, before_exec=sandbox.before_exec if sandbox else None)
         ws.is_lenient = True  # the command may have broken the settings, and must still be undoable
         try:
             entry = record.end(ws, entry, status)
