@@ -62,8 +62,10 @@ class Turns:
         return Entry(kind, source, command, directory, owner=agent_process(self._pid), details=details)
 
     def _attach(self, entry: Entry, **private: Any) -> Entry:
-        private = {**entry.details.get("private", {}), **private}
-        blobs = sorted({private[key] for key in ("request", "before", "after") if private.get(key)})
+        known = entry.details.get("private", {})
+        others = [blob for blob in entry.details.get("blobs", ()) if blob not in known.values()]
+        private = {**known, **private}
+        blobs = sorted({*others, *(private[key] for key in ("request", "before", "after") if private.get(key))})
         return self._journal.update(entry, details={**entry.details, "private": private, "blobs": blobs})
 
     def _attach_conversation(self, entry: Entry, request: Json, **private: Any) -> Entry:
@@ -127,7 +129,8 @@ class Turns:
         return next((entry for entry in self._journal.running() if entry.key == key), None)
 
     def _open(self, call: Call, verdict: Verdict, opener: Callable[[Entry, int], Entry]) -> Entry:
-        entry = gate.begin(self._ws, verdict, self._entry_of(call), lambda entry: opener(entry, self._pid))
+        entry = self._entry_of(call)
+        entry = gate.begin(self._ws, verdict, entry, lambda entry: opener(entry, self._pid), self._hook.is_late)
         request = {"tool": call.tool, "input": call.input, "id": call.id or None}
         return self._attach_conversation(entry, request, event=self._event.name)
 

@@ -10,7 +10,7 @@ from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.words import shorten
 from git_ckpt.restore import protocol
 from git_ckpt.restore.goals import Goal
-from git_ckpt.restore.protocol import Aim
+from git_ckpt.restore.protocol import Aim, Companion
 from git_ckpt.restore.targets import Target
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
@@ -19,7 +19,15 @@ _MOST_CALL = 2000
 
 
 def restore(
-    ws: Workspace, console: Console, target: Target, aim: Aim, *, only: bool, dry_run: bool, strict: bool
+    ws: Workspace,
+    console: Console,
+    target: Target,
+    aim: Aim,
+    companion: Companion,
+    *,
+    only: bool,
+    dry_run: bool,
+    strict: bool,
 ) -> int:
     """A restore with `--conversation`, or with `--only-conversation`."""
     point = rewind.locate(ws, target)  # first, so that nothing changes if there is none
@@ -32,7 +40,7 @@ def restore(
         differing.update(path for path, _, _ in ws.manifests.changes(target.state.manifest, goal.state.manifest))
         return goal
 
-    done = protocol.restore(ws, chosen, dry_run=dry_run, strict=strict)
+    done = protocol.restore(ws, chosen, dry_run=dry_run, strict=strict, companion=companion)
     news = (
         "git ckpt: this conversation was rewound, but these paths were not, and differ from how you last saw them: "
         f"{notices.listed(differing)}."

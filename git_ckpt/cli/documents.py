@@ -107,6 +107,7 @@ def of_report(report: "Report") -> Document:
             for path, action, origin in report.changes
         ],
         "kept": [text(path) for path in report.kept],
+        "states": [each._asdict() for each in report.states],
         "gaps": [_of_gap(report, gap) for gap in report.gaps],
         "effects": [of_effect(effect, report.entries[effect.entry]) for effect in report.effects],
     }

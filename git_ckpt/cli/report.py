@@ -55,6 +55,7 @@ def _heading(console: Console, report: Report) -> str:
         subject = f"{escape(report.subject)} ({ago(report.time)})"
     parts = [count(len(report.changes), "path")] * bool(report.changes)
     parts += ["the index"] * report.index_restored + ["HEAD"] * (report.head_now != report.head_was)
+    parts += [f"state '{escape(name)}'" for name, outcome, _ in report.states if outcome == "restored"]
     return f"{console.paint(verb, 'bold')} {subject}: {', '.join(parts) or 'nothing to change'}"
 
 
@@ -129,6 +130,11 @@ def _notes(report: Report) -> Iterator[str]:
         yield escape(
             f"HEAD has moved from {report.head_then.describe()} to {report.head_now.describe()}; it{index} so."
         )
+    for name, outcome, captured in report.states:
+        if outcome in ("same", "restored"):
+            yield f"State '{escape(name)}' is{' put back' * (outcome == 'restored')} as it was captured at #{captured}."
+        elif outcome == "unknown":
+            yield f"State '{escape(name)}' was not captured for this checkpoint."
     if report.coverage in _COVERAGE and not report.taken_back:
         yield _COVERAGE[report.coverage]
 
@@ -153,7 +159,8 @@ def _verdict(console: Console, report: Report) -> str:
 
 def _hints(report: Report) -> Iterator[str]:
     did_something = report.changes or report.index_restored or report.head_now != report.head_was
-    if report.entry and did_something and report.verb != "abort":
+    put_back = any(each.outcome == "restored" for each in report.states)
+    if report.entry and (did_something or put_back) and report.verb != "abort":
         yield f"'git ckpt {'redo' if report.verb == 'undo' else 'undo'}' returns to where you were"
     if report.verb == "restore" and report.coverage != "none" and not report.is_mix:
         origins = {change.origin for change in report.changes}

@@ -65,7 +65,7 @@ def begin(hook: Hook) -> Fields:
             return {}
         if earlier:
             hook.end_unseen(earlier)
-        gate.begin(ws, verdict, entry, lambda entry: hook.begin(entry, _session(hook)))
+        gate.begin(ws, verdict, entry, lambda entry: hook.begin(entry, _session(hook)), hook.is_late)
     return {}
 
 

@@ -111,10 +111,17 @@ def review(
     return verdict.answered(None) if verdict.action == ASK and not can_ask else verdict
 
 
-def begin(ws: Workspace, verdict: Verdict, entry: Entry, open_entry: Callable[[Entry], Entry]) -> Entry:
+def begin(
+    ws: Workspace,
+    verdict: Verdict,
+    entry: Entry,
+    open_entry: Callable[[Entry], Entry],
+    is_late: Callable[[], bool] = lambda: False,
+) -> Entry:
     """Journals a verdict. What may run is opened with `open_entry`, and its effects stand from then on.
 
-    What is denied becomes an entry that has already ended, and takes no checkpoint.
+    What is denied becomes an entry that has already ended, and takes no checkpoint. `is_late` says whether
+    the command may be running already.
     """
     if verdict.decision:
         entry = entry._replace(details={**entry.details, "gate": verdict.decision, "gate_reason": verdict.reason})
@@ -130,6 +137,10 @@ def begin(ws: Workspace, verdict: Verdict, entry: Entry, open_entry: Callable[[E
         for finding in verdict.effects:
             reason = describe(ws, finding, is_private=entry.command == PRIVATE)
             ws.journal.add_effect(Effect(entry.id, finding.kind, finding.rule, reason))
+        if verdict.effects and ws.config["state"]:
+            from git_ckpt.beyond import captures
+
+            return captures.before_command(ws, entry, is_late)
         return entry
 
 

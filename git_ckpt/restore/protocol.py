@@ -3,8 +3,9 @@
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import Any, Protocol
 
 from git_ckpt import files, paths
 from git_ckpt.capture import checkpoint, record
@@ -30,20 +31,44 @@ from git_ckpt.workspace import Workspace
 Aim = Callable[[State], Goal]  # given the state that the workspace is in
 
 
-def restore(ws: Workspace, aim: Aim, *, dry_run: bool = False, strict: bool = False, resuming: bool = False) -> Report:
+class Companion(Protocol):
+    """Restores something that is no file, under the same entry and intent."""
+
+    def plan(self, goal: Goal, entry: Entry, report: Report) -> Report:
+        """Saves what it would replace, in the safety checkpoint's transaction, and adds to the report."""
+
+    def details(self) -> Mapping[str, Any]:
+        """What the entry must record beforehand. With a key `beyond`, `undo` counts the entry as a change."""
+
+    def carry_out(self, entry: Entry, report: Report) -> Report:
+        """Called once the files are in place."""
+
+
+def restore(
+    ws: Workspace,
+    aim: Aim,
+    *,
+    dry_run: bool = False,
+    strict: bool = False,
+    resuming: bool = False,
+    companion: Companion | None = None,
+) -> Report:
     with ws.locked():
         if not resuming and (unfinished := intents.load(ws)):
             raise CkptError(f"an earlier {unfinished.verb} was interrupted", intents.WAYS_OUT)
         with ws.transaction(durable=True, preview=dry_run):
             run = _Restore(ws, aim)
-            report = run.report()
+            report = companion.plan(run.goal, run.entry, run.report()) if companion else run.report()
             if strict:
                 _insist_on_exact(report)
             if dry_run:
                 return report
-            run.record_intent()
+            run.record_intent(companion.details() if companion else {})
         try:
             late_gaps = run.carry_out()
+            if companion:
+                report = companion.carry_out(run.entry, report)
+            late_gaps += run.finish(late_gaps)
         except (OSError, CkptError, sqlite3.Error) as error:
             raise CkptError(
                 f"the {report.verb} stopped partway: {_cause(error)}", "nothing is lost", intents.WAYS_OUT
@@ -97,6 +122,10 @@ class _Restore:
         if self._goal.state.staged != self._safety.staged:
             ws.index.check_unlocked()
             self._check_index()
+
+    @property
+    def goal(self) -> Goal:
+        return self._goal
 
     def _make_plan(self) -> Plan:
         return Plan(self._ws, self._safety, self._goal.state, self._goal.whole_repositories)
@@ -165,13 +194,15 @@ class _Restore:
             entries=entries_of(ws, referred),
         )
 
-    def record_intent(self) -> None:
+    def record_intent(self, more: Mapping[str, Any]) -> None:
         ws, goal = self._ws, self._goal
         command = f"git ckpt {goal.verb}" + ("" if goal.verb in ("undo", "redo") else f" {goal.subject}")
         if goal.verb in ("revert", "abort"):
             command = "git ckpt restore --abort" if goal.verb == "abort" else command.removesuffix("^")
         details = {"verb": goal.verb, "subject": goal.subject, "taken_back": [each.id for each in goal.taken_back]}
-        self.entry = ws.journal.update(self.entry, command=command, details=details, turn=goal.turn or self.entry.id)
+        self.entry = ws.journal.update(
+            self.entry, command=command, details={**details, **more}, turn=goal.turn or self.entry.id
+        )
         if goal.turn is None:
             gaps = [(gap.kind, gap.path.decode("latin-1") if gap.path else None, gap.reason) for gap in goal.gaps]
             hashes = (state.store(ws.vault).hex() for state in (self._safety, goal.state))
@@ -194,8 +225,12 @@ class _Restore:
             move_head(ws.repo.git, goal.state.head)
         if goal.state.staged != was.staged:
             ws.index.write(self._index_edits)
+        return gaps
+
+    def finish(self, known_gaps: Sequence[Gap]) -> list[Gap]:
+        ws, goal = self._ws, self._goal
         with ws.transaction(durable=True):
-            gaps += self._verify({gap.path for gap in gaps})
+            gaps = self._verify({gap.path for gap in known_gaps})
             for id, is_undone in goal.marks.items():
                 if entry := ws.journal.get(id):
                     ws.journal.update(entry, undone=self.entry.id if is_undone else None)

@@ -35,6 +35,14 @@ class Gap(NamedTuple):
     origin: Origin = Origin()
 
 
+class Compared(NamedTuple):
+    """A named state beyond the files."""
+
+    name: str
+    outcome: str  # same, drifted, restored, failed or unknown
+    captured: int | None  # the entry whose capture it was held against
+
+
 class Report(NamedTuple):
     verb: str  # restore, undo, redo, revert...
     subject: str  # the checkpoint's name
@@ -52,6 +60,7 @@ class Report(NamedTuple):
     gaps: Sequence[Gap]
     effects: Sequence[Effect]
     entries: Mapping[int, Entry]  # all that the rest refers to
+    states: Sequence[Compared] = ()
 
     @property
     def is_exact(self) -> bool:

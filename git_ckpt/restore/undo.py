@@ -16,7 +16,7 @@ from git_ckpt.restore.report import Gap, entries_of
 from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.workspace import Workspace
 
-_CHANGED = "EXISTS (SELECT 1 FROM changes WHERE entry = id)"
+_CHANGED = """(EXISTS (SELECT 1 FROM changes WHERE entry = id) OR details LIKE '%"beyond": {%')"""
 
 
 class _Share(NamedTuple):
@@ -33,7 +33,7 @@ def undo(ws: Workspace, current: State) -> Goal:
             continue
         turn = ws.journal.of_turn(entry.turn) if entry.turn else [entry]
         group = [each for each in turn if not each.undone and each.ended is not None]
-        if (share := _share_of(ws, group)).steps:
+        if (share := _share_of(ws, group)).steps or "beyond" in entry.details:
             goal = _taking_back(ws, current, "undo", group, share)
             return goal._replace(marks={each.id: True for each in group})
     raise CkptError(
@@ -60,7 +60,7 @@ def revert(ws: Workspace, current: State, entry: Entry) -> Goal:
     group = ws.journal.of_turn(entry.id) if entry.turn == entry.id else [entry]
     share = _share_of(ws, group)
     has_effects = any(effect.entry == entry.id for effect in ws.journal.standing_effects(entry.began))
-    if not share.steps and not has_effects:
+    if not (share.steps or has_effects or "beyond" in entry.details):
         raise CkptError(f"entry {entry.id} changed nothing", "'git ckpt log' shows what each entry changed")
     goal = _taking_back(ws, current, "revert", group, share)
     if conflicts := [gap.path for gap in goal.gaps if gap.kind == "conflict" and gap.path]:

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
+from git_ckpt.beyond.restoring import States
 from git_ckpt.cli import context, report
 from git_ckpt.cli.console import Console
 from git_ckpt.errors import UsageError
@@ -17,6 +18,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
     parser.add_argument("--strict", action="store_true", help="refuse unless it would be exact, HEAD included")
     parser.add_argument("--head", action="store_true", help="move HEAD and its branch back too")
     parser.add_argument("--keep-outside", action="store_true", help="keep edits that no recorded command made")
+    parser.add_argument("--state", action="store_true", help="put back each [[state]] too, such as a database")
     talk = parser.add_mutually_exclusive_group()
     talk.add_argument("--conversation", action="store_true", help="also fork the agent's conversation as it was")
     talk.add_argument("--only-conversation", action="store_true", help="only do that, and leave the files")
@@ -28,9 +30,9 @@ def configure(parser: ArgumentParser, command: str) -> None:
 def run(args: Namespace, console: Console) -> int:
     resuming = args.resume or args.abort
     rewinding = args.conversation or args.only_conversation
-    if args.only_conversation and (args.rest or args.head or args.keep_outside):
+    if args.only_conversation and (args.rest or args.head or args.keep_outside or args.state):
         raise UsageError("--only-conversation leaves the files, and takes no path or choice about them")
-    if resuming and (args.checkpoint or args.rest or args.head or args.keep_outside or rewinding):
+    if resuming and (args.checkpoint or args.rest or args.head or args.keep_outside or args.state or rewinding):
         raise UsageError("--continue and --abort take no checkpoint, path or other choice")
     if not resuming and args.checkpoint is None:
         raise UsageError("which checkpoint?", "'git ckpt list' and 'git ckpt log' show them; 'latest' is the last save")
@@ -50,10 +52,11 @@ def run(args: Namespace, console: Console) -> int:
                 move_head=args.head,
                 keep_outside=args.keep_outside,
             )
+        states = States(ws, put_back=args.state)
         if rewinding:
             from git_ckpt.cli import conversation
 
             options = {"only": args.only_conversation, "dry_run": args.dry_run, "strict": args.strict}
-            return conversation.restore(ws, console, target, aim, **options)
-        done = protocol.restore(ws, aim, dry_run=args.dry_run, strict=args.strict, resuming=resuming)
+            return conversation.restore(ws, console, target, aim, states, **options)
+        done = protocol.restore(ws, aim, dry_run=args.dry_run, strict=args.strict, resuming=resuming, companion=states)
     return report.show(console, done)

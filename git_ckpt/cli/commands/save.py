@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
+from git_ckpt.beyond import captures
 from git_ckpt.capture import saves
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
@@ -28,12 +29,17 @@ def run(args: Namespace, console: Console) -> int:
         saved = saves.save(ws, args.name, args.message, force=args.force)
         state = ws.state(ws.checkpoints.newest())
         watched = survey.roots(ws, state, Tier.WATCHED)
+        states = captures.at_save(ws, saved.id) if saved.id and ws.config["state"] else {}
+        for problem in captures.problems(states, ws.config["state"]):
+            console.warn(problem)
         if args.json:
             not_stored = [documents.of_covered(each, WORDS[each.reason]) for each in watched]
             unsettled = sorted(map(documents.text, state.unsettled))
-            console.json({**documents.of_saved(saved), "not_stored": not_stored, "unsettled": unsettled})
+            more = {"states": captures.described(states)}
+            console.json({**documents.of_saved(saved), "not_stored": not_stored, "unsettled": unsettled, **more})
+        stored = [each for each, capture in states.items() if capture.blob]
         name = f"{escape(saved.name)} (entry {saved.id})" if saved.name else f"entry {saved.id}"
-        console.say(f"Saved {name}: {summary(ws, state)}")
+        console.say(f"Saved {name}: {summary(ws, state)}" + "".join(f", state '{escape(each)}'" for each in stored))
         console.say(*not_stored_lines(watched, state))
         context.tidy_up(ws, console)
     return DONE

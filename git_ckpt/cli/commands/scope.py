@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import nullcontext
 
+from git_ckpt.beyond import captures
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.documents import TIERS, Document
@@ -34,6 +35,7 @@ def run(args: Namespace, console: Console) -> int:
         disk = survey.disk_use(ws) if args.json or not args.rest else {}
         with nullcontext(target.state) if target else context.present_state(ws) as state:
             document = _document(ws, state, args.rest)
+        document["states"] = captures.in_scope(ws, target.time if target else None)
         since = target.time if target else 0
         effects = [(effect, ws.journal.get(effect.entry)) for effect in ws.journal.standing_effects(since)]
     document.update(disk=disk, effects=[documents.of_effect(effect, entry) for effect, entry in effects if entry])
@@ -85,6 +87,8 @@ def _lines(console: Console, document: Document, label: str | None, everything: 
             yield f"             {escape(root['path'])}{'/' * root['directory']}{size}: {root['reason']}"
         if len(roots) < len(tier["roots"]):
             yield f"             and {len(tier['roots']) - len(roots):,} more: --all lists them"
+    for each in document["states"]:
+        yield f"  {console.paint('state   ', 'bold')} {escape(each['name'])}: {escape(each['reason'])}"
     for path in document["unsettled"]:
         yield f"  unsettled {escape(path)}: it changed while it was read"
     yield ""

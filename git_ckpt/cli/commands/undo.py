@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
+from git_ckpt.beyond.restoring import States
 from git_ckpt.cli import context, report
 from git_ckpt.cli.console import Console
 from git_ckpt.restore import protocol, targets, undo
@@ -21,5 +22,5 @@ def run(args: Namespace, console: Console) -> int:
             aim = partial(undo.revert, ws, entry=targets.entry_named(ws, args.entry))
         else:
             aim = partial(undo.undo if args.command == "undo" else undo.redo, ws)
-        done = protocol.restore(ws, aim, dry_run=args.dry_run, strict=args.strict)
+        done = protocol.restore(ws, aim, dry_run=args.dry_run, strict=args.strict, companion=States(ws))
     return report.show(console, done)
