@@ -246,7 +246,7 @@ class Config:
         if key == "gate.kinds":
             return all(self.gate(*each) == mode for each, mode in values[key].items())
         if key.startswith("gate."):
-            return MODES.index(values[key]) >= MODES.index(self[key])
+            return any(self.gate(key.removeprefix("gate."), kind) == values[key] for kind in KINDS)
         if key == "rule":
             return all(rule in self.added_rules for rule in values[key])
         return bool(values[key] == self[key])
@@ -291,9 +291,9 @@ def load(repo: Repository, *, lenient: bool) -> Config:
         if os.path.basename(path) != COMMITTED or (content is not None and trust.is_trusted(repo, content)):
             config.apply(values)
         else:
-            config.apply_untrusted(values, path)
             with suppress(ConfigError):  # or editing the file, or deleting it, would open the gate that it closed
                 config.tighten(parse(trust.last_accepted(repo), path))
+            config.apply_untrusted(values, path)
     return config
 
 

@@ -24,7 +24,8 @@ def _line_and_directory(hook: Hook) -> tuple[str, str]:
 def _entry(hook: Hook) -> Entry:
     line, directory = _line_and_directory(hook)
     command, directory = redact_line(line, hook.ws.config["journal.redact"]), record.directory_in(hook.ws, directory)
-    return Entry(COMMAND, SHELL, command, directory, key=f"shell {_session(hook)} {hook.fields.get('call')}")
+    key = f"shell {_session(hook)} {hook.fields.get('call')}"
+    return Entry(COMMAND, SHELL, command, directory, key=key, details={} if line.strip() else {"unread": True})
 
 
 def _running(hook: Hook) -> Entry | None:

@@ -66,7 +66,7 @@ def classify(ws: Workspace, line: str | Sequence[str], directory: str, search_pa
             classifier.line(line, Command([], directory, None, search_path), _Within())
         elif line:
             classifier.command(_Within(), Command(list(line), directory, None, search_path))
-    except (RecursionError, _TooMuchError):
+    except (RecursionError, _TooMuchError, OSError, ValueError, re.error):  # the last three: a word that is no path
         classifier.add(UNPARSED, _Within())
     return Classified(list(classifier.findings.values()), frozenset(classifier.ckpt_commands))
 
@@ -110,7 +110,7 @@ def _only_asks(arguments: Arguments) -> bool:
 
 def _selected(selectors: Sequence[str], arguments: Arguments) -> Iterator[str]:
     """The words that a writer's `writes` or `deletes` picks out: see rules/files.toml."""
-    operands = [operand.text for operand in arguments.operands]
+    operands = [operand.text for operand in arguments.operands if operand.text]  # BSD's `sed -i ''`
     for selector in selectors:
         if selector[0] == "-":
             yield from arguments.values(selector)
@@ -129,8 +129,9 @@ class _Classifier:
         self.ckpt_commands: set[str] = set()
         self._ws = ws
         self._book = built_in()
-        self._own, self._added = _own_rules(ws.config)
-        self._places = Places(ws)
+        config = ws.config
+        self._own, self._added = _own_rules(config)
+        self._places = Places(ws, config)
         self._is_visit = not self._places.is_inside(directory)
         self._budget = _MOST_COMMANDS
         self._entered: set[tuple[str, str]] = set()  # scripts and recipes, which may call each other
@@ -217,6 +218,8 @@ class _Classifier:
             return False
         if rule.get("unless_virtualenv") and self._is_in_virtualenv(command):
             return False
+        if rule.get("is_guess") and not self._is_strange(command, arguments):
+            return False
         if "outside" in rule:
             paths = map(command.path, _selected([rule["outside"]], arguments))
             if not any(self._places.is_outside(path, follow_last=True) for path in paths):
@@ -226,6 +229,13 @@ class _Classifier:
 
             return may_write(rule["query"], command, arguments)
         return True
+
+    def _is_strange(self, command: Command, arguments: Arguments) -> bool:
+        """Whether nothing is known of a program, and its operands are no files: only then may its words be a hint."""
+        paths = (command.path(operand.text) for operand in arguments.operands[:2])
+        return not (
+            self._book.knows(command.program) or any(UNKNOWN not in path and os.path.lexists(path) for path in paths)
+        )
 
     def _is_in_virtualenv(self, command: Command) -> bool:
         """Whether the program is the workspace's own. With PATH unknown, a `.venv` there is taken to be in use."""

@@ -38,7 +38,8 @@ class Arguments:
             else:
                 used = self._add(word, following, takes)
                 may_be_value = used is None
-                position += bool(used)
+                if used and (following == "-" or following[:1] != "-"):  # some values are optional: `mysql -p -e`
+                    position += 1
             position += 1
 
     def _add(self, word: str, following: str, takes: Collection[str]) -> bool | None:

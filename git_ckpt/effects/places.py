@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 
+from git_ckpt.config import Config
 from git_ckpt.effects.command import UNKNOWN
 from git_ckpt.effects.patterns import is_glob
 from git_ckpt.workspace import Workspace
@@ -32,8 +33,9 @@ def _real(path: str, *, follow_last: bool) -> str:
 
 
 class Places:
-    def __init__(self, ws: Workspace) -> None:
+    def __init__(self, ws: Workspace, config: Config) -> None:
         self._ws = ws
+        self._config = config
         self.root = ws.repo.root
         self.home = os.path.expanduser("~")
 
@@ -47,7 +49,7 @@ class Places:
         path = _real(path, follow_last=follow_last)
         if is_within(path, self.root) or is_within(path, self._ws.repo.common_dir):
             return False
-        for included in self._ws.config["scope.include"]:
+        for included in self._config["scope.include"]:
             if is_within(path, os.path.realpath(os.path.join(self.root, os.path.expanduser(included)))):
                 return False
         for top in filter(None, (*_TEMPORARY, os.environ.get("TMPDIR", "").rstrip("/"))):
@@ -61,7 +63,7 @@ class Places:
         """The watched paths that deleting this one would take, from the workspace's root."""
         from git_ckpt.scope.patterns import Patterns
 
-        patterns = self._ws.config["scope.watch"]
+        patterns = self._config["scope.watch"]
         if path == UNKNOWN or not (patterns or self._watched_roots):
             return
         known, is_part, _ = _real(path, follow_last=False).partition(UNKNOWN)

@@ -1,4 +1,4 @@
-"""Whether what a database client is given could write. Only what is known to read is harmless."""
+"""Whether what a database client or an interpreter is given could write. A query must be known to only read."""
 
 import re
 from collections.abc import Iterator
@@ -30,6 +30,10 @@ _REDIS_READS = (
     r"|score)|x(?:len|(?:rev)?range|info|read|pending)|json\.get|ft\.(?:search|info)|(?:config|slowlog) get"
     r"|client (?:list|info)|memory (?:usage|stats|doctor)|cluster (?:info|nodes|slots))(?:\s|$)"
 )
+_CODE_SENDS = (
+    r"\b(?:requests|httpx|axios)\.(?:post|put|patch|delete)\s*\("
+    r"|\bmethod['\"]?\s*[:=]\s*['\"](?i:post|put|patch|delete)['\"]"
+)
 
 
 def _sql_writes(text: str) -> bool:
@@ -50,7 +54,12 @@ def _redis_writes(text: str) -> bool:
     return not all(re.match(_REDIS_READS, line.strip().lower()) for line in text.strip().split("\n"))
 
 
-_LANGUAGES = {"sql": _sql_writes, "mongo": _mongo_writes, "redis": _redis_writes}
+def _code_sends(text: str) -> bool:
+    """Unlike a query, a program is harmless unless it is seen not to be."""
+    return re.search(_CODE_SENDS, text) is not None
+
+
+_LANGUAGES = {"sql": _sql_writes, "mongo": _mongo_writes, "redis": _redis_writes, "code": _code_sends}
 
 
 def may_write(query: Table, command: Command, arguments: Arguments) -> bool:

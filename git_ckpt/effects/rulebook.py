@@ -39,6 +39,9 @@ class Index:
                     for program in programs.split("|"):
                         self._named[program].append(("".join(rest), table))
 
+    def names(self, program: str) -> bool:
+        return program in self._named
+
     def candidates(self, program: str) -> list[tuple[str, Table]]:
         globbed = [(text, table) for programs, text, table in self._globbed if matches_word(programs, program)]
         return self._named.get(program, []) + globbed
@@ -66,12 +69,17 @@ class Rulebook:
                         sections[section] += tables
         self.rules, self.wrappers = Index(sections["rule"]), Index(sections["wrapper"])
         self.writers, self.readers = Index(sections["writer"]), Index(sections["reader"])
+        self._ordinary = Index(sections["ordinary"])
         self._takes = {
             program: frozenset(options.split())
             for table in sections["takes"]
             for programs, options in table.items()
             for program in programs.split("|")
         }
+
+    def knows(self, program: str) -> bool:
+        indexes = (self.rules, self.wrappers, self.writers, self.readers, self._ordinary)
+        return program in self._takes or any(index.names(program) for index in indexes)
 
     def arguments(self, command: Command) -> Arguments:
         return Arguments(command.words, self._takes.get(command.program, ()))

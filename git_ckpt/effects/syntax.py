@@ -4,11 +4,14 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
+from importlib import import_module
+from importlib.machinery import ExtensionFileLoader, PathFinder
+from types import ModuleType
 
-import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from git_ckpt.effects.command import UNKNOWN, Command, Stream, find_starts, resolve
+from git_ckpt.effects.respelling import respellings
 
 _MOST_BYTES = 256 << 10
 _MOST_VALUE = 1 << 16  # of a variable, which `a=$a$a` would double each time
@@ -18,27 +21,25 @@ _SUBSTITUTIONS = ("command_substitution", "process_substitution", "subshell")  #
 _WRITING = (">", ">>", ">|", "&>", "&>>", ">&")
 _ESCAPES = {"n": "\n", "t": "\t"}
 
-_FISH_END = r"(?m)(?:^|;)\s*end\s*(?:$|[;|&>])"
-_FISH_KEYWORDS = r"(?m)(^|[;|&])(?:\s*(?:and|or|not|begin|else|if|while)(?=[\s;]))+"
-_FISH_HEADS = r"(?m)(^|;)\s*(?:for|switch|case|function)(?=\s)"
-_BARE_PARENTHESIS = r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.|(?:^|[;|&\n$<>(])\s*\(+|\(\))|\("""
+
+def _grammar() -> ModuleType:
+    """The package's compiled module alone, if it is where we expect: the package takes 20 ms to import."""
+    package = PathFinder.find_spec("tree_sitter_bash")
+    spec = package and PathFinder.find_spec("tree_sitter_bash._binding", package.submodule_search_locations or [])
+    if spec and isinstance(spec.loader, ExtensionFileLoader):
+        module = spec.loader.create_module(spec)
+        spec.loader.exec_module(module)
+        return module
+    return import_module("tree_sitter_bash")
 
 
 @cache
 def _parser() -> Parser:
-    return Parser(Language(tree_sitter_bash.language()))
+    return Parser(Language(_grammar().language()))
 
 
 def _parse(line: str) -> Node:
     return _parser().parse(line.encode(errors="replace")).root_node
-
-
-def _as_bash(line: str) -> str:
-    """Respells fish's blocks and substitutions, and zsh's glob qualifiers, so that the same commands are found."""
-    if re.search(_FISH_END, line):
-        line = re.sub(_FISH_HEADS, r"\1 :", re.sub(_FISH_KEYWORDS, r"\1 and", line))
-    line = re.sub(r"\$\{\([^)]{0,20}\)", "${", line.replace("&|", "&").replace("&!", "&"))
-    return re.sub(_BARE_PARENTHESIS, lambda match: match[1] or "$(", line)
 
 
 def _text(node: Node) -> str:
@@ -66,8 +67,8 @@ class Shell:
         """Returns whether all of the line could be parsed. What could be is followed in any case."""
         line = line.replace("\\\n", "").replace(UNKNOWN, "${_}")
         root = _parse(line[:_MOST_BYTES])
-        if root.has_error and not (respelled := _parse(_as_bash(line[:_MOST_BYTES]))).has_error:
-            root = respelled
+        if root.has_error:
+            root = next((each for each in map(_parse, respellings(line[:_MOST_BYTES])) if not each.has_error), root)
         self._visit(root, stdin)
         return not root.has_error and len(line) <= _MOST_BYTES
 
@@ -174,7 +175,7 @@ class Shell:
                 search_path = value if _text(child).startswith("PATH=") else search_path
             elif child.type.endswith("_redirect"):
                 stdin = self._redirection(child, targets, words, []) or stdin
-            elif child.type in _EXPANSIONS:
+            elif child.type in _EXPANSIONS or child.text == b'"$@"':
                 words += self._word(child).split()
             elif child.type == "concatenation" and b"," in (child.text or b""):
                 words += self._braces(child)
@@ -191,6 +192,7 @@ class Shell:
         operands = [word for word in arguments if word[:1] != "-" or word == "-"]
         if body := self._functions.pop(name, None):  # taken out meanwhile, since it may call itself
             self._variables.update((str(number), word) for number, word in enumerate(arguments, 1))
+            self._variables["@"] = " ".join(arguments)
             output = self._visit(body, command.stdin)
             self._functions[name] = body
             return output
@@ -235,7 +237,7 @@ class Shell:
             return self._quoted(node)
         if kind == "concatenation":
             return "".join(self._word(child, is_first=not at) for at, child in enumerate(node.children))
-        if kind in _EXPANSIONS and (name := text.strip("${} \t\n")).replace("_", "a").isalnum():
+        if kind in _EXPANSIONS and (name := text.strip("${} \t\n")).replace("_", "a").replace("@", "a").isalnum():
             return self._variable(name)
         if not node.named_child_count:
             return text
