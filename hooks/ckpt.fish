@@ -9,7 +9,7 @@ if status is-interactive
 
     function __ckpt_call --argument-names line verb
         test -x $__ckpt_client[1]; or return 0
-        test -n "$fish_private_mode"; and set line ''
+        test -n "$fish_private_mode"; and set line " $line" # the gate sees it, and the journal does not
         printf '%s\n' "$line" | $__ckpt_client $verb --session $fish_pid $argv[3..]
     end
 
