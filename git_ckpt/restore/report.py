@@ -111,6 +111,9 @@ def coverage(ws: Workspace, since: float) -> str:
         return "none"
     hooked = any(entry.hooked for entry in running) or ws.journal.newest(f"hooked AND {later}", since)
     enabled, forgotten = enabled_since(ws.repo), ws.facts.get(FORGOTTEN_BEFORE) or 0
+    # The shell kept the text of these lines from us, so what they did beyond the files is unknown.
+    if ws.journal.newest(f"{later} AND details LIKE ?", since, '%"unread": true%'):
+        return "some"
     return "full" if hooked and not missed and enabled is not None and max(enabled, forgotten) <= since else "some"
 
 
