@@ -1,5 +1,6 @@
 """What `gc` drops, and above all what it keeps."""
 
+import fcntl
 import os
 import random
 
@@ -12,6 +13,7 @@ from support import Project
 from git_ckpt.capture import record
 from git_ckpt.git.repository import discover
 from git_ckpt.journal.entries import AGENT, PROMPT, Entry
+from git_ckpt.upkeep import gc
 from git_ckpt.workspace import Workspace
 
 CURRENT_GIT = os.environ.get("GIT_CKPT_TEST_GIT")
@@ -218,6 +220,28 @@ def test_gc_runs_by_itself_once_a_day(project, setting, command):
     age(project, 1.1)
     project.ckpt(command, "true")
     assert in_store(project, "private-one") == (setting == "false")
+
+
+def test_an_automatic_gc_gives_way_to_a_hook_and_is_then_still_due(project):
+    project.configure("[gc]\nmax_days = 0\n")
+    edit(project, "one")
+    edit(project, "two")
+    age(project, 2)
+    with Workspace(discover(str(project.root))) as ws:
+        assert gc.run_if_due(ws, lambda: True) is None
+        assert gc.is_due(ws) and ws.vault.has(hash_of("private-one"))
+        assert gc.run_if_due(ws) is None
+        assert not gc.is_due(ws) and not ws.vault.has(hash_of("private-one"))
+
+
+def test_an_idle_daemon_runs_gc(project):
+    project.configure("[gc]\nmax_count = 2\n[hooks]\ndeadline = 100\n[daemon]\nidle_seconds = 0.05\n")
+    project.ckpt("enable")
+    for number in range(12):
+        Session(project).type(f"printf 'private-%s.' {number} > .env")
+    with open(project / ".git/ckpt/daemon.lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)  # until it has gone
+    assert sql(project, "SELECT count(state) FROM checkpoints")[0][0] <= 4
 
 
 def test_a_corrupt_manifest_stops_gc_until_fsck_has_looked(project):

@@ -94,6 +94,7 @@ class Marks:
 
         The git tier's content is git's to keep.
         """
+        self._ws.progress("Finding what is in use", len(self._sizes) - len(self.unmarked), len(self._sizes))
         listed = with_listed(self._ws.vault, self._attachments.get(checkpoint, ()), self._listed)
         needed = {hash, *listed}
         if state := self._load(hash):

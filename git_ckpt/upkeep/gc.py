@@ -7,7 +7,7 @@ import math
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -46,16 +46,35 @@ def is_due(ws: Workspace) -> bool:
     return bool(abs(time.time() - last[0]) > DAY or _newest_id(ws) - last[1] >= max(ws.config["gc.max_count"] / 10, 10))
 
 
-def run_if_due(ws: Workspace) -> CkptError | None:
-    """Never waits for the lock. A failure is returned, not raised, and is not tried again until the next is due."""
+class _GivingWay(Exception):
+    pass
+
+
+def run_if_due(ws: Workspace, is_in_the_way: Callable[[], bool] = lambda: False) -> CkptError | None:
+    """Never waits for the lock. A failure is returned, not raised, and is not tried again until the next is due.
+
+    Marking takes seconds in a long history. It stops as soon as `is_in_the_way`, and the gc is then still due.
+    """
+    report, facts = ws.progress, Facts(ws.db, "")
+
+    def progress(label: str, done: int, total: int) -> None:
+        if is_in_the_way():
+            raise _GivingWay
+        report(label, done, total)
+
     try:
         if is_due(ws) and ws.try_lock():
             with ws.locked():
-                with ws.transaction():
-                    _note_run(ws)
-                collect(ws, automatic=True)
+                last, ws.progress = facts.get(_LAST_GC), progress
+                _note_run(ws)
+                try:
+                    collect(ws, automatic=True)
+                except _GivingWay:
+                    facts.set(_LAST_GC, last)
     except (CkptError, OSError, sqlite3.Error) as error:
         return explain(error) or CkptError(str(error))
+    finally:
+        ws.progress = report
     return None
 
 
