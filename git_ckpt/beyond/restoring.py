@@ -36,6 +36,7 @@ class States:
         self._gaps: list[Gap] = []
         self._compared: list[Compared] = []
         self._safety: dict[str, Capture] = {}
+        self._in_files: set[str] = set()
         self._writes: dict[str, tuple[Driver, Capture]] = {}
         self._stands: dict[str, dict[Matched, bool]] = {}  # each effect on a state, once the restore is done
 
@@ -76,6 +77,7 @@ class States:
             if unit := self._as_files(driver, goal, report):  # then the checkpoint knows best what it was
                 if task.capture is None:
                     return
+                self._in_files.add(name)
                 task = task._replace(puts_back=task.puts_back or any(each.path in unit for each in report.changes))
             now = self._look(name, driver, entry, task)
         except StateError as error:
@@ -97,7 +99,7 @@ class States:
 
         outcome, obstacle = "same", None
         if not history.is_same(wanted, now.fingerprint):
-            obstacle = self._obstacle(wanted, task, goal)
+            obstacle = self._obstacle(wanted, task, goal, driver.can_capture)
             outcome = "drifted" if obstacle else "restored"
         self._compared.append(Compared(name, outcome, wanted.entry))
         self._judge_effects(name, history, wanted, now, is_as_wanted=task.puts_back and not obstacle)
@@ -129,9 +131,9 @@ class States:
         self._safety[name] = now
         return now
 
-    def _obstacle(self, wanted: Capture, task: _Task, goal: Goal) -> str | None:
-        if not wanted.blob:
-            return wanted.problem
+    def _obstacle(self, wanted: Capture, task: _Task, goal: Goal, can_capture: bool) -> str | None:
+        if not (wanted.blob and can_capture):
+            return wanted.problem or "it has no capture command any more"
         if not self._ws.vault.has(bytes.fromhex(wanted.blob)):
             return "that capture has expired"
         if not task.puts_back:
@@ -168,6 +170,7 @@ class States:
         ws, done, gaps = self._ws, {}, []
         for name, (driver, wanted) in self._writes.items():
             try:
+                entry = self._rescue(name, driver, entry)
                 done[name] = wanted._replace(read_back=self._write(name, driver, wanted))
             except StateError as error:
                 gaps.append(_gap(name, f"could not be put back: {error.message}"))
@@ -183,11 +186,19 @@ class States:
         states = [each._replace(outcome="failed") if each.name in failed else each for each in report.states]
         return report._replace(gaps=[*report.gaps, *gaps], states=states)
 
+    def _rescue(self, name: str, driver: Driver, entry: Entry) -> Entry:
+        """Saves a state again if it has changed while the files were restored."""
+        if name in self._in_files or driver.fingerprint() == self._safety[name].fingerprint:
+            return entry
+        with self._ws.transaction(durable=True):
+            saved = {name: self._look(name, driver, entry, _Task(None, True))}
+            return self._ws.journal.update(entry, details=captures.as_details(entry.details, BEFORE, saved))
+
     def _write(self, name: str, driver: Driver, wanted: Capture) -> str:
         """Returns the fingerprint that it has afterwards."""
         self._ws.progress(f"Restoring {name}", 0, 0)
-        if driver.is_preset and driver.path and driver.fingerprint() == wanted.fingerprint:
-            return wanted.fingerprint  # it came back with the files
+        if name in self._in_files and driver.fingerprint() == wanted.fingerprint:
+            return wanted.fingerprint
         with driver.scratch() as path:
             with open(path, "wb") as file:  # whole and checked before a command sees any of it
                 file.writelines(self._ws.vault.chunks(bytes.fromhex(wanted.blob)))
