@@ -33,8 +33,7 @@ def _synopsis(parser: argparse.ArgumentParser) -> Iterator[tuple[list[str], list
             return
     usage = re.sub(r" \[(-h|--json|-q)\]", "", " ".join(parser.format_usage().split()[1:]))
     options = [
-        f"- `{' '.join(filter(None, [', '.join(action.option_strings), action.nargs != 0 and str(action.metavar)]))}`: "
-        + str(action.help)
+        f"- `{', '.join(action.option_strings)}{'' if action.nargs == 0 else f' {action.metavar}'}`: {action.help}"
         for action in parser._actions
         if action.option_strings and action.dest not in _EVERYWHERE and action.help != argparse.SUPPRESS
     ]
@@ -79,15 +78,28 @@ def _blocks(nodes: Sequence[SyntaxTreeNode]) -> Iterator[str]:
         elif node.type == "paragraph":
             yield from (".PP", rf"\&{_inline(node.children)}")
         elif node.type == "fence":
-            yield from (".PP", ".RS 4", ".nf", *(rf"\&{_escaped(line)}" for line in node.content.splitlines()), ".fi", ".RE")
+            yield from (
+                ".PP",
+                ".RS 4",
+                ".nf",
+                *(rf"\&{_escaped(line)}" for line in node.content.splitlines()),
+                ".fi",
+                ".RE",
+            )
         elif node.type in ("bullet_list", "ordered_list"):
             for number, item in enumerate(node.children, 1):
                 yield r".IP \(bu 2" if node.type == "bullet_list" else f".IP {number}. 4"
                 yield from list(_blocks(item.children))[1:]
         elif node.type == "table":  # as a list, which reads better than a table in 80 columns
-            head, *rows = ([_inline(cell.children) for cell in row.children] for part in node.children for row in part.children)
+            head, *rows = (
+                [_inline(cell.children) for cell in row.children] for part in node.children for row in part.children
+            )
             for first, *rest in rows:
-                cells = [f"{title}: {cell}" if title and len(rest) > 1 else cell for title, cell in zip(head[1:], rest, strict=True) if cell]
+                cells = [
+                    f"{title}: {cell}" if title and len(rest) > 1 else cell
+                    for title, cell in zip(head[1:], rest, strict=True)
+                    if cell
+                ]
                 yield from (".TP", rf"\&{first}", "\n.br\n".join(rf"\&{cell}" for cell in cells))
 
 
@@ -96,7 +108,7 @@ def roff(page: str, summary: str, markdown: str) -> str:
     tree = SyntaxTreeNode(MarkdownIt().enable("table").parse(markdown))
     others = ", ".join(rf"\fB{_escaped(each[:-2])}\fR({each[-1]})" for each in (*PAGES, "git.1") if each != page)
     lines = [
-        rf'.\" Made from docs/{PAGES[page][0]} by man/generate.py.',
+        rf".\" Made from docs/{PAGES[page][0]} by man/generate.py.",
         f'.TH {name.upper()} {section} "" "git ckpt" "Git Manual"',
         *(".nh", ".ad l", ".SH NAME", rf"{_escaped(name)} \- {summary}"),
         *_blocks(tree.children),

@@ -31,7 +31,11 @@ def built(tmp_path_factory):
     for command in (("init", "--quiet"), ("add", "."), (*identity, "commit", "--quiet", "--no-verify", "-m", "all")):
         install("git", "-C", source, *command)
     install(sys.executable, "-m", "build", "--outdir", directory, source)  # the wheel is made from the sdist
-    return {"url": f"git+file://{source}", "sdist": next(directory.glob("*.tar.gz")), "wheel": next(directory.glob("*.whl"))}
+    return {
+        "url": f"git+file://{source}",
+        "sdist": next(directory.glob("*.tar.gz")),
+        "wheel": next(directory.glob("*.whl")),
+    }
 
 
 def python(version):

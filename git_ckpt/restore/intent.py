@@ -29,6 +29,12 @@ class Intent(NamedTuple):
         ws.facts.set(INTENT, self._asdict())
 
 
+def of(ws: Workspace, entry: int, safety: State, goal: Goal) -> Intent:
+    gaps = [(gap.kind, gap.path.decode("latin-1") if gap.path else None, gap.reason) for gap in goal.gaps]
+    start, end = (state.store(ws.vault).hex() for state in (safety, goal.state))
+    return Intent(entry, goal.verb, goal.subject, start, end, goal.time, [*goal.marks.items()], gaps)
+
+
 def load(ws: Workspace) -> Intent | None:
     fact = ws.facts.get(INTENT)
     return Intent(**fact) if fact else None

@@ -1,26 +1,19 @@
 """Works out the steps from one state to another, and the gaps that they leave. Changes nothing."""
 
-import os
 from collections.abc import Collection, Sequence
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from git_ckpt import paths, processes
-from git_ckpt.capture.walk import watched_item
-from git_ckpt.errors import CkptError, DamageError
-from git_ckpt.git.head import head_in
+from git_ckpt import paths
+from git_ckpt.restore import obstacles
 from git_ckpt.restore.report import Gap
-from git_ckpt.scan.table import Stat
-from git_ckpt.scope import included
 from git_ckpt.scope.reasons import WORDS, how_to_rebuild
-from git_ckpt.sizes import format_size
-from git_ckpt.store.items import Item, Kind, Reason, Tier, same_content
+from git_ckpt.store.items import Item, Reason, Tier, same_content
 from git_ckpt.store.manifest import EMPTY, below
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
-_CHECKED_AT_ONCE = 256
 _NESTED_GIT = "a nested .git comes back, or goes, only with its whole directory"
 
 
@@ -53,7 +46,7 @@ class Plan:
         self._contents(b"", current.manifest, goal.manifest, is_going=False)
 
         for root, head in goal.nested.items():
-            found = current.nested[root] if root in current.nested else self._head_on_return(root, goal)
+            found = current.nested[root] if root in current.nested else obstacles.head_on_return(self._ws, root, goal)
             if root not in whole_repositories and found != head:
                 moved = f"its HEAD has moved from {head or 'nowhere'} to {found}, and is never rewound"
                 self._gap("nested", root + b"/.git", moved if found else "its git directory is gone or damaged")
@@ -68,18 +61,7 @@ class Plan:
             )
             self.gaps.append(Gap("operation", None, reason))
 
-    def _head_on_return(self, root: bytes, goal: State) -> str:
-        """Where a repository's HEAD will be once it is back. A submodule's `.git` only points to what holds it."""
-        ws = self._ws
-        pointer = ws.manifests.lookup(goal.manifest, root + b"/.git")
-        if not (pointer and pointer.kind == Kind.FILE and pointer.is_stored):
-            return goal.nested[root]
-        target = ws.read(pointer).partition(b"\n")[0].removeprefix(b"gitdir: ").replace(b"\0", b"").strip()
-        top = os.fsencode(ws.repo.root)
-        git_dir = os.path.normpath(os.path.join(top, root, target))
-        comes_too = not os.path.exists(git_dir) and ws.manifests.lookup(goal.manifest, os.path.relpath(git_dir, top))
-        return goal.nested[root] if comes_too else head_in(os.fsdecode(git_dir))
-
+    @cached_property
     def touched(self) -> dict[bytes, Item | None]:
         """Each path that the steps change, with what it will be."""
         touched = {}
@@ -93,34 +75,6 @@ class Plan:
         """The files and links that would be replaced or deleted."""
         return [step.path for step in self.steps if step.now and step.op in (Op.REMOVE, Op.WRITE)]
 
-    def check(self) -> None:
-        """Refuses a plan that could not be carried out: some content is missing, or the disk is too small."""
-        writes = [(step.path, step.now, step.want) for step in self.steps if step.op is Op.WRITE and step.want]
-        for step in self.steps:
-            writes += [(step.path + b"/" + path, None, item) for path, item in step.contents if not item.is_directory]
-        unique = list({want.hash: (path, want) for path, _, want in writes}.values())
-        for start in range(0, len(unique), _CHECKED_AT_ONCE):
-            self._ws.progress("Checking", start, len(unique))
-            self._check_content(unique[start : start + _CHECKED_AT_ONCE])
-
-        # Each file is written beside the one that it replaces.
-        needed = sum(max(0, want.size - (now.size if now else 0)) for _, now, want in writes)
-        needed += max((min(now.size, want.size) for _, now, want in writes if now), default=0)
-        disk = os.statvfs(self._ws.root_fd)
-        free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
-        if disk.f_blocks and needed > free:
-            raise CkptError(f"the restore needs {format_size(needed)} and the disk has {format_size(free)} free")
-
-    def _check_content(self, wanted: Sequence[tuple[bytes, Item]]) -> None:
-        whole = self._ws.vault.read_packed([item.hash for _, item in wanted if item.size <= 1 << 16])
-        for path, item in wanted:
-            try:
-                for _ in () if item.hash in whole else self._ws.chunks(item):
-                    pass
-            except DamageError as error:
-                reason = f"cannot restore {paths.quoted(path)}, so nothing was changed: {error.message}"
-                raise DamageError(reason) from None
-
     def _gap(self, kind: str, path: bytes, reason: str) -> bool:
         self.gaps.append(Gap(kind, path, reason))
         return False
@@ -133,13 +87,13 @@ class Plan:
     def _contents(self, directory: bytes, now: bytes, want: bytes, *, is_going: bool) -> bool:
         """Plans what is in a directory. For one that is going, says whether it will be empty."""
         start, is_clear, caches, repository = len(self.steps), True, [], None
-        self._note_split_databases(directory, now, want)
+        self._split_databases.update(obstacles.split_databases(self._ws, directory, now, want))
         for name, a, b in self._ws.manifests.compare(now, want):
             path = paths.join(directory, name)
             if name == b".git":
                 repository = path, a, b
             elif a and not b and (a.reason == Reason.CACHE or name == paths.TEMPORARY) and a.is_skipped:
-                if is_going and not self._may_purge(path):
+                if is_going and not obstacles.may_purge(self._ws, path):
                     is_clear = self._gap("denied", path, "this cache is not ours to delete, so its directory stays")
                 elif is_going or name == paths.TEMPORARY:
                     caches.append(Step(Op.PURGE, path, a, None))
@@ -159,50 +113,11 @@ class Plan:
         if is_clear or not is_going:
             self.steps += caches
         is_there = now != EMPTY or paths.is_beyond(directory)
-        is_denied = len(self.steps) > start and is_there and not self._may_write_in(directory)
+        is_denied = len(self.steps) > start and is_there and not obstacles.may_write_in(self._ws, directory)
         if is_denied and any(paths.parent(step.path) == directory for step in self.steps[start:]):
             del self.steps[start:]
             return self._gap("denied", directory, "it belongs to another user, and is not writable")
         return is_clear
-
-    def _note_split_databases(self, directory: bytes, now: bytes, want: bytes) -> None:
-        """Where a database or its log cannot be put back, the other must stay too, or the two would not agree."""
-        nodes = self._ws.manifests.node(now), self._ws.manifests.node(want)
-        for log in {name for node in nodes for name in node.names if name.endswith((b"-wal", b"-journal"))}:
-            unit = [paths.join(directory, name) for name in paths.sqlite_unit(log)]
-            members = {path: [node.get(paths.split(path)[1]) for node in nodes] for path in unit}
-            if any(self._stays_behind(path, *members[path]) for path in unit if not path.endswith(b"-shm")):
-                location = os.path.join(os.fsencode(self._ws.repo.root), unit[0])
-                self._split_databases.update(unit if paths.is_sqlite(location) else ())
-
-    def _stays_behind(self, path: bytes, now: Item | None, want: Item | None) -> bool:
-        if any(item and item.is_skipped for item in (now, want)):
-            return True
-        if want and not want.is_stored:
-            return not self._is_as_watched(path, now, want)
-        return bool(now and self._only_watched(now, replaceable=want is not None))
-
-    def _may_write_in(self, directory: bytes) -> bool:
-        """A read-only directory of our own is opened up for the moment."""
-        place, fd = directory or b".", self._ws.root_fd
-        return (
-            os.access(place, os.W_OK, dir_fd=fd)
-            or not os.access(place, os.F_OK, dir_fd=fd)
-            or os.lstat(place, dir_fd=fd).st_uid == os.geteuid()
-        )
-
-    def _may_purge(self, cache: bytes) -> bool:
-        """A container that runs as root leaves caches that their user cannot delete."""
-        top, errors = os.fsencode(self._ws.repo.root) + b"/", list[OSError]()
-        inside = os.walk(top + cache, onerror=errors.append)
-        is_writable = all(self._may_write_in(directory.removeprefix(top)) for directory, _, _ in inside)
-        return is_writable and not any(isinstance(error, PermissionError) for error in errors)
-
-    def _is_foreign(self, path: bytes) -> bool:
-        try:
-            return os.geteuid() not in (0, os.lstat(path, dir_fd=self._ws.root_fd).st_uid)
-        except OSError:
-            return False
 
     def _repository(self, path: bytes, now: Item | None, want: Item | None, *, whole: bool) -> bool:
         if not whole:
@@ -224,12 +139,12 @@ class Plan:
         if now and now.is_skipped:
             return bool(want) and self._gap("skipped", path, f"it is skipped now ({WORDS[now.reason]})")
         if want and not want.is_directory and not want.is_stored:
-            return self._is_as_watched(path, now, want) or self._watched(path, now, want, want.reason)
+            return obstacles.is_as_watched(self._ws, path, now, want) or self._watched(path, now, want, want.reason)
         if now and want and now.is_directory and want.is_directory:
             self._contents(path, now.hash, want.hash, is_going=False)
             if now.mode != want.mode and want.reason == Reason.WATCH_PATTERN:
                 return self._watched(path, now, want, want.reason)
-            if now.mode != want.mode and self._is_foreign(path):
+            if now.mode != want.mode and obstacles.is_foreign(self._ws, path):
                 return self._gap("denied", path, "it belongs to another user, so its mode stays")
             if now.mode != want.mode:
                 self.steps.append(Step(Op.CHMOD, path, now, want))
@@ -237,7 +152,7 @@ class Plan:
         if now and want and same_content(now, want):
             return True
         for item in filter(None, (now, want)):
-            if reason := self._only_watched(item, replaceable=bool(want and not want.is_directory)):
+            if reason := obstacles.only_watched(self._ws, item, replaceable=bool(want and not want.is_directory)):
                 return self._watched(path, now, want, reason)
         if path in self._split_databases:
             return self._gap("database", path, "it is one unit with another file of its SQLite database, which stays")
@@ -262,35 +177,6 @@ class Plan:
             self.steps.append(Step(Op.WRITE, path, now, want))
         return True
 
-    def _only_watched(self, item: Item, *, replaceable: bool) -> int | None:
-        """The reason, if an item must be left alone because nothing of it is stored."""
-        if item.is_directory:
-            totals = self._ws.manifests.totals(item)
-            if item.reason != Reason.WATCH_PATTERN and (
-                not totals.files[Tier.WATCHED] or any(totals.files[: Tier.WATCHED])
-            ):
-                return None
-            inside = (each.reason for _, each in self._ws.manifests.walk(item.hash) if each.tier == Tier.WATCHED)
-            return next(inside, Reason.WATCH_PATTERN)
-        # A file that the checkpoint holds comes back even so. What it replaces is saved first.
-        can_be_saved = item.kind in (Kind.FILE, Kind.SYMLINK) and item.reason != Reason.UNREADABLE
-        return None if item.is_stored or (replaceable and can_be_saved) else item.reason
-
-    def _is_as_watched(self, path: bytes, now: Item | None, want: Item) -> bool:
-        if now and now.is_stored and not now.is_directory:
-            try:
-                now = watched_item(Stat.of(os.lstat(path, dir_fd=self._ws.root_fd)), want.reason)
-            except OSError:
-                return False
-        return same_content(now, want)
-
     @cached_property
     def _open_databases(self) -> dict[bytes, str]:
-        """Each file of a SQLite database that another process has open, with that process."""
-        busy, root = {}, os.fsencode(self._ws.repo.root)
-        beyond = processes.open_files(paths.TOP) if self._current.included else ()
-        for path, pid in (*processes.open_files(root), *((paths.TOP + path, pid) for path, pid in beyond)):
-            is_covered = included.covers(self._current, path) and not path.startswith(b".git/")
-            if path not in busy and is_covered and paths.is_sqlite(os.path.join(root, path)):
-                busy.update(dict.fromkeys(paths.sqlite_unit(path), f"{processes.name_of(pid)} (pid {pid})"))
-        return busy
+        return obstacles.open_databases(self._ws, self._current)

@@ -1,0 +1,57 @@
+"""Makes the report of a plan, and judges it for `--strict`."""
+
+from git_ckpt import paths
+from git_ckpt.errors import CkptError
+from git_ckpt.restore.goals import Goal
+from git_ckpt.restore.plan import Plan
+from git_ckpt.restore.report import Changed, Report, coverage, entries_of, origins_of
+from git_ckpt.store.state import State
+from git_ckpt.workspace import Workspace
+
+
+def report_on(ws: Workspace, safety: State, goal: Goal, plan: Plan) -> Report:
+    gaps = [
+        gap._replace(origin=origins_of(ws, [gap.path], goal.since)[0]) if gap.path else gap
+        for gap in (*plan.gaps, *goal.gaps)
+    ]
+    differences = ws.manifests.changes(safety.manifest, goal.state.manifest)
+    made = [difference for difference in differences if difference[0] in plan.touched]
+    found = origins_of(ws, [path for path, _, _ in made], goal.since, goal.steps)
+    changes = [
+        Changed(path, "modify" if now and want else "create" if want else "delete", origin)
+        for (path, now, want), origin in zip(made, found, strict=True)
+    ]
+    involved = {id for change in changes for id in change.origin.entries}.union(each.id for each in goal.taken_back)
+    effects = ws.journal.standing_effects(goal.time)
+    if goal.only_own_effects:
+        effects = [effect for effect in effects if effect.entry in involved and goal.verb != "redo"]
+    referred = involved.union((id for gap in gaps for id in gap.origin.entries), (each.entry for each in effects))
+    judged_on_head = not goal.only_own_effects and not goal.taken_back
+    return Report(
+        verb=goal.verb,
+        subject=goal.subject,
+        taken_back=goal.taken_back,
+        time=goal.time,
+        entry=None,
+        coverage=coverage(ws, goal.time) if goal.since is not None else "none",
+        head_then=goal.source.head if judged_on_head else goal.state.head,
+        head_was=safety.head,
+        head_now=goal.state.head,
+        index_restored=goal.state.staged != safety.staged,
+        is_mix=any(ws.manifests.changes(goal.source.manifest, goal.state.manifest)),
+        changes=changes,
+        kept=goal.kept,
+        gaps=gaps,
+        effects=effects,
+        entries=entries_of(ws, referred),
+    )
+
+
+def insist_on_exact(report: Report) -> None:
+    obstacles = [f"{paths.quoted(gap.path)}: {gap.reason}" if gap.path else gap.reason for gap in report.gaps]
+    obstacles += [f"the effect of #{effect.entry} still stands: {effect.reason}" for effect in report.effects]
+    if report.head_then != report.head_now:
+        obstacles.append(f"HEAD has moved from {report.head_then.describe()}; --head moves it back")
+    if obstacles:
+        more = [f"and {len(obstacles) - 5} more: --dry-run lists them"] * (len(obstacles) > 5)
+        raise CkptError(f"the {report.verb} would not be exact, so nothing was changed", *obstacles[:5], *more)

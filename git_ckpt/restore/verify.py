@@ -1,0 +1,46 @@
+"""Reads back all that a restore touched, which also makes the checkpoint after it."""
+
+from git_ckpt import paths
+from git_ckpt.capture import checkpoint
+from git_ckpt.capture.observe import Hints, pin
+from git_ckpt.journal.origins import Witness
+from git_ckpt.restore.plan import Plan
+from git_ckpt.restore.report import Gap
+from git_ckpt.store.checkpoints import Checkpoint
+from git_ckpt.store.items import Item, Tier, same_content
+from git_ckpt.store.state import State
+from git_ckpt.workspace import Workspace
+
+
+def read_back(
+    ws: Workspace, entry: int, goal: State, plan: Plan, known_gaps: set[bytes | None]
+) -> tuple[Checkpoint, list[Gap]]:
+    touched = plan.touched
+    witness = Witness(restore=entry, restored=touched.keys() | {paths.INDEX, paths.HEAD})
+    hints = Hints(is_complete=True, paths=[step.path for step in plan.steps], included=goal.included)
+    after = checkpoint.take(ws, hints, witness)
+    state = ws.state(after)
+    differing = [path for path, _, _ in ws.manifests.diff(goal.manifest, state.manifest) if path in touched]
+    if demoted := [
+        path for path in differing if (item := ws.manifests.lookup(state.manifest, path)) and item.tier == Tier.WATCHED
+    ]:
+        state = pin(ws, state, demoted)[0]
+        after = checkpoint.add(ws, state, witness)
+
+    gaps = [
+        Gap("changed", path, "it does not read back as it was written")
+        for path in differing
+        if known_gaps.isdisjoint((path, *paths.ancestors(path))) and not _is_done(ws, state, path, touched[path])
+    ]
+    if state.head != goal.head or state.staged != goal.staged:
+        gaps.append(Gap("index", None, "HEAD or the index changed during the restore"))
+    return after, gaps
+
+
+def _is_done(ws: Workspace, state: State, path: bytes, want: Item | None) -> bool:
+    found = ws.manifests.lookup(state.manifest, path)
+    if found is None and want:  # a restored .ckpt.toml may have it skipped from now on
+        return ws.manifests.nearest(state.manifest, path)[1].is_skipped
+    if found and want and (found.is_skipped or want.is_directory):
+        return found.is_skipped or (found.is_directory and found.mode == want.mode)
+    return same_content(found, want)
