@@ -99,7 +99,7 @@ class Server:
             elif time.monotonic() - last_request >= limit:
                 if not untidy:
                     return
-                self._service.tidy(is_idle=True)
+                self._service.tidy(is_idle=True, is_wanted=lambda: bool(self._wait(0, for_events=False)))
                 untidy = 0
             elif ready:
                 self._watcher.drain()

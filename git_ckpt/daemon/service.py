@@ -103,12 +103,12 @@ class Service:
         if self._ws:
             self._guarded(work)
 
-    def tidy(self, *, is_idle: bool = False) -> None:
-        """The work that no hook should wait for. A gc can take seconds, so it waits for a quiet moment."""
+    def tidy(self, *, is_idle: bool = False, is_wanted: Callable[[], bool] = lambda: False) -> None:
+        """The work that no hook should wait for. A gc needs quiet, and ends early if we are wanted."""
 
         def work(ws: Workspace) -> Fields:
             publish(ws)
-            if is_idle and (failure := gc.run_if_due(ws)):
+            if is_idle and (failure := gc.run_if_due(ws, is_wanted)):
                 print(f"gc failed: {failure.message!r}", file=sys.stderr)
             ws.save_table()
             ws.objects.close()

@@ -43,7 +43,11 @@ def undo(ws: Workspace, current: State) -> Goal:
 
 
 def redo(ws: Workspace, current: State) -> Goal:
-    undone = [entry for entry in ws.journal.select("undone NOT NULL") if entry.undone != entry.id]
+    undone = [
+        entry
+        for entry in ws.journal.select("id IN (SELECT id FROM entries WHERE undone > 0)")
+        if entry.undone != entry.id
+    ]
     for id in sorted({entry.undone or 0 for entry in undone}, reverse=True):
         last = ws.journal.get(id)
         if last and last.details.get("verb") == "undo":

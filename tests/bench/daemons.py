@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,10 +23,11 @@ class Hooks:
         self.box = box
         self.client = box.run("git", "ckpt", "init", "--client").stdout.splitlines()
 
-    def call(self) -> float:
+    def call(self, work: Callable[[], None] = lambda: None) -> float:
         """Journal one command, and return the seconds that its begin hook took."""
         pid = str(os.getpid())
         begin = self.box.run(*self.client, "begin", "--session", pid, stdin=COMMAND_LINE)
+        work()
         self.box.run(*self.client, "end", "--session", pid, "--status", "0")
         return begin.seconds
 

@@ -13,7 +13,7 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from cases import effects, fork, hooks, linux, memory, node, shells, small
+from cases import effects, fork, history, hooks, linux, memory, node, shells, small
 from lab import SLOW_RUNS, Lab
 from report import Row, describe_machine, markdown
 from sandbox import Failed, Sandbox
@@ -38,9 +38,10 @@ CASES = {
         memory.memory_linux,
         memory.memory_big_file,
         memory.scale,
+        history.history,
     )
 }
-DEFAULT_CASES = [name for name in CASES if name != "scale"]
+DEFAULT_CASES = [name for name in CASES if name not in ("scale", "history")]
 FAILED = "**failed**"
 
 
