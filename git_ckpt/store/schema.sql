@@ -53,6 +53,7 @@ CREATE INDEX entries_by_undone ON entries (undone) WHERE undone NOT NULL;
 CREATE INDEX entries_by_kind ON entries (workspace, kind, id);
 CREATE INDEX entries_missed ON entries (workspace, ended) WHERE missed;
 CREATE INDEX entries_by_after ON entries (after);
+CREATE INDEX entries_with_states ON entries (id) WHERE details LIKE '%"states"%';
 
 -- One row for each candidate origin of each path that a checkpoint found changed.
 CREATE TABLE changes (
