@@ -71,6 +71,7 @@ def test_a_reader_follows_a_blob_that_a_gc_has_just_moved(project, monkeypatch):
 
 def test_saves_hooks_restores_and_both_gcs_in_three_worktrees(project, tmp_path):
     project.configure("[gc]\nmax_count = 3\n[hooks]\ndeadline = 100\n")
+    project.git("config", "core.filesRefLockTimeout", "20000")  # git waits only 0.1 s for any other writer of a ref
     for name in ("hooked", "restoring"):
         project.git("worktree", "add", "--quiet", str(tmp_path / name))
     hooked, restoring = Project(tmp_path / "hooked"), Project(tmp_path / "restoring")

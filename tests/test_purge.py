@@ -154,3 +154,14 @@ def test_purge_all_leaves_the_git_directory_as_it_was(project, tmp_path, is_dama
     difference = project.call("diff", "-r", "--exclude=objects", ".git", str(tmp_path / "original"), status=None)
     assert (difference.stdout, project.snapshot()) == ("", files)
     assert not (tmp_path / "side/.claude").exists()
+
+
+def test_a_plain_directory_is_told_how_to_prune_and_loses_its_private_repository(tmp_path, home):
+    plain = Project(tmp_path / "plain")
+    plain.write("token", "leaked")
+    plain.ckpt("enable", "--shadow")
+    [shadow] = (home / ".local/state/git-ckpt/shadows").iterdir()
+    plain.call("sh", "-c", plain.json("purge", "token")["prune"])
+    assert "leaked" not in plain.git(f"--git-dir={shadow}", "cat-file", "--batch-all-objects", "--batch")
+    assert plain.json("purge", "--all", "--force")["prune"] is None
+    assert not shadow.exists() and plain.read("token") == "leaked"

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shlex
 import shutil
 import sqlite3
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from git_ckpt import files
 from git_ckpt.capture import retention
 from git_ckpt.errors import CkptError
+from git_ckpt.git import shadow
 from git_ckpt.git.refs import NAMESPACE, Refs
 from git_ckpt.git.repository import Repository
 from git_ckpt.restore.intent import WAYS_OUT
@@ -56,6 +58,20 @@ def remove(repo: Repository, unhook: Callable[[], None]) -> None:
             doomed += (f"{git_dir}/ckpt-empty", f"{git_dir}/ckpt")
         for directory in filter(os.path.isdir, doomed):
             shutil.rmtree(directory)
+    # A plain directory's git directory is ours too, unless `promote` has made a branch or `fork` a worktree there.
+    if is_shadow(repo) and not repo.git.run("for-each-ref") and len(worktrees.git_directories(repo.common_dir)) == 1:
+        shutil.rmtree(repo.common_dir)
+
+
+def is_shadow(repo: Repository) -> bool:
+    return repo.common_dir == os.path.realpath(shadow.git_dir_of(repo.root))
+
+
+def prune_command(repo: Repository) -> str | None:
+    """What removes the objects that only purged checkpoints had. None if the repository itself has gone."""
+    if not os.path.isdir(repo.common_dir):
+        return None
+    return shlex.join(["git", *[f"--git-dir={repo.common_dir}"] * is_shadow(repo), "gc", "--prune=now"])
 
 
 def _refuse_amid_a_restore(store: str) -> None:

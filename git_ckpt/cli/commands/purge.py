@@ -15,7 +15,6 @@ from git_ckpt.git.repository import Repository
 from git_ckpt.sizes import format_size
 from git_ckpt.upkeep import purge, removal, worktrees
 
-_PRUNE = "git gc --prune=now"
 _REMAINS = {
     "in_workspace": "in the workspace, where the next checkpoint takes it again unless 'scope.skip' names it",
     "in_index": "in git's index, which every checkpoint holds; 'git rm --cached' takes it out",
@@ -44,6 +43,7 @@ def _paths(args: Namespace, console: Console) -> int:
         if not args.force and not (pathspec.included and all(spec.path.strip(b"*") for spec in pathspec.included)):
             raise CkptError("that would take every file out of every checkpoint", "confirm it with --force")
         done = purge.purge(ws, pathspec, dry_run=args.dry_run)
+    prune = removal.prune_command(ws.repo)
     remains: dict[str, Sequence[bytes]] = {key: getattr(done, key) for key in _REMAINS}
     if args.json:
         console.json(
@@ -52,7 +52,7 @@ def _paths(args: Namespace, console: Console) -> int:
                 "checkpoints": done.checkpoints,
                 "refs": done.saved,
                 "remains": {key: list(map(documents.text, paths)) for key, paths in remains.items()},
-                "prune": _PRUNE,
+                "prune": prune,
             }
         )
     if done.paths:
@@ -66,7 +66,7 @@ def _paths(args: Namespace, console: Console) -> int:
         console.write("".join(["Still there:\n", *lines]))
     if done.paths:
         console.say(
-            f"Objects that git no longer needs stay on disk until '{_PRUNE}'.",
+            *_until_pruned(prune),
             "Not searched: command lines, conversations, nested repositories' history, and what was pushed or fetched.",
         )
     return PARTIAL if done.in_index or done.in_history or done.copies else DONE
@@ -83,14 +83,15 @@ def _everything(args: Namespace, console: Console) -> int:
         raise CkptError(f"this would remove {what}, and cannot be undone", "confirm it with --force")
     if not args.dry_run:
         removal.remove(repo, lambda: _unhook(repo, console))
+    prune = removal.prune_command(repo)
     if args.json:
-        console.json({**traces._asdict(), "prune": _PRUNE})
+        console.json({**traces._asdict(), "prune": prune})
     console.say(
         f"{'Would remove' if args.dry_run else 'Removed'} {what}",
-        f"Objects that git no longer needs stay on disk until '{_PRUNE}'.",
+        *_until_pruned(prune),
         "Not touched: your files, hooks in your own shell and agent settings, and whatever was pushed.",
     )
-    if not args.dry_run and enabling.enabled_since(repo) is not None:
+    if prune and not args.dry_run and enabling.enabled_since(repo) is not None:
         console.warn(
             "hooks are on for all repositories, so the next command here starts afresh",
             "'git ckpt disable' turns them off here, 'git ckpt disable --all' everywhere",
@@ -109,3 +110,7 @@ def _unhook(repo: Repository, console: Console) -> None:
                     console.say(f"Removed the hooks from {escape(outcome.path)}")
             except CkptError as error:
                 console.warn(error.message, *error.hints)
+
+
+def _until_pruned(command: str | None) -> list[str]:
+    return [f"Objects that git no longer needs stay on disk until: {escape(command)}"] if command else []
