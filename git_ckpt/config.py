@@ -236,7 +236,10 @@ class Config:
         self._values["hooks.required"] |= values.get("hooks.required", False)
 
     def apply_untrusted(self, values: Mapping[str, Any], path: str) -> None:
+        watched = self["scope.watch"]
         self.apply({key: value for key, value in values.items() if not SETTINGS[key].needs_trust})
+        # The last match wins, and the gate guards watched paths: its negations must not undo the user's patterns.
+        self._values["scope.watch"] = values.get("scope.watch", []) + watched
         self.tighten(values)
         if ignored := [key for key in values if SETTINGS[key].needs_trust and not self._is_obeyed(key, values)]:
             keys = ", ".join(f"'{key}'" for key in ignored)

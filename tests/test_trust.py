@@ -153,3 +153,11 @@ def test_a_wrong_setting_is_named_with_its_file(toml, words):
     with pytest.raises(config.ConfigError) as raised:
         config.parse(toml.encode(), "FILE")
     assert words in raised.value.message and "FILE" in raised.value.message
+
+
+def test_an_untrusted_file_cannot_unwatch_what_the_user_watches(project, home):
+    with open(home / ".config/git-ckpt/config.toml", "a") as settings:
+        settings.write('[scope]\nwatch = ["data/"]\n')
+    project.write("data/set", "")
+    project.write(".ckpt.toml", '[scope]\nwatch = ["!data/"]\n')
+    assert [each["kind"] for each in project.json("effects", "--explain", "rm -rf data")["effects"]] == ["watched"]
