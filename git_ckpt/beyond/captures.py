@@ -5,12 +5,13 @@ has those that it put back, as it left them.
 """
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from git_ckpt import files
 from git_ckpt.beyond.drivers import Driver, StateError, driver_for, hash_of_file
 from git_ckpt.capture import budget
+from git_ckpt.config import KINDS
 from git_ckpt.journal.entries import RESTORE, Entry
 from git_ckpt.scope.reasons import WORDS
 from git_ckpt.store.items import Reason
@@ -163,11 +164,14 @@ def in_scope(ws: Workspace, time: float | None) -> list[dict[str, object]]:
     return described(own | dict.fromkeys(others, Capture(0, problem=reason)))
 
 
-def problems(captures: Mapping[str, Capture], tables: Iterable[Mapping[str, str]]) -> list[str]:
+def problems(ws: Workspace, captures: Mapping[str, Capture]) -> Iterator[str]:
     """Warnings about what a restore will not be able to put back. A mere fingerprint is as it was asked for."""
-    watched = {table["name"] for table in tables if "preset" not in table and "capture" not in table}
-    return [
-        f"state '{name}' was not captured: {each.problem}"
-        for name, each in captures.items()
-        if not (each.fingerprint if name in watched else each.blob)
-    ]
+    for table in ws.config["state"]:
+        name, is_stored = table["name"], "preset" in table or "capture" in table
+        if (each := captures.get(name)) and not (each.blob if is_stored else each.fingerprint):
+            yield f"state '{name}' was not captured: {each.problem}"
+        if words := set(rule_of(table)).difference(KINDS, (rule["id"] for rule in ws.config["rule"])):
+            from git_ckpt.effects.rulebook import built_in
+
+            for word in sorted(words.difference(rule["id"] for rule in built_in().rules.tables)):
+                yield f"the rule of state '{name}' has '{word}', which is neither a kind of effect nor a rule's id"

@@ -50,7 +50,8 @@ class Places:
         if is_within(path, self.root) or is_within(path, self._ws.repo.common_dir):
             return False
         for included in self._config["scope.include"]:
-            if is_within(path, os.path.realpath(os.path.join(self.root, os.path.expanduser(included)))):
+            place = os.path.normpath(os.path.join(self.root, os.path.expanduser(included)))
+            if any(is_within(path, _real(place, follow_last=each)) for each in (True, False)):  # a link and its target
                 return False
         for top in filter(None, (*_TEMPORARY, os.environ.get("TMPDIR", "").rstrip("/"))):
             if is_within(path, top):

@@ -30,7 +30,7 @@ def run(args: Namespace, console: Console) -> int:
         state = ws.state(ws.checkpoints.newest())
         watched = survey.roots(ws, state, Tier.WATCHED)
         states = captures.at_save(ws, saved.id) if saved.id and ws.config["state"] else {}
-        for problem in captures.problems(states, ws.config["state"]):
+        for problem in captures.problems(ws, states):
             console.warn(problem)
         if args.json:
             not_stored = [documents.of_covered(each, WORDS[each.reason]) for each in watched]
