@@ -3,6 +3,7 @@
 from argparse import REMAINDER, ArgumentParser, Namespace
 from contextlib import nullcontext
 
+from git_ckpt.beyond import captures
 from git_ckpt.beyond.confine import Sandbox
 from git_ckpt.capture import record
 from git_ckpt.capture.publish import publish
@@ -35,6 +36,8 @@ def run(args: Namespace, console: Console) -> int:
 
             return isolation.run(ws, console, entry, words, sandbox)
         entry = gating.open_entry(ws, gating.decide(ws, console, words, entry, is_confined=args.confine), entry)
+        for problem in captures.problems(ws, captures.of_entry(entry)):
+            console.warn(problem)
         if sandbox:
             entry, words = sandbox.enclose(ws, entry, words, context.current_directory())
         status = child.run(console, words, before_exec=sandbox.before_exec if sandbox else None)
