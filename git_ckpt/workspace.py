@@ -48,6 +48,8 @@ class Workspace:
         self.after_commit: list[Callable[[], None]] = []  # run, still locked, if this transaction commits
         self.is_lenient = lenient  # about a broken settings file
         self._config: tuple[list[files.Signature], config.Config] | None = None
+        self._config_paths = config.config_paths(repo)
+        self._is_config_current = False
         self._lock_depth = 0
 
         for directory in (self.store_dir, self.own_dir):
@@ -108,6 +110,7 @@ class Workspace:
 
                     rebuild.from_refs(self)
                 self.db.execute("COMMIT")
+                self._is_config_current = False
 
     def _identify(self) -> str:
         """A linked worktree's id is more than its name, which git gives out again once it is removed."""
@@ -130,10 +133,13 @@ class Workspace:
 
     @property
     def config(self) -> config.Config:
-        """The settings as they are now."""
-        signatures = [files.signature(path) for path in config.config_paths(self.repo)]
+        """The settings as they are now. They hold still for the length of a transaction."""
+        if self._config and self._is_config_current:
+            return self._config[1]
+        signatures = [files.signature(path) for path in self._config_paths]
         if self._config is None or self._config[0] != signatures:
             self._config = signatures, config.load(self.repo, lenient=self.is_lenient)
+        self._is_config_current = self.db.in_transaction
         return self._config[1]
 
     @cached_property
@@ -200,7 +206,7 @@ class Workspace:
                         database.make_durable(self.store_dir)
                     committed = True
             finally:
-                self.is_preview = False
+                self.is_preview = self._is_config_current = False
                 follow_ups, self.after_commit = self.after_commit, []
                 if not committed:
                     with suppress(sqlite3.Error):  # after some errors SQLite has rolled back by itself

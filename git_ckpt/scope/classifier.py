@@ -44,10 +44,13 @@ class Classifier:
         self._watch, self._skip, self.capture = (
             Patterns(ws.config[f"scope.{key}"]) for key in ("watch", "skip", "capture")
         )
-        self._own = {
-            os.fsencode(os.path.relpath(directory, ws.repo.root)) for directory in (ws.repo.git_dir, ws.repo.common_dir)
-        } | included.own(ws)
         self._nested_tracked: dict[bytes, list[bytes]] = {}
+
+    @cached_property
+    def _own(self) -> set[bytes]:
+        repo = self._ws.repo
+        inside = {os.fsencode(os.path.relpath(directory, repo.root)) for directory in (repo.git_dir, repo.common_dir)}
+        return inside | included.own(self._ws)
 
     def still_holds(self, previous: Item, stat: Stat) -> bool:
         """Whether an edited file keeps its tier, given that no rule has changed."""
