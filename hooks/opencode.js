@@ -102,7 +102,9 @@ export const GitCkpt = async ({ client, directory }) => {
         const { part } = properties
         note("part", part)
         // A call that fails or is refused gets no "tool.execute.after".
-        if (part.state?.status === "error") await finish(part.sessionID, part.callID, { exit: 1, can_hear: false })
+        if (part.state?.status !== "error") return
+        const refused = /^(Error: )?The user (rejected permission|has specified a rule)/.test(part.state.error)
+        await finish(part.sessionID, part.callID, { exit: 1, refused, can_hear: false })
       }
     },
 

@@ -79,6 +79,11 @@ def test_only_the_conversation_and_after_the_agent_has_deleted_it(project, claud
     assert len(Path(after["conversation"]["transcript"]).read_text().splitlines()) == 7
 
 
+def test_a_commit_names_the_conversation_after_the_call_that_made_it(project, claude):
+    rewound = project.json("restore", project.git("rev-parse", "refs/ckpt/auto"), "--conversation")["conversation"]
+    assert rewound["pending_call"] is None and len(project.read(rewound["transcript"]).splitlines()) == 7
+
+
 def test_with_no_conversation_nothing_changes(project):
     project.ckpt("save", "start")
     project.write("new", "")

@@ -141,8 +141,20 @@ def test_only_a_call_that_ran_has_effects(project):
     with claude.calling("mcp__tracker__list_issues", {}):
         assert claude.said == {}
     claude.begin("Bash", {"command": "npm publish"})
-    claude.prompt("stop that")  # interrupted, perhaps too late
-    assert [each.get("gate") for each in entries(project, "tool")] == ["declined", "confirmed", None, "asked"]
+    claude.send("Interrupt", reason="stop")  # perhaps too late
+    claude.begin("Bash", {"command": PUSH})
+    claude.send("Interrupt", reason="permission_denied")
+    push = before_shell("json", project, PUSH)
+    answer(project, "json", {**push, "can_ask": True})
+    answer(project, "json", {**push, "event": "after", "refused": True})
+    assert [each.get("gate") for each in entries(project, "tool")] == [
+        "declined",
+        "confirmed",
+        None,
+        "asked",
+        "declined",
+        "declined",
+    ]
     assert {each["command"] for each in project.json("effects")} == {"mcp__tracker__create_issue", "npm publish"}
 
 

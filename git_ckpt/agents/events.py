@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-# Kinds of event. PAUSE: no call is running any more. STOP: the turn is over. END: so is the agent's process.
-# RECORD only brings more of the transcript.
+# Kinds of event. PAUSE: no call is running any more. STOP: the turn is over. END: so is all that its
+# subagents were doing, as when the agent is interrupted or closed. RECORD only brings more of the transcript.
 START, PROMPT, BEFORE, AFTER, PAUSE, STOP, END, RECORD = KINDS = (
     "start", "prompt", "before", "after", "pause", "stop", "end", "record",
 )  # fmt: skip
@@ -40,7 +40,8 @@ class Event(NamedTuple):
     prompt: str = ""
     call: Call | None = None
     exit: int | None = None
-    is_complete: bool = False  # every call that ran before this pause or stop has reported its end
+    was_refused: bool = False  # the call that this is the end of was not let run
+    is_complete: bool = False  # every call that ran before this event has reported its end
     can_ask: bool = False  # the agent would put a question to a person
     can_hear: bool = False  # the answer's context would reach the model
 

@@ -51,13 +51,16 @@ def locate(ws: Workspace, target: Target) -> Point:
                 f"no conversation was recorded by the time of {target.label}",
                 "'git ckpt install AGENT' records an agent's conversations",
             )
-        is_before = entry.ended is None or entry.ended > target.time
+        # A checkpoint is a little older than the end of the entry that took it.
+        is_its_end = not target.entry and target.checkpoint and target.checkpoint.id == entry.after
+        is_before = entry.ended is None or (entry.ended > target.time and not is_its_end)
     if "private" not in entry.details:
         raise CkptError(f"no conversation was stored with entry {entry.id}")
     turn = ws.journal.get(entry.turn) or entry
     prompt = _request(ws, turn).get("prompt")
-    if entry != target.entry and turn.details["private"].get("stopped", target.time + 1) <= target.time:
-        return Point(entry, _content(ws, turn, turn, "after", turn.details["private"]["stopped"]), None, None)
+    stopped = turn.details["private"].get("stopped", 0)
+    if entry != target.entry and entry.began <= stopped <= target.time:
+        return Point(entry, _content(ws, turn, turn, "after", stopped), None, None)
     if entry.kind == PROMPT or is_before:
         pending = _request(ws, entry) if entry.kind == TOOL else None
         return Point(entry, _content(ws, entry, turn, "before", entry.began), prompt, pending)
@@ -115,8 +118,8 @@ def fork(ws: Workspace, point: Point, root: str | None = None, *, news: str = ""
     directory = private["directory"]
     if root or point.entry.workspace != ws.id or not os.path.isdir(directory):
         directory = root or ws.repo.root
-    place = Place(str(uuid.uuid4()), directory, directory != private["directory"], f"{ws.store_dir}/conversations")
-    made = adapter.fork(Original(rewound.original, private["path"], point.content), place)
+    place = Place(str(uuid.uuid4()), directory, f"{ws.store_dir}/conversations")
+    made = adapter.fork(Original(rewound.original, private["path"], private["directory"], point.content), place)
     commands = made.resume
     if made.resume and not point.content:
         commands = [made.resume[-1][:1]]  # an agent will not resume a conversation in which nothing was said

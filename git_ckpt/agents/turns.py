@@ -12,8 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from git_ckpt import processes
-from git_ckpt.agents import events, gating
+from git_ckpt.agents import events, gating, process
 from git_ckpt.agents.conversations import Conversation
 from git_ckpt.agents.events import Answer, Call, Event, Json
 from git_ckpt.capture import record
@@ -25,19 +24,9 @@ from git_ckpt.journal.redact import redact
 from git_ckpt.store.vault import hash_of
 
 REQUEST_FORMAT = 1
-_GO_BETWEENS = {"sh", "dash", "ash", "bash", "zsh", "ksh", "fish", "env", "timeout", "git", "git-ckpt"}
 _ECHO_SECONDS = 2
 _PROMPT_EXCERPT = 200
 _MISSED = Verdict(gate.DENY, reason="no checkpoint was taken in time, and 'hooks.required' is set; try the call again")
-
-
-def agent_process(pid: int) -> str:
-    """The owner of an agent's entries: the hook's nearest ancestor that is not just there to run it."""
-    owner = processes.owner_of(pid)
-    for owner in processes.lineage(pid):
-        if processes.name_of(int(owner.partition(":")[0])) not in _GO_BETWEENS:
-            break
-    return owner
 
 
 class Turns:
@@ -59,7 +48,7 @@ class Turns:
         if event.subagent:
             details["subagent"] = event.subagent
         directory = record.directory_in(self._ws, event.directory)
-        return Entry(kind, source, command, directory, owner=agent_process(self._pid), details=details)
+        return Entry(kind, source, command, directory, owner=process.owner(self._pid), details=details)
 
     def _attach(self, entry: Entry, **private: Any) -> Entry:
         known = entry.details.get("private", {})
@@ -101,7 +90,7 @@ class Turns:
             self._turn = self._attach(self._turn, after=transcript, **private)
 
     def stop(self) -> None:
-        # An agent that is closed has been idle since its last turn stopped, unless that was interrupted.
+        # The turn may have stopped long before the agent was closed.
         if self._turn and not (self._event.kind == events.END and "stopped" in self._turn.details["private"]):
             self.keep(self._conversation.catch_up(self._ws, self._event), stopped=time.time())
 
@@ -159,6 +148,10 @@ class Turns:
 
     def after(self, call: Call) -> None:
         entry = self._running(call)
+        if self._event.was_refused:
+            if entry:
+                self._close(entry, never_ran=True)
+            return
         if entry is None:
             last = self._journal.newest("kind = ?", TOOL)
             is_same = last and (last.key, last.turn) == (self._key_of(call), self._turn and self._turn.id)
@@ -175,14 +168,15 @@ class Turns:
     def close_calls(self) -> None:
         """Closes the calls whose end never came, which is how agents tell of one that was refused or interrupted."""
         for entry in self._journal.running():
-            is_ours = self._event.kind == events.END or entry.details.get("subagent", "") == self._event.subagent
-            if entry.key.startswith(self._key) and is_ours:
-                self._close(entry)
+            is_own = entry.details.get("subagent", "") == self._event.subagent
+            if entry.key.startswith(self._key) and (is_own or self._event.kind == events.END):
+                self._close(entry, never_ran=is_own and self._event.is_complete)
 
-    def _close(self, entry: Entry) -> None:
+    def _close(self, entry: Entry, *, never_ran: bool = False) -> None:
+        """`never_ran` is the agent's word, which does not count if its hook may have been lost."""
         entry = self._hook.end(entry, None)
         has_changes = self._doubt(entry)
-        if self._event.is_complete and not has_changes and not self._journal.newest("missed AND id >= ?", entry.id):
+        if never_ran and not has_changes and not self._journal.newest("missed AND id >= ?", entry.id):
             entry = gate.withdraw(self._ws, entry)
             self._journal.update(entry, details={**entry.details, "refused": True})
 

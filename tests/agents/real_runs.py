@@ -7,6 +7,7 @@ import socket
 import sys
 from pathlib import Path
 
+import pexpect
 import pytest
 import recorder
 from model import Model
@@ -168,10 +169,40 @@ def test_a_missed_checkpoint_stops_a_call_only_if_required(agent, project):
     assert agent.name == "copilot" or "hooks.required" in requests[-1].text
 
 
-def test_the_gate_holds_a_push_until_it_is_approved(agent, project, tmp_path):
+@pytest.fixture
+def remote(project, tmp_path):
+    """A remote on disk, and the gate set to ask."""
     remote = Project.create(tmp_path / "remote.git", "--bare")
     project.git("remote", "add", "origin", str(remote.root))
     project.configure('[gate]\nagents = "ask"\n')
+    return remote
+
+
+@pytest.mark.parametrize("agent", ["claude"], indirect=True)
+def test_the_gate_asks_on_a_terminal(agent, project, remote, home):
+    known = {
+        "hasCompletedOnboarding": True,
+        "customApiKeyResponses": {"approved": ["dummy"], "rejected": []},
+        "projects": {str(project.root): {"hasTrustDialogAccepted": True}},
+    }
+    (home / ".claude.json").write_text(json.dumps(known))
+    for prompt, key, outcome in [("refuse-it", "\x1b", "Interrupted"), ("accept-it", "\r", "ACCEPT-IT")]:
+        agent.model.scripts[prompt] = [[agent.tools.shell("git push origin main")]]
+        words = [prompt, "--permission-mode", "default", "--allowedTools", "Bash"]
+        environment = {**os.environ, **agent.tools.environment, "TERM": "xterm"}
+        with pexpect.spawn("claude", words, cwd=project.root, env=environment, timeout=60) as terminal:
+            terminal.expect(r"ckpt:\S*\s*pushes")
+            terminal.delaybeforesend = 2  # it ignores keys that come as its question appears
+            terminal.send(key)
+            terminal.expect(outcome)
+            terminal.send("/exit")
+            terminal.send("\r")
+            terminal.expect(pexpect.EOF)
+        assert bool(remote.git("for-each-ref")) == bool(project.json("effects")) == (prompt == "accept-it")
+    assert [each["gate"] for each in agent.entries() if each["kind"] == "tool"] == ["declined", "confirmed"]
+
+
+def test_the_gate_holds_a_push_until_it_is_approved(agent, project, remote):
     project.ckpt("save", "start")
     push = agent.tools.shell("git push origin main")
     requests = agent.say("publish", [push], [agent.tools.shell("git ckpt approve")], [push])
@@ -180,7 +211,7 @@ def test_the_gate_holds_a_push_until_it_is_approved(agent, project, tmp_path):
     assert project.json("effects") == []
 
     project.ckpt("approve")
-    agent.say("publish-again", [push])
+    agent.say("once-more", [push])
     assert "refs/heads/main" in remote.git("for-each-ref")
     assert [each["command"] for each in project.json("restore", "start", status=3)["effects"]] == [
         "git push origin main"

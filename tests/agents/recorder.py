@@ -61,7 +61,9 @@ def save(name, log, scratch):
 
     def scrubbed(text):
         mangled = "".join(each if each.isalnum() else "-" for each in str(scratch))
-        return json.loads(text.replace(str(scratch), "/SCRATCH").replace(mangled, "-SCRATCH"))
+        return json.loads(
+            text.replace(sys.executable, "python").replace(str(scratch), "/SCRATCH").replace(mangled, "-SCRATCH")
+        )
 
     lines = log.read_text().splitlines()
     path, steps = json.loads(lines[0])["transcript"], [*map(scrubbed, lines)]

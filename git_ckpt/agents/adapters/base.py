@@ -30,6 +30,7 @@ class Original(NamedTuple):
 
     id: str
     path: str
+    directory: str  # where it ran
     content: bytes
 
 
@@ -38,7 +39,6 @@ class Place(NamedTuple):
 
     id: str  # a new UUID
     directory: str  # where the agent will run
-    is_elsewhere: bool  # not where the original ran
     spare: str  # a private directory, for a file that the agent has no place for
 
 
@@ -69,7 +69,10 @@ class Adapter(ABC):
 
     @abstractmethod
     def parse(self, payload: Json, name: str, environment: Mapping[str, str]) -> Event | None:
-        """None for an event that is none of our business. `name` is the event's, if the hook was told it."""
+        """None for an event that is none of our business. `name` is the event's, if the hook was told it.
+
+        `environment` has the few variables that the client passes on, and the pid of its `parent`.
+        """
 
     @abstractmethod
     def render(self, event: Event, answer: Answer) -> Json | None:

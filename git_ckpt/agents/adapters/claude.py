@@ -64,6 +64,7 @@ class Claude(ClaudeStyle):
         "PostToolBatch": PAUSE,
         "SubagentStop": STOP,
         "Stop": STOP,
+        "Interrupt": END,
         "SessionEnd": END,
     }
     shell_tools = ("Bash", "PowerShell")
@@ -85,7 +86,8 @@ class Claude(ClaudeStyle):
         if event.name == "PostToolUseFailure":
             exit = exit_in(text(payload.get("error"))[:20], r"^Exit code (\d{1,3})\b") or 1
         is_alone = environment.get("CLAUDE_CODE_SESSION_ATTENDED") == "0" or payload.get("permission_mode") == "dontAsk"
-        return event._replace(exit=exit, can_ask=not is_alone, is_complete=event.kind in (PAUSE, STOP))
+        is_complete = event.kind in (PAUSE, STOP) or payload.get("reason") == "permission_denied"
+        return event._replace(exit=exit, can_ask=not is_alone, is_complete=is_complete)
 
     def user_file(self) -> str:
         return f"{home('CLAUDE_CONFIG_DIR', '~/.claude')}/settings.json"
@@ -105,7 +107,8 @@ class Claude(ClaudeStyle):
 
     def fork(self, original: Original, place: Place) -> Fork:
         project = os.path.dirname(original.path)
-        if place.is_elsewhere:  # a longer name gets a hash that we cannot make, but the lookup tries every project
+        if place.directory != original.directory:
+            # A longer name gets a hash that we cannot make, but the lookup tries every project.
             project = f"{os.path.dirname(project)}/{re.sub(r'[^A-Za-z0-9]', '-', place.directory)[:200]}"
         content = replace_field(original.content, ["sessionId"], original.id, place.id)
         return Fork(place.id, {f"{project}/{place.id}.jsonl": content}, [["claude", "--resume", place.id]])

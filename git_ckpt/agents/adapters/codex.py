@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from git_ckpt.agents.adapters.base import Fork, Line, Original, Place, home, replace_field
 from git_ckpt.agents.adapters.claude import ClaudeStyle
-from git_ckpt.agents.events import AFTER, BEFORE, END, PROMPT, START, STOP, Event, Json, table, text
+from git_ckpt.agents.events import AFTER, BEFORE, END, PROMPT, START, STOP, Call, Event, Json, table, text
 
 
 class Codex(ClaudeStyle):
@@ -19,6 +19,7 @@ class Codex(ClaudeStyle):
         "PostToolUse": AFTER,
         "SubagentStop": STOP,
         "Stop": STOP,
+        "Interrupt": END,
         "SessionEnd": END,
     }
     shell_tools = ("Bash",)
@@ -35,6 +36,9 @@ class Codex(ClaudeStyle):
 
     def parse(self, payload: Json, name: str, environment: Mapping[str, str]) -> Event | None:
         return None if payload.get("review_only") else self.event(payload, name)
+
+    def call(self, tool: str, input: object, id: str = "") -> Call:
+        return super().call(tool.removeprefix("collaboration"), input, id)  # its namespace, with nothing between
 
     def user_file(self) -> str:
         return f"{home('CODEX_HOME', '~/.codex')}/hooks.json"
@@ -55,6 +59,7 @@ class Codex(ClaudeStyle):
     def fork(self, original: Original, place: Place) -> Fork:
         name = f"rollout-{time.strftime('%Y-%m-%dT%H-%M-%S')}-{place.id}.jsonl"
         content = replace_field(original.content, ["id", "session_id", "thread_id"], original.id, place.id)
+        content = replace_field(content, ["cwd"], original.directory, place.directory)  # or it would go back there
         resume = ["codex", "resume", place.id]
         return Fork(place.id, {f"{os.path.dirname(original.path)}/{name}": content}, [resume])
 

@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import ClassVar
 
+from git_ckpt.agents import process
 from git_ckpt.agents.adapters.base import TIMEOUT, Adapter, Fork, Line, Original, Place, exit_in, home, replace_field
 from git_ckpt.agents.events import AFTER, BEFORE, END, PROMPT, START, STOP, Answer, Event, Json, array, table, text
+from git_ckpt.daemon.protocol import number
 
 # Its payloads do not name their event, but the first of these fields that one has gives it away.
 _TELLTALES = {
@@ -20,6 +22,13 @@ _TELLTALES = {
     "source": "sessionStart",
     "reason": "sessionEnd",
 }
+
+
+def _is_headless(environment: Mapping[str, str]) -> bool:
+    """There it would turn a question into a refusal that gives no reason, and that nobody could approve."""
+    words = process.arguments(process.owner(number(environment, "parent") or 0))
+    options = {word.partition("=")[0] for word in words}
+    return "copilot" in " ".join(words[:2]) and bool(options & {"-p", "--prompt", "--autopilot"})
 
 
 class Copilot(Adapter):
@@ -70,7 +79,7 @@ class Copilot(Adapter):
             call=self.call(tool, input) if tool else None,
             exit=exit or int(result.get("resultType") != "success"),
             is_complete=payload.get("stopReason") == "end_turn",
-            can_ask=True,
+            can_ask=kind == BEFORE and not _is_headless(environment),
             can_hear=name in ("sessionStart", "userPromptSubmitted", "postToolUse"),
         )
 

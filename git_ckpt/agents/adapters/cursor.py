@@ -47,6 +47,7 @@ class Cursor(Adapter):
             prompt=text(payload.get("prompt")),
             call=self._call(payload, name),
             exit=1 if name == "postToolUseFailure" else None,
+            was_refused=payload.get("failure_type") == "permission_denied",
             can_ask=True,
             can_hear=name in ("sessionStart", "postToolUse"),
         )

@@ -67,7 +67,7 @@ class Gemini(ClaudeStyle):
     def fork(self, original: Original, place: Place) -> Fork:
         content = replace_field(original.content, ["sessionId"], original.id, place.id)
         extension = os.path.splitext(original.path)[1]
-        if place.is_elsewhere:  # only Gemini can say what it will call that project
+        if place.directory != original.directory:  # only Gemini can say what it will call that project
             path = f"{place.spare}/{place.id}{extension}"
             return Fork(place.id, {path: content}, [["gemini", "--session-file", path]])
         name = f"session-{time.strftime('%Y-%m-%dT%H-%M', time.gmtime())}-{place.id[:8]}{extension}"

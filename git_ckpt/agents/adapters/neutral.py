@@ -50,6 +50,7 @@ class Neutral(Adapter):
             prompt=text(payload.get("prompt")),
             call=self._call(table(payload.get("call"))) if kind in (BEFORE, AFTER) else None,
             exit=exit if type(exit) is int and abs(exit) < 2**31 else None,
+            was_refused=payload.get("refused") is True,
             is_complete=payload.get("complete") is True,
             can_ask=payload.get("can_ask") is True,
             can_hear=hears is True,
