@@ -13,7 +13,7 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from cases import effects, fork, history, hooks, linux, memory, node, shells, small
+from cases import agents, effects, fork, history, hooks, linux, memory, node, shells, small
 from lab import SLOW_RUNS, Lab
 from report import Row, describe_machine, markdown
 from sandbox import Failed, Sandbox
@@ -33,6 +33,7 @@ CASES = {
         hooks.hook_unchanged,
         hooks.hook_10,
         shells.typed_true,
+        agents.agent_hook,
         effects.classifier,
         hooks.daemon,
         memory.memory_linux,
