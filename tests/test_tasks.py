@@ -4,8 +4,10 @@ import json
 import shlex
 
 import pytest
+from agent_hooks import Claude
 from inprocess import all_objects, git_state, in_process, sh  # noqa: F401
 
+from git_ckpt.cli import child
 from git_ckpt.git.repository import discover
 from git_ckpt.tasks import briefing
 from git_ckpt.workspace import Workspace
@@ -200,3 +202,30 @@ def test_an_agent_is_told_of_open_tasks_only(handed):
         assert briefing.for_agent(ws).splitlines()[1:] == ["- auth: Add login (next: Write logout)"]
         handed.ckpt("task", "close", "auth")
         assert briefing.for_agent(ws) == ""
+
+
+def test_an_installed_agent_hears_of_it_and_its_edit_is_named(handed):
+    handed.ckpt("install", "claude")
+    claude = Claude(handed)
+    assert "auth: Add login" in claude.send("SessionStart", source="startup")["additionalContext"]
+    claude.prompt("go on")
+    with claude.calling("Bash", {"command": "./hidden.sh"}):
+        assert "for a person to run" in handed.ckpt("task", "accept", "auth", status=1).stderr
+    claude.write("README.md", "new\n")
+    assert "- `README.md`: changed (agent #" in handed.ckpt("task", "resume").stdout
+
+
+def test_an_edit_during_a_check_makes_it_stale(handed, monkeypatch):
+    handed.ckpt("install", "claude")
+    claude, run = Claude(handed), child.run
+    claude.prompt("go on")
+    call = claude.begin("Write", {"file_path": str(handed / "README.md"), "content": ""})
+
+    def run_after_the_edit(*given, **more):
+        handed.write("README.md", "")
+        claude.end(call)
+        return run(*given, **more)
+
+    monkeypatch.setattr(child, "run", run_after_the_edit)
+    (check,) = task(handed, "verify", "auth", "--run", "true")["checks"]
+    assert (check["exit"], check["stale"], check["outdated_by"]) == (0, True, [])

@@ -18,7 +18,7 @@ from git_ckpt.restore.plan import Op, Plan, Step
 from git_ckpt.restore.report import Gap
 from git_ckpt.restore.targets import Target
 from git_ckpt.scope import included
-from git_ckpt.store.items import Item, Kind, Reason
+from git_ckpt.store.items import Item
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.workspace import Workspace
@@ -69,7 +69,7 @@ def _fill(source: Workspace, fork: Workspace, target: Target, head: Head, own_li
             edits[path] = pointer
             absent += filter(None, [gap])
         if own_links:
-            edits.update(_turned_inward(source, fork, manifest))
+            edits.update(portable.relinked(fork, fork.manifests.walk(manifest), source.repo.root, fork.repo.root))
         goal = state._replace(manifest=fork.manifests.patch(manifest, edits), head=head, nested={})
         plan = Plan(fork, goal._replace(manifest=EMPTY, operation=""), goal)
         staged = _fill_index(fork, state, head)
@@ -82,14 +82,6 @@ def _fill(source: Workspace, fork: Workspace, target: Target, head: Head, own_li
         _vouch(fork, goal.manifest, plan.steps)
     publish(fork)
     return [*gaps, *absent, *plan.gaps]
-
-
-def _turned_inward(source: Workspace, fork: Workspace, manifest: bytes) -> Iterator[tuple[bytes, Item]]:
-    old, new = os.fsencode(source.repo.root), os.fsencode(fork.repo.root)
-    for path, item in fork.manifests.walk(manifest):
-        if item.kind == Kind.SYMLINK and paths.is_within(link := fork.read(item), old):
-            link = new + link[len(old) :]
-            yield path, Item(item.kind, Reason.PINNED, item.mode, len(link), 0, fork.vault.put(link))
 
 
 def _fill_index(fork: Workspace, state: State, head: Head) -> StoredIndex:

@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ from git_ckpt.restore.report import Gap, Report
 from git_ckpt.restore.targets import Target
 from git_ckpt.scope import included
 from git_ckpt.store.checkpoints import Checkpoint
-from git_ckpt.store.items import Kind, Tier
+from git_ckpt.store.items import Item, Kind, Tier
 from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.upkeep.worktrees import git_directories
 from git_ckpt.workspace import Workspace
@@ -75,7 +75,7 @@ def throwaway(ws: Workspace) -> Iterator["Throwaway"]:
             yield copy
             if head.branch:
                 ws.repo.git.run("update-ref", "-d", head.branch)
-            worktree.discard(made.ws)
+            worktree.discard(ws, made.ws)
     finally:
         worktree.remove_tree(parent)
 
@@ -100,7 +100,7 @@ def clear_abandoned(ws: Workspace) -> list[str]:
                 if entry := fork.journal.get(marker.entry):
                     left.end(entry, None)
                     names.append(left.keep(left.note(), "was killed"))
-                worktree.discard(fork)
+                worktree.discard(ws, fork)
             os.rmdir(os.path.dirname(marker.root))
     return names
 
@@ -124,6 +124,8 @@ class Throwaway:
     def end(self, entry: Entry, status: int | None) -> None:
         """Takes in all that the command made, whatever its tier: the fork is about to go."""
         fork = self.fork
+        if not (os.path.isdir(fork.repo.root) and os.path.samestat(os.stat(fork.repo.root), os.fstat(fork.root_fd))):
+            raise CkptError("the command removed the throwaway copy itself, so the workspace is untouched")
         with fork.transaction(durable=True):
             self._entry = entry = record.end(fork, entry, status)
             before, after = (self._state(id) for id in (entry.before, entry.after))
@@ -132,17 +134,25 @@ class Throwaway:
             changes = list(fork.manifests.changes(before.manifest, after.manifest))
             watched = [p for p, _, new in changes if new and new.tier == Tier.WATCHED and new.kind != Kind.SPECIAL]
             after = pin(fork, after, watched)[0]
-            checkpoint.add(fork, after)
+            before = self._turned_outward(before, ((path, old) for path, old, _ in changes))
+            after = self._turned_outward(after, ((path, new) for path, _, new in changes))
+            checkpoint.add(fork, after)  # which keeps all that it holds from a gc
 
         found = (gap for state in (before, after) for _, gap in portable.obstacles(fork, state.manifest))
         tied = {gap.path for gap in (*self.gaps, *found) if gap and gap.path and gap.kind == portable.UNPORTABLE}
-        reason = "the command changed it, but it holds the absolute paths of the throwaway copy"
+        # A new submodule's git directory is inside the fork's.
+        tied.update(path for path, _, new in changes if path.endswith(b"/.git") and new and new.kind == Kind.FILE)
+        reason = "the command changed it, but it would only work in the throwaway copy"
         gaps = [
             Gap(portable.UNPORTABLE, root, reason)
             for root in sorted(tied)
             if any(paths.is_within(path, root) for path, _, _ in changes)
         ]
         self._outcome = _Outcome(before, after, lambda path: tied.isdisjoint((path, *paths.ancestors(path))), gaps)
+
+    def _turned_outward(self, state: State, items: Iterable[tuple[bytes, Item | None]]) -> State:
+        links = portable.relinked(self.fork, items, self.fork.repo.root, self._ws.repo.root)
+        return state._replace(manifest=self.fork.manifests.patch(state.manifest, links))
 
     def _state(self, id: int | None) -> State | None:
         found: Checkpoint | None = self.fork.checkpoints.get(id)
@@ -168,6 +178,7 @@ class Throwaway:
             subject, gaps = f"--isolated -- {self._entry.command}", self._outcome.gaps
             return Goal("run", subject, state, state, time.time(), None, only_own_effects=True, gaps=gaps)
 
+        ws.is_lenient = True  # the command may have broken the settings, and must still be undoable
         with ws.locked():
             report = protocol.restore(ws, aim)
             with ws.transaction():

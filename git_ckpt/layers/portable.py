@@ -1,11 +1,13 @@
 """What of a checkpoint can be put in another directory, and what would not work there."""
 
-from collections.abc import Iterator
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
 
 from git_ckpt import paths
 from git_ckpt.restore.report import Gap
 from git_ckpt.scope.reasons import WORDS, how_to_rebuild
-from git_ckpt.store.items import Item, Reason, Tier
+from git_ckpt.store.items import Item, Kind, Reason, Tier
 from git_ckpt.workspace import Workspace
 
 UNPORTABLE = "unportable"
@@ -16,6 +18,7 @@ _TIED_TO_PLACE = {
     b"conda-meta": "a conda environment",
     b"CMakeCache.txt": "a CMake build directory",
 }
+_NOT_SEARCHED = {b"node_modules", b".git"}
 
 
 def _tie(ws: Workspace, item: Item) -> str | None:
@@ -41,13 +44,26 @@ def obstacles(ws: Workspace, manifest: bytes, directory: bytes = b"") -> Iterato
         elif what := _tie(ws, item):
             reason_text = f"it is {what}, which holds absolute paths; {how_to_rebuild(path, item.reason)}"
             yield path, Gap(UNPORTABLE, path, reason_text)
-        elif name not in (b"node_modules", b".git") or any(files[Tier.WATCHED :]):
+        elif any(files[Tier.WATCHED :]) or _NOT_SEARCHED.isdisjoint(path.split(b"/")):
             yield from obstacles(ws, item.hash, path)
 
 
 def _watched_reason(ws: Workspace, item: Item) -> int:
     inside = (each for _, each in ws.manifests.walk(item.hash)) if item.is_directory else ()
     return next(each.reason for each in (item, *inside) if each.tier == Tier.WATCHED)
+
+
+def relinked(ws: Workspace, items: Iterable[tuple[bytes, Item | None]], old: str, new: str) -> dict[bytes, Item]:
+    """Those links that name a path below `old` absolutely, as they would be for `new`. Runs inside a transaction."""
+    found, top = {}, os.fsencode(old)
+    for path, item in items:
+        if item and item.kind == Kind.SYMLINK and item.is_stored and paths.is_within(link := ws.read(item), top):
+            link = os.fsencode(new) + link[len(top) :]
+            oid = hashlib.new(ws.repo.object_format, b"blob %d\0%s" % (len(link), link)).digest().ljust(32, b"\0")
+            found[path] = item._replace(
+                size=len(link), hash=ws.vault.put(link), oid=oid if item.tier == Tier.GIT else item.oid
+            )
+    return found
 
 
 def strip(ws: Workspace, manifest: bytes) -> tuple[bytes, list[Gap]]:

@@ -50,19 +50,20 @@ def created(ws: Workspace, directory: str, head: Head, stand_in: str) -> Iterato
                 yield fork
             except BaseException:
                 with suppress(Exception):  # on a full disk, say. gc does the same later.
-                    _forget(fork)
+                    _forget(ws, fork)
                 raise
         undo.pop_all()
 
 
-def discard(fork: Workspace) -> None:
+def discard(ws: Workspace, fork: Workspace) -> None:
     """Removes a worktree, with its automatic checkpoints. The caller holds no lock."""
-    _forget(fork)
+    _forget(ws, fork)
     remove_tree(fork.repo.root)
     _unregister(fork.repo)
 
 
-def _forget(fork: Workspace) -> None:
+def _forget(ws: Workspace, fork: Workspace) -> None:
+    """git runs in `ws`, since the fork's directory may be gone."""
     control.stop(fork.own_dir)
     fork.objects.close()
     with fork.transaction():
@@ -70,7 +71,8 @@ def _forget(fork: Workspace) -> None:
             fork.checkpoints.mark_gone(checkpoint.id)
         for entry in fork.journal.running():
             fork.journal.update(entry, ended=entry.began)
-        fork.after_commit.append(lambda: fork.refs.delete(fork.auto_ref))
+    with ws.locked():
+        ws.refs.delete(fork.auto_ref)
 
 
 def _unregister(repo: Repository) -> None:

@@ -180,6 +180,10 @@ def laid_over(ws: Workspace, current: State, fetched: Fetched) -> tuple[State, l
         differences = ws.manifests.compare(ours, theirs)
         return ws.manifests.edit(ours, {name: choose(paths.join(path, name), a, b) for name, a, b in differences})
 
+    def gives_way(item: Item) -> bool:
+        """A filtered file is not ignored, so it would have been named as left out had it been there."""
+        return item.tier == Tier.GIT or (item.reason == Reason.FILTERED and fetched.left_out is not None)
+
     def choose(path: bytes, ours: Item | None, theirs: Item | None) -> Item | None:
         if ours is None or path in left_out or paths.is_beyond(path):
             return ours or theirs
@@ -187,12 +191,13 @@ def laid_over(ws: Workspace, current: State, fetched: Fetched) -> tuple[State, l
             return ours._replace(hash=directory(path, ours.hash, theirs.hash))
         if theirs and theirs.kind == ours.kind and not (ours.mode ^ theirs.mode) & 0o100:
             theirs = theirs._replace(mode=ours.mode)  # a tree knows no other bit
-        if ours.is_directory and ws.manifests.totals(ours).files[Tier.GIT]:
+        files = ws.manifests.totals(ours).files
+        if ours.is_directory and (files[Tier.GIT] or (ours.tier == Tier.GIT and files[Tier.VAULT])):
             ours = ours._replace(hash=directory(path, ours.hash, EMPTY))
             totals = ws.manifests.totals(ours)
             if ours.tier == Tier.GIT and not any(totals.files[: Tier.SKIPPED]):
                 return theirs
-        elif ours.tier == Tier.GIT and (not ours.is_directory or (theirs and ours.hash == EMPTY)):
+        elif gives_way(ours) and (not ours.is_directory or (theirs and ours.hash == EMPTY)):
             return theirs
         if theirs and not same_content(ours, theirs):
             gaps.append(Gap("ignored", path, "something that git does not hold is in its place, and is left as it is"))
