@@ -92,6 +92,14 @@ def test_with_no_conversation_nothing_changes(project):
     assert (project / "new").exists()
 
 
+def test_a_first_prompt_starts_afresh_and_a_fork_that_fails_says_what_was_done(project, claude):
+    assert project.json("restore", 1, "--only-conversation")["conversation"]["resume"] == "claude"
+    claude.transcript.parent.rename(project.root.parent / "moved")
+    claude.transcript.parent.touch()
+    assert "the files were restored" in project.ckpt("restore", "5^", "--conversation", status=1).stderr
+    assert not (project / "out").exists()
+
+
 def test_a_half_written_record_is_left_out(project, claude):
     with claude.transcript.open("a") as file:
         file.write('{"type": "user", "mess')

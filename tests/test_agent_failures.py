@@ -140,7 +140,7 @@ def test_only_a_call_that_ran_has_effects(project):
         assert decision(claude.said) == "ask"
     with claude.calling("mcp__tracker__list_issues", {}):
         assert claude.said == {}
-    claude.begin("Bash", {"command": "npm publish"})
+    claude.begin("NewKindOfShell", {"command": "npm publish"})
     claude.send("Interrupt", reason="stop")  # perhaps too late
     claude.begin("Bash", {"command": PUSH})
     claude.send("Interrupt", reason="permission_denied")

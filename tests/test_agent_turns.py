@@ -242,7 +242,9 @@ def test_cursor_raises_two_events_for_one_call(project):
     cursor("postToolUse", **write)
     found = [(each["source"], each["paths"], each["missed"]) for each in entries(project, "tool")]
     assert found == [("shell", ["made"], False), ("agent", ["new"], False)]
-    rewound = project.json("restore", "2^", "--conversation")["conversation"]
+    report = project.json("restore", "2^", "--conversation", status=3)  # it named no transcript
+    assert [gap["kind"] for gap in report["gaps"]] == ["conversation"]
+    rewound = report["conversation"]
     assert (rewound["resume"], rewound["prompt"], rewound["pending_call"]["input"]) == (None, "go", {"command": "make"})
     assert "'made', 'new'" in cursor("sessionStart")["additional_context"]
 

@@ -84,14 +84,15 @@ def _content(ws: Workspace, entry: Entry, turn: Entry, side: str, when: float) -
         raise CkptError(f"the conversation of entry {entry.id} is gone: it expired, or was dropped or purged")
     stored = transcripts.read(ws.vault, hash) if hash else b""
     if entry.kind == PROMPT and side == "before":
-        return cutting.whole_lines(stored) if stored or private["path"] else None
+        # An agent may begin its transcript only with the first prompt.
+        return cutting.whole_lines(stored) if stored or (private["path"] and private.get("is_first")) else None
     adapter, content = adapter_for(private["adapter"]), _continued(ws, entry, turn, stored)
     at = cutting.caught_up(content, len(stored), turn.began, when) if adapter.writes_late else len(stored)
     # The results of a subagent's calls come only when it is done, which is later than this checkpoint.
     forwards = entry.kind == TOOL and side == "after" and "subagent" not in entry.details
     start = of_turn["size"] if turn.kind == PROMPT and of_turn["size"] <= at else 0
     content = content[: cutting.settled(adapter, content, start, at, forwards=forwards)]
-    return cutting.whole_lines(content) if content or private["path"] else None
+    return cutting.whole_lines(content) or None
 
 
 def _continued(ws: Workspace, entry: Entry, turn: Entry, stored: bytes) -> bytes:

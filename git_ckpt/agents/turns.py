@@ -74,10 +74,11 @@ class Turns:
         text, last = self._redacted(self._event.prompt), self._turn
         if last and last.command == text and self._is_echo(last):
             return
+        is_first = self._conversation.turn is None
         self.close_calls()
         entry = self._hook.begin(self._entry(PROMPT, AGENT, text, prompt=text[:_PROMPT_EXCERPT]), self._pid)
         entry = self._journal.update(entry, ended=entry.began, after=entry.before, turn=entry.id)
-        self._conversation.turn = self._attach_conversation(entry, {"prompt": self._event.prompt}).id
+        self._conversation.turn = self._attach_conversation(entry, {"prompt": self._event.prompt}, is_first=is_first).id
 
     def _is_echo(self, prompt: Entry) -> bool:
         """Whether a prompt is only being heard again, as when both the user's settings and the project's have us."""

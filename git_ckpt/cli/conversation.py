@@ -8,14 +8,17 @@ from git_ckpt.agents.rewind import Point, Rewound
 from git_ckpt.cli import report
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.words import shorten
+from git_ckpt.errors import CkptError
 from git_ckpt.restore import protocol
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.protocol import Aim, Companion
+from git_ckpt.restore.report import Gap
 from git_ckpt.restore.targets import Target
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
 _MOST_CALL = 2000
+_NONE_STORED = "the agent showed no transcript that could be stored, so its conversation cannot be restored"
 
 
 def restore(
@@ -38,6 +41,8 @@ def restore(
         goal = goal if only else aim(current)
         differing.clear()
         differing.update(path for path, _, _ in ws.manifests.changes(target.state.manifest, goal.state.manifest))
+        if point.content is None:
+            return goal._replace(gaps=[*goal.gaps, Gap("conversation", None, _NONE_STORED)])
         return goal
 
     done = protocol.restore(ws, chosen, dry_run=dry_run, strict=strict, companion=companion)
@@ -45,8 +50,12 @@ def restore(
         "git ckpt: this conversation was rewound, but these paths were not, and differ from how you last saw them: "
         f"{notices.listed(differing)}."
     )
-    rewound = rewind.fork(ws, point, news=news if differing else "", dry_run=dry_run)
-    if only and not console.wants_json:
+    try:
+        rewound = rewind.fork(ws, point, news=news if differing else "", dry_run=dry_run)
+    except OSError as error:
+        hint = "the files were restored; try again with --only-conversation, or go back with 'git ckpt undo'"
+        raise CkptError(f"cannot fork the conversation: {error}", *[hint] * (not only)) from None
+    if only and done.is_exact and not console.wants_json:
         console.say("The files are left as they are.", *lines(point, rewound))
         return DONE
     status = report.show(console, done, conversation=rewound._asdict())
@@ -57,7 +66,7 @@ def restore(
 def lines(point: Point, rewound: Rewound) -> Iterator[str]:
     agent = escape(rewound.agent)
     if point.content is None:
-        yield f"{agent} showed no transcript, so there is no conversation to resume."
+        yield f"There is no transcript of {agent}'s conversation to resume."
     elif rewound.transcript is None:
         yield f"Would fork {agent}'s conversation {escape(rewound.original)}."
     elif rewound.resume:

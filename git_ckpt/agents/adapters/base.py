@@ -91,7 +91,8 @@ class Adapter(ABC):
             return Call(tool, input, id, READ)
         if mcp := re.fullmatch(self.mcp_pattern, tool):
             return Call(tool, input, id, MCP, mcp_name="/".join(mcp.groups()))
-        return Call(tool, input, id, OTHER)
+        command = text(fields.get("command"))  # a tool that is new to us must not be a way past the gate
+        return Call(tool, input, id, SHELL if command else OTHER, command)
 
     def user_file(self) -> str:
         raise NotImplementedError
