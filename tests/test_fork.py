@@ -86,6 +86,7 @@ def test_it_says_what_is_missing(tied):
     absent = (".venv", "data", "src/__pycache__")
     assert copy.snapshot() == {path: each for path, each in tied.snapshot().items() if not path.startswith(absent)}
     assert ".venv: it is a virtual environment" in tied.ckpt("fork", "work", "-q", status=3).stderr
+    assert "hint: 'fork.setup' can make" in tied.ckpt("fork", "work", status=3).stderr
 
 
 def test_only_a_trusted_setup_fills_the_gaps(tied):

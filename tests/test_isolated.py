@@ -166,3 +166,24 @@ def test_a_command_that_destroys_its_copy(project, home):
     project.ckpt("run", "--isolated", "--", "sh", "-c", 'case $PWD in */isolated/*) rm -rf "$PWD"; esac', status=1)
     assert project.snapshot() == before
     assert_no_fork_is_left(project, home)
+
+
+def test_a_run_that_was_killed_while_forking_is_cleared_up(project, home):
+    script = "import os; from git_ckpt.restore.create import Creator; from git_ckpt.cli.main import main;"
+    script += "Creator.tree = lambda *_: os._exit(9); main(['run', '--isolated', '--', 'true'])"
+    project.call(sys.executable, "-c", script, status=9)
+    assert len(project.git("worktree", "list").splitlines()) == 2
+    isolated(project, "true")
+    assert project.json("list") == []
+    assert_no_fork_is_left(project, home)
+
+
+def test_in_a_hooked_shell_it_is_still_one_change(project, home):
+    project.ckpt("enable")
+    project.write("../inner.rc", 'eval "$(git ckpt init bash)"\n')
+    lines = 'eval "$(git ckpt init bash)"\ngit ckpt run --isolated -- bash --rcfile $REAL/../inner.rc -i\n'
+    project.call("bash", "--norc", "-i", stdin=lines + "touch made\nexit\nexit\n", start_new_session=True)
+    assert [(each.get("isolated"), each["paths"]) for each in project.json("log") if each["paths"]] == [
+        (True, ["made"])
+    ]
+    assert_no_fork_is_left(project, home)

@@ -153,8 +153,8 @@ def _checks(standing: Standing) -> list[str]:
     for judged in standing.checks:
         check = judged.check
         verdict = f"failed with exit {check.exit}" if check.exit else "passed"
-        lines.append(f"- {_code(check.command)} {verdict} {ago(check.time)}. {_freshness(judged)}")
-        if check.finding != verdict:
+        lines.append(f"- {_code(check.command)} {verdict} ({ago(check.time)}). {_freshness(judged)}")
+        if check.finding != verdict and not (check.exit and check.finding.startswith(f"{verdict}: ")):
             lines += _indented(check.finding, "  Finding: ", "  ")
         if check.exit and check.output:
             lines += ["", *_indented(check.output, " " * 6), ""]

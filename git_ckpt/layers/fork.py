@@ -1,7 +1,7 @@
 """Fills a new worktree with a checkpoint, by the plan and the applier of a restore."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import NamedTuple
@@ -36,16 +36,22 @@ def default_directory(ws: Workspace, label: str) -> str:
 
 
 @contextmanager
-def made(ws: Workspace, target: Target, directory: str, head: Head, *, own_links: bool = False) -> Iterator[Fork]:
+def made(
+    ws: Workspace, target: Target, directory: str, head: Head, *, claim: Callable[[Workspace], None] | None = None
+) -> Iterator[Fork]:
     """A worktree in a checkpoint's state, with HEAD at `head`. If the `with` fails, all of it goes again.
 
-    With `own_links`, a link that names a path in the workspace absolutely names the fork's instead. The
-    two workspaces share one lock, so the caller must not hold it, and never takes it for both at once.
+    `claim` makes it a throwaway, and is called before it has any file. In such a one, a link that names a
+    path in the workspace absolutely names the fork's instead.
+
+    The two workspaces share one lock, so the caller must not hold it, and never takes it for both at once.
     """
     stand_in = "" if head.commit else _empty_commit(ws, target)
     with worktree.created(ws, directory, head, stand_in) as fork:
+        if claim:
+            claim(fork)
         with fork.locked():
-            gaps = _fill(ws, fork, target, head, own_links)
+            gaps = _fill(ws, fork, target, head, own_links=bool(claim))
         yield Fork(fork, gaps)
         fork.save_table()
 
@@ -57,7 +63,7 @@ def _empty_commit(ws: Workspace, target: Target) -> str:
     return commit.parents[0]
 
 
-def _fill(source: Workspace, fork: Workspace, target: Target, head: Head, own_links: bool) -> list[Gap]:
+def _fill(source: Workspace, fork: Workspace, target: Target, head: Head, *, own_links: bool) -> list[Gap]:
     gaps = goals.missed_gaps([target.entry] if target.entry and target.is_before else [])
     if target.fetched:
         gaps += fetched.missing(target.fetched)

@@ -45,6 +45,13 @@ class Marker(NamedTuple):
     entry: int | None = None  # the command's, in the fork's journal
     format: int = _FORMAT
 
+    def store(self, fork: Workspace) -> None:
+        files.replace(f"{fork.own_dir}/{_MARKER}", json.dumps(self._asdict()).encode())
+
+    @classmethod
+    def load(cls, own_dir: str) -> "Marker":
+        return cls(**json.loads(files.read_if_present(f"{own_dir}/{_MARKER}") or b""))
+
 
 class _Outcome(NamedTuple):
     before: State
@@ -68,11 +75,10 @@ def throwaway(ws: Workspace) -> Iterator["Throwaway"]:
     root, head = f"{parent}/{os.path.basename(ws.repo.root)}", target.state.head
     # A branch is checked out in one worktree only. An unborn HEAD cannot be detached, so it gets another.
     head = Head(head.commit, None if head.commit else f"refs/heads/ckpt-{os.path.basename(parent)}")
+    marker = Marker(processes.owner_of(os.getpid()), ws.id, root, origin.id)
     try:
-        with forks.made(ws, target, root, head, own_links=True) as made:
-            copy = Throwaway(ws, made.ws, Marker(processes.owner_of(os.getpid()), ws.id, root, origin.id), made.gaps)
-            copy.mark()
-            yield copy
+        with forks.made(ws, target, root, head, claim=marker.store) as made:
+            yield Throwaway(ws, made.ws, marker, made.gaps)
             if head.branch:
                 ws.repo.git.run("update-ref", "-d", head.branch)
             worktree.discard(ws, made.ws)
@@ -85,19 +91,19 @@ def clear_abandoned(ws: Workspace) -> list[str]:
     names = []
     for git_dir in git_directories(ws.repo.common_dir)[1:]:
         with suppress(ValueError, TypeError, OSError, CkptError):
-            marker = Marker(**json.loads(files.read_if_present(f"{git_dir}/ckpt/{_MARKER}") or b""))
+            marker = Marker.load(f"{git_dir}/ckpt")
             if marker.format > _FORMAT or marker.workspace != ws.id or processes.is_alive(marker.owner):
                 continue
             repo = discover(marker.root, obey_environment=False)
             if (repo.root, repo.git_dir) != (marker.root, git_dir):
                 continue
             with Workspace(repo, ws.progress, lenient=True) as fork:
-                left = Throwaway(ws, fork, marker._replace(owner=processes.owner_of(os.getpid())))
                 with fork.locked():  # two runs may have found it at once
-                    if json.loads(files.read_if_present(left.marker_path) or b"")["owner"] != marker.owner:
+                    if Marker.load(fork.own_dir) != marker:
                         continue
-                    left.mark()
+                    marker._replace(owner=processes.owner_of(os.getpid())).store(fork)
                 if entry := fork.journal.get(marker.entry):
+                    left = Throwaway(ws, fork, marker)
                     left.end(entry, None)
                     names.append(left.keep(left.note(), "was killed"))
                 worktree.discard(ws, fork)
@@ -111,15 +117,10 @@ class Throwaway:
         self._marker = marker
         self.fork = fork
         self.gaps = gaps  # what the fork lacks
-        self.marker_path = f"{fork.own_dir}/{_MARKER}"
-
-    def mark(self) -> None:
-        files.replace(self.marker_path, json.dumps(self._marker._asdict()).encode())
 
     def began(self, entry: Entry) -> None:
         """Notes the command's entry, which is open in the fork."""
-        self._marker = self._marker._replace(entry=entry.id)
-        self.mark()
+        self._marker._replace(entry=entry.id).store(self.fork)
 
     def end(self, entry: Entry, status: int | None) -> None:
         """Takes in all that the command made, whatever its tier: the fork is about to go."""

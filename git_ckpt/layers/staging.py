@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable
 
 from git_ckpt import paths
@@ -21,18 +20,18 @@ def failure(what: str, stderr: bytes) -> CkptError:
 
 
 class Staging:
-    """Use it in a `with`. It begins with `tree` in its index, and no file."""
+    """Use it in a `with`, under the lock. It begins with `tree` in its index, and no file."""
 
     def __init__(self, ws: Workspace, tree: str) -> None:
         self._ws = ws
         self._tree = tree
+        self._directory = f"{ws.store_dir}/staging"  # beside the vault, since a git-crypt file is in the clear here
+        self.root = os.fsencode(f"{self._directory}/files")
 
     def __enter__(self) -> "Staging":
-        # Beside the vault, since a git-crypt file is in the clear here.
-        self._directory = tempfile.mkdtemp(prefix="staging-", dir=self._ws.own_dir)
-        self.root = os.fsencode(f"{self._directory}/files")
+        self.__exit__()  # a killed process may have left one
         try:
-            os.mkdir(self.root)
+            os.makedirs(self.root)
             self.git("read-tree", self._tree)
         except BaseException:
             self.__exit__()

@@ -35,7 +35,8 @@ def run(args: Namespace, console: Console) -> int:
     if args.base is not None and args.onto is None:
         raise UsageError("--base goes with --onto")
     with context.workspace(console) as ws, forking.unwinding_on_signals():
-        if args.setup and not ws.config["fork.setup"]:
+        has_setup = bool(ws.config["fork.setup"])
+        if args.setup and not has_setup:
             raise CkptError("there is no setup command", "set 'fork.setup'; a committed one needs 'git ckpt trust'")
         target = targets.resolve(ws, args.checkpoint)
         if args.directory is None:
@@ -87,9 +88,8 @@ def run(args: Namespace, console: Console) -> int:
             "--base COMMIT replays everything since that commit",
         )
     if status is None and forking.needs_setup(left) and args.setup is None:
-        is_set = ws.config["fork.setup"]
         console.hint(
-            "--setup runs fork.setup on a fetched checkpoint" if is_set else "'fork.setup' can make such paths"
+            "--setup runs fork.setup on a fetched checkpoint" if has_setup else "'fork.setup' can make such paths"
         )
     return PARTIAL if left else DONE
 

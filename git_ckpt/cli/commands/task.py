@@ -110,6 +110,7 @@ def _save(ws: Workspace, args: Namespace, console: Console) -> int:
         for given in (args.artifact, args.no_artifact)
     )
     edit = updates.Edit(args.goal, args.next, args.check, args.decision, added, removed)
+    base = store.lookup(ws, args.name)
     revision = updates.save(ws, args.name, edit, reopen=args.reopen)
     for name in added:
         if "://" not in name and not os.path.lexists(os.path.join(ws.repo.root, name)):
@@ -117,7 +118,8 @@ def _save(ws: Workspace, args: Namespace, console: Console) -> int:
     texts = filter(None, (args.goal, args.next, args.check, *args.decision))
     if any(redact(each, ws.config["journal.redact"]) != each for each in texts):
         console.warn("the task may hold a secret: its text is stored as written, and 'git ckpt push' sends it")
-    _report(ws, console, revision, f"Saved task {escape(revision.name)}")
+    origin = f", building on {escape(base.label)}" if base and base.remote else ""
+    _report(ws, console, revision, f"Saved task {escape(revision.name)}{origin}")
     if not revision.task.next:
         console.hint("--next tells whoever resumes it what to do first")
     return DONE
