@@ -59,7 +59,17 @@ def end(ws: Workspace, entry: Entry, exit: int | None, hints: Hints = FULL_SCAN)
         entry = ws.journal.get(entry.id) or entry  # its role may have changed meanwhile
         checkpoint = take(ws, hints, Witness(ending=[entry.id], is_doubtful=entry.missed))
         entry = origins.reconsider_background(ws.journal, entry)
+        if entry.undone and exit is not None:
+            entry = _reconsider_undone(ws, entry)
         return ws.journal.update(entry, ended=time.time(), exit=exit, after=checkpoint.id)
+
+
+def _reconsider_undone(ws: Workspace, entry: Entry) -> Entry:
+    """An entry that was undone while it ran, and went on to change more, can be undone again."""
+    undo = ws.journal.get(entry.undone)
+    if undo and ws.journal.changes("entry = ? AND +checkpoint > ?", entry.id, undo.after):
+        return ws.journal.update(entry, undone=None)
+    return entry
 
 
 def moment(ws: Workspace, entry: Entry, pid: int, hints: Hints = FULL_SCAN) -> Entry:

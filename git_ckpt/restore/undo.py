@@ -8,7 +8,7 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
 from git_ckpt.git.head import leaves_pushed_commit
-from git_ckpt.journal.entries import BACKGROUND, COMMAND, OUTSIDE, RESTORE, TOOL, Change, Entry
+from git_ckpt.journal.entries import BACKGROUND, COMMAND, FOREGROUND, OUTSIDE, RESTORE, TOOL, Change, Entry
 from git_ckpt.restore import goals
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.merge import Merge
@@ -27,12 +27,12 @@ class _Share(NamedTuple):
 
 
 def undo(ws: Workspace, current: State) -> Goal:
-    condition = f"+kind IN (?, ?, ?) AND ended NOT NULL AND +undone IS NULL AND {_CHANGED}"
+    condition = f"+kind IN (?, ?, ?) AND +undone IS NULL AND {_CHANGED}"
     for entry in ws.journal.select(condition, COMMAND, TOOL, RESTORE):
-        if entry.details.get("verb") in ("undo", "redo"):
+        if entry.details.get("verb") in ("undo", "redo") or not _can_be_undone(entry):
             continue
         turn = ws.journal.of_turn(entry.turn) if entry.turn else [entry]
-        group = [each for each in turn if not each.undone and each.ended is not None]
+        group = [each for each in turn if not each.undone and _can_be_undone(each)]
         if (share := _share_of(ws, group)).steps or "beyond" in entry.details:
             goal = _taking_back(ws, current, "undo", group, share)
             return goal._replace(marks={each.id: True for each in group})
@@ -40,6 +40,14 @@ def undo(ws: Workspace, current: State) -> Goal:
         "nothing to undo: no recorded command, agent turn or restore has changed anything",
         "'git ckpt log' shows what was recorded; 'git ckpt restore CKPT' also takes back outside changes",
     )
+
+
+def _can_be_undone(entry: Entry) -> bool:
+    """An agent tells of no end to a call that was interrupted, and a line may run the undo itself.
+
+    Passing over either would take back older work instead. What has been left running is in the background.
+    """
+    return entry.ended is not None or (entry.role == FOREGROUND and entry.kind != RESTORE)
 
 
 def redo(ws: Workspace, current: State) -> Goal:
@@ -59,7 +67,7 @@ def redo(ws: Workspace, current: State) -> Goal:
 
 
 def revert(ws: Workspace, current: State, entry: Entry) -> Goal:
-    if entry.ended is None:
+    if not _can_be_undone(entry):
         raise CkptError(f"entry {entry.id} is still running")
     group = ws.journal.of_turn(entry.id) if entry.turn == entry.id else [entry]
     share = _share_of(ws, group)
