@@ -7,7 +7,7 @@ import labelled_lines
 import pytest
 from inprocess import in_process  # noqa: F401
 
-from git_ckpt import config
+from git_ckpt import settings
 from git_ckpt.effects.classifier import classify, classify_tool
 from git_ckpt.effects.rulebook import built_in, listed
 from git_ckpt.git.repository import discover
@@ -103,7 +103,7 @@ def test_no_line_is_a_crash(ws):
             at = chance.randint(0, len(line))
             line = line[:at] + chance.choice([*noise, chance.choice(lines)]) + line[at + chance.choice([0, 0, 1, 9]) :]
         for subject in (line, line.replace("\0", "").split()):
-            assert all(each.kind in config.KINDS for each in classify(ws, subject, ws.repo.root).findings), line
+            assert all(each.kind in settings.KINDS for each in classify(ws, subject, ws.repo.root).findings), line
 
 
 def test_paths_beyond_the_workspace(check, project, home):
@@ -240,4 +240,4 @@ def test_the_built_in_rules_are_well_formed():
             *("id", "kind", "reason", "match", "unless", "tools", "query", "outside", "unless_virtualenv", "is_guess")
         }
         assert listed(table, "match") or listed(table, "tools")
-    assert all(table["kind"] == "none" or (table["kind"] in config.KINDS and table["reason"]) for table in effects)
+    assert all(table["kind"] == "none" or (table["kind"] in settings.KINDS and table["reason"]) for table in effects)

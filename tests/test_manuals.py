@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from git_ckpt.cli.commands import COMMANDS
-from git_ckpt.config import SETTINGS
+from git_ckpt.settings import SETTINGS
 
 ROOT = Path(__file__).parent.parent
 

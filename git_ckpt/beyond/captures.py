@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from git_ckpt import files
 from git_ckpt.beyond.drivers import Driver, StateError, driver_for, hash_of_file
 from git_ckpt.capture import budget
-from git_ckpt.config import KINDS
 from git_ckpt.journal.entries import RESTORE, Entry
 from git_ckpt.scope.reasons import WORDS
+from git_ckpt.settings import KINDS
 from git_ckpt.store.items import Reason
 from git_ckpt.store.vault import CHUNK, LARGE
 from git_ckpt.workspace import Workspace

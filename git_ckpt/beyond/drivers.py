@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -124,6 +123,8 @@ class Driver:
         stdout: str = os.devnull,
         keep_open: Sequence[int] = (),
     ) -> None:
+        import tempfile
+
         with ExitStack() as stack:
             errors = stack.enter_context(tempfile.TemporaryFile())
             streams = stack.enter_context(open(stdin, "rb")), stack.enter_context(open(stdout, "wb"))

@@ -6,9 +6,9 @@ import sys
 from contextlib import suppress
 
 from git_ckpt import files
-from git_ckpt.config import ACTORS
 from git_ckpt.daemon import protocol
 from git_ckpt.installation import client_words as client_words
+from git_ckpt.settings import ACTORS
 from git_ckpt.workspace import Workspace
 
 SOCKET, LOCK = "socket", "daemon.lock"

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from git_ckpt.config import HARMLESS, Config
+from git_ckpt.config import Config
 from git_ckpt.effects.command import UNKNOWN, Command, Stream, find_starts
 from git_ckpt.effects.patterns import Arguments, matches_word, pattern
 from git_ckpt.effects.places import Places, is_scratch
 from git_ckpt.effects.rulebook import Index, Table, built_in, is_excepted, listed
+from git_ckpt.settings import HARMLESS
 from git_ckpt.workspace import Workspace
 
 _MOST_COMMANDS = 2000

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from git_ckpt.config import MODES
 from git_ckpt.effects import approvals
 from git_ckpt.effects.classifier import Classified, Finding, classify, classify_tool
 from git_ckpt.journal.entries import Effect, Entry
 from git_ckpt.journal.redact import PRIVATE, redact
+from git_ckpt.settings import MODES
 from git_ckpt.workspace import Workspace
 
 SHELL, AGENTS = "shell", "agents"

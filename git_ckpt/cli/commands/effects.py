@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.words import ago, shorten, title
-from git_ckpt.config import ACTORS
 from git_ckpt.errors import UsageError
+from git_ckpt.settings import ACTORS
 from git_ckpt.workspace import Workspace
 
 

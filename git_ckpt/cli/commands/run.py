@@ -2,9 +2,9 @@
 
 from argparse import REMAINDER, ArgumentParser, Namespace
 from contextlib import nullcontext
+from typing import TYPE_CHECKING
 
 from git_ckpt.beyond import captures
-from git_ckpt.beyond.confine import Sandbox
 from git_ckpt.capture import record
 from git_ckpt.capture.publish import publish
 from git_ckpt.cli import child, context, documents, gating
@@ -12,6 +12,10 @@ from git_ckpt.cli.console import Console
 from git_ckpt.errors import UsageError, explain
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
 from git_ckpt.journal.redact import redact_words
+from git_ckpt.workspace import Workspace
+
+if TYPE_CHECKING:
+    from git_ckpt.beyond.confine import Sandbox
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
@@ -23,11 +27,17 @@ def configure(parser: ArgumentParser, command: str) -> None:
     )
 
 
+def _sandbox(ws: Workspace) -> "Sandbox":
+    from git_ckpt.beyond.confine import Sandbox
+
+    return Sandbox(ws)
+
+
 def run(args: Namespace, console: Console) -> int:
     words = args.words[1:] if args.words[:1] == ["--"] else args.words
     if not words:
         raise UsageError("no command to run", "usage: git ckpt run -- CMD...")
-    with context.workspace(console) as ws, Sandbox(ws) if args.confine else nullcontext() as sandbox:
+    with context.workspace(console) as ws, _sandbox(ws) if args.confine else nullcontext() as sandbox:
         command = redact_words(words, ws.config["journal.redact"])
         directory = record.directory_in(ws, context.current_directory())
         entry = Entry(COMMAND, SHELL, command, directory)

@@ -12,6 +12,7 @@ from git_ckpt.daemon import control
 from git_ckpt.effects.approvals import require_person
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.redact import redact
+from git_ckpt.settings import SETTINGS
 from git_ckpt.workspace import Workspace
 
 
@@ -58,5 +59,5 @@ def _needing_trust(values: Mapping[str, Any]) -> Iterator[str]:
             # A command is shown whole: masking could hide part of what is being accepted.
             tables = ({name: redact(each) if name == "url" else each for name, each in it.items()} for it in value)
             yield from (f"{key} = {json.dumps(table, ensure_ascii=False)}" for table in tables)
-        elif config.SETTINGS[key].needs_trust:
+        elif SETTINGS[key].needs_trust:
             yield f"{key} = {json.dumps(value, ensure_ascii=False)}"
