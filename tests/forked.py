@@ -112,7 +112,7 @@ class ForkedProject(Project):
         return self.git("cat-file", "--batch-all-objects", "--batch")
 
     def assert_sound(self):
-        done = self.call("git", "fsck", "--strict", "--no-dangling", "--no-progress")
+        done = self.call("git", "fsck", "--strict", "--no-dangling", "--no-progress", env={"GIT_ADVICE": "0"})
         said = done.stdout + done.stderr
         assert all(line.startswith("notice:") for line in said.splitlines()), said
 

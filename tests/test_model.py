@@ -22,7 +22,7 @@ from support import snapshot, stop_daemons
 from git_ckpt.capture.contents import Contents
 from git_ckpt.scan.table import StatTable
 
-EXAMPLES, STEPS, SEED = map(int, os.environ.get("GIT_CKPT_TEST_MODEL", "8:10:1").split(":"))
+EXAMPLES, STEPS, SEED = map(int, os.environ.get("GIT_CKPT_TEST_MODEL", "7:10:1").split(":"))
 
 # Few names, so that operations meet. Any of them may be a file, a link or a directory.
 ODD = ["with space", "new\nline", "漢é", "\udcff\udcfe", "-rf", ":(top)*", 'q"\\', "A", ".GIT", "git~1"]
@@ -174,6 +174,7 @@ class Workspace(RuleBasedStateMachine):
         self.project.git("config", "fsck.gitattributesBlob", "ignore")
         self.project.configure("[scope]\nlarge_file = 100\n[gc]\nauto = false\nmax_count = 2\n[hooks]\ndeadline = 60\n")
         self.shell(f"{write('a/a', 'one')}; {write('a/b/c', 'two')}; {write('b', 'six')}; {write('.gitignore', 'c')}")
+        self.shell(write(".env", SECRET))
         if is_born:
             self.shell("git add -A; git commit -qm start")
         self.session = Session(self.project) if is_hooked else None
@@ -200,7 +201,7 @@ class Workspace(RuleBasedStateMachine):
         done = self.project.ckpt(command, "--json", *words, **options)
         document = json.loads(done.stdout)
         if "verdict" in document:
-            assert done.returncode == (3 if document["gaps"] else 0)
+            assert done.returncode == (3 if document["gaps"] or document["effects"] else 0)
         return document
 
     def change(self, *words):

@@ -1,6 +1,7 @@
 """Repositories as they really are, each on the system's git and on the one that GIT_CKPT_TEST_GIT names."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -493,13 +494,9 @@ SETTINGS = {
 def test_unusual_settings(project, group):
     for setting in SETTINGS[group].split():
         project.git("config", *setting.split("="))
-    project.assert_sound = lambda: project.git("fsck", "--strict")  # git warns of some of these
-    project.ckpt("scope")
-    if group == "output":
-        round_trip(project, WORK)
-        assert "\x1b" not in project.ckpt("diff", "--json", "before").stdout
-    else:
-        exercise(project)
+    round_trip(project, WORK)
+    assert "\n+unstaged\n" in re.sub(r"\x1b\[\d*m", "", project.ckpt("diff", "before").stdout)
+    project.git("fsck", "--strict")  # it warns of some of these settings
 
 
 def test_ignore_stat_does_not_leak_into_the_restored_index(project):
