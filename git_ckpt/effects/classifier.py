@@ -21,6 +21,7 @@ _MOST_DETAILS = 3
 
 # Where a command runs. A throwaway container's files and packages go with it.
 _HERE, _CONTAINER, _THROWAWAY = "here", "container", "throwaway"
+_RESTORING = {"restore", "undo", "redo", "revert"}
 _MACHINE_KINDS = ("install", "service", "system")
 
 
@@ -30,6 +31,7 @@ class Finding(NamedTuple):
     reason: str
     details: tuple[str, ...] = ()  # paths from the line, so perhaps secret
     is_delegated: bool = False  # it happens under `git ckpt run`, which journals it
+    is_later: bool = False  # it comes only after every restore on the line
 
 
 class Classified(NamedTuple):
@@ -139,9 +141,10 @@ class _Classifier:
 
     def add(self, finding: Finding, within: _Within, *details: str) -> None:
         key = finding.kind, finding.rule, within.is_delegated
-        earlier = self.findings.get(key, finding).details
-        details = tuple(dict.fromkeys((*earlier, *(each.replace(UNKNOWN, "*") for each in details))))
-        self.findings[key] = finding._replace(details=details[:_MOST_DETAILS], is_delegated=within.is_delegated)
+        is_later = finding is not UNPARSED and not self.ckpt_commands.isdisjoint(_RESTORING)
+        earlier = self.findings.get(key) or finding._replace(is_delegated=within.is_delegated, is_later=is_later)
+        details = tuple(dict.fromkeys((*earlier.details, *(each.replace(UNKNOWN, "*") for each in details))))
+        self.findings[key] = earlier._replace(details=details[:_MOST_DETAILS])
 
     def _concerns_us(self, command: Command, within: _Within) -> bool:
         """Of a line that began elsewhere, only what it does after coming in is this workspace's."""
@@ -177,6 +180,8 @@ class _Classifier:
         if is_ckpt and not _only_asks(arguments):
             names = [operand.text for operand in arguments.operands[:2]]
             self.ckpt_commands.update(names[:1], [" ".join(names)])
+            if _RESTORING.intersection(names[:1]):
+                self.findings = {key: each._replace(is_later=False) for key, each in self.findings.items()}
 
         # No rule in any settings may hold our own commands, which are the way past a rule that holds too much.
         own = [] if is_ckpt else list(self._own.matching(program, arguments))

@@ -125,6 +125,8 @@ def begin(
     """
     if verdict.decision:
         entry = entry._replace(details={**entry.details, "gate": verdict.decision, "gate_reason": verdict.reason})
+    if later := [finding.rule for finding in verdict.effects if finding.is_later]:
+        entry = entry._replace(details={**entry.details, "later": later})
     with ws.transaction():
         if verdict.action == DENY:
             now, tip = time.time(), ws.checkpoints.tip()

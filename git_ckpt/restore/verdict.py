@@ -1,7 +1,10 @@
 """Makes the report of a plan, and judges it for `--strict`."""
 
-from git_ckpt import paths
+import os
+
+from git_ckpt import paths, processes
 from git_ckpt.errors import CkptError
+from git_ckpt.journal.entries import Effect
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.plan import Plan
 from git_ckpt.restore.report import Changed, Report, coverage, entries_of, origins_of
@@ -22,7 +25,7 @@ def report_on(ws: Workspace, safety: State, goal: Goal, plan: Plan) -> Report:
         for (path, now, want), origin in zip(made, found, strict=True)
     ]
     involved = {id for change in changes for id in change.origin.entries}.union(each.id for each in goal.taken_back)
-    effects = ws.journal.standing_effects(goal.time)
+    effects = _effects_so_far(ws, goal.time)
     if goal.only_own_effects:
         effects = [effect for effect in effects if effect.entry in involved and goal.verb != "redo"]
     referred = involved.union((id for gap in gaps for id in gap.origin.entries), (each.entry for each in effects))
@@ -45,6 +48,17 @@ def report_on(ws: Workspace, safety: State, goal: Goal, plan: Plan) -> Report:
         effects=effects,
         entries=entries_of(ws, referred),
     )
+
+
+def _effects_so_far(ws: Workspace, since: float) -> list[Effect]:
+    """Less those that the line which runs this restore has yet to come to, as in `git ckpt undo && git push`."""
+    to_come = {
+        (entry.id, rule)
+        for entry in ws.journal.running()
+        for rule in entry.details.get("later", ())
+        if entry.owner in processes.lineage(os.getpid())
+    }
+    return [effect for effect in ws.journal.standing_effects(since) if (effect.entry, effect.rule) not in to_come]
 
 
 def insist_on_exact(report: Report) -> None:
