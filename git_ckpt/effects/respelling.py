@@ -9,12 +9,16 @@ _DOCUMENT = r"""(?ms)(?<!<)<<-?[ \t]*(\\|(['"])|)([\w.-]+)(?(2)\2)([^\n]*)\n(.*?
 _FISH_END = r"(?m)(?:^|;)\s*end\s*(?:$|[;|&>])"
 _FISH_KEYWORDS = r"(?m)(^|[;|&])(?:\s*(?:and|or|not|begin|else|if|while)(?=[\s;]))+"
 _FISH_HEADS = r"(?m)(^|;)\s*(?:for|switch|case|function)(?=\s)"
+_FISH_QUOTED = r"""("(?:\\.|[^"\\])*"|\\.)|'((?:\\.|[^'\\])*)'"""
+_ZSH_SHORT_LOOP = r"(?m)(^|[;|&])\s*for\s+\w+\s+(?:\(([^()]*)\)|in\s([^;\n]*)[;\n])(?!\s*do\b)"
 _BARE_PARENTHESIS = r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.|(?:^|[;|&\n$<>(])\s*\(+|\(\))|\("""
 
 
 def respellings(line: str) -> Iterator[str]:
     yield (line := _plainer(line))
     yield _as_bash(line)
+    yield _as_bash(re.sub(_ZSH_SHORT_LOOP, r"\1 : \2\3;", re.sub(r"<\d*-\d*>", "*", line)))
+    yield _as_bash(re.sub(_FISH_QUOTED, lambda match: match[1] or shlex.quote(match[2].replace("\\'", "'")), line))
 
 
 def _plainer(line: str) -> str:
@@ -31,8 +35,9 @@ def _plainer(line: str) -> str:
 
 
 def _as_bash(line: str) -> str:
-    """Respells fish's blocks and substitutions, and zsh's glob qualifiers, so that the same commands are found."""
+    """Respells fish's blocks and substitutions, and zsh's flags and qualifiers, so that the same commands are found."""
     if re.search(_FISH_END, line):
         line = re.sub(_FISH_HEADS, r"\1 :", re.sub(_FISH_KEYWORDS, r"\1 and", line))
     line = re.sub(r"\$\{\([^)]{0,20}\)", "${", line.replace("&|", "&").replace("&!", "&"))
+    line = re.sub(r"""\$\{(?=["$])""", "${_:-", line)  # zsh expands the result of an expansion
     return re.sub(_BARE_PARENTHESIS, lambda match: match[1] or "$(", line)
