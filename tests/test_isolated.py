@@ -65,6 +65,7 @@ def test_a_failed_state_stays_as_a_checkpoint(project, home):
     assert (project.snapshot(times=True), git_state(project)) == before
     assert_no_fork_is_left(project, home)
     project.ckpt("diff", "latest", "--exit-code")
+    assert project.json("log")[0]["kept"] == "isolated-3"
 
     project.configure("[gc]\nmax_days = 0\n")
     project.ckpt("gc")
