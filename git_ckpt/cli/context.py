@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from git_ckpt.cli.console import Console
 from git_ckpt.daemon import control
+from git_ckpt.enabling import enabled_since, is_home
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import Repository, discover
 from git_ckpt.store.database import INTENT
@@ -36,10 +37,30 @@ def repository(console: Console) -> Repository:
     return repo
 
 
+def _where_hooks_journal(inner: Repository) -> Repository:
+    """What is typed in a submodule or nested repository with no journal goes to the enabled workspace around it."""
+    repo = inner
+    while not os.path.exists(f"{repo.common_dir}/ckpt") and repo.root != "/":
+        try:
+            outer = discover(os.path.dirname(repo.root), obey_environment=False)
+        except CkptError:
+            return inner
+        if len(outer.root) >= len(repo.root):  # `core.worktree` can point anywhere
+            return inner
+        repo = outer
+    # The projects in a home directory are no part of it to anyone who works in them.
+    return repo if repo is not inner and enabled_since(repo) and not is_home(repo) else inner
+
+
 @contextmanager
-def workspace(console: Console, *, lenient: bool = False, mention_interrupted: bool = True) -> Iterator[Workspace]:
-    """With `lenient`, a broken settings file is a warning."""
+def workspace(
+    console: Console, *, lenient: bool = False, mention_interrupted: bool = True, follow_hooks: bool = False
+) -> Iterator[Workspace]:
+    """With `lenient`, a broken settings file is a warning. `follow_hooks` is for commands that go by the journal."""
     repo = repository(console)
+    if follow_hooks and (outer := _where_hooks_journal(repo)) is not repo:
+        console.hint(f"this repository has no journal, so this is about the workspace around it, '{outer.root}'")
+        repo = outer
     control.ask(f"{repo.git_dir}/ckpt", "status")  # an end hook does not wait, and may not be in the journal yet
     with Workspace(repo, console.progress, lenient=lenient) as ws:
         if os.path.exists(f"{ws.own_dir}/hook-settings"):

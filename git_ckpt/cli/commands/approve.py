@@ -19,7 +19,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
-    with context.workspace(console, lenient=True) as ws:
+    with context.workspace(console, lenient=True, follow_hooks=True) as ws:
         waiting = approvals.held(ws)
         if args.list:
             if args.json:

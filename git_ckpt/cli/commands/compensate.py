@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
-    with context.workspace(console, lenient=args.done) as ws:
+    with context.workspace(console, lenient=args.done, follow_hooks=True) as ws:
         entry = targets.entry_named(ws, args.entry)
         effects = compensation.standing(ws, entry)
         actions = {} if args.done else compensation.actions(ws, effects)

@@ -19,7 +19,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
-    with context.workspace(console, lenient=True) as ws, ws.locked():
+    with context.workspace(console, lenient=True, follow_hooks=True) as ws, ws.locked():
         target, pathspec = targets.resolve(ws, args.old), context.pathspec(ws, args.rest)
         present = nullcontext(targets.resolve(ws, args.new).state) if args.new else context.present_state(ws)
         with ws.transaction(preview=True), present as new:

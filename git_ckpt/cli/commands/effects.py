@@ -18,7 +18,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 def run(args: Namespace, console: Console) -> int:
     if args.explain is not None and args.checkpoint:
         raise UsageError("--explain takes the whole line as one argument", "git ckpt effects --explain 'git push'")
-    with context.workspace(console, lenient=args.explain is None) as ws:
+    with context.workspace(console, lenient=args.explain is None, follow_hooks=True) as ws:
         _list(ws, console, args.checkpoint) if args.explain is None else _explain(ws, console, args.explain)
     return DONE
 

@@ -13,7 +13,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
-    with context.workspace(console) as ws:
+    with context.workspace(console, lenient=True, follow_hooks=True) as ws:
         saved = saves.list_saved(ws)
     if args.json:
         console.json([documents.of_saved(each) for each in saved])

@@ -39,7 +39,7 @@ def run(args: Namespace, console: Console) -> int:
     if args.head and args.rest:
         raise UsageError("--head restores the whole workspace, and takes no paths")
 
-    with context.workspace(console, lenient=True, mention_interrupted=False) as ws, ws.locked():
+    with context.workspace(console, lenient=True, mention_interrupted=False, follow_hooks=True) as ws, ws.locked():
         if resuming:
             aim = partial(intent.resume, ws, abort=args.abort)
         else:

@@ -30,7 +30,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
-    with context.workspace(console) as ws:
+    with context.workspace(console, follow_hooks=True) as ws:
         target = targets.resolve(ws, args.checkpoint) if args.checkpoint else None
         disk = survey.disk_use(ws) if args.json or not args.rest else {}
         with nullcontext(target.state) if target else context.present_state(ws) as state:

@@ -29,7 +29,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     name, colon, path = args.checkpoint.partition(":")
-    with context.workspace(console, lenient=True) as ws:
+    with context.workspace(console, lenient=True, follow_hooks=True) as ws:
         if colon and not targets.is_time(args.checkpoint):
             return _print_file(ws, console, targets.resolve(ws, name), path)
         with ws.locked():

@@ -17,7 +17,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
-    with context.workspace(console, lenient=True, mention_interrupted=False) as ws:
+    with context.workspace(console, lenient=True, mention_interrupted=False, follow_hooks=True) as ws:
         if args.command == "revert":
             aim = partial(undo.revert, ws, entry=targets.entry_named(ws, args.entry))
         else:
