@@ -25,6 +25,7 @@ class Conversation:
     path: str = ""  # of its transcript
     stored: Stored = field(default_factory=Stored)
     seen: float = 0
+    lineage: list[str] = field(default_factory=list)  # the processes above its last hook
 
     @classmethod
     def load(cls, ws: Workspace, agent: str, id: str) -> "Conversation":

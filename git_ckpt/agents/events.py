@@ -1,5 +1,6 @@
 """What every agent's hooks come down to: an event, and our answer to it."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -44,6 +45,11 @@ class Event(NamedTuple):
     is_complete: bool = False  # every call that ran before this event has reported its end
     can_ask: bool = False  # the agent would put a question to a person
     can_hear: bool = False  # the answer's context would reach the model
+
+    def files_of(self, call: Call) -> list[str]:
+        """Absolute, with symlinks followed."""
+        real = (os.path.realpath(os.path.join(self.directory, os.path.expanduser(each))) for each in call.files)
+        return list(dict.fromkeys(real))
 
 
 class Answer(NamedTuple):

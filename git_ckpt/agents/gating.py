@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 from git_ckpt.agents import events
 from git_ckpt.agents.events import Answer, Call, Event
@@ -10,11 +11,20 @@ from git_ckpt.effects import gate
 from git_ckpt.effects.gate import Verdict
 
 _NOTHING_TO_DECIDE = Verdict(gate.RUN)
+# Where agents keep their own plans, memories and scratch files, whatever their directory is called.
+_OWN_NOTES = re.compile(
+    r"/\.?(?:claude|gemini|codex|cursor|copilot|opencode)[^/]*/(?:plans?|projects|todos|memories|tmp|session-state)/"
+)
 
 
-def _subject(call: Call) -> str | gate.Tool | None:
+def _subject(hook: Hook, event: Event, call: Call) -> str | list[str] | gate.Tool | None:
     if call.kind == events.MCP:
         return gate.Tool(call.mcp_name or call.tool, json.dumps(call.input, sort_keys=True))
+    if call.kind == events.EDIT:
+        # An edit beyond the workspace is judged as the command that would write the same files.
+        inside = f"{hook.ws.repo.root}/"
+        beyond = [path for path in event.files_of(call) if not (path.startswith(inside) or _OWN_NOTES.search(path))]
+        return ["tee", "--", *beyond] if beyond else None
     return call.command if call.kind == events.SHELL else None
 
 
@@ -24,11 +34,11 @@ def _directory(event: Event, call: Call) -> str:
 
 def review(hook: Hook, event: Event, call: Call) -> Verdict:
     """Whether a call may run. If the hook is late, what the client will have made of that."""
-    ws, subject = hook.ws, _subject(call)
+    ws, subject = hook.ws, _subject(hook, event, call)
     if subject is None:
         return _NOTHING_TO_DECIDE
     is_gated, directory, path = ws.config.is_gated(gate.AGENTS), _directory(event, call), hook.fields.get("PATH")
-    if is_gated and (subject == "" or hook.fields.get("abridged") == "1"):
+    if is_gated and call.kind != events.EDIT and (subject == "" or hook.fields.get("abridged") == "1"):
         return Verdict(gate.DENY, reason="the gate could not read the whole call", decision=gate.DENIED)
     if not hook.is_late():
         return gate.review(ws, gate.AGENTS, subject, directory, can_ask=event.can_ask, search_path=path)
@@ -41,7 +51,7 @@ def review(hook: Hook, event: Event, call: Call) -> Verdict:
 
 def unchecked(hook: Hook, event: Event, call: Call) -> Verdict:
     """The effects of a call that is running already."""
-    if (subject := _subject(call)) is None:
+    if (subject := _subject(hook, event, call)) is None:
         return _NOTHING_TO_DECIDE
     verdict = gate.assess(hook.ws, gate.AGENTS, subject, _directory(event, call), hook.fields.get("PATH"))
     return verdict._replace(action=gate.RUN, decision=verdict.decision and gate.UNCHECKED)

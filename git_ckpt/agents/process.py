@@ -1,16 +1,20 @@
 """Which process is the agent. It outlives the shell that it starts for each hook, and so it owns the entries."""
 
 import os
+from collections.abc import Collection
 
 from git_ckpt import processes
 
 _GO_BETWEENS = {"sh", "dash", "ash", "bash", "zsh", "ksh", "fish", "env", "timeout", "git", "git-ckpt"}
 
 
-def owner(hook_parent: int) -> str:
-    """The hook's nearest ancestor that is not just there to run it."""
-    found = processes.owner_of(hook_parent)
-    for found in processes.lineage(hook_parent):
+def owner(hook_parent: int, earlier: Collection[str] = ()) -> str:
+    """The hook's nearest ancestor that is not just there to run it.
+
+    A wrapper in any language gives itself away by not being among those that were above an `earlier` hook.
+    """
+    found, lineage = processes.owner_of(hook_parent), processes.lineage(hook_parent)
+    for found in (each for each in lineage if each in earlier or not earlier):
         if not _is_go_between(found):
             break
     return found

@@ -6,12 +6,12 @@ A prompt's `after` is the end of its turn, which came at `stopped`.
 """
 
 import json
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from git_ckpt import processes
 from git_ckpt.agents import events, gating, process
 from git_ckpt.agents.conversations import Conversation
 from git_ckpt.agents.events import Answer, Call, Event, Json
@@ -35,6 +35,8 @@ class Turns:
     def __init__(self, hook: Hook, event: Event, conversation: Conversation, pid: int) -> None:
         self._hook, self._ws, self._journal = hook, hook.ws, hook.ws.journal
         self._event, self._conversation, self._pid = event, conversation, pid
+        self._owner = process.owner(pid, conversation.lineage)
+        conversation.lineage = list(processes.lineage(pid))
         self._key = f"agent {event.agent} {event.conversation} "
         # A workspace that a call only reaches into does not hear the prompts.
         self._turn = None if hook.fields.get("visited") == "1" else self._journal.get(conversation.turn)
@@ -48,7 +50,7 @@ class Turns:
         if event.subagent:
             details["subagent"] = event.subagent
         directory = record.directory_in(self._ws, event.directory)
-        return Entry(kind, source, command, directory, owner=process.owner(self._pid), details=details)
+        return Entry(kind, source, command, directory, owner=self._owner, details=details)
 
     def _attach(self, entry: Entry, **private: Any) -> Entry:
         known = entry.details.get("private", {})
@@ -97,8 +99,7 @@ class Turns:
 
     def _files(self, call: Call) -> list[str]:
         """From the workspace's root, or absolute if they lie beyond it."""
-        real = (os.path.realpath(os.path.join(self._event.directory, os.path.expanduser(each))) for each in call.files)
-        return [path.removeprefix(f"{self._ws.repo.root}/") for path in dict.fromkeys(real)]
+        return [path.removeprefix(f"{self._ws.repo.root}/") for path in self._event.files_of(call)]
 
     def _key_of(self, call: Call) -> str:
         """A call that has no id is known by what it does. Not by all of its input, which the user may yet edit."""
@@ -164,6 +165,8 @@ class Turns:
                 entry = self._open(call, gating.unchecked(self._hook, self._event, call), self._hook.begin_unseen)
         exit = entry.exit if self._event.exit is None else self._event.exit
         entry = self._hook.end(gate.confirm(self._ws, entry), exit)
+        if exit and call.kind == events.EDIT and len(call.files) == 1:  # unlike a command, it has not done half
+            gate.withdraw(self._ws, entry)
         self._attach(entry, after=self._conversation.catch_up(self._ws, self._event))
 
     def close_calls(self) -> None:
