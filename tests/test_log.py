@@ -52,9 +52,9 @@ def test_what_changed_this_file(journaled):
     assert ids(journaled, "--", "sr") == []
 
 
-def test_an_outside_edit_is_listed_from_the_next_checkpoint_on(journaled):
+def test_an_outside_edit_is_listed_at_once_and_only_once(journaled):
     journaled.write("README.md", "edited")
-    assert ids(journaled, "--", "README.md") == []
+    assert ids(journaled, "--", "README.md") == [7]
     journaled.ckpt("save")
     assert ids(journaled, "--", "README.md") == [7]
 

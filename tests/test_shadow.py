@@ -55,7 +55,9 @@ def test_the_nearest_repository_wins(plain):
     plain.ckpt("enable", "--shadow")
     plain.ckpt("save", "shadowed")
     sh(plain, "git init -q notes; git init -q ..")
-    assert [len(plain.json("list", cwd=place)) for place in ("", "notes")] == [1, 0]
+    plain.ckpt("save", "inner", cwd="notes")
+    names = [[each["name"] for each in plain.json("list", cwd=place)] for place in ("", "notes")]
+    assert names == [["shadowed"], ["inner"]]
 
 
 def test_a_refusal_makes_nothing(project, home):

@@ -13,6 +13,7 @@ from git_ckpt.errors import CkptError
 
 DONE, FAILED, USAGE, PARTIAL = 0, 1, 2, 3
 
+_FALSE = ("false", "no", "off", "0")  # as git spells it
 _STYLES = {
     "bold": "1",
     "dim": "2",
@@ -53,15 +54,23 @@ class Console:
 
     @property
     def width(self) -> int:
+        if re.fullmatch(r"[1-9][0-9]{0,3}", columns := os.environ.get("COLUMNS", "")):
+            return int(columns)  # which is also how git tells us, once it has started a pager
         with suppress(OSError):
             return os.get_terminal_size(1).columns or 80
         return 200
 
+    def _is_off(self, key: str) -> bool:
+        return self.settings.get(key, "true").lower() in _FALSE
+
     def uses_colour(self, fd: int = 1) -> bool:
         choice = self.settings.get("color.ckpt", self.settings.get("color.ui", "auto")).lower()
-        if choice in ("always", "never", "false", "no", "off", "0"):
+        if choice in ("always", "never", *_FALSE):
             return choice == "always" and not self.wants_json
-        return os.isatty(fd) and not os.environ.get("NO_COLOR") and os.environ.get("TERM", "dumb") != "dumb"
+        is_paged = fd == 1 and "GIT_PAGER_IN_USE" in os.environ and not self._is_off("color.pager")
+        return (
+            (os.isatty(fd) or is_paged) and not os.environ.get("NO_COLOR") and os.environ.get("TERM", "dumb") != "dumb"
+        )
 
     def paint(self, text: str, style: str | None, fd: int = 1) -> str:
         return f"\x1b[{_STYLES[style]}m{text}\x1b[m" if style and text and self.uses_colour(fd) else text
@@ -84,10 +93,9 @@ class Console:
     def page(self, content: Iterable[str] | bytes) -> None:
         """Prints lines, or a patch, through git's pager if this is a terminal."""
         data = content if isinstance(content, bytes) else os.fsencode("".join(f"{line}\n" for line in content))
-        choice = self.settings.get("pager.ckpt", "")
         choices = (os.environ.get("GIT_PAGER"), self.settings.get("core.pager"), os.environ.get("PAGER"), "less")
         pager = next(each for each in choices if each is not None)
-        if not data or not os.isatty(1) or choice == "false" or pager in ("", "cat"):
+        if not data or not os.isatty(1) or self._is_off("pager.ckpt") or pager in ("", "cat"):
             self.write(data)
             return
         import shutil
@@ -106,7 +114,7 @@ class Console:
             self.write(f"{self.paint(label + ':', style, 2)} {escape(message)}\n", 2)
 
     def hint(self, *hints: str) -> None:
-        is_off = self.settings.get("advice.ckpt") == "false" or os.environ.get("GIT_ADVICE") in ("0", "false")
+        is_off = self._is_off("advice.ckpt") or os.environ.get("GIT_ADVICE") in _FALSE
         for hint in () if is_off or self.is_quiet or self.wants_json else hints:
             self._advise("hint", hint, "yellow")
 

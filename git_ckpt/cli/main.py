@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from git_ckpt import __version__
+from git_ckpt import __version__, files
 from git_ckpt.cli.commands import COMMANDS, GROUPS
 from git_ckpt.cli.console import FAILED, USAGE, Console
 from git_ckpt.errors import CkptError, UsageError, explain
@@ -16,8 +16,21 @@ _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
 class Parser(argparse.ArgumentParser):
+    def print_help(self, file: object = None) -> None:
+        files.write_all(1, self.format_help().encode())  # unbuffered, so that a closed pipe is met here
+
     def error(self, message: str) -> NoReturn:
-        raise UsageError(message, " ".join(self.format_usage().split()))
+        forms = [" ".join(form.split()) for form in self.format_usage().split(self.prog)[1:]]
+        raise UsageError(message, *self._guesses(message), *(f"usage: {self.prog} {form}" for form in forms))
+
+    def _guesses(self, message: str) -> list[str]:
+        stray = message.partition("unrecognized arguments: ")[2].partition(" ")[0]
+        if stray.startswith("--"):
+            from difflib import get_close_matches
+
+            options = [option for action in self._actions for option in action.option_strings]
+            return [f"did you mean '{guess}'?" for guess in get_close_matches(stray[:50], options, 1, 0.75)]
+        return ["a path goes after '--'"] * bool(self.get_default("takes_rest") and os.path.lexists(stray))
 
 
 def overview() -> str:
@@ -33,9 +46,11 @@ def parser_for(command: str) -> Parser:
         prog=f"git ckpt {command}",
         description=summary[0].upper() + summary[1:] + ".",
         allow_abbrev=False,
+        add_help=False,
         # A set width spares argparse from importing shutil to ask the terminal.
         formatter_class=lambda prog: argparse.HelpFormatter(prog, width=80),
     )
+    parser.add_argument("-h", "--help", action="help", help=argparse.SUPPRESS)
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     parser.add_argument("-q", "--quiet", action="store_true", help="print only what is wrong or left undone")
     # A command that takes something after "--" sets `takes_rest`, and finds it in `rest`.

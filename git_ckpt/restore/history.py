@@ -51,7 +51,7 @@ def drop(ws: Workspace, target: Target) -> None:
     checkpoint, entry = target.checkpoint, target.entry
     if target.ref:
         ws.refs.delete(target.ref)
-        if entry:
+        if entry and entry.kind == SAVE:  # any other only loses a name that it was given
             with ws.transaction():
                 ws.journal.update(entry, details={**entry.details, "dropped": True})
         return

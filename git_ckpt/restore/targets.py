@@ -157,7 +157,7 @@ def _of_commit(ws: Workspace, label: str, commit: Commit, ref: str | None) -> Ta
         ws.checkpoints.select("id = ?", entry.after) if entry else ws.checkpoints.select("commit_id = ?", commit.oid)
     )
     checkpoint = known[0] if known else None
-    when = entry.began if entry else checkpoint.time if checkpoint else commit.time
+    when = (entry.ended or entry.began) if entry else checkpoint.time if checkpoint else commit.time
     state = ws.state(Checkpoint(0, "", None, when, hash, commit.oid))
     return Target(label, state, when, checkpoint, entry, False, ref if is_saved else None, commit.oid)
 

@@ -14,8 +14,10 @@ GROUPS = {
         ("diff", "diff", "compare checkpoints, or one with the workspace"),
     ),
     "More about checkpoints": (
+        ("browse", "browse", "look through the timeline, and pick a point to go back to"),
         ("list", "listing", "list saved checkpoints"),
         ("show", "show", "show an entry and its changes, or one file of a checkpoint"),
+        ("difftool", "difftool", "open a comparison in git's configured diff tool"),
         ("redo", "undo", "reverse the last undo"),
         ("revert", "undo", "take back one entry, and keep later work"),
         ("drop", "drop", "forget a checkpoint"),
@@ -46,6 +48,7 @@ GROUPS = {
         ("hook", "hook", "take one of an agent's events on standard input"),
     ),
     "Upkeep": (
+        ("doctor", "doctor", "fire each hook, check the set-up, and say how to fix it"),
         ("gc", "gc", "drop old automatic checkpoints, and free their space"),
         ("fsck", "fsck", "verify every checkpoint, and repair what can be repaired"),
         ("purge", "purge", "take a path out of every checkpoint, or remove git ckpt from the repository"),

@@ -1,13 +1,16 @@
 """`diff`."""
 
 from argparse import ArgumentParser, Namespace
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 from git_ckpt import patch
 from git_ckpt.cli import context, patches
 from git_ckpt.cli.console import DONE, Console
 from git_ckpt.restore import fetched, targets
 from git_ckpt.scope import included
+from git_ckpt.store.manifest import Difference
+from git_ckpt.workspace import Workspace
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
@@ -18,15 +21,21 @@ def configure(parser: ArgumentParser, command: str) -> None:
     parser.add_argument("--exit-code", action="store_true", help="exit with 1 if there are differences")
 
 
-def run(args: Namespace, console: Console) -> int:
-    with context.workspace(console, lenient=True, follow_hooks=True) as ws, ws.locked():
+@contextmanager
+def compared(ws: Workspace, args: Namespace) -> Iterator[list[Difference]]:
+    """The differences that the arguments ask for. Their content can be read only inside the `with`."""
+    with ws.locked():
         target, pathspec = targets.resolve(ws, args.old), context.pathspec(ws, args.rest)
         present = nullcontext(targets.resolve(ws, args.new).state) if args.new else context.present_state(ws)
         with ws.transaction(preview=True), present as new:
             # A fetched checkpoint knows nothing of ignored files, so they are no difference.
             old = fetched.laid_over(ws, new, target.fetched)[0] if target.fetched else target.state
-            changes = patch.differences(ws, included.fitted(ws, old, new).manifest, new.manifest, pathspec)
-            output = b"" if args.quiet else patches.render(ws, console, args, changes)
+            yield patch.differences(ws, included.fitted(ws, old, new).manifest, new.manifest, pathspec)
+
+
+def run(args: Namespace, console: Console) -> int:
+    with context.workspace(console, lenient=True, follow_hooks=True) as ws, compared(ws, args) as changes:
+        output = b"" if args.quiet else patches.render(ws, console, args, changes)
     if args.json:
         console.json(patches.document(changes, output))
     else:

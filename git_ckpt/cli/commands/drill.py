@@ -8,10 +8,14 @@ from git_ckpt.cli.scratch import COMMANDS, Scratch, differing
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
-    pass
+    parser.add_argument("-i", "--interactive", action="store_true", help="put another tool's undo through the drill")
 
 
 def run(args: Namespace, console: Console) -> int:
+    if args.interactive:
+        from git_ckpt.cli import guided_drill
+
+        return guided_drill.run(console)
     checks: list[dict[str, object]] = []
 
     def check(claim: str, problems: list[str]) -> None:

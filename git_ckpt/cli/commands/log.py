@@ -1,15 +1,21 @@
 """`log`."""
 
+import sqlite3
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from git_ckpt.capture.publish import publish
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.documents import Document
 from git_ckpt.cli.words import SOURCE_STYLES, clock, count, fold, shorten, title, wrapped
+from git_ckpt.errors import CkptError, explain
 from git_ckpt.journal.entries import COMMAND, PROMPT, SAVE, TOOL, Entry
+from git_ckpt.pathspec import Pathspec
 from git_ckpt.restore import history
+from git_ckpt.store.database import INTENT
+from git_ckpt.workspace import Workspace
 
 _SHOWN_BY_DEFAULT = 100
 Row = tuple[Entry, Document]
@@ -27,25 +33,68 @@ def configure(parser: ArgumentParser, command: str) -> None:
     parser.add_argument("paths", nargs="*", metavar="PATH", help="only entries that changed these")
     parser.add_argument("-n", "--max-count", type=_whole_number, metavar="N", help="only the newest N entries")
     parser.add_argument("--all", action="store_true", help="every entry, also those that changed nothing")
+    parser.add_argument("-f", "--follow", action="store_true", help="go on printing entries as they come, oldest first")
 
 
 def run(args: Namespace, console: Console) -> int:
     most = args.max_count if args.max_count is not None or args.json or args.all else _SHOWN_BY_DEFAULT
-    with context.workspace(console, lenient=True) as ws:
+    with context.workspace(console, lenient=True, follow_hooks=True) as ws:
         pathspec = context.pathspec(ws, args.paths + args.rest)
-        entries = history.entries(ws, pathspec, most)
-        gone = history.gone(ws, entries)
-        rows = [(entry, documents.of_entry(ws, entry, is_gone=entry.id in gone)) for entry in entries]
+        _catch_up(ws, console, look=bool(pathspec))
+        if args.follow:
+            return _follow(ws, console, pathspec, most, folded=not args.all)
+        rows = _rows(ws, history.entries(ws, pathspec, most))
     if args.json:
         console.json([document for _, document in rows])
         return DONE
-    for _, document in rows if pathspec else ():
-        document["paths"] = [path for path in document["paths"] if pathspec.matches(_bytes(path))]
-    console.page(lines(console, rows, folded=not args.all))
+    console.page(lines(console, _narrowed(rows, pathspec), folded=not args.all))
     if not rows and not pathspec:
         console.hint("the journal is empty; 'git ckpt save', 'run' and 'enable' add to it")
     elif len(rows) == most and args.max_count is None:
         console.hint("there may be more: -n N or --all goes further back")
+    return DONE
+
+
+def _catch_up(ws: Workspace, console: Console, *, look: bool) -> None:
+    """Has the refs say what the journal says and, with `look`, the journal what the files say. Failing stops no log."""
+    if ws.facts.get(INTENT) or ws.checkpoints.tip() is None:
+        return
+    if look or (ws.checkpoints.unpublished() and ws.try_lock()):
+        with ws.locked():
+            from git_ckpt.capture.checkpoint import take
+
+            try:
+                if look:
+                    take(ws)
+                publish(ws)
+            except (CkptError, OSError, sqlite3.Error) as error:
+                console.warn(f"the newest changes may be missing: {explain(error) or error}")
+
+
+def _rows(ws: Workspace, entries: Sequence[Entry]) -> list[Row]:
+    gone = history.gone(ws, entries)
+    return [(entry, documents.of_entry(ws, entry, is_gone=entry.id in gone)) for entry in entries]
+
+
+def _narrowed(rows: list[Row], pathspec: Pathspec) -> list[Row]:
+    for _, document in rows if pathspec else ():
+        document["paths"] = [path for path in document["paths"] if pathspec.matches(_bytes(path))]
+    return rows
+
+
+def _follow(ws: Workspace, console: Console, pathspec: Pathspec, most: int | None, *, folded: bool) -> int:
+    """A program hears of an entry each time that it changes, and a person once, when it has ended."""
+    from git_ckpt.cli.following import batches
+
+    ws.save_table()
+    told: set[int] = set()
+    for entries in batches(ws, pathspec, most):
+        for entry, document in _rows(ws, entries):
+            if console.wants_json:
+                console.json(document)
+            elif entry.ended is not None and entry.id not in told and not (folded and _is_idle((entry, document))):
+                told.add(entry.id)
+                console.say(*lines(console, _narrowed([(entry, document)], pathspec), folded=False))
     return DONE
 
 
@@ -55,7 +104,7 @@ def _bytes(path: str) -> bytes:
 
 def _is_idle(row: Row) -> bool:
     entry, document = row
-    has_news = any(document.get(key) for key in ("paths", "index", "head", "effects", "missed", "gate"))
+    has_news = any(document.get(key) for key in ("paths", "index", "head", "effects", "missed", "gate", "kept"))
     return entry.kind in (COMMAND, TOOL) and not has_news and (entry.ended is not None or entry.role == "host")
 
 
@@ -95,6 +144,7 @@ def _entry(console: Console, row: Row, indent: str, digits: int) -> Iterator[str
         "checkpoint missed": entry.missed and entry.command,
         "gone": document["gone"],
         f"gate: {document.get('gate')}": document.get("gate"),
+        f"saved as {document.get('kept')}": document.get("kept"),
         **{f"effect: {effect['kind']}": not effect["settled"] for effect in document["effects"]},
     }
     note = ", ".join(escape(mark) for mark, applies in marks.items() if applies)

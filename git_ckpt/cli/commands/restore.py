@@ -35,6 +35,11 @@ def run(args: Namespace, console: Console) -> int:
     if resuming and (args.checkpoint or args.rest or args.head or args.keep_outside or args.state or rewinding):
         raise UsageError("--continue and --abort take no checkpoint, path or other choice")
     if not resuming and args.checkpoint is None:
+        from git_ckpt.cli.commands import browse
+
+        choices = (args.rest, args.head, args.keep_outside, args.state, args.dry_run, args.strict, rewinding)
+        if browse.has_terminal() and not any(choices) and not args.json:
+            return browse.run(args, console)
         raise UsageError("which checkpoint?", "'git ckpt list' and 'git ckpt log' show them; 'latest' is the last save")
     if args.head and args.rest:
         raise UsageError("--head restores the whole workspace, and takes no paths")

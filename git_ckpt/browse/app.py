@@ -1,0 +1,252 @@
+"""The screen: the timeline, the diff beside it, and the keys that start each action."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import ClassVar
+
+from rich.text import Text
+from textual import events, on, work
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container
+from textual.filter import LineFilter, NoColor
+from textual.screen import Screen
+from textual.widgets import Input, Static
+
+from git_ckpt import paths
+from git_ckpt.browse import diffs, jobs, plans
+from git_ckpt.browse.dialogs import FileChoice, Help, PlanView, Question, error_lines
+from git_ckpt.browse.plans import Request
+from git_ckpt.browse.timeline import Timeline
+from git_ckpt.browse.widgets import Page, Picker, keys
+from git_ckpt.cli import context
+from git_ckpt.cli.console import escape
+from git_ckpt.cli.words import SOURCE_STYLES, clock, count, fold, title
+from git_ckpt.errors import CkptError
+from git_ckpt.journal.entries import OUTSIDE, PROMPT, SAVE, Entry
+from git_ckpt.layers import fork
+from git_ckpt.workspace import Workspace
+
+_SIDE_BY_SIDE = 110  # columns; in fewer, the diff goes below
+_SETTLE = 0.03  # seconds: no diff is made of a row that the cursor only passes over
+_SHORT_NAMES = {paths.INDEX: "the index", paths.HEAD: "HEAD"}
+_KEYS = keys(
+    ("r", "restore"),
+    ("b", "before"),
+    ("v", "revert"),
+    ("f", "file"),
+    ("w", "fork"),
+    ("s", "save"),
+    ("/", "search"),
+    ("?", "keys"),
+    ("q", "quit"),
+)
+
+
+class TimelineScreen(Screen[None]):
+    AUTO_FOCUS = "#timeline"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("q", "app.quit"),
+        Binding("question_mark", "help"),
+        Binding("slash", "search"),
+        Binding("escape", "clear_search"),
+        Binding("a", "toggle_idle"),
+        Binding("d", "toggle_diff"),
+        Binding("r,enter", "act('restore')"),
+        Binding("b", "act('restore', True)"),
+        Binding("v", "act('revert')"),
+        Binding("f", "act('file')"),
+        Binding("w", "act('fork')"),
+        Binding("s", "act('save')"),
+    ]
+
+    def __init__(self, ws: Workspace) -> None:
+        super().__init__()
+        self._ws, self._timeline = ws, Timeline(ws)
+        self._list, self._diff = Picker(self._draw, "timeline"), Page(id="diff")
+        self._search, self._footer = Input(placeholder="search", id="search"), Static(_KEYS, id="footer")
+        self._hides_idle = self._is_to_now = False
+        self._diffed: object = None  # what the diff is of
+
+    def compose(self) -> ComposeResult:
+        with Container(id="panes"):
+            yield from (self._list, self._diff)
+        yield from (self._search, self._footer)
+
+    def on_mount(self) -> None:
+        self._narrow()
+        self.set_interval(1, self._catch_up)
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.set_class(event.size.width < _SIDE_BY_SIDE, "narrow")
+
+    @property
+    def entry(self) -> Entry | None:
+        rows = self._timeline.rows
+        return rows[self._list.cursor].entry if rows else None
+
+    def _catch_up(self) -> None:
+        if self._ws.is_outdated:
+            raise CkptError("the journal was deleted or replaced meanwhile")
+        if self._timeline.reload():
+            self._narrow()
+
+    def _narrow(self, *, from_top: bool = False) -> None:
+        timeline, entry = self._timeline, None if from_top else self.entry
+        timeline.narrow(self._search.value, hide_idle=self._hides_idle)
+        shown, total = len(timeline.rows), len(timeline.everything)
+        self._list.fill(shown, timeline.position_of(entry.id) if entry else 0)
+        amount = f"{shown:,} of " * (shown < total) + count(total, "entry")
+        self._list.border_title = Text(f"{escape(os.path.basename(self._ws.repo.root))}: {amount}")
+
+    def _draw(self, position: int, width: int) -> Text:
+        timeline = self._timeline
+        (entry, is_call, is_idle), details = timeline.rows[position], timeline.details(position)
+        marks = timeline.marks(entry) + ["gone"] * details.is_gone
+        marks += [f"gap: {', '.join(fold(details.unstored, most=1))}"] if details.unstored else []
+        names = [name for name in timeline.names.get(entry.id, ()) if name != entry.details.get("name")]
+        tail = Text.assemble(
+            (escape("".join(f" ({name})" for name in names)), "bold green"),
+            (escape("".join(f" [{mark}]" for mark in marks)), "red"),
+        )
+        line = Text.assemble(
+            (f"#{entry.id}".ljust(len(str(timeline.everything[0].entry.id)) + 2), "yellow"),
+            (f"{clock(entry.began):<6} ", "dim"),
+            (f"{entry.source:<8}", SOURCE_STYLES.get(entry.source, "")),
+            "  " * is_call,
+        )
+        changed = fold((path for path in details.changed if path not in _SHORT_NAMES), most=3)
+        changed += [name for path, name in _SHORT_NAMES.items() if path in details.changed]
+        what = title(entry)[:width]
+        if is_call:  # its prompt names the agent
+            what = what.partition(": ")[2]
+        elif entry.kind == OUTSIDE and changed:
+            what, changed = ", ".join(changed), []
+        line.append(what, "bold" if entry.kind in (PROMPT, SAVE) else "dim" if is_idle else "")
+        line.truncate(max(width - tail.cell_len, width // 2), overflow="ellipsis")
+        line += tail
+        return line.append(f"  {', '.join(changed)}", "dim") if width - line.cell_len > 8 else line
+
+    @on(Picker.Moved)
+    def _follow_cursor(self) -> None:
+        entry = self.entry
+        if (wanted := (entry and (entry.id, entry.ended), self._is_to_now)) != self._diffed:
+            self._diffed = wanted
+            self._footer.update(_KEYS)
+            self._show_diff(entry, self._is_to_now)
+
+    @work(exclusive=True, group="diff")
+    async def _show_diff(self, entry: Entry | None, to_now: bool) -> None:
+        self._diff.border_title = Text("since" if to_now else "changes")
+        if entry is None:
+            self._diff.show([Text("No entry matches." if self._timeline.everything else "The journal is empty.")])
+            return
+        self._diff.show([Text(f"#{entry.id} {title(entry)}"[:500], "bold")])
+        await asyncio.sleep(_SETTLE)
+        lines = await jobs.run(self._ws.repo, partial(diffs.lines, entry=entry, to_now=to_now))
+        self._diff.show([*self._diff.lines, *error_lines(lines)] if isinstance(lines, CkptError) else lines)
+
+    def action_help(self) -> None:
+        self.app.push_screen(Help())
+
+    def action_search(self) -> None:
+        self._search.display = True
+        self.set_focus(self._search)
+
+    def action_clear_search(self) -> None:
+        with self._search.prevent(Input.Changed):
+            self._search.value = ""
+        self._narrow()
+        self._leave_search()
+
+    @on(Input.Changed, "#search")
+    def _search_changed(self) -> None:
+        self._narrow(from_top=True)
+
+    @on(Input.Submitted, "#search")
+    def _leave_search(self) -> None:
+        self.set_focus(self._list)
+        self._search.display = bool(self._search.value)
+
+    def action_toggle_idle(self) -> None:
+        self._hides_idle = not self._hides_idle
+        self._narrow()
+
+    def action_toggle_diff(self) -> None:
+        self._is_to_now = not self._is_to_now
+        self._follow_cursor()
+
+    def action_act(self, verb: str, is_before: bool = False) -> None:
+        if entry := self.entry:
+            self._act(Request(verb, entry, is_before or (entry.ended is None and verb != "save")))
+
+    @work(exclusive=True, group="action")
+    async def _act(self, request: Request) -> None:
+        completed = await self._completed(request)
+        if completed is None:
+            return
+        view = PlanView(self._ws.repo, completed, has_states=bool(self._ws.config["state"]))
+        agreed = await self.app.push_screen_wait(view)
+        if not agreed:
+            return
+        request, plan = agreed
+        if plan.words:
+            self.app.exit(plan.words)
+            return
+        failure = await jobs.run(self._ws.repo, partial(plans.save_as, request=request))
+        self._timeline.reload(force=True)
+        self._narrow()
+        done = Text(f"Saved {request.entry.id} as {escape(request.name)}.", "green")
+        self._footer.update(error_lines(failure)[0] if failure else done)
+
+    async def _completed(self, request: Request) -> Request | None:
+        """Asks for whatever an action still lacks. None if the user cancels."""
+        entry, ask = request.entry, self.app.push_screen_wait
+        if request.verb == "file":
+            files = await jobs.run(self._ws.repo, partial(diffs.files, entry=entry))
+            if isinstance(files, CkptError) or not files:
+                nothing = Text(f"No file was changed by #{entry.id}, or since.")
+                self._footer.update(error_lines(files)[0] if isinstance(files, CkptError) else nothing)
+                return None
+            choice = await ask(FileChoice(files, entry.id))
+            return choice and Request("restore", entry, request.is_before or choice[1], path=choice[0])
+        if request.verb == "fork":
+            usual = os.path.relpath(fork.default_directory(self._ws, str(entry.id)), context.current_directory())
+            name = await ask(Question(f"Fork #{entry.id} into which directory?", usual if usual.isprintable() else ""))
+            return None if name is None else request._replace(name=name)
+        if request.verb == "save":
+            name = await ask(Question(f"Save #{entry.id} under which name?"))
+            return request._replace(name=name) if name else None
+        return request
+
+
+class Browser(App[Sequence[str]]):
+    """It ends with the `git ckpt` command that the user agreed to, if any."""
+
+    TITLE = "git ckpt browse"
+    CSS_PATH = "browse.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("ctrl+c", "quit", priority=True),
+        Binding("ctrl+z", "suspend_process"),
+    ]
+
+    def __init__(self, ws: Workspace, *, in_colour: bool = True) -> None:
+        super().__init__(ansi_color=True)  # the terminal's own colours, light or dark
+        self._in_colour = in_colour
+        self._ws = ws
+        self.theme = "ansi-dark"
+        self.failure: Exception | None = None
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        return [*super().get_line_filters(), *[NoColor()] * (not self._in_colour)]
+
+    def get_default_screen(self) -> TimelineScreen:
+        return TimelineScreen(self._ws)
+
+    def _handle_exception(self, error: Exception) -> None:
+        """Textual's own report prints local variables, and those can hold a secret file's lines."""
+        self.failure = self.failure or getattr(error, "error", error)  # a worker wraps its own
+        self.exit()

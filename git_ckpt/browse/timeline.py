@@ -1,0 +1,127 @@
+"""The journal as rows. Reading it takes no lock, and a row's details are read only when it is first shown."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from git_ckpt import paths
+from git_ckpt.capture import saves
+from git_ckpt.errors import CkptError
+from git_ckpt.journal.entries import COMMAND, HOST, PROMPT, TOOL, Entry
+from git_ckpt.restore import history
+from git_ckpt.scope import survey
+from git_ckpt.store.items import Tier
+from git_ckpt.workspace import Workspace
+
+_BLOCK = 64  # rows that share one question to git
+
+
+class Row(NamedTuple):
+    entry: Entry
+    is_call: bool  # it stands under its prompt
+    is_idle: bool  # it ran, and changed nothing
+
+
+class Details(NamedTuple):
+    changed: Sequence[bytes]
+    unstored: Sequence[bytes]  # watched paths that it changed, which a restore leaves as gaps
+    is_gone: bool
+
+
+class Timeline:
+    """Newest first, but as in `log` a prompt stands above its tool calls, which are in the order that they ran."""
+
+    def __init__(self, ws: Workspace) -> None:
+        self._ws = ws
+        self._version = None
+        self.rows: list[Row] = []
+        self.reload()
+
+    def reload(self, *, force: bool = False) -> bool:
+        """Reads the journal again if anyone has written to it, and says whether they had."""
+        ws = self._ws
+        version = ws.db.execute("PRAGMA data_version").fetchone()
+        if version == self._version and not force:
+            return False
+        self._version = version
+        self._details: dict[int, Details] = {}
+        self._texts: dict[int, str] = {}
+        self.effects: dict[int, list[str]] = defaultdict(list)
+        for effect in ws.journal.standing_effects(0):
+            self.effects[effect.entry].append(effect.kind)
+        self.names: dict[int | None, list[str]] = defaultdict(list)
+        for saved in saves.list_saved(ws):
+            self.names[saved.id] += filter(None, [saved.name])
+        self.everything = self._grouped(history.entries(ws))
+        return True
+
+    def _grouped(self, entries: Sequence[Entry]) -> list[Row]:
+        query = "SELECT id FROM entries WHERE workspace = ? AND EXISTS (SELECT 1 FROM changes WHERE entry = id)"
+        busy = {id for (id,) in self._ws.db.execute(query, (self._ws.id,))} | self.effects.keys()
+        calls: dict[int | None, list[Row]] = {entry.id: [] for entry in entries if entry.kind == PROMPT}
+        rows: list[Row] = []
+        for entry in entries:
+            is_idle = entry.kind in (COMMAND, TOOL) and entry.id not in busy and not entry.missed
+            if entry.kind != PROMPT and entry.turn in calls:
+                calls[entry.turn].append(Row(entry, True, is_idle))
+            elif not (is_idle and entry.role == HOST):  # such as the line that opened this browser
+                rows += (Row(entry, False, is_idle), *reversed(calls.get(entry.id, ())))
+        return rows
+
+    def narrow(self, search: str, *, hide_idle: bool) -> None:
+        """Keeps the entries that have every word, in their text or a changed path, each with its prompt or calls."""
+        rows = [row for row in self.everything if not row.is_idle] if hide_idle else self.everything
+        for word in search.split():
+            lowered, by_path = word.lower(), self._changing(word)
+            found = [row for row in rows if row.entry.id in by_path or lowered in self._text(row.entry)]
+            ids = {row.entry.id for row in found}
+            shown = ids.union(row.entry.turn for row in found if row.is_call and row.entry.turn)
+            rows = [row for row in rows if row.entry.id in shown or (row.is_call and row.entry.turn in ids)]
+        self.rows = rows
+
+    def _changing(self, word: str) -> set[int]:
+        query = "SELECT DISTINCT entry FROM changes NOT INDEXED WHERE instr(CAST(lower(path) AS BLOB), ?)"
+        return {id for (id,) in self._ws.db.execute(query, (os.fsencode(word).lower(),))}
+
+    def _text(self, entry: Entry) -> str:
+        if entry.id not in self._texts:
+            said = (str(entry.details.get(key) or "") for key in ("agent", "tool", "message"))
+            words = (f"#{entry.id}", entry.source, entry.command, *said, *self.names.get(entry.id, ()))
+            self._texts[entry.id] = " ".join([*words, *self.marks(entry)]).lower()
+        return self._texts[entry.id]
+
+    def marks(self, entry: Entry) -> list[str]:
+        """What went wrong with an entry, or still stands."""
+        marks = {
+            f"exit {entry.exit}": entry.exit,
+            "running": entry.ended is None,
+            "undone": entry.undone and entry.undone != entry.id,
+            "gap: checkpoint missed": entry.missed,
+            f"gate: {entry.details.get('gate')}": entry.details.get("gate"),
+            **{f"effect: {kind}": True for kind in self.effects.get(entry.id, ())},
+        }
+        return [mark for mark, applies in marks.items() if applies]
+
+    def position_of(self, id: int) -> int:
+        return next((position for position, row in enumerate(self.rows) if row.entry.id == id), 0)
+
+    def details(self, position: int) -> Details:
+        if self.rows[position].entry.id not in self._details:
+            start = position - position % _BLOCK
+            block = [row.entry for row in self.rows[start : start + _BLOCK]]
+            gone = history.gone(self._ws, block)
+            for entry in block:
+                changed = self._ws.journal.paths_of(entry.id)
+                self._details[entry.id] = Details(changed, self._unstored(entry, changed), entry.id in gone)
+        return self._details[self.rows[position].entry.id]
+
+    def _unstored(self, entry: Entry, changed: Sequence[bytes]) -> list[bytes]:
+        before = self._ws.checkpoints.get(entry.before) if changed else None
+        after = self._ws.checkpoints.get(entry.after) if changed else None
+        watched: set[bytes] = set()
+        for checkpoint in filter(None, (before, after)):
+            with suppress(CkptError):  # it is gone, which is marked by itself
+                watched.update(root.path for root in survey.roots(self._ws, self._ws.state(checkpoint), Tier.WATCHED))
+        return sorted(root for root in watched if any(paths.is_within(path, root) for path in changed))

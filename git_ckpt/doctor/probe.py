@@ -1,0 +1,66 @@
+"""An enabled scratch repository to fire hooks in, with the user's own environment."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from git_ckpt import enabling
+from git_ckpt.capture.checkpoint import take
+from git_ckpt.daemon import control
+from git_ckpt.git.process import Git, clean_environment
+from git_ckpt.git.repository import discover
+from git_ckpt.workspace import Workspace
+
+PATIENCE = 20  # seconds
+_SETTINGS = f'[hooks]\ndeadline = {PATIENCE}\n[gate]\nshell = "off"\nagents = "off"\n[scope]\ninclude = []\n'
+
+
+class Probe:
+    def __init__(self, ws: Workspace) -> None:
+        self._ws = ws
+        self._count = 0
+        self.root, self.own_dir = ws.repo.root, ws.own_dir
+        self.environment = {**clean_environment(), "PWD": self.root}
+
+    def new_file(self) -> str:
+        """A path that does not exist yet."""
+        self._count += 1
+        return f"{self.root}/probe{self._count}"
+
+    def fire(self, words: Sequence[str], stdin: str) -> str:
+        """Runs a hook, and returns its complaint if it has one."""
+        try:
+            done = subprocess.run(
+                words, cwd=self.root, env=self.environment, input=stdin.encode(), capture_output=True, timeout=PATIENCE
+            )
+        except subprocess.TimeoutExpired:
+            return f"it did not end in {PATIENCE} seconds"
+        except OSError as error:
+            return f"'{words[0]}': {error.strerror}"
+        return os.fsdecode(done.stderr).strip().partition("\n")[0] or f"exit {done.returncode}" * bool(done.returncode)
+
+    def was_journaled(self, file: str) -> bool:
+        """Whether a hook took the checkpoints around the making of a file."""
+        control.ask(self.own_dir, "status")  # an end hook does not wait
+        with self._ws.locked():
+            changes = self._ws.journal.changes("path = ?", os.fsencode(os.path.basename(file)))
+            entries = [self._ws.journal.get(change.entry) for change in changes]
+        return any(each and each.hooked and each.ended and not each.missed for each in entries)
+
+
+@contextmanager
+def scratch() -> Iterator[Probe]:
+    with tempfile.TemporaryDirectory(prefix="git-ckpt-doctor-", ignore_cleanup_errors=True) as directory:
+        Git(directory, {}).run("init", "--quiet", "--template=")
+        with Workspace(discover(directory, obey_environment=False), lenient=True) as ws:
+            with open(f"{ws.store_dir}/config.toml", "w", encoding="utf-8") as file:
+                file.write(_SETTINGS)
+            enabling.set_enabled(ws.repo, True)
+            control.write_hook_settings(ws)
+            take(ws)
+            try:
+                yield Probe(ws)
+            finally:
+                control.stop(ws.own_dir)

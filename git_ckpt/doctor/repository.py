@@ -1,0 +1,113 @@
+"""The repository that the user is in: its settings, its daemon, and its room to grow."""
+
+import fcntl
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+
+from git_ckpt import config, enabling, files
+from git_ckpt.capture import budget
+from git_ckpt.daemon import control, protocol
+from git_ckpt.doctor import NOTE, OK, PROBLEM, Finding
+from git_ckpt.errors import CkptError, explain
+from git_ckpt.git.repository import Repository
+from git_ckpt.restore import intent
+from git_ckpt.sizes import MIB, format_size
+from git_ckpt.store.items import Reason
+from git_ckpt.workspace import Workspace
+
+WATCH_LIMIT = "/proc/sys/fs/inotify/max_user_watches"
+_LITTLE_ROOM = 100 * MIB
+_ANSWER_WITHIN = 5  # seconds
+
+
+def check(repo: Repository) -> Iterator[Finding]:
+    if enabling.enabled_since(repo) is None:
+        yield Finding("hooks", NOTE, "they are off in this repository", "git ckpt enable")
+    else:
+        yield Finding("hooks", OK, "they are on in this repository")
+    yield from _settings(repo)
+    if not os.path.isdir(f"{repo.common_dir}/ckpt"):  # looking must not make a store
+        return
+    yield _daemon(f"{repo.git_dir}/ckpt")
+    try:
+        with Workspace(repo, lenient=True) as ws:
+            for each in (_watches, _disk, _restore, _expiry):
+                yield from each(ws)
+    except Exception as error:
+        if (explained := explain(error)) is None:
+            raise
+        yield Finding("journal", PROBLEM, explained.message, "; ".join(explained.hints) or "git ckpt fsck")
+
+
+def _settings(repo: Repository) -> Iterator[Finding]:
+    try:
+        warnings = config.load(repo, lenient=False).warnings
+    except CkptError as error:
+        yield Finding("settings", PROBLEM, error.message, "; ".join(error.hints) or "correct that file")
+        return
+    for warning in warnings:
+        fix = "read it, then: git ckpt trust" if "trust" in warning else "correct that file"
+        yield Finding("settings", PROBLEM, warning, fix)
+    if not warnings:
+        yield Finding("settings", OK, "they are valid")
+
+
+def _daemon(own_dir: str) -> Finding:
+    status = control.ask(own_dir, "status", _ANSWER_WITHIN)
+    if status is None:
+        with suppress(FileNotFoundError), open(f"{own_dir}/{control.LOCK}", "rb") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                fix = f"wait for its scan, or end it and lose nothing: fuser -k {shlex.quote(lock.name)}"
+                return Finding("daemon", PROBLEM, f"it gave no answer in {_ANSWER_WITHIN} seconds", fix)
+    if os.path.exists(f"{own_dir}/warned"):
+        fix = f"raise 'hooks.deadline', or put large directories in 'scope.skip'; errors are in {own_dir}/daemon.log"
+        return Finding("daemon", PROBLEM, "the last hook missed its checkpoint", fix)
+    if status is None:
+        return Finding("daemon", OK, "none is running; the next hook starts one")
+    if why := status.get("scans_because"):
+        fix = "keep the workspace on a local disk, or make the scan short with 'scope.skip'"
+        if "inotify" in why:
+            fix = "raise fs.inotify.max_user_watches and max_user_instances with sysctl, then: git ckpt daemon stop"
+        return Finding("daemon", NOTE, f"it scans in full at each hook, because {why}", fix)
+    return Finding("daemon", OK, f"it answers (pid {protocol.number(status, 'pid')})")
+
+
+def _watches(ws: Workspace) -> Iterator[Finding]:
+    limit, tip = int(files.read_if_present(WATCH_LIMIT) or 0), ws.checkpoints.tip()
+    if not (limit and tip and tip.state):
+        return
+    needed = 1 + sum(item.is_directory for _, item in ws.manifests.walk(ws.state(tip).manifest))
+    detail = f"{needed:,} needed, of the {limit:,} that all your programs share"
+    if needed <= limit // 2:  # an editor watches the same directories
+        yield Finding("watches", OK, detail)
+    else:
+        fix = f"sudo sysctl fs.inotify.max_user_watches={max(524_288, 4 * needed)}"
+        yield Finding("watches", PROBLEM if needed > limit else NOTE, detail, fix)
+
+
+def _disk(ws: Workspace) -> Iterator[Finding]:
+    room, limit = budget.room(ws)
+    detail = f"the vault holds {format_size(ws.vault.size())}, and has room for {format_size(max(room, 0))} more"
+    if room >= _LITTLE_ROOM:
+        yield Finding("disk", OK, detail)
+    elif limit == Reason.DISK_FULL:
+        yield Finding("disk", PROBLEM, detail, "free some space, run 'git ckpt gc', or lower 'vault.keep_free_percent'")
+    else:
+        yield Finding("disk", NOTE if room > 0 else PROBLEM, detail, "run 'git ckpt gc', or raise 'vault.max_size'")
+
+
+def _restore(ws: Workspace) -> Iterator[Finding]:
+    if unfinished := intent.interrupted(ws):
+        detail = f"an earlier {unfinished.verb} was interrupted, and the workspace is in between"
+        yield Finding("restore", PROBLEM, detail, intent.WAYS_OUT)
+
+
+def _expiry(ws: Workspace) -> Iterator[Finding]:
+    keys = [f"gc.refs/ckpt/*.{name}" for name in ("reflogexpire", "reflogexpireunreachable")]
+    if ws.checkpoints.last_published() and any(ws.repo.settings.get(key) != "never" for key in keys):
+        fix = " && ".join(f"git config '{key}' never" for key in keys)
+        yield Finding("git gc", PROBLEM, "it would expire automatic checkpoints", fix)
