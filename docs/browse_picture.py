@@ -16,7 +16,7 @@ from unittest import mock
 
 from rich.terminal_theme import MONOKAI
 
-from git_ckpt.browse.app import Browser
+from git_ckpt.cli.browse.app import Browser
 from git_ckpt.git.repository import discover
 from git_ckpt.workspace import Workspace
 

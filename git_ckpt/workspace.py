@@ -7,32 +7,31 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from blake3 import blake3
 
-from git_ckpt import config, files
+from git_ckpt import config, files, threads
 from git_ckpt.errors import CkptError, DamageError
-from git_ckpt.git.index import IndexFile
 from git_ckpt.git.reader import ObjectReader
 from git_ckpt.git.refs import NAMESPACE, Refs
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal.entries import Journal
-from git_ckpt.scan.table import StatTable
 from git_ckpt.store import database
 from git_ckpt.store.checkpoints import Checkpoint, Checkpoints
-from git_ckpt.store.items import Item, Tier
-from git_ckpt.store.manifest import Manifests
-from git_ckpt.store.state import State
+from git_ckpt.store.commits import MAIN, ref_prefix
 from git_ckpt.store.vault import Vault
 
-MAIN = "main"
+if TYPE_CHECKING:
+    # `log` and its like need none of these, so each is loaded when it is first used.
+    from git_ckpt.git.index import IndexFile
+    from git_ckpt.scan.table import StatTable
+    from git_ckpt.store.items import Item
+    from git_ckpt.store.manifest import Manifests
+    from git_ckpt.store.state import State
 
 # Told of long work: what it is, how much is done, and of how much (0 if that is not known).
 Progress = Callable[[str, int, int], None]
-
-
-def ref_prefix(workspace: str) -> str:
-    return NAMESPACE if workspace == MAIN else f"{NAMESPACE}worktrees/{workspace}/"
 
 
 class Workspace:
@@ -51,6 +50,7 @@ class Workspace:
         self._config_paths = config.config_paths(repo)
         self._is_config_current = False
         self._lock_depth = 0
+        self._loading_table: Callable[[], StatTable] | None = None
 
         for directory in (self.store_dir, self.own_dir):
             os.makedirs(directory, 0o700, exist_ok=True)
@@ -61,9 +61,7 @@ class Workspace:
         self.root_fd = os.open(repo.root, os.O_RDONLY | os.O_DIRECTORY)
         self._lock_fd = os.open(f"{self.store_dir}/lock", os.O_RDWR | os.O_CREAT, 0o600)
         self.vault = Vault(f"{self.store_dir}/vault", self.db)
-        self.manifests = Manifests(self.vault)
         self.objects = ObjectReader(repo)
-        self.index = IndexFile(repo, self.objects)
         self.refs = Refs(repo, self._lock_fd)
         try:
             self._create_database()
@@ -106,9 +104,9 @@ class Workspace:
                 database.begin_creating(self.db)
                 self.vault.reindex()  # the vault may have outlived an earlier journal
                 if self.refs.list(NAMESPACE):
-                    from git_ckpt.capture import rebuild
+                    from git_ckpt.journal import rebuild
 
-                    rebuild.from_refs(self)
+                    rebuild.from_refs(self.db, self.vault, self.refs, self.objects)
                 self.db.execute("COMMIT")
                 self._is_config_current = False
 
@@ -143,13 +141,49 @@ class Workspace:
         return self._config[1]
 
     @cached_property
-    def table(self) -> StatTable:
+    def manifests(self) -> "Manifests":
+        from git_ckpt.store.manifest import Manifests
+
+        return Manifests(self.vault)
+
+    @cached_property
+    def index(self) -> "IndexFile":
+        from git_ckpt.git.index import IndexFile
+
+        return IndexFile(self.repo, self.objects)
+
+    @cached_property
+    def table(self) -> "StatTable":
+        loading, self._loading_table = self._loading_table, None
+        return loading() if loading else self._load_table()
+
+    def _load_table(self) -> "StatTable":
+        from git_ckpt.scan.table import StatTable
+
         return StatTable.load(self.root_fd, f"{self.own_dir}/table")
+
+    @contextmanager
+    def scanning_ahead(self) -> Iterator[None]:
+        """Holds the lock, and begins the first checkpoint's scan on a thread, while Python loads the code for it."""
+
+        def scanned() -> "StatTable":
+            table = self._load_table()
+            table.now = self.clock()
+            table.ahead = table.scan()
+            return table
+
+        with self.locked():
+            self._loading_table = threads.meanwhile(scanned)
+            try:
+                yield
+            finally:
+                if (self._loading_table is not None or "table" in vars(self)) and self.table.ahead is not None:
+                    self.forget_caches()  # nobody has heard what it found
 
     def save_table(self) -> None:
         """Keeps the stat table for the next process. It is only a cache, so failing to is no error."""
         table = self.__dict__.get("table")
-        if table and table.is_modified and table.manifest and not self.db.in_transaction:
+        if table and table.manifest and not self.db.in_transaction:
             with self.locked(), suppress(OSError):
                 table.save(f"{self.own_dir}/table")
 
@@ -222,7 +256,9 @@ class Workspace:
         self.objects.tree.cache_clear()
         self.memo.clear()
 
-    def state(self, checkpoint: Checkpoint) -> State:
+    def state(self, checkpoint: Checkpoint) -> "State":
+        from git_ckpt.store.state import State
+
         if checkpoint.state is None:
             raise CkptError("that checkpoint is gone: it expired, or was dropped or purged")
         state = State.load(self.vault, checkpoint.state)
@@ -230,12 +266,12 @@ class Workspace:
             raise DamageError("a manifest holds the workspace's own '.git'")
         return state
 
-    def oid(self, item: Item) -> str:
+    def oid(self, item: "Item") -> str:
         return item.oid[: self.repo.oid_size].hex()
 
-    def chunks(self, item: Item) -> Iterator[bytes]:
+    def chunks(self, item: "Item") -> Iterator[bytes]:
         """A stored item's content, checked against its hash by the time that it ends."""
-        if item.tier != Tier.GIT or self.vault.has(item.hash):
+        if not item.is_in_git or self.vault.has(item.hash):
             yield from self.vault.chunks(item.hash)
             return
         hasher = blake3()
@@ -245,10 +281,10 @@ class Workspace:
         if hasher.digest() != item.hash:
             raise DamageError(f"git object {self.oid(item)} is corrupt")
 
-    def read(self, item: Item) -> bytes:
+    def read(self, item: "Item") -> bytes:
         return b"".join(self.chunks(item))
 
-    def read_many(self, items: Sequence[Item]) -> list[bytes]:
+    def read_many(self, items: Sequence["Item"]) -> list[bytes]:
         """The content of some hundred small items."""
         packed = self.vault.read_packed([item.hash for item in items])
         return [packed[item.hash] if item.hash in packed else self.read(item) for item in items]

@@ -53,9 +53,10 @@ void ckpt_buffer_free(ckpt_buffer *buffer);
 /* NULL when out of memory. */
 ckpt_table *ckpt_table_new(void);
 void ckpt_table_free(ckpt_table *table);
-/* Adds what ckpt_table_dump wrote. EINVAL for anything else: discard the table then. */
+/* Lays what ckpt_table_dump wrote over the table. EINVAL for anything else: discard it then. */
 int ckpt_table_load(ckpt_table *table, const char *data, size_t size);
-int ckpt_table_dump(const ckpt_table *table, ckpt_buffer *out);
+/* Writes every directory, or only those that have changed since the last load or dump. */
+int ckpt_table_dump(ckpt_table *table, int only_changed, ckpt_buffer *out);
 /* Lists the paths of its directories. */
 int ckpt_table_directories(const ckpt_table *table, ckpt_buffer *out);
 /* Drops a directory and all those below it. */
@@ -63,7 +64,8 @@ void ckpt_table_forget(ckpt_table *table, const char *path);
 
 /* Lists directories on threads and stores each listing in the table. Given `count` distinct
  * paths, it reports each of them. Given NULL, it lists every directory in the table and
- * reports those that differ. It never descends by itself, and omits the root's ".git".
+ * reports those that differ; where a directory's own ctime shows that its names are the same,
+ * it only lstats them. It never descends by itself, and omits the root's ".git".
  * `now` is the file system's clock, read before the call. After a failure the table may
  * hold listings that were not reported: discard it. */
 int ckpt_scan(ckpt_table *table, int root, const char *paths, size_t count, int64_t now,
@@ -71,7 +73,7 @@ int ckpt_scan(ckpt_table *table, int root, const char *paths, size_t count, int6
 
 /* Reads `count` regular files back to back into `out`, each into as many bytes as its entry
  * in `stats` expects. errors[i] is 0 only if the file matched that stat after it was read;
- * EAGAIN says that it did not. */
+ * EAGAIN says that it did not, and EINVAL that the stat is no regular file's. */
 void ckpt_read_files(int root, const char *paths, const ckpt_stat *stats, size_t count,
                      char *out, int *errors);
 

@@ -6,12 +6,21 @@
 
 #include "ckpt.h"
 
+/* A directory's own inode and ctime, from before it was listed. While they stay, so do its
+ * names. All zero where that cannot be relied on. */
+typedef struct {
+    uint64_t inode;
+    int64_t ctime;
+} ckpt_stamp;
+
 /* One directory as it was last listed, in the order that the kernel gave. */
 typedef struct ckpt_directory {
     struct ckpt_directory *next; /* in its hash bucket */
     ckpt_stat *stats;            /* `count` stats, then their names; NULL until listed */
     uint32_t count;
     uint32_t names_size;
+    ckpt_stamp stamp;
+    int is_unsaved; /* it has changed since it was loaded or dumped */
     char path[];
 } ckpt_directory;
 

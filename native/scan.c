@@ -7,7 +7,11 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/vfs.h>
+#endif
 
 #include "internal.h"
 
@@ -17,6 +21,10 @@
 #endif
 
 #define SECOND INT64_C(1000000000)
+#define EXT4 0xEF53u
+#define XFS 0x58465342u
+#define BTRFS 0x9123683Eu
+#define TMPFS 0x01021994u
 #define MOST_THREADS 16
 #define DIRECTORIES_PER_THREAD 16 /* fewer are listed sooner than a thread starts */
 
@@ -27,12 +35,15 @@ typedef struct {
     int root;
     int64_t now;
     int report_all;
+    dev_t device;          /* the root's */
+    int64_t stamps_before; /* a directory there whose ctime is older gets a stamp */
 } scan_job;
 
 typedef struct {
     scan_job *job;
     pthread_t thread;
     ckpt_buffer stats, names, changed; /* the directory in hand */
+    ckpt_stamp stamp;
     ckpt_buffer out;
     int failure;
     int met_unlistable;
@@ -66,21 +77,74 @@ int ckpt_stat_same(const ckpt_stat *a, const ckpt_stat *b)
     return memcmp(a, b, offsetof(ckpt_stat, racy)) == 0;
 }
 
-/* A write in the same clock tick as this lstat would leave the stat as it is. A time with no
+/* A write in the same clock tick as an lstat would leave the stat as it is. A time with no
  * fraction comes from a file system whose tick may be as long as two seconds. */
-static int is_racy(const ckpt_stat *stat, int64_t now)
+static int is_racy(int64_t ctime, int64_t now)
 {
-    return stat->ctime >= (stat->ctime % SECOND ? now : now - 2 * SECOND);
+    return ctime >= (ctime % SECOND ? now : now - 2 * SECOND);
 }
 
-/* Fills the worker's stats and names. Returns why it could not, or 0. */
-static int list(worker *self, const char *path)
+/* Not every file system moves a directory's ctime when a name comes or goes. These do, by this
+ * machine's clock. */
+static void allow_stamps(scan_job *job)
 {
-    self->stats.size = self->names.size = self->changed.size = 0;
-    int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
-    int fd = openat(self->job->root, *path ? path : ".", flags);
-    if (fd < 0)
-        return errno;
+    (void)job;
+#ifdef __linux__
+    struct stat st;
+    struct statfs fs;
+    struct timespec tick;
+    if (fstat(job->root, &st) < 0 || fstatfs(job->root, &fs) < 0 || clock_gettime(CLOCK_REALTIME_COARSE, &tick) < 0)
+        return;
+    uint32_t type = (uint32_t)fs.f_type;
+    if (type == EXT4 || type == XFS || type == BTRFS || type == TMPFS) {
+        job->device = st.st_dev;
+        job->stamps_before = nanoseconds(tick);
+    }
+#endif
+}
+
+static ckpt_stamp stamp_of(const scan_job *job, int fd)
+{
+    struct stat st;
+    if (!job->stamps_before || fstat(fd, &st) < 0 || st.st_dev != job->device ||
+        is_racy(nanoseconds(st.st_ctim), job->stamps_before))
+        return (ckpt_stamp){0};
+    return (ckpt_stamp){st.st_ino, nanoseconds(st.st_ctim)};
+}
+
+static int is_same_stamp(ckpt_stamp a, ckpt_stamp b)
+{
+    return a.inode == b.inode && a.ctime == b.ctime;
+}
+
+/* Adds one name to the directory in hand. Returns why it could not, or 0. */
+static int add(worker *self, int fd, const char *name)
+{
+    struct stat st;
+    if (fstatat(fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0) {
+        self->stamp = (ckpt_stamp){0};
+        return errno == ENOENT ? 0 : errno; /* it vanished since it was listed */
+    }
+    ckpt_stat stat = ckpt_stat_from(&st);
+    stat.racy = !S_ISDIR(st.st_mode) && is_racy(stat.ctime, self->job->now);
+    if (ckpt_buffer_add(&self->stats, &stat, sizeof stat) || ckpt_buffer_add(&self->names, name, strlen(name) + 1))
+        return self->failure = ENOMEM;
+    return 0;
+}
+
+/* Both of these close `fd`. */
+static int add_known(worker *self, int fd, const ckpt_directory *known)
+{
+    int error = 0;
+    const char *name = (const char *)(known->stats + known->count);
+    for (uint32_t i = 0; i < known->count && !error; i++, name += strlen(name) + 1)
+        error = add(self, fd, name);
+    close(fd);
+    return error;
+}
+
+static int add_listed(worker *self, int fd, int is_root)
+{
     DIR *stream = fdopendir(fd);
     int error = stream ? 0 : errno;
     while (!error) {
@@ -91,25 +155,28 @@ static int list(worker *self, const char *path)
             break;
         }
         const char *name = item->d_name;
-        if (name[0] == '.' &&
-            (!name[1] || strcmp(name, "..") == 0 || (!*path && strcmp(name, ".git") == 0)))
-            continue;
-        struct stat st;
-        if (fstatat(fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0) {
-            error = errno == ENOENT ? 0 : errno; /* it vanished since it was listed */
-            continue;
-        }
-        ckpt_stat stat = ckpt_stat_from(&st);
-        stat.racy = !S_ISDIR(st.st_mode) && is_racy(&stat, self->job->now);
-        if (ckpt_buffer_add(&self->stats, &stat, sizeof stat) ||
-            ckpt_buffer_add(&self->names, name, strlen(name) + 1))
-            error = self->failure = ENOMEM;
+        if (name[0] != '.' || !(!name[1] || strcmp(name, "..") == 0 || (is_root && strcmp(name, ".git") == 0)))
+            error = add(self, fd, name);
     }
     if (stream)
         closedir(stream);
     else
         close(fd);
     return error;
+}
+
+/* Fills the worker's stats, names and stamp. Returns why it could not, or 0. */
+static int list(worker *self, const ckpt_directory *known)
+{
+    self->stats.size = self->names.size = self->changed.size = 0;
+    int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+    int fd = openat(self->job->root, *known->path ? known->path : ".", flags);
+    if (fd < 0)
+        return errno;
+    self->stamp = stamp_of(self->job, fd);
+    if (!self->job->report_all && known->stats && self->stamp.ctime && is_same_stamp(self->stamp, known->stamp))
+        return add_known(self, fd, known);
+    return add_listed(self, fd, !*known->path);
 }
 
 static int is_trusted(const ckpt_stat *known, const ckpt_stat *seen)
@@ -172,7 +239,7 @@ static int report(worker *self, const char *path, int error)
 
 static int visit(worker *self, ckpt_directory *known)
 {
-    int error = list(self, known->path);
+    int error = list(self, known);
     if (self->failure)
         return self->failure;
     if (error) {
@@ -193,6 +260,8 @@ static int visit(worker *self, ckpt_directory *known)
     if (differs && ckpt_directory_set(known, self->stats.data, count, self->names.data,
                                       (uint32_t)self->names.size))
         return ENOMEM;
+    known->is_unsaved |= differs || !is_same_stamp(self->stamp, known->stamp);
+    known->stamp = self->stamp;
     return differs || self->job->report_all ? report(self, known->path, 0) : 0;
 }
 
@@ -224,6 +293,7 @@ int ckpt_scan(ckpt_table *table, int root, const char *paths, size_t count, int6
               int threads, ckpt_buffer *out)
 {
     scan_job job = {.root = root, .now = now, .report_all = paths != NULL};
+    allow_stamps(&job);
     int failure = choose(&job, table, paths, count);
     if (failure) {
         free(job.directories);

@@ -7,7 +7,8 @@
 
 /* In a dump, this precedes each directory's path (with its NUL), stats and names. */
 typedef struct {
-    uint32_t path_size, count, names_size;
+    ckpt_stamp stamp;
+    uint32_t path_size, count, names_size, unused;
 } dumped;
 
 static size_t hash(const char *path)
@@ -135,11 +136,14 @@ void ckpt_table_free(ckpt_table *table)
     free(table);
 }
 
-int ckpt_table_dump(const ckpt_table *table, ckpt_buffer *out)
+int ckpt_table_dump(ckpt_table *table, int only_changed, ckpt_buffer *out)
 {
     for (size_t i = 0; i < table->bucket_count; i++) {
-        for (const ckpt_directory *each = table->buckets[i]; each; each = each->next) {
-            dumped head = {(uint32_t)strlen(each->path) + 1, each->count, each->names_size};
+        for (ckpt_directory *each = table->buckets[i]; each; each = each->next) {
+            if (only_changed && !each->is_unsaved)
+                continue;
+            each->is_unsaved = 0;
+            dumped head = {each->stamp, (uint32_t)strlen(each->path) + 1, each->count, each->names_size, 0};
             if (ckpt_buffer_add(out, &head, sizeof head) ||
                 ckpt_buffer_add(out, each->path, head.path_size) ||
                 ckpt_buffer_add(out, each->stats, head.count * sizeof(ckpt_stat) + head.names_size))
@@ -185,6 +189,7 @@ int ckpt_table_load(ckpt_table *table, const char *data, size_t size)
         ckpt_directory *directory = ckpt_table_get(table, path);
         if (!directory || ckpt_directory_set(directory, stats, head.count, names, head.names_size))
             return ENOMEM;
+        directory->stamp = head.stamp;
         data += total;
         size -= (size_t)total;
     }

@@ -3,7 +3,9 @@
 import ctypes
 import json
 import os
+import signal
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -142,3 +144,14 @@ def test_a_newer_journal_is_refused_untouched(project):
 def test_a_newer_checkpoint_is_refused(project):
     commit = project.git("commit-tree", "HEAD^{tree}", "-m", "later", "-m", "Ckpt-Format: 99")
     assert "format 99" in project.ckpt("restore", commit, status=1).stderr
+
+
+def test_git_is_heard_when_the_caller_ignores_its_children(project):
+    def ignoring():
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+    for directory, status in ((project.root, 0), (os.environ["HOME"], 1)):
+        assert (
+            subprocess.run(["git-ckpt", "save"], cwd=directory, preexec_fn=ignoring, capture_output=True).returncode
+            == status
+        )

@@ -15,7 +15,7 @@ import pexpect
 import pytest
 from inprocess import in_process  # noqa: F401
 
-from git_ckpt.browse.app import Browser
+from git_ckpt.cli.browse.app import Browser
 from git_ckpt.git.repository import discover
 from git_ckpt.journal.entries import Entry, Journal
 from git_ckpt.workspace import Workspace

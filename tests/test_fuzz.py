@@ -166,7 +166,7 @@ def test_stat_tables(project, tmp_path):
     loaded, root = 0, os.open(project.root, os.O_RDONLY)
     for data in mutations(valid, 1500):
         path.write_bytes(data)
-        assert (StatTable.load(root, str(path)).manifest is None) == (data != valid)
+        assert (StatTable.load(root, str(path)).manifest is None) == (not data.startswith(valid))
         # With its checksum made right, it reaches the parser in C.
         path.write_bytes(valid[:4] + blake3(data[36:]).digest() + data[36:])
         table = StatTable.load(root, str(path))

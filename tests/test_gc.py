@@ -203,7 +203,7 @@ def test_what_killed_processes_left_is_reclaimed(project):
     project.ckpt("save")
     [pack] = vault_files(project)
     pack.write_bytes(pack.read_bytes() + b"half-written")
-    names = ["ckpt/vault/packs/0123.pack", "ckpt/vault/large/incoming", "ckpt/table.new", "objects/tmp_obj_ckpt"]
+    names = ["ckpt/vault/packs/0123.pack", "ckpt/vault/large/incoming", "ckpt/table.new", "objects/tmp_obj_ckpt0"]
     left = [project.write(f".git/{name}", "half-written") for name in [*names, "ckpt-index", "ckpt-index.lock"]]
     users_lock = project.write(".git/index.lock", "")
     project.ckpt("gc")

@@ -1,8 +1,10 @@
 """The C core against its twin in oracle.py."""
 
+import hashlib
 import os
 import random
 import shutil
+import time
 from pathlib import Path
 from stat import S_ISDIR
 
@@ -20,6 +22,7 @@ from git_ckpt.workspace import Workspace
 
 NAMES = [os.fsdecode(name) for name in (b"a", b"a.b", b"ab", b".git", b"\xff", b"new\nline", b"z" * 200)]
 LATER = 2**62
+CLOCK_REALTIME_COARSE = 5
 
 
 @pytest.fixture
@@ -57,7 +60,7 @@ def as_reports(listings):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_scan_agrees_with_its_twin(root, tmp_path, monkeypatch, seed):
-    monkeypatch.setattr("git_ckpt.scan.table.THREADS", 4)
+    monkeypatch.setattr("git_ckpt.threads.COUNT", 4)
     (top, fd), rng = root, random.Random(seed)
     for number in range(70 * seed):  # enough for threads, and for the table to grow
         (top / f"wide{number}").mkdir()
@@ -111,6 +114,47 @@ def test_a_damaged_table_is_an_empty_one(root, tmp_path):
             assert StatTable.load(root[1], str(file)).manifest is None
 
 
+def test_a_saved_table_grows_by_what_changed_and_outlives_a_torn_end(root, tmp_path):
+    (top, fd), file = root, tmp_path / "table"
+    for number in range(50):
+        (top / str(number)).mkdir()
+    table = StatTable.first_walk(os.fsencode(top))
+    table.manifest = EMPTY
+    table.save(str(file))
+    first = file.read_bytes()
+
+    table = StatTable.load(fd, str(file))
+    (top / "7/new").touch()
+    table.now, table.manifest = LATER, bytes(32)
+    assert [listing.directory for listing in table.scan([b"7"])] == [b"7"]
+    table.save(str(file))
+    both = file.read_bytes()
+    assert both.startswith(first) and len(both) < len(first) * 1.2
+
+    for content, manifest, changed in ((both, bytes(32), []), (both[:-1], EMPTY, [b"7"])):
+        file.write_bytes(content)
+        table = StatTable.load(fd, str(file))
+        table.now = LATER
+        assert (table.manifest, [listing.directory for listing in table.scan()]) == (manifest, changed)
+
+    table.forget(b"7")
+    table.save(str(file))
+    assert b"7" not in StatTable.load(fd, str(file)).directories()
+
+
+def test_a_new_name_is_found_in_a_directory_that_had_settled(root):
+    top, _ = root
+    (top / "old").touch()
+    while time.clock_gettime_ns(CLOCK_REALTIME_COARSE) <= top.stat().st_ctime_ns:  # until its stamp counts
+        pass
+    table = StatTable.first_walk(os.fsencode(top))
+    assert table.scan() == []
+    times = top.stat()
+    (top / "old").rename(top / "new")
+    os.utime(top, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert [listing.names for listing in table.scan()] == [[b"new"]]
+
+
 def test_batched_reads_give_the_content_or_nothing(root, empty):
     (top, fd), rng = root, random.Random(0)
     contents = {b"%d" % number: rng.randbytes(rng.choice([0, 1, 20_000])) for number in range(800)}
@@ -121,7 +165,7 @@ def test_batched_reads_give_the_content_or_nothing(root, empty):
     for name in "23":
         (top / name).unlink()
     os.mkfifo(top / "3")
-    read = {request.path: content for request, content in Reader(fd, "sha1", 1 << 20).read_all(requests)}
+    read = dict(zip(contents, Reader(fd, hashlib.sha1, 4 << 20).read_all(requests), strict=True))
     assert [read.pop(name) for name in (b"1", b"2", b"3")] == [None] * 3
     assert all(
         (each.data, each.hash) == (contents[name], blake3(contents[name]).digest()) for name, each in read.items()

@@ -174,3 +174,11 @@ def test_a_terminal_gets_a_progress_bar_after_a_second(project, step, options, i
     assert status == 0
     assert (b"\rSaving [" + b"#" * 30 + b"] 100%" in output) == is_drawn
     assert (b"\r\x1b[KSaved entry 1" in output) == is_drawn
+
+
+def test_a_scan_that_nobody_asked_about_hides_no_change(project):
+    project.ckpt("save", "before")
+    sh(project, "echo edited > README.md")
+    project.ckpt("save", "before", status=1)
+    project.ckpt("restore", "unknown", status=1)
+    assert project.ckpt("diff", "before", "--name-only").stdout == "README.md\n"

@@ -177,3 +177,13 @@ def test_too_many_files_are_refused_with_the_way_out(project):
     project.configure("scope.max_files = 3")
     assert "scope.max_files" in project.ckpt("save", status=1).stderr
     assert project.json("list") == []
+
+
+def test_what_a_package_ships_is_content_whatever_its_name(project):
+    shipped = ["node_modules/pad/.DS_Store", "node_modules/pad/.idea/workspace.xml", "node_modules/pad/.index.js.swp"]
+    for path in shipped:
+        project.write(path, "shipped")
+    project.ckpt("save", "before")
+    sh(project, "rm -r node_modules")
+    assert actions(project.json("restore", "before")).keys() >= set(shipped)
+    assert [project.read(path) for path in shipped] == ["shipped"] * 3

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from git_ckpt._native import lib
+from git_ckpt.capture import watcher as watching
 from git_ckpt.capture.checkpoint import take
-from git_ckpt.daemon import watcher as watching
 from git_ckpt.git.repository import discover
 from git_ckpt.store.items import Kind
 from git_ckpt.workspace import Workspace

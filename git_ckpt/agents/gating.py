@@ -6,7 +6,7 @@ import re
 
 from git_ckpt.agents import events
 from git_ckpt.agents.events import Answer, Call, Event
-from git_ckpt.daemon.hook import Hook
+from git_ckpt.capture.hook import Hook
 from git_ckpt.effects import gate
 from git_ckpt.effects.gate import Verdict
 

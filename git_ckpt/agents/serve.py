@@ -9,9 +9,7 @@ from git_ckpt.agents.conversations import Conversation
 from git_ckpt.agents.events import Answer, Event
 from git_ckpt.agents.turns import Turns
 from git_ckpt.capture.checkpoint import take
-from git_ckpt.daemon import protocol
-from git_ckpt.daemon.hook import Hook
-from git_ckpt.daemon.protocol import Fields
+from git_ckpt.capture.hook import Fields, Hook, number
 from git_ckpt.errors import CkptError
 from git_ckpt.workspace import Workspace
 
@@ -52,7 +50,7 @@ def _handle(hook: Hook, event: Event) -> Answer:
     with ws.transaction():
         conversation = Conversation.load(ws, event.agent, event.conversation)
         conversation.directory = conversation.directory or event.directory
-        turns = Turns(hook, event, conversation, protocol.number(hook.fields, "parent") or os.getpid())
+        turns = Turns(hook, event, conversation, number(hook.fields, "parent") or os.getpid())
         if event.records or event.starts_over:  # they are sent only once, whatever becomes of the event
             turns.keep(conversation.append(ws, event))
 

@@ -16,7 +16,7 @@ from git_ckpt.agents import events, gating, process
 from git_ckpt.agents.conversations import Conversation
 from git_ckpt.agents.events import Answer, Call, Event, Json
 from git_ckpt.capture import record
-from git_ckpt.daemon.hook import Hook
+from git_ckpt.capture.hook import Hook
 from git_ckpt.effects import gate
 from git_ckpt.effects.gate import Verdict
 from git_ckpt.journal.entries import AGENT, OUTSIDE, PROMPT, SHELL, TOOL, Entry

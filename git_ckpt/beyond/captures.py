@@ -5,7 +5,7 @@ has those that it put back, as it left them.
 """
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from git_ckpt import files
@@ -13,7 +13,6 @@ from git_ckpt.beyond.drivers import Driver, StateError, driver_for, hash_of_file
 from git_ckpt.capture import budget
 from git_ckpt.journal.entries import RESTORE, Entry
 from git_ckpt.scope.reasons import WORDS
-from git_ckpt.settings import KINDS
 from git_ckpt.store.items import Reason
 from git_ckpt.store.vault import CHUNK, LARGE
 from git_ckpt.workspace import Workspace
@@ -162,16 +161,3 @@ def in_scope(ws: Workspace, time: float | None) -> list[dict[str, object]]:
     reason = "compared at every restore" if time is None else "not captured at this checkpoint"
     others = (table["name"] for table in ws.config["state"] if table["name"] not in own)
     return described(own | dict.fromkeys(others, Capture(0, problem=reason)))
-
-
-def problems(ws: Workspace, captures: Mapping[str, Capture]) -> Iterator[str]:
-    """Warnings about what a restore will not be able to put back. A mere fingerprint is as it was asked for."""
-    for table in ws.config["state"]:
-        name, is_stored = table["name"], "preset" in table or "capture" in table
-        if (each := captures.get(name)) and not (each.blob if is_stored else each.fingerprint):
-            yield f"state '{name}' was not captured: {each.problem}"
-        if words := set(rule_of(table)).difference(KINDS, (rule["id"] for rule in ws.config["rule"])):
-            from git_ckpt.effects.rulebook import built_in
-
-            for word in sorted(words.difference(rule["id"] for rule in built_in().rules.tables)):
-                yield f"the rule of state '{name}' has '{word}', which is neither a kind of effect nor a rule's id"

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from git_ckpt import paths
 from git_ckpt.capture.walk import Unread, Walk
 from git_ckpt.scope.patterns import Patterns
-from git_ckpt.store.items import Item, Reason, Tier
+from git_ckpt.store.items import PLAIN, Item, Reason, Tier
 from git_ckpt.workspace import Workspace
 
 _SMALL = 64 << 10  # a file like .env, ignored by itself, is stored even when the vault is full
@@ -33,11 +33,11 @@ def divert_bulk(ws: Workspace, walk: Walk, index_tree: str) -> None:
     A heap is the deepest directory with more than `scope.max_size` of them, so sources beside it stay in git.
     """
     most = ws.config["scope.max_size"]
-    if sum(file.stat.size for file in walk.unread if file.reason == Reason.PLAIN) <= most:
+    if sum(file.stat.size for file in walk.unread if file.reason == PLAIN) <= most:
         return
     untracked: dict[bytes, list[int]] = defaultdict(list)  # positions in `walk.unread`, by directory
     for at, file in enumerate(walk.unread):
-        if file.reason == Reason.PLAIN and not ws.objects.lookup(index_tree, file.path):
+        if file.reason == PLAIN and not ws.objects.lookup(index_tree, file.path):
             untracked[paths.parent(file.path)].append(at)
     directories = {b"", *untracked}.union(*map(paths.ancestors, untracked))
     for heap in sorted(directories, key=paths.depth, reverse=True):
@@ -67,7 +67,7 @@ class Budget:
 
         self._sizes: Counter[bytes] = Counter()
         for path, stat, reason, previous in walk.unread:
-            if reason != Reason.PLAIN:
+            if reason != PLAIN:
                 self._sizes[self._root(path)] += stat.size - (weight(ws, previous) if previous else 0)
         for root in self._sizes:
             self._sizes[root] += weight(ws, ws.manifests.lookup(base, root))
@@ -86,15 +86,15 @@ class Budget:
         return self._roots[directory]
 
     def is_over(self, file: Unread) -> bool:
-        size = file.stat.size if file.reason == Reason.PLAIN else self._sizes[self._root(file.path)]
+        size = file.stat.size if file.reason == PLAIN else self._sizes[self._root(file.path)]
         return size > self._max_size and not self._exempt.covering(file.path, False)
 
     def priority(self, file: Unread) -> int:
         """Sources come first, then the smallest roots."""
-        return -1 if file.reason == Reason.PLAIN else self._sizes[self._root(file.path)]
+        return -1 if file.reason == PLAIN else self._sizes[self._root(file.path)]
 
     def _is_exempt(self, file: Unread) -> bool:
-        return file.reason == Reason.PLAIN or (file.stat.size <= _SMALL and self._root(file.path) == file.path)
+        return file.reason == PLAIN or (file.stat.size <= _SMALL and self._root(file.path) == file.path)
 
     def is_late(self, file: Unread) -> bool:
         return time.monotonic() > self._deadline and not self._is_exempt(file)

@@ -8,9 +8,9 @@ from stat import S_IMODE
 from git_ckpt import paths
 from git_ckpt.capture.budget import Budget
 from git_ckpt.capture.walk import GONE, Unread, kind_of, watched_item
-from git_ckpt.scan.reader import Content, Reader, Request
+from git_ckpt.scan.reader import Content, Reader, Request, as_request
 from git_ckpt.scan.table import Stat
-from git_ckpt.store.items import Item, Reason, Tier
+from git_ckpt.store.items import PLAIN, Item, Reason, as_item
 from git_ckpt.store.vault import LARGE
 from git_ckpt.workspace import Workspace
 
@@ -30,7 +30,7 @@ class Contents:
         self._ws = ws
         self._budget = budget
         self._index_tree = index_tree
-        self._reader = Reader(ws.root_fd, ws.repo.object_format, LARGE)
+        self._reader = Reader(ws.root_fd, ws.repo.hasher, LARGE)
         self.items: dict[bytes, Item | None] = {}
         self.stats: dict[bytes, Stat] = {}  # of each file as it was read; kept only without a budget
         self.unsettled: set[bytes] = set()
@@ -38,12 +38,12 @@ class Contents:
 
     def store(self, unread: Sequence[Unread]) -> None:
         requests = [
-            Request(path, stat, reason == Reason.PLAIN, old.hash if old and old.tier == Tier.GIT else None)
+            as_request((path, stat, reason == PLAIN, old.hash if old and old.is_in_git else None))
             for path, stat, reason, old in unread
         ]
-        databases, total, done = [], sum(file.stat.size for file in unread) + len(unread), 0
-        for file, (request, content) in zip(unread, self._reader.read_all(requests), strict=True):
-            if self._budget and self._budget.is_late(file):
+        databases, total, done = [], sum([file.stat.size for file in unread]) + len(unread), 0
+        for file, request, content in zip(unread, requests, self._reader.read_all(requests), strict=True):
+            if file.reason != PLAIN and self._budget and self._budget.is_late(file):
                 break
             if content:
                 self._keep(file, content)
@@ -52,7 +52,8 @@ class Contents:
             if content and (content.data is None or content.data[:16] == paths.SQLITE_MAGIC):
                 databases.append(file.path)
             done += file.stat.size + 1
-            self._ws.progress("Saving", done, total)
+            if file.stat.size > LARGE or done == total or not len(self.items) % 64:
+                self._ws.progress("Saving", done, total)
         for file in unread[len(self.items) :]:
             self.items[file.path] = watched_item(file.stat, Reason.OUT_OF_TIME)
         self._check_databases(unread, databases)
@@ -83,26 +84,27 @@ class Contents:
 
     def _keep(self, file: Unread, content: Content) -> None:
         path, _, reason, previous = file
-        unchanged = previous is not None and previous.hash == content.hash and previous.tier == Tier.GIT
-        if unchanged and previous and reason == Reason.PLAIN:
-            content = content._replace(oid=previous.oid)
-        if not (reason == Reason.PLAIN and self._index_tree and (unchanged or self._is_staged(path, content.oid))):
-            if self._budget and (demotion := self._budget.spend(file, content.hash)):
-                self.items[path] = watched_item(content.stat, demotion)
+        stat, hash, oid, _, _ = content
+        unchanged = reason == PLAIN and previous is not None and previous.hash == hash and previous.is_in_git
+        if unchanged and previous:
+            oid = previous.oid
+        if not (reason == PLAIN and self._index_tree and (unchanged or self._is_staged(path, oid))):
+            if self._budget and (demotion := self._budget.spend(file, hash)):
+                self.items[path] = watched_item(stat, demotion)
                 return
             if not self._budget:  # this is about to be the only copy
-                self._ws.vault.remove_if_damaged(content.hash)
-            if content.data is None and not self._ws.vault.has(content.hash):
-                content = self._copy_large(Request(path, content.stat, reason == Reason.PLAIN))
+                self._ws.vault.remove_if_damaged(hash)
+            if content.data is None and not self._ws.vault.has(hash):
+                stat, hash, oid, _, _ = content = self._copy_large(Request(path, stat, reason == PLAIN))
             if content.data is not None:
-                self._ws.vault.add(content.hash, content.data)
-        if reason == Reason.PLAIN and not content.oid:  # it shrank as it was read, so it is unsettled too
+                self._ws.vault.add(hash, content.data)
+        if reason == PLAIN and not oid:  # it shrank as it was read, so it is unsettled too
             reason = Reason.PINNED
 
-        stat = content.stat
-        mtime = 0 if reason == Reason.PLAIN else stat.mtime
-        oid = content.oid.ljust(32, b"\0")
-        self.items[path] = Item(kind_of(stat), reason, S_IMODE(stat.mode), stat.size, mtime, content.hash, oid)
+        mtime = 0 if reason == PLAIN else stat.mtime
+        self.items[path] = as_item(
+            (kind_of(stat), reason, S_IMODE(stat.mode), stat.size, mtime, hash, oid.ljust(32, b"\0"))
+        )
         if not self._budget:
             self.stats[path] = stat
 

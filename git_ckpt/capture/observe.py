@@ -15,7 +15,7 @@ from git_ckpt.git.head import read_operation
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope import included
 from git_ckpt.scope.classifier import Classifier
-from git_ckpt.store.items import PASSING, Item, Kind, Reason, Tier
+from git_ckpt.store.items import PASSING, PLAIN, Item, Kind, Reason, Tier
 from git_ckpt.store.manifest import EMPTY, as_root
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
@@ -29,6 +29,7 @@ class Hints(NamedTuple):
     trees: Collection[bytes] = ()  # directories to list again with all below them
     before_listing: Callable[[Collection[bytes]], None] | None = None
     included: tuple[bytes, ...] | None = None  # roots to use, whatever the settings have become
+    expected: bytes = EMPTY  # a manifest whose content is in the vault, and that the new paths are likely to match
 
 
 FULL_SCAN = Hints(is_complete=False)
@@ -36,7 +37,6 @@ FULL_SCAN = Hints(is_complete=False)
 
 def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: bool = False) -> State:
     """`previous` is the newest checkpoint's state. With `start_over`, nothing stored for it is relied on."""
-    ws.table.now = ws.clock()
     head, operation = gitstate.read_head(ws), read_operation(ws.repo)
     staged = gitstate.read_index(ws, None if start_over else previous)
     base = previous.manifest if previous and not start_over else EMPTY
@@ -46,7 +46,8 @@ def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: 
 
     rules_changed = gitstate.rules_changed(ws)
     classifier = Classifier(ws, staged, restaged)
-    walk = Walk(ws, classifier, base)
+    walk = Walk(ws, classifier, base, hints.expected)
+    ws.table.now = ws.clock()
     table_was_valid = _align_table(ws, walk, base)
     is_full = not (hints.is_complete and table_was_valid)
     for path in (*hints.paths, *(previous.unsettled if previous else ())):
@@ -122,7 +123,7 @@ def _store(ws: Workspace, walk: Walk, base: bytes, classifier: Classifier, index
             admitted.append(file)
     admitted.sort(key=budget.priority)
 
-    wanted = sum(file.stat.size for file in admitted if file.reason != Reason.PLAIN)
+    wanted = sum(file.stat.size for file in admitted if file.reason != PLAIN)
     if wanted > max(budget.room, 0) and not ws.is_preview:
         retention.make_room(ws, wanted - budget.room)
         budget.measure()

@@ -1,21 +1,19 @@
 """Turns checkpoints into commits that plain git can read, and points our refs at them."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from git_ckpt import paths
-from git_ckpt.errors import CkptError, DamageError, NewerFormatError
-from git_ckpt.git.reader import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, Commit, TreeItem
+from git_ckpt.errors import CkptError, DamageError
+from git_ckpt.git.reader import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, TreeItem
 from git_ckpt.store.checkpoints import UNPUBLISHABLE, Checkpoint
-from git_ckpt.store.items import Item, Kind, Tier
+from git_ckpt.store.commits import commit_message, state_hash
+from git_ckpt.store.items import FILE, PLAIN, Item, Tier
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
 if TYPE_CHECKING:
     from git_ckpt.git.writer import ObjectWriter
-
-FORMAT = 1
 
 
 class Published(NamedTuple):
@@ -30,22 +28,6 @@ class _Sources(NamedTuple):
     manifest: bytes
     staged: str | None
     tree: str | None = None
-
-
-def state_hash(commit: Commit) -> bytes | None:
-    """The hash of the state that a commit stands for. None if it is no checkpoint."""
-    version, hash = commit.trailer("Ckpt-Format") or "", commit.trailer("Ckpt-Manifest") or ""
-    if version.isdecimal() and int(version) > FORMAT:
-        raise NewerFormatError(f"checkpoint {commit.oid[:7]}", version)
-    try:
-        return bytes.fromhex(hash) if version and len(hash) == 64 else None
-    except ValueError:
-        return None
-
-
-def commit_message(subject: str, state: State, hash: bytes, extra: Mapping[str, object] = {}) -> str:
-    trailers = {"Format": FORMAT, "Branch": state.head.branch or "(detached)", "Manifest": hash.hex(), **extra}
-    return f"{subject.strip()}\n\n" + "".join(f"Ckpt-{key}: {value}\n" for key, value in trailers.items())
 
 
 def publish(ws: Workspace, *, start_over: bool = False) -> None:
@@ -169,9 +151,9 @@ class Publisher:
 
         items: dict[bytes, TreeItem] = {}
         for name, item in node.items():
-            if item.kind == Kind.DIRECTORY:
+            if item.kind != FILE and item.is_directory:
                 found = self._subtree(directory, name, item.hash, staged, old)
-            elif item.reason >> 4 == Tier.GIT:
+            elif item.reason == PLAIN:
                 found = self._blob(item, staged.get(name), known.get(name))
             else:  # tracked, but kept elsewhere: the index's version stands in for it
                 found = staged.get(name)
@@ -207,7 +189,7 @@ class Publisher:
             self._writer.add_blob(oid, item.size, self._ws.chunks(item))
             self._blobs += 1
             self._ws.progress("Writing git objects", self._blobs, 0)
-        if item.kind == Kind.SYMLINK or (not self._has_links and staged and staged[0] == SYMLINK):
+        if item.kind != FILE or (not self._has_links and staged and staged[0] == SYMLINK):
             return SYMLINK, oid
         if self._trusts_mode:
             return EXECUTABLE if item.mode & 0o100 else REGULAR, oid

@@ -8,24 +8,23 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from git_ckpt import paths
-from git_ckpt.capture.publish import state_hash
 from git_ckpt.errors import CkptError
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.journal.entries import RESTORE
 from git_ckpt.store.checkpoints import Checkpoint
+from git_ckpt.store.commits import ref_prefix, state_hash
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.items import Tier
 from git_ckpt.store.manifest import EMPTY, Difference, below
 from git_ckpt.store.state import State
 from git_ckpt.store.vault import Vault
-from git_ckpt.workspace import MAIN, Workspace, ref_prefix
+from git_ckpt.workspace import Workspace
 
 SAFETY_DAYS = 14
 DAY = 86_400
 
 # A blob that an entry lists, and that begins with this line, lists further blobs: one hex hash a line.
 BLOB_LIST = b"ckpt-blobs 1\n"
-_OWN_REF = re.compile(rf"{NAMESPACE}(?:worktrees/([\w-]+)/)?(?:auto|saved/([^/]+))", re.ASCII)
 _HEX_HASH = re.compile(r"[0-9a-fA-F]{64}")
 
 
@@ -120,12 +119,6 @@ def intents(ws: Workspace, leaving_out: Collection[str] = ()) -> list[tuple[byte
     rows = ws.db.execute("SELECT workspace, value FROM facts WHERE key = ?", (INTENT,))
     facts = [json.loads(value) for workspace, value in rows if workspace not in leaving_out]
     return [(bytes.fromhex(each["safety"]), bytes.fromhex(each["goal"])) for each in facts]
-
-
-def owner_of(ref: str) -> tuple[str, str | None] | None:
-    """The workspace of an automatic or saved checkpoint's ref, and the saved name. None for any other ref."""
-    match = _OWN_REF.fullmatch(ref)
-    return (match[1] or MAIN, match[2]) if match else None
 
 
 def local_refs(ws: Workspace) -> dict[str, str]:

@@ -2,14 +2,13 @@
 
 import os
 import re
-from typing import NamedTuple
 
 from git_ckpt.capture import record
-from git_ckpt.capture.publish import labelled_commit, state_hash
+from git_ckpt.capture.publish import labelled_commit
 from git_ckpt.errors import CkptError
-from git_ckpt.git.reader import Commit
 from git_ckpt.journal.entries import CKPT, SAVE, Entry
 from git_ckpt.journal.redact import redact
+from git_ckpt.store.commits import Saved, default_subject, describe, state_hash
 from git_ckpt.workspace import Workspace
 
 MOST_NAME = 200
@@ -17,15 +16,6 @@ MOST_MESSAGE = 65_536
 # What `git check-ref-format` refuses in one component, and a leading dash.
 _BAD_NAME = re.compile(r"^[.-]|\.\.|@\{|[\x00-\x20\x7f~^:?*\[\\/]|\.$|\.lock$|^@$")
 _TAKEN = re.compile(r"#?\d+|latest|now|yesterday|HEAD|.*\.ago|\d{4}-\d\d-\d\d(T.*)?")
-
-
-class Saved(NamedTuple):
-    id: int | None  # its entry
-    name: str | None
-    ref: str
-    commit: str
-    time: float
-    message: str
 
 
 def check_name(name: str, what: str = "checkpoint") -> None:
@@ -65,22 +55,13 @@ def label(ws: Workspace, entry: Entry, name: str | None, message: str = "") -> S
     assert checkpoint is not None
     ref = ws.saved_prefix + (name or str(entry.id))
     with ws.locked():
-        commit = labelled_commit(ws, checkpoint, message or _subject(name, entry.id), entry.began, Entry=entry.id)
+        commit = labelled_commit(
+            ws, checkpoint, message or default_subject(name, entry.id), entry.began, Entry=entry.id
+        )
         ws.refs.update([(ref, commit)])
         with ws.transaction():
             ws.journal.update(entry, details={**entry.details, "commit": commit})
     return Saved(entry.id, name, ref, commit, entry.began, message)
-
-
-def _subject(name: str | None, entry: int | None) -> str:
-    return f"checkpoint {name or entry}"
-
-
-def describe(ref: str, commit: Commit) -> Saved:
-    number, last = commit.trailer("Ckpt-Entry") or "", ref.rpartition("/")[2]
-    entry, name = int(number) if number.isdecimal() else None, None if last.isdecimal() else last
-    message = commit.message.rstrip("\n").rpartition("\n\n")[0]
-    return Saved(entry, name, ref, commit.oid, commit.time, "" if message == _subject(name, entry) else message)
 
 
 def list_saved(ws: Workspace, prefix: str | None = None) -> list[Saved]:

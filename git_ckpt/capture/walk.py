@@ -8,21 +8,24 @@ looked at in Python.
 import errno
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
 from typing import NamedTuple
 
 from git_ckpt import paths
+from git_ckpt.capture.familiar import Familiar, Likeness, recognise
 from git_ckpt.errors import CkptError
 from git_ckpt.git.rules import RULE_FILES
+from git_ckpt.records import maker
 from git_ckpt.scan.table import Listing, Stat
 from git_ckpt.scope.classifier import Classifier, Question
-from git_ckpt.store.items import Item, Kind, Reason
-from git_ckpt.store.manifest import as_root, below
-from git_ckpt.store.vault import hash_of
+from git_ckpt.store.items import FILE, PLAIN, Item, Kind, Reason
+from git_ckpt.store.manifest import EMPTY, as_root, below
+from git_ckpt.store.vault import LARGE, hash_of
 from git_ckpt.workspace import Workspace
 
 GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_NOT_STORED = int(Reason.WATCH_PATTERN)  # and every later reason
 
 
 class Unread(NamedTuple):
@@ -34,9 +37,12 @@ class Unread(NamedTuple):
     previous: Item | None
 
 
-def kind_of(stat: Stat) -> Kind:
+_question, _unread = maker(Question), maker(Unread)
+
+
+def kind_of(stat: Stat) -> int:
     if S_ISREG(stat.mode):
-        return Kind.FILE
+        return FILE
     return Kind.SYMLINK if S_ISLNK(stat.mode) else Kind.UNLISTED if S_ISDIR(stat.mode) else Kind.SPECIAL
 
 
@@ -52,10 +58,11 @@ def watched_item(stat: Stat, reason: int) -> Item:
 class Walk:
     """Say what to look at, then `run`. The results are `edits` and `unread`."""
 
-    def __init__(self, ws: Workspace, classifier: Classifier, base: bytes) -> None:
+    def __init__(self, ws: Workspace, classifier: Classifier, base: bytes, expected: bytes = EMPTY) -> None:
         self._ws = ws
         self._classifier = classifier
         self._base = base
+        self._expected = expected  # a manifest that new directories are likely to be as in
         self._levels: dict[int, set[bytes]] = defaultdict(set)
         self._listings: dict[bytes, Listing] = {}
         self._reread: dict[bytes, set[bytes]] = defaultdict(set)
@@ -65,6 +72,8 @@ class Walk:
         self._items: dict[bytes, Item | None] = {b"": as_root(base)}
         self._most_files = ws.config["scope.max_files"]
         self._starts: list[Question] = []
+        self._familiar: list[Familiar] = []
+        self._most_familiar = min(LARGE, ws.config["scope.max_size"])
         self.passages: Collection[bytes] = ()  # directories that are never listed
         self.edits: dict[bytes, Item | None] = {}
         self.unread: list[Unread] = []
@@ -138,6 +147,8 @@ class Walk:
             questions = [q for directory in sorted(entered) for q in self._compare(self._listings.pop(directory))]
             self._decide(questions)
             self._check_count()
+        if self._familiar:
+            self._recognise()
 
     def _was_entered(self, directory: bytes) -> bool:
         item = self._ws.manifests.lookup(self._base, directory)
@@ -152,7 +163,7 @@ class Walk:
             self.retier(directory)
 
     def _check_count(self) -> None:
-        found = len(self.edits) + len(self.unread)
+        found = len(self.edits) + len(self.unread) + len(self._familiar)
         self._ws.progress("Scanning", found, 0)
         if found > self._most_files:
             raise CkptError(
@@ -175,25 +186,58 @@ class Walk:
             self.edits[prefix + name] = None
 
         fresh = {listing.names[at] for at in listing.changed} | (present - recorded) | self._reread[directory]
+        positions = dict(zip(listing.names, range(len(listing.names)), strict=True))
+        for name in fresh.intersection(RULE_FILES, present, recorded):
+            if self._is_only_touched(prefix + name, listing.stat(positions[name]), node.get(name)):
+                fresh.remove(name)  # so it changes no tier
         deep = directory in self._retier_deep or any(name in fresh or name in removed for name in RULE_FILES)
         retier = present if deep or directory in self._retier_all else self._retier[directory]
-        positions = dict(zip(listing.names, range(len(listing.names)), strict=True))
+        newcomers = self._newcomers(directory, own.reason) if len(present) > len(recorded) - len(removed) else {}
         questions = []
         for name in sorted((fresh | retier) & present):
-            stat, previous = listing.stat(positions[name]), node.get(name) if name in recorded else None
-            question = Question(prefix + name, stat, own.reason, previous, name in fresh)
-            if deep and S_ISDIR(stat.mode):
-                self._retier_deep.add(question.path)
-            if (
-                previous
-                and name not in retier
-                and previous.kind == kind_of(stat)
-                and self._classifier.still_holds(previous, stat)
-            ):
+            path, stat = prefix + name, listing.stat(positions[name])
+            previous = node.get(name) if name in recorded else None
+            keeps_tier = previous is not None and name not in retier and self._still_holds(previous, stat)
+            if S_ISREG(stat.mode) and stat.size <= self._most_familiar:
+                like = newcomers.get(name) if previous is None else keeps_tier and previous.is_stored and previous
+                if like and (isinstance(like, str) or like.size == stat.size):
+                    self._familiar.append((path, stat, like, previous))
+                    continue
+            elif deep and S_ISDIR(stat.mode):
+                self._retier_deep.add(path)
+            question = _question((path, stat, own.reason, previous, name in fresh))
+            if previous and keeps_tier:
                 self._settle(question, previous.reason)
             else:
                 questions.append(question)
         return questions
+
+    def _is_only_touched(self, path: bytes, stat: Stat, previous: Item | None) -> bool:
+        if not (previous and previous.size == stat.size and previous.is_stored and self._still_holds(previous, stat)):
+            return False
+        return recognise(self._ws, [(path, stat, previous, previous)]) == [previous]
+
+    def _still_holds(self, previous: Item, stat: Stat) -> bool:
+        return previous.kind == kind_of(stat) and self._classifier.still_holds(previous, stat)
+
+    def _newcomers(self, directory: bytes, reason: int) -> Mapping[bytes, Likeness]:
+        """What new files in a directory are likely to be, where that would also settle their tier."""
+        if reason == PLAIN:
+            return self._classifier.plainly_tracked(directory)
+        node = self._ws.manifests.node(below(self._ws.manifests.lookup(self._expected, directory)))
+        return self._classifier.plainly_ignored(directory, node) if reason == Reason.IGNORED and node.names else {}
+
+    def _recognise(self) -> None:
+        questions = []
+        for (path, stat, _, previous), item in zip(self._familiar, recognise(self._ws, self._familiar), strict=True):
+            if item:
+                if item != previous:
+                    self.edits[path] = item
+            elif previous:
+                self.unread.append(Unread(path, stat, previous.reason, previous))
+            elif parent := self.item(paths.parent(path)):
+                questions.append(Question(path, stat, parent.reason, None, True))
+        self._decide(questions)
 
     def _decide(self, questions: list[Question]) -> None:
         for question, reason in zip(questions, self._classifier.classify(questions), strict=True):
@@ -201,12 +245,10 @@ class Walk:
 
     def _settle(self, question: Question, reason: int) -> None:
         path, stat, _, previous, is_fresh = question
-        if reason >= Reason.CACHE:
-            self.edits[path] = Item(kind_of(stat), reason)
-        elif reason >= Reason.WATCH_PATTERN:
-            self.edits[path] = watched_item(stat, reason)
+        if reason >= _NOT_STORED:
+            self.edits[path] = Item(kind_of(stat), reason) if reason >= Reason.CACHE else watched_item(stat, reason)
         elif is_fresh or not previous or previous.tier != reason >> 4:
-            self.unread.append(Unread(path, stat, reason, previous))
+            self.unread.append(_unread((path, stat, reason, previous)))
         elif previous.reason != reason:
             self.edits[path] = previous._replace(reason=reason)
 

@@ -54,7 +54,7 @@ class Console:
 
     @property
     def width(self) -> int:
-        if re.fullmatch(r"[1-9][0-9]{0,3}", columns := os.environ.get("COLUMNS", "")):
+        if (columns := os.environ.get("COLUMNS", "")).isdecimal() and len(columns) < 5 and int(columns):
             return int(columns)  # which is also how git tells us, once it has started a pager
         with suppress(OSError):
             return os.get_terminal_size(1).columns or 80

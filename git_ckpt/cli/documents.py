@@ -4,13 +4,13 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from git_ckpt import paths
-from git_ckpt.git.head import Head
 from git_ckpt.journal.entries import Effect, Entry
 
 if TYPE_CHECKING:
-    from git_ckpt.capture.saves import Saved
+    from git_ckpt.git.head import Head
     from git_ckpt.restore.report import Gap, Report
     from git_ckpt.scope.survey import Covered
+    from git_ckpt.store.commits import Saved
     from git_ckpt.workspace import Workspace
 
 Document = dict[str, Any]
@@ -73,7 +73,7 @@ def _of_gap(report: "Report", gap: "Gap") -> Document:
     return {"kind": gap.kind, "path": gap.path and text(gap.path), "reason": reason, "entries": gap.origin.entries}
 
 
-def _branch(head: Head) -> str | None:
+def _branch(head: "Head") -> str | None:
     return head.branch and os.path.relpath(head.branch, "refs/heads")
 
 

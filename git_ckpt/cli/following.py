@@ -3,10 +3,10 @@
 import select
 from collections.abc import Iterator
 
+from git_ckpt import history
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import Entry
 from git_ckpt.pathspec import Pathspec
-from git_ckpt.restore import history
 from git_ckpt.workspace import Workspace
 
 _PAUSE = 100  # milliseconds between looks

@@ -14,6 +14,9 @@ from git_ckpt.errors import CkptError, UsageError, explain
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
+# We speak only English, and looking for translations of argparse's few words would cost each command 3 ms.
+vars(argparse)["_"] = str
+
 
 class Parser(argparse.ArgumentParser):
     def print_help(self, file: object = None) -> None:

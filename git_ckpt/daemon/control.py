@@ -3,11 +3,11 @@
 import fcntl
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 
 from git_ckpt import files
 from git_ckpt.daemon import protocol
-from git_ckpt.installation import client_words as client_words
 from git_ckpt.settings import ACTORS
 from git_ckpt.workspace import Workspace
 
@@ -27,7 +27,7 @@ def write_hook_settings(ws: Workspace) -> None:
             files.replace(path, content, durable=False)
 
 
-def ask(own_dir: str, verb: str, timeout: float = 10) -> protocol.Fields | None:
+def ask(own_dir: str, verb: str, timeout: float = 10) -> Mapping[str, str] | None:
     """The daemon's answer, which comes after it has served all earlier hooks. None if none comes."""
     if not os.path.exists(f"{own_dir}/{SOCKET}"):
         return None
@@ -58,7 +58,7 @@ def stop(own_dir: str) -> int | None:
         return None
     with suppress(FileNotFoundError), open(f"{own_dir}/{LOCK}", "rb") as lock:
         fcntl.flock(lock, fcntl.LOCK_SH)
-    return protocol.number(answer, "pid")
+    return int(answer["pid"]) if "pid" in answer else None
 
 
 def stop_all(common_dir: str) -> None:

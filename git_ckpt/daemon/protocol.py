@@ -10,19 +10,17 @@ MOST_BYTES = 16 << 20
 _MAGIC = b"CKH1"
 _HEADER = struct.Struct("=4sI")
 
-Fields = Mapping[str, str]
-
 
 class ProtocolError(CkptError):
     """What arrived is no message."""
 
 
-def encode(fields: Fields) -> bytes:
+def encode(fields: Mapping[str, str]) -> bytes:
     body = b"".join(os.fsencode(f"{key}={value}").replace(b"\0", b"") + b"\0" for key, value in fields.items())
     return _HEADER.pack(_MAGIC, len(body)) + body
 
 
-def read(receive: Callable[[int], bytes]) -> Fields:
+def read(receive: Callable[[int], bytes]) -> Mapping[str, str]:
     magic, size = _HEADER.unpack(_exactly(receive, _HEADER.size))
     if magic != _MAGIC:
         raise ProtocolError("the message is not in this release's format")
@@ -39,8 +37,3 @@ def _exactly(receive: Callable[[int], bytes], size: int) -> bytes:
             raise ProtocolError("the message was cut short")
         data += chunk
     return bytes(data)
-
-
-def number(fields: Fields, key: str) -> int | None:
-    value = fields.get(key, "")
-    return int(value) if value.isascii() and value.isdecimal() and len(value) < 18 else None

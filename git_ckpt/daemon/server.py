@@ -9,11 +9,11 @@ import time
 from contextlib import suppress
 
 from git_ckpt import files
+from git_ckpt.capture.watcher import Watcher
 from git_ckpt.daemon import protocol
 from git_ckpt.daemon.control import SOCKET
 from git_ckpt.daemon.protocol import ProtocolError
 from git_ckpt.daemon.service import Service
-from git_ckpt.daemon.watcher import Watcher
 from git_ckpt.git.repository import Repository
 
 _TIDY_AFTER = 5.0  # seconds of quiet

@@ -5,28 +5,29 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 
 from git_ckpt import processes
 from git_ckpt.capture.checkpoint import take
+from git_ckpt.capture.hook import Fields, Hook
 from git_ckpt.capture.publish import publish
+from git_ckpt.capture.watcher import Watcher
+from git_ckpt.daemon import shell
 from git_ckpt.daemon.control import write_hook_settings
-from git_ckpt.daemon.hook import Hook
 from git_ckpt.daemon.owners import Owners
-from git_ckpt.daemon.protocol import Fields, ProtocolError
-from git_ckpt.daemon.watcher import Watcher
+from git_ckpt.daemon.protocol import ProtocolError
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.repository import Repository
 from git_ckpt.upkeep import gc
 from git_ckpt.workspace import Workspace
 
-# Each verb's module and function, which takes a Hook and returns the reply.
-_HANDLERS = {
-    "review": ("git_ckpt.daemon.shell", "review"),
-    "begin": ("git_ckpt.daemon.shell", "begin"),
-    "end": ("git_ckpt.daemon.shell", "end"),
-    "agent": ("git_ckpt.agents.serve", "answer"),
-}
+
+def _agent(hook: Hook) -> Fields:
+    from git_ckpt.agents import serve
+
+    return serve.answer(hook)
+
+
+_HANDLERS = {"review": shell.review, "begin": shell.begin, "end": shell.end, "agent": _agent}
 
 
 class Service:
@@ -80,8 +81,7 @@ class Service:
             return {"pid": str(os.getpid()), "watches": str(watcher.count if watcher else 0), "scans_because": why_not}
         if verb not in _HANDLERS:
             raise ProtocolError(f"unknown request '{verb[:40]}'")
-        module, function = _HANDLERS[verb]
-        reply = self._guarded(lambda ws: getattr(import_module(module), function)(Hook(ws, fields, self._watcher)))
+        reply = self._guarded(lambda ws: _HANDLERS[verb](Hook(ws, fields, self._watcher)))
         if "error" in reply:  # the client does not wait to hear this of an end hook
             with suppress(OSError), open(f"{self._repo.git_dir}/ckpt/missed", "wb"):
                 pass

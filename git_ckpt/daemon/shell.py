@@ -3,16 +3,15 @@
 import re
 
 from git_ckpt.capture import record
-from git_ckpt.daemon import protocol
-from git_ckpt.daemon.hook import Hook
-from git_ckpt.daemon.protocol import Fields, ProtocolError
+from git_ckpt.capture.hook import Fields, Hook, number
+from git_ckpt.daemon.protocol import ProtocolError
 from git_ckpt.effects import gate
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
 from git_ckpt.journal.redact import redact_line
 
 
 def _session(hook: Hook) -> int:
-    if (pid := protocol.number(hook.fields, "session")) is None:
+    if (pid := number(hook.fields, "session")) is None:
         raise ProtocolError("the hook did not say which shell it is in")
     return pid
 
@@ -79,7 +78,7 @@ def end(hook: Hook) -> Fields:
         elif entry is None and _may_have_changed_something(hook):
             entry = gate.begin(ws, _verdict(hook), _entry(hook), lambda entry: hook.begin_unseen(entry, _session(hook)))
         if entry:
-            hook.end(entry, protocol.number(hook.fields, "status"))
+            hook.end(entry, number(hook.fields, "status"))
     return {}
 
 

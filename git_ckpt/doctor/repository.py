@@ -8,7 +8,8 @@ from contextlib import suppress
 
 from git_ckpt import config, enabling, files
 from git_ckpt.capture import budget
-from git_ckpt.daemon import control, protocol
+from git_ckpt.capture.hook import number
+from git_ckpt.daemon import control
 from git_ckpt.doctor import NOTE, OK, PROBLEM, Finding
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.repository import Repository
@@ -73,7 +74,7 @@ def _daemon(own_dir: str) -> Finding:
         if "inotify" in why:
             fix = "raise fs.inotify.max_user_watches and max_user_instances with sysctl, then: git ckpt daemon stop"
         return Finding("daemon", NOTE, f"it scans in full at each hook, because {why}", fix)
-    return Finding("daemon", OK, f"it answers (pid {protocol.number(status, 'pid')})")
+    return Finding("daemon", OK, f"it answers (pid {number(status, 'pid')})")
 
 
 def _watches(ws: Workspace) -> Iterator[Finding]:

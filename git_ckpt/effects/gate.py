@@ -8,7 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from git_ckpt.effects import approvals
-from git_ckpt.effects.classifier import Classified, Finding, classify, classify_tool
+from git_ckpt.effects.classifier import Classified, classify
+from git_ckpt.effects.findings import Finding
+from git_ckpt.effects.mcp import classify_tool
 from git_ckpt.journal.entries import Effect, Entry
 from git_ckpt.journal.redact import PRIVATE, redact
 from git_ckpt.settings import MODES

@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from git_ckpt import files
-from git_ckpt.effects.command import UNKNOWN, read_small
+from git_ckpt.effects.command import UNKNOWN, Command, read_small
+from git_ckpt.effects.patterns import Arguments, pattern
 
 _MOST_BYTES = 1 << 20
 _MOST_TARGETS = 64
@@ -16,7 +18,42 @@ _MOST_EXPANSIONS = 200
 _MOST_LINE = 16_384
 
 
-def package_scripts(directory: str) -> tuple[str, Mapping[str, str]]:
+def of_package(command: Command, arguments: Arguments) -> tuple[Command, Sequence[str]] | None:
+    """For npm and its like: the command, moved to where its scripts run, and their lines. None if it names none."""
+    operands, program = arguments.operands, command.program
+    is_explicit = bool(operands) and operands[0].text in ("run", "run-script")
+    name, position, _ = operands[is_explicit] if operands[is_explicit:] else ("", 0, False)
+    rest = [word for word in command.words[position + 1 :] if word != "--"]
+    names = [f"pre{name}", name, f"post{name}"]
+    if not is_explicit and name in ("install", "i", "ci", "") and len(operands) <= 1:
+        is_wanted = (name or program == "yarn") and "--ignore-scripts" not in command.words
+        name, names, rest = "", ["preinstall", "install", "postinstall", "prepare"] if is_wanted else [], []
+    elif not is_explicit and program == "npm" and name not in ("test", "start", "stop", "restart"):
+        return None
+    for directory in arguments.values("--prefix|--cwd|--dir|-C"):
+        command = command._replace(directory=command.path(directory))
+    directory, scripts = _nearest_scripts(command.directory)
+    if name and name not in scripts:
+        return None
+    lines = [f"{scripts[each]} {shlex.join(rest) * (each == name)}" for each in names if each in scripts]
+    return command._replace(directory=directory), lines
+
+
+def of_make(command: Command, arguments: Arguments) -> tuple[Command, Sequence[str]]:
+    """The same for make."""
+    if pattern("-n|-q|-t|--just-print|--recon|--question").match(arguments) is not None:
+        return command, ()
+    for directory in arguments.values("-C|--directory"):
+        command = command._replace(directory=command.path(directory))
+    for name in arguments.values("-f|--file|--makefile") or ("GNUmakefile", "makefile", "Makefile"):
+        path = os.path.join(command.directory, name)
+        if UNKNOWN not in path and (signature := files.signature(path)):
+            words = tuple(operand.text for operand in arguments.operands if not operand.text.isdigit())
+            return command, _recipes(_makefile(path, signature), words)
+    return command, ()
+
+
+def _nearest_scripts(directory: str) -> tuple[str, Mapping[str, str]]:
     """The scripts of the nearest `package.json`, and the directory where they run."""
     while UNKNOWN not in directory:
         path = os.path.join(directory, "package.json")
@@ -79,27 +116,26 @@ class Makefile:
 
 def _expand(text: str, variables: Mapping[str, str]) -> str:
     """Works from the innermost reference outwards. One that the file does not define is left to the shell."""
-    dollar = "\1"
+    dollar, left = "\1", _MOST_EXPANSIONS
 
     def value(match: re.Match[str]) -> str:
         name = match[1] or match[2] or ""
         known = variables.get(name, f"$${{{name}}}" if name.isidentifier() else UNKNOWN)
-        return known.replace("$$", dollar)
+        return known[:_MOST_LINE].replace("$$", dollar)
 
     text = text.replace("$$", dollar)
-    for _ in range(_MOST_EXPANSIONS):
-        text, count = re.subn(r"\$(?:\(([^$()]*)\)|\{([^${}]*)\}|[^({])", value, text[:_MOST_LINE], count=1)
-        if not count:
-            break
-    return text.replace(dollar, "$")
+    while left and "$" in text:
+        text, count = re.subn(r"\$(?:\(([^$()]*)\)|\{([^${}]*)\}|[^({])", value, text[:_MOST_LINE], count=left)
+        left = left - count if count else 0
+    return text[:_MOST_LINE].replace(dollar, "$")
 
 
-def makefile(directory: str, names: Sequence[str]) -> Makefile | None:
-    for name in names or ("GNUmakefile", "makefile", "Makefile"):
-        path = os.path.join(directory, name)
-        if UNKNOWN not in path and (signature := files.signature(path)):
-            return _makefile(path, signature)
-    return None
+@lru_cache(64)
+def _recipes(makefile: Makefile, words: Sequence[str]) -> Sequence[str]:
+    """`words` are goals and assignments."""
+    parts = [word.partition("=") for word in words]
+    goals = [name for name, equals, _ in parts if not equals]
+    return list(makefile.lines(goals, {name: value for name, equals, value in parts if equals}))
 
 
 @lru_cache(16)

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
 from importlib import import_module
 from importlib.machinery import ExtensionFileLoader, PathFinder
 from types import ModuleType
+from typing import NamedTuple
 
 from tree_sitter import Language, Node, Parser
 
@@ -15,6 +16,8 @@ from git_ckpt.effects.respelling import respellings
 
 _MOST_BYTES = 256 << 10
 _MOST_VALUE = 1 << 16  # of a variable, which `a=$a$a` would double each time
+_MOST_REMEMBERED = 4096  # characters
+_MOST_VISITS = 20_000  # to nodes, which nested loops multiply
 _MOST_ROUNDS = 4  # of a `for` loop
 _EXPANSIONS = ("simple_expansion", "expansion")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution", "subshell")  # the last is fish's `(...)`
@@ -46,34 +49,53 @@ def _text(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
 
 
-class Shell:
+class Followed(NamedTuple):
+    # In order: each command, or with True the target of a redirection, as a command of that one word.
+    actions: Sequence[tuple[Command, bool]]
+    is_parsed: bool  # if not, what could be was followed even so
+    is_cut: bool  # it was too long or too deep to follow to the end
+
+
+def follow(line: str, directory: str, variables: Mapping[str, str] = {}, stdin: Stream | None = None) -> Followed:
+    """What a line would do. Nothing here looks at the disk, so it can be remembered."""
+    is_short = len(line) + len(stdin.text if stdin else "") <= _MOST_REMEMBERED
+    return (_remembered if is_short else _follow)(line, directory, tuple(variables.items()), stdin)
+
+
+def _follow(line: str, directory: str, variables: tuple[tuple[str, str], ...], stdin: Stream | None) -> Followed:
+    line = line.replace("\\\n", "").replace(UNKNOWN, "${_}")
+    root = _parse(line[:_MOST_BYTES])
+    if root.has_error:
+        root = next((each for each in map(_parse, respellings(line[:_MOST_BYTES])) if not each.has_error), root)
+    shell, is_cut = _Shell(directory, dict(variables)), False
+    try:
+        shell.visit(root, stdin)
+    except RecursionError:
+        is_cut = True
+    return Followed(shell.actions, not root.has_error and len(line) <= _MOST_BYTES, is_cut)
+
+
+_remembered = lru_cache(512)(_follow)
+
+
+class _Shell:
     """Follows a line as a shell would, keeping track of the directory and of variables."""
 
-    def __init__(
-        self,
-        run: Callable[[Command], None],
-        write: Callable[[Command], None],
-        directory: str,
-        variables: dict[str, str],
-    ) -> None:
-        """`write` is given the target of each redirection, as a command of that one word."""
-        self._run = run
-        self._write = write
+    def __init__(self, directory: str, variables: dict[str, str]) -> None:
+        self.actions: list[tuple[Command, bool]] = []
         self._directory = directory
         self._variables = variables
         self._functions: dict[str, Node] = {}
+        self._visits = 0
 
-    def follow(self, line: str, stdin: Stream | None = None) -> bool:
-        """Returns whether all of the line could be parsed. What could be is followed in any case."""
-        line = line.replace("\\\n", "").replace(UNKNOWN, "${_}")
-        root = _parse(line[:_MOST_BYTES])
-        if root.has_error:
-            root = next((each for each in map(_parse, respellings(line[:_MOST_BYTES])) if not each.has_error), root)
-        self._visit(root, stdin)
-        return not root.has_error and len(line) <= _MOST_BYTES
+    def _write(self, targets: Sequence[str]) -> None:
+        self.actions += ((Command([target], self._directory), True) for target in targets)
 
-    def _visit(self, node: Node, stdin: Stream | None, more: Sequence[str] = ()) -> Stream:
+    def visit(self, node: Node, stdin: Stream | None, more: Sequence[str] = ()) -> Stream:
         """Returns what the node prints. `more` are arguments of its last command that came after a redirection."""
+        self._visits += 1
+        if self._visits > _MOST_VISITS:
+            raise RecursionError
         kind = node.type
         if kind == "command":
             return self._command(node, stdin, more)
@@ -98,7 +120,7 @@ class Shell:
     def _each(self, node: Node, stdin: Stream | None, more: Sequence[str]) -> Stream:
         children, output = node.named_children, Stream()
         for position, child in enumerate(children, 1):
-            output = self._visit(child, stdin, more if position == len(children) else ())
+            output = self.visit(child, stdin, more if position == len(children) else ())
             if node.type == "pipeline":
                 stdin = output
         return output if len(children) == 1 or node.type in ("pipeline", "list") else Stream()
@@ -117,7 +139,7 @@ class Shell:
         for value in values[:_MOST_ROUNDS] + [UNKNOWN] * (not 0 < len(values) <= _MOST_ROUNDS):
             if name and body:
                 self._variables[_text(name)] = value
-                self._visit(body, stdin)
+                self.visit(body, stdin)
 
     def _redirected(self, node: Node, stdin: Stream | None) -> Stream:
         body = node.child_by_field_name("body")
@@ -132,12 +154,11 @@ class Shell:
         while body and body.type in ("list", "pipeline") and given and body.named_children:
             *earlier, body = body.named_children
             for each in earlier:
-                stdin = self._visit(each, stdin)
-        output = self._visit(body, given or stdin, more) if body else Stream("")
-        for target in targets:
-            self._write(Command([target], self._directory))
+                stdin = self.visit(each, stdin)
+        output = self.visit(body, given or stdin, more) if body else Stream("")
+        self._write(targets)
         for each in later:
-            output = self._visit(each, output if each.type == "pipeline" else None)
+            output = self.visit(each, output if each.type == "pipeline" else None)
         return output
 
     def _redirection(self, node: Node, targets: list[str], more: list[str], later: list[Node]) -> Stream | None:
@@ -181,8 +202,7 @@ class Shell:
                 words += self._braces(child)
             else:
                 words.append(self._word(child))
-        for target in targets:
-            self._write(Command([target], self._directory))
+        self._write(targets)
         while words[:1] in (["and"], ["or"], ["not"], ["builtin"]):
             del words[0]
         return self._execute(Command([*words, *more], self._directory, stdin, search_path)) if words else Stream("")
@@ -193,7 +213,7 @@ class Shell:
         if body := self._functions.pop(name, None):  # taken out meanwhile, since it may call itself
             self._variables.update((str(number), word) for number, word in enumerate(arguments, 1))
             self._variables["@"] = " ".join(arguments)
-            output = self._visit(body, command.stdin)
+            output = self.visit(body, command.stdin)
             self._functions[name] = body
             return output
         if name in ("cd", "pushd", "popd"):
@@ -202,7 +222,7 @@ class Shell:
             self._variables["OLDPWD"], self._directory = self._directory, resolve(self._directory, target)
         elif name in ("source", ".") and operands and os.path.basename(operands[0]).startswith("activate"):
             self._variables["PATH"] = os.path.dirname(command.path(operands[0]))
-        self._run(command)
+        self.actions.append((command, False))
         if name in ("echo", "printf"):
             return Stream(" ".join(operands).replace("\\n", "\n"), name)
         if name == "cat" and len(operands) <= 1:
@@ -241,7 +261,7 @@ class Shell:
             return self._variable(name)
         if not node.named_child_count:
             return text
-        output = self._visit(node, None)
+        output = self.visit(node, None)
         if kind == "process_substitution" or output.program in ("curl", "wget"):
             return UNKNOWN + output.program  # lets a rule see `sh -c "$(curl ...)"`
         return output.text if kind in _SUBSTITUTIONS else UNKNOWN

@@ -5,7 +5,6 @@ An index is kept as a tree and its extras. The extras are what a tree cannot hol
 and, under a tag of our own, intent-to-add (`N`).
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -19,8 +18,8 @@ from git_ckpt.git.reader import ObjectReader
 from git_ckpt.git.repository import Repository
 from git_ckpt.paths import ancestors
 
-_UNUSUAL = re.compile(rb"\0([^H\0][^\0]*)")
-_MERGED = re.compile(rb"\0. \d+ \w+ 0\t([^\0]*)")
+_UNUSUAL = rb"\0([^H\0][^\0]*)"
+_MERGED = rb"\0. \d+ \w+ 0\t([^\0]*)"
 
 
 class Record(NamedTuple):
@@ -161,7 +160,7 @@ class IndexFile:
                 raise
             way_out = f"remove '{self._path}': 'git ckpt restore' then brings back a checkpoint's, 'git reset' HEAD's"
             raise CkptError("git's index is damaged", way_out) from None
-        extras = _UNUSUAL.findall(listing)
+        extras = re.findall(_UNUSUAL, listing)
         conflicts = {
             path: [min(records, key=lambda record: record.stage != b"2")._replace(tag=b"H", stage=b"0")]
             for path, records in Index("", nul_joined(extras)).unusual().items()
@@ -169,14 +168,14 @@ class IndexFile:
         }
         if conflicts:
             # One side's file may be where the other has a directory. It must not push a merged path out of the tree.
-            merged = set(_MERGED.findall(listing))
+            merged = set(re.findall(_MERGED, listing))
             directories = set().union(*map(ancestors, merged))
             clashing = [path for path in conflicts if path in directories or not merged.isdisjoint(ancestors(path))]
             self._edit({**conflicts, **{path: [] for path in clashing}})
         tree = self._git("write-tree", "--missing-ok").decode().strip()
 
         # An intent-to-add entry is listed as an empty file, and is left out of the tree.
-        empty = hashlib.new(self._repo.object_format, b"blob 0\0").hexdigest().encode()
+        empty = self._repo.hasher(b"blob 0\0").hexdigest().encode()
         if empty in listing:
             added = self._git("diff-index", "--cached", "-z", "--no-renames", "--diff-filter=A", tree)
             fields = nul_split(added)

@@ -1,15 +1,20 @@
 """The one place that runs git.
 
 Our git starts no hook, fsmonitor, signer or lazy fetch, and ignores the variables that would point it
-at another repository or index. It runs in a session of its own, so that Ctrl-C or a kill aimed at us
-never leaves one of git's lock files behind.
+at another repository or index. It runs in a process group of its own, so that Ctrl-C or a kill aimed at
+us never leaves one of git's lock files behind. Its input and output are files in memory, not pipes, so it
+can work while we do, and no command has to import `subprocess`.
 """
 
+import _signal  # type: ignore[import-not-found]  # `signal` would cost every command a millisecond
 import os
-import subprocess
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, BinaryIO
 
 from git_ckpt.errors import CkptError
+
+if TYPE_CHECKING:
+    import subprocess
 
 _QUIET_CONFIG = (
     f"core.hooksPath={os.devnull}",
@@ -46,6 +51,48 @@ def clean_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("GIT_") or name.startswith(_KEPT)}
 
 
+def _nameless_file() -> BinaryIO:
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("git"), "w+b")
+    import tempfile
+
+    return tempfile.TemporaryFile()
+
+
+class Running:
+    """A git command that has been started."""
+
+    def __init__(self, arguments: Sequence[str], pid: int, output: BinaryIO, errors: BinaryIO) -> None:
+        self._arguments = arguments
+        self._pid = pid
+        self._output = output
+        self._errors = errors
+
+    def finish(self, accept: Sequence[int] = (0,)) -> bytes:
+        """Waits for its output. An exit status outside `accept` is a GitError."""
+        with self._output, self._errors:
+            if os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1]) not in accept:
+                self._errors.seek(0)
+                raise GitError(self._arguments, self._errors.read())
+            self._output.seek(0)
+            return self._output.read()
+
+
+class Dialogue:
+    """A git command that answers one request after another."""
+
+    def __init__(self, pid: int, requests: int, answers: int) -> None:
+        self._pid = pid
+        self.requests = open(requests, "wb", buffering=0)  # noqa: SIM115
+        self.answers = open(answers, "rb")  # noqa: SIM115
+
+    def close(self) -> None:
+        os.kill(self._pid, _signal.SIGKILL)
+        self.requests.close()
+        self.answers.close()
+        os.waitpid(self._pid, 0)
+
+
 class Git:
     """Runs git in one directory, with extra variables such as `GIT_DIR`."""
 
@@ -65,28 +112,41 @@ class Git:
             **variables,
         }
 
-    def start(
-        self,
-        *arguments: str,
-        env: Mapping[str, str] | None = None,
-        stderr: int = subprocess.PIPE,
-        keep_open: Sequence[int] = (),
-    ) -> "subprocess.Popen[bytes]":
-        command = ["git", *(word for setting in _QUIET_CONFIG for word in ("-c", setting)), *arguments]
+    def _spawn(self, arguments: Sequence[str], fds: Sequence[int], env: Mapping[str, str] | None = None) -> int:
+        """`fds` become its descriptors 0, 1, 2 and so on."""
+        settings = [word for setting in _QUIET_CONFIG for word in ("-c", setting)]
+        above = max(*fds, len(fds)) + 1  # by way of numbers that none of them has
+        moves = [*zip(fds, range(above, above + len(fds)), strict=True), *((above + to, to) for to in range(len(fds)))]
+        if _signal.getsignal(_signal.SIGCHLD) == _signal.SIG_IGN:  # as inherited, it would hide git's exit status
+            _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+        if not os.path.isdir(self._directory):
+            raise CkptError(f"'{self._directory}' is gone")
         try:
-            return subprocess.Popen(
-                command,
-                cwd=self._directory,
-                env={**self._environment, **(env or {})},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=stderr,
-                start_new_session=True,
-                pass_fds=keep_open,
+            return os.posix_spawnp(
+                "git",
+                ["git", "-C", self._directory, *settings, *arguments],
+                {**self._environment, **(env or {})},
+                file_actions=[(os.POSIX_SPAWN_DUP2, *move) for move in moves],
+                setpgroup=0,
+                setsigdef=[_signal.SIGPIPE],
             )
-        except FileNotFoundError as error:
-            missing = "git is not on PATH" if error.filename == "git" else f"'{self._directory}' is gone"
-            raise CkptError(missing) from None
+        except FileNotFoundError:
+            raise CkptError("git is not on PATH") from None
+
+    def start(
+        self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, keep_open: Sequence[int] = ()
+    ) -> Running:
+        output, errors = _nameless_file(), _nameless_file()
+        with _nameless_file() as given:
+            given.write(stdin)
+            given.seek(0)
+            pid = self._spawn(arguments, [given.fileno(), output.fileno(), errors.fileno(), *keep_open], env)
+        return Running(arguments, pid, output, errors)
+
+    def converse(self, *arguments: str) -> Dialogue:
+        (asked, requests), (answers, answering) = os.pipe(), os.pipe()
+        with open(asked, "rb"), open(answering, "wb"), open(os.devnull, "wb") as null:
+            return Dialogue(self._spawn(arguments, [asked, answering, null.fileno()]), requests, answers)
 
     def run(
         self,
@@ -96,12 +156,7 @@ class Git:
         accept: Sequence[int] = (0,),
         keep_open: Sequence[int] = (),
     ) -> bytes:
-        """Returns git's output. An exit status outside `accept` is a GitError."""
-        with self.start(*arguments, env=env, keep_open=keep_open) as process:
-            output, errors = process.communicate(stdin)
-        if process.returncode not in accept:
-            raise GitError(arguments, errors)
-        return output
+        return self.start(*arguments, stdin=stdin, env=env, keep_open=keep_open).finish(accept)
 
     def text(self, *arguments: str, accept: Sequence[int] = (0,)) -> str:
         return os.fsdecode(self.run(*arguments, accept=accept)).removesuffix("\n")
@@ -110,6 +165,8 @@ class Git:
         self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
     ) -> "subprocess.CompletedProcess[bytes]":
         """Runs git as the user would, with their identity, hooks, filters, signer and credentials."""
+        import subprocess
+
         redirects = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
         inherited = {name: value for name, value in os.environ.items() if name not in redirects}
         return subprocess.run(

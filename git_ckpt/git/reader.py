@@ -3,14 +3,15 @@
 git streams a blob of any size, sees what a concurrent gc has moved or pruned, and costs no import.
 """
 
-import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
 from typing import IO, NamedTuple
 
+from git_ckpt import files
 from git_ckpt.errors import DamageError
-from git_ckpt.git.process import GitError
+from git_ckpt.git.process import Dialogue, GitError
 from git_ckpt.git.repository import Repository
 
 TREE, GITLINK, SYMLINK, REGULAR, EXECUTABLE = 0o040000, 0o160000, 0o120000, 0o100644, 0o100755
@@ -34,29 +35,35 @@ class Commit(NamedTuple):
         return None
 
 
+@cache
+def _tree_parser() -> Callable[[bytes, int], Iterable[tuple[bytes, int, bytes]]]:
+    """dulwich's compiled one alone, if it has it: the module around that takes 14 ms to import."""
+    try:
+        return import_module("dulwich._objects").parse_tree  # type: ignore[no-any-return]
+    except (ImportError, AttributeError):
+        from dulwich.objects import parse_tree
+
+        return parse_tree
+
+
 class ObjectReader:
     def __init__(self, repo: Repository) -> None:
         self._repo = repo
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Dialogue | None = None
         self.tree = lru_cache(maxsize=8192)(self._read_tree)
         self._subtree = lru_cache(maxsize=4096)(self._find_subtree)
 
     def close(self) -> None:
         if process := self._process:
             self._process = None
-            process.kill()
-            with suppress(OSError), process:
-                pass
+            process.close()
 
     def _request(self, name: str) -> tuple[IO[bytes], list[bytes]]:
         """Returns the pipe, and the object's id, type and size. No fields if it is missing."""
-        if self._process is None:
-            self._process = self._repo.git.start("cat-file", "--batch", stderr=subprocess.DEVNULL)
-        assert self._process.stdin and self._process.stdout
-        pipe = self._process.stdout
+        self._process = self._process or self._repo.git.converse("cat-file", "--batch")
+        pipe = self._process.answers
         with suppress(BrokenPipeError):
-            self._process.stdin.write(name.encode(errors="surrogateescape") + b"\n")
-            self._process.stdin.flush()
+            files.write_all(self._process.requests.fileno(), name.encode(errors="surrogateescape") + b"\n")
         fields = pipe.readline().split()
         if not fields:  # git gives up on a corrupt object, and on one that it may not fetch
             self.close()
@@ -100,14 +107,15 @@ class ObjectReader:
         """A tree's items by name. No tree has none."""
         if oid is None:
             return {}
-        from dulwich.objects import parse_tree
-
-        items = parse_tree(b"".join(self.chunks(oid)), self._repo.oid_size)
+        items = _tree_parser()(b"".join(self.chunks(oid)), self._repo.oid_size)
         return {name: (mode, item.decode()) for name, mode, item in items}
 
     def _find_subtree(self, oid: str | None, directory: bytes) -> str | None:
         item = self.lookup(oid, directory) if directory else (TREE, oid)
         return item[1] if item and item[0] == TREE else None
+
+    def directory(self, oid: str | None, path: bytes) -> dict[bytes, TreeItem]:
+        return self.tree(self._subtree(oid, path))
 
     def lookup(self, oid: str | None, path: bytes) -> TreeItem | None:
         directory, _, name = path.rpartition(b"/")

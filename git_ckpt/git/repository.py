@@ -1,12 +1,17 @@
 """Finds the repository and reads its settings, by asking git."""
 
 import os
+from collections.abc import Callable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from git_ckpt import files
 from git_ckpt.errors import CkptError
 from git_ckpt.git import shadow
 from git_ckpt.git.process import Git, GitError, nul_split
+
+if TYPE_CHECKING:
+    from hashlib import _Hash
 
 _WHERE = ("--show-toplevel", "--absolute-git-dir", "--git-common-dir")
 
@@ -29,6 +34,13 @@ class Repository:
     @property
     def is_linked(self) -> bool:
         return self.git_dir != self.common_dir
+
+    @cached_property
+    def hasher(self) -> "Callable[[bytes], _Hash]":
+        """What makes this repository's object ids."""
+        import hashlib
+
+        return hashlib.sha256 if self.object_format == "sha256" else hashlib.sha1
 
     @cached_property
     def settings(self) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """git's ignore and attribute rules, as git itself applies them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from git_ckpt.git.process import GitError, nul_joined, nul_split
 from git_ckpt.git.repository import Repository
@@ -33,14 +33,18 @@ def ignored(repo: Repository, paths: Sequence[bytes]) -> dict[bytes, str]:
     }
 
 
-def filtered(repo: Repository, paths: Sequence[bytes]) -> set[bytes]:
-    """Those paths that have a `filter` attribute."""
+def ask_filtered(repo: Repository, paths: Sequence[bytes]) -> Callable[[], set[bytes]]:
+    """Sets git to work. The answer is those paths that have a `filter` attribute."""
     if not paths:
-        return set()
-    answer = repo.git.run("check-attr", "-z", "--stdin", "filter", stdin=nul_joined(paths), env={"GIT_FLUSH": "0"})
-    fields = nul_split(answer)
-    pairs = zip(fields[::3], fields[2::3], strict=True)
-    return {path for path, value in pairs if value not in (b"unspecified", b"unset")}
+        return set
+    running = repo.git.start("check-attr", "-z", "--stdin", "filter", stdin=nul_joined(paths), env={"GIT_FLUSH": "0"})
+
+    def answer() -> set[bytes]:
+        fields = nul_split(running.finish())
+        pairs = zip(fields[::3], fields[2::3], strict=True)
+        return {path for path, value in pairs if value not in (b"unspecified", b"unset")}
+
+    return answer
 
 
 def outside_rule_files(repo: Repository) -> list[str]:

@@ -4,7 +4,6 @@ dulwich's object stores are not used. They hold each object whole in memory, syn
 and leave a lock behind when killed.
 """
 
-import hashlib
 import os
 import time
 import zlib
@@ -15,7 +14,7 @@ from typing import BinaryIO
 from dulwich.object_format import get_object_format
 from dulwich.objects import Blob, Commit, ObjectID, Tree, object_header, serialize_tree
 
-from git_ckpt import files
+from git_ckpt import files, threads
 from git_ckpt.git.process import EMAIL, NAME
 from git_ckpt.git.reader import TREE, TreeItem
 from git_ckpt.git.repository import Repository
@@ -23,10 +22,11 @@ from git_ckpt.git.repository import Repository
 _MOST_LOOSE = 200
 _MOST_HELD = 8 << 20
 _COMPRESSION = 1  # git's own level for loose objects
+_LOOSE_AT_ONCE = 4  # each waits for the disk, which can take several in one go
 
 
-def _compressed(parts: Iterable[bytes]) -> Iterator[bytes]:
-    compressor = zlib.compressobj(_COMPRESSION)
+def _compressed(parts: Iterable[bytes], level: int = _COMPRESSION) -> Iterator[bytes]:
+    compressor = zlib.compressobj(level)
     for part in parts:
         yield compressor.compress(part)
     yield compressor.flush()
@@ -36,10 +36,10 @@ class ObjectWriter:
     """A batch of new objects. Use it in a `with`: leaving that without an error finishes the batch."""
 
     def __init__(self, repo: Repository, directory: str | None = None) -> None:
-        self._format = repo.object_format
+        self._format, self._hasher = repo.object_format, repo.hasher
         self._objects = directory or f"{repo.common_dir}/objects"
-        # git gc reclaims a name like this if we are killed. So does our next batch, sooner.
-        self._temporary = f"{self._objects}/tmp_obj_ckpt"
+        # git gc reclaims names like these if we are killed. So does our next batch, sooner.
+        self._temporaries = [f"{self._objects}/tmp_obj_ckpt{lane}" for lane in range(_LOOSE_AT_ONCE)]
         self._shared = repo.settings.get("core.sharedrepository", "umask") not in ("umask", "false", "0")
         self._seen: set[str] = set()
         self._held: list[tuple[str, int, bytes]] = []
@@ -58,7 +58,8 @@ class ObjectWriter:
             if self._pack:
                 with suppress(OSError):
                     self._pack.close()
-            files.remove_if_present(self._temporary)
+            for temporary in self._temporaries:
+                files.remove_if_present(temporary)
 
     def add_blob(self, oid: str, size: int, chunks: Iterable[bytes]) -> None:
         """Adds content whose id is known, without holding it whole if it is large."""
@@ -83,7 +84,7 @@ class ObjectWriter:
         return self._add_whole(Commit.type_num, commit.as_raw_string())
 
     def _add_whole(self, kind: int, data: bytes) -> str:
-        oid = hashlib.new(self._format, object_header(kind, len(data)) + data).hexdigest()
+        oid = self._hasher(object_header(kind, len(data)) + data).hexdigest()
         self._add(oid, kind, len(data), [data])
         return oid
 
@@ -96,7 +97,7 @@ class ObjectWriter:
             self._held_size += size
             return
         if not self._pack:
-            self._pack = self._create()
+            self._pack = self._create(self._temporaries[0])
             self._pack.write(bytes(12))  # the header, once the count is known
             for held_oid, held_kind, data in self._held:
                 self._append(self._pack, held_oid, held_kind, len(data), [data])
@@ -115,12 +116,12 @@ class ObjectWriter:
             crc = zlib.crc32(part, crc)
         self._pack_entries.append((bytes.fromhex(oid), offset, crc))
 
-    def _create(self) -> BinaryIO:
-        files.remove_if_present(self._temporary)
-        fd = os.open(self._temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o444)
+    def _create(self, temporary: str) -> BinaryIO:
+        files.remove_if_present(temporary)
+        file = open(temporary, "x+b", opener=lambda path, flags: os.open(path, flags, 0o444))  # noqa: SIM115
         if self._shared:
-            os.fchmod(fd, os.stat(self._objects).st_mode & 0o444)
-        return open(fd, "w+b")
+            os.fchmod(file.fileno(), os.stat(self._objects).st_mode & 0o444)
+        return file
 
     def _install(self, file: BinaryIO, directory: str, name: str) -> None:
         file.flush()
@@ -130,7 +131,7 @@ class ObjectWriter:
                 os.mkdir(directory)
                 os.chmod(directory, os.stat(self._objects).st_mode & 0o7777)
             try:
-                os.rename(self._temporary, f"{directory}/{name}")
+                os.rename(file.name, f"{directory}/{name}")
             except FileNotFoundError:
                 if last_try:
                     raise
@@ -138,17 +139,25 @@ class ObjectWriter:
                 return
 
     def finish(self) -> None:
-        directories = {self._finish_pack(self._pack)} if self._pack else set()
-        for oid, kind, data in self._held:
-            directory = f"{self._objects}/{oid[:2]}"
-            with self._create() as file:
-                file.writelines(_compressed([object_header(kind, len(data)), data]))
-                self._install(file, directory, oid[2:])
-            directories.add(directory)
+        directories = {f"{self._objects}/{oid[:2]}" for oid, _, _ in self._held}
+        if self._pack:
+            directories.add(self._finish_pack(self._pack))
+        elif len(self._held) < 2 * _LOOSE_AT_ONCE:
+            self._write_loose(0, 1)
+        else:
+            lanes = range(_LOOSE_AT_ONCE)
+            list(threads.in_order(lambda lane: self._write_loose(lane, len(lanes)), lanes, len(lanes)))
         self._held.clear()
         for directory in [*directories, self._objects] if directories else ():
             with suppress(FileNotFoundError):  # git gc has packed them already
                 files.sync(directory)
+
+    def _write_loose(self, lane: int, lanes: int) -> None:
+        for oid, kind, data in self._held[lane::lanes]:
+            level = 0 if kind == Tree.type_num else _COMPRESSION  # a tree is mostly ids, which do not shrink
+            with self._create(self._temporaries[lane]) as file:
+                file.writelines(_compressed([object_header(kind, len(data)), data], level))
+                self._install(file, f"{self._objects}/{oid[:2]}", oid[2:])
 
     def _finish_pack(self, pack: BinaryIO) -> str:
         from dulwich.pack import write_pack_header, write_pack_index_v2
@@ -156,14 +165,14 @@ class ObjectWriter:
         pack.seek(0)
         write_pack_header(pack.write, len(self._pack_entries))
         pack.seek(0)
-        checksum = hashlib.new(self._format)
+        checksum = self._hasher(b"")
         while chunk := pack.read(1 << 20):
             checksum.update(chunk)
         pack.write(checksum.digest())
         directory, name = f"{self._objects}/pack", f"pack-{checksum.hexdigest()}"
         self._install(pack, directory, f"{name}.pack")
         # git finds a pack by its index, so the index goes in last.
-        with self._create() as index:
+        with self._create(self._temporaries[0]) as index:
             write_pack_index_v2(index, sorted(self._pack_entries), checksum.digest())
             self._install(index, directory, f"{name}.idx")
         return directory

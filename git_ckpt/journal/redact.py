@@ -1,7 +1,6 @@
 """Takes secrets out of a command line or prompt before it is stored. This is recognition, not proof."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from functools import cache
 
@@ -88,6 +87,8 @@ def redact(text: str, own_patterns: Sequence[str] = ()) -> str:
 
 def redact_words(words: Sequence[str], own_patterns: Sequence[str] = ()) -> str:
     """A program's arguments as a line. One may be a script, whose own quotes the line's would disguise."""
+    import shlex
+
     quoted = (word if shlex.quote(word) == word else shlex.quote(redact(word, own_patterns)) for word in words)
     return redact(" ".join(quoted), own_patterns)
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from git_ckpt import paths
-from git_ckpt.capture import saves
 from git_ckpt.errors import CkptError
 from git_ckpt.git import head, rules
 from git_ckpt.git.process import nul_split
@@ -16,6 +15,7 @@ from git_ckpt.restore import targets
 from git_ckpt.restore.report import Gap
 from git_ckpt.restore.targets import Target
 from git_ckpt.scope.reasons import WORDS
+from git_ckpt.store import commits
 from git_ckpt.store.items import Item, Kind, Reason, Tier
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
@@ -52,7 +52,7 @@ def promote(
             "--allow-empty makes the commit even so",
         )
     if message is None:
-        message = (target.ref and saves.describe(target.ref, commit).message) or f"Checkpoint {target.label}"
+        message = (target.ref and commits.describe(target.ref, commit).message) or f"Checkpoint {target.label}"
     if not message.strip():
         raise CkptError("the commit message is empty")
 

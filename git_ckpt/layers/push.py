@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.capture import saves
-from git_ckpt.capture.publish import FORMAT
 from git_ckpt.errors import CkptError
 from git_ckpt.git import rules
 from git_ckpt.git.process import nul_split
@@ -14,6 +13,7 @@ from git_ckpt.git.writer import ObjectWriter
 from git_ckpt.layers.remote import HANDOFFS, SAVED, TASKS, Remote
 from git_ckpt.restore import targets
 from git_ckpt.restore.fetched import LEFT_OUT
+from git_ckpt.store.commits import FORMAT
 from git_ckpt.store.items import Reason, Tier
 from git_ckpt.store.state import as_text
 from git_ckpt.tasks import states, store

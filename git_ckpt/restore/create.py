@@ -2,20 +2,14 @@
 
 import os
 import struct
-from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from git_ckpt import files
+from git_ckpt import files, threads
 from git_ckpt._native import ffi, lib
 from git_ckpt.errors import DamageError
-from git_ckpt.scan.table import THREADS
 from git_ckpt.store.items import Item, Kind, Reason
 from git_ckpt.store.vault import LARGE
 from git_ckpt.workspace import Workspace
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
 
 _KEEPS_MTIME = (Reason.IGNORED, Reason.WAS_PRIVATE, Reason.NESTED_GIT)
 _NEW_FILE = struct.Struct("=QqII")
@@ -54,25 +48,23 @@ class Creator:
 
     def tree(self, top: int, contents: Sequence[tuple[bytes, Item]]) -> None:
         """Fills an empty directory that is ours alone, so that paths in it can be trusted. Parents come first."""
-        from concurrent.futures import ThreadPoolExecutor
 
-        with ThreadPoolExecutor(THREADS) as pool:
-            writing: deque[Future[int]] = deque()
-            for batch in self._batches(top, contents):
-                names = b"\0".join([path for path, _ in batch])
-                rows = [
-                    _NEW_FILE.pack(item.size, item.mtime, item.mode, item.reason in self._dated) for _, item in batch
-                ]
-                described = ffi.from_buffer("ckpt_new_file[]", b"".join(rows))
-                data = b"".join(self._ws.read_many([item for _, item in batch]))
-                writing.append(pool.submit(lib.ckpt_write_files, top, names, described, len(batch), data))
-                if len(writing) > 2 * THREADS:
-                    _check(writing.popleft().result())
-            for each in writing:
-                _check(each.result())
+        def write(batch: tuple[bytes, bytes, bytes]) -> None:
+            names, rows, data = batch
+            described = ffi.from_buffer("ckpt_new_file[]", rows)
+            if error := lib.ckpt_write_files(top, names, described, len(described), data):
+                raise OSError(error, os.strerror(error))
+
+        list(threads.in_order(write, map(self._packed, self._batches(top, contents))))
         for path, item in reversed(contents):
             if item.kind == Kind.DIRECTORY:
                 os.chmod(path, item.mode, dir_fd=top)
+
+    def _packed(self, batch: Batch) -> tuple[bytes, bytes, bytes]:
+        """Names, descriptions and content, as the C core takes them."""
+        rows = [_NEW_FILE.pack(item.size, item.mtime, item.mode, item.reason in self._dated) for _, item in batch]
+        data = self._ws.read_many([item for _, item in batch])
+        return b"\0".join([path for path, _ in batch]), b"".join(rows), b"".join(data)
 
     def _batches(self, top: int, contents: Sequence[tuple[bytes, Item]]) -> Iterator[Batch]:
         """Small files, a batch at a time. The rest is made on the way."""
@@ -92,8 +84,3 @@ class Creator:
                 batch, size = [], 0
         if batch:
             yield batch
-
-
-def _check(error: int) -> None:
-    if error:
-        raise OSError(error, os.strerror(error))

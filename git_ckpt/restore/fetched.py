@@ -9,7 +9,6 @@ from typing import NamedTuple
 from blake3 import blake3
 
 from git_ckpt import paths
-from git_ckpt.capture.publish import FORMAT
 from git_ckpt.errors import CkptError, NewerFormatError
 from git_ckpt.git.head import Head
 from git_ckpt.git.reader import GITLINK, SYMLINK, TREE, Commit
@@ -17,6 +16,7 @@ from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.restore.report import Gap
 from git_ckpt.scope.builtin import is_reserved
 from git_ckpt.scope.classifier import MOST_DEPTH, MOST_PATH
+from git_ckpt.store.commits import FORMAT
 from git_ckpt.store.items import Item, Kind, Reason, Tier, same_content
 from git_ckpt.store.manifest import EMPTY, below
 from git_ckpt.store.state import State, StoredIndex, as_bytes

@@ -10,7 +10,6 @@ from typing import Any, Protocol
 from git_ckpt import paths
 from git_ckpt.capture import checkpoint, record
 from git_ckpt.capture.observe import pin
-from git_ckpt.capture.publish import publish
 from git_ckpt.errors import CkptError
 from git_ckpt.git.head import move_head
 from git_ckpt.journal.entries import CKPT, RESTORE, Entry
@@ -169,7 +168,6 @@ class _Restore:
         with suppress(OSError, CkptError, sqlite3.Error):
             for follow_up in follow_ups:
                 follow_up()
-            publish(ws)
         return gaps
 
     def _rescue(self, path: bytes) -> bool:

@@ -5,16 +5,18 @@ import re
 from typing import NamedTuple
 
 from git_ckpt.capture import saves
-from git_ckpt.capture.publish import publish, state_hash
+from git_ckpt.capture.publish import publish
 from git_ckpt.errors import CkptError
 from git_ckpt.git.reader import Commit
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.journal.entries import SAVE, Entry
 from git_ckpt.restore import fetched
 from git_ckpt.restore.fetched import Fetched
+from git_ckpt.store import commits
 from git_ckpt.store.checkpoints import Checkpoint, Checkpoints
+from git_ckpt.store.commits import ref_prefix, state_hash
 from git_ckpt.store.state import State
-from git_ckpt.workspace import Workspace, ref_prefix
+from git_ckpt.workspace import Workspace
 
 _TIME = re.compile(
     r"(\d+[. ](second|minute|hour|day|week|month|year)s?[. ])+ago|yesterday|now|"
@@ -150,7 +152,7 @@ def _of_commit(ws: Workspace, label: str, commit: Commit, ref: str | None) -> Ta
             f"the manifest of checkpoint {label} is not in this repository's vault",
             f"'git restore --source={commit.oid[:12]} -- .' brings back the files that git has",
         )
-    entry = ws.journal.get(saves.describe("", commit).id)
+    entry = ws.journal.get(commits.describe("", commit).id)
     if entry and entry.details.get("commit") != commit.oid:
         entry = None
     known = (

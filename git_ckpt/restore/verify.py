@@ -17,7 +17,8 @@ def read_back(
 ) -> tuple[Checkpoint, list[Gap]]:
     touched = plan.touched
     witness = Witness(restore=entry, restored=touched.keys() | {paths.INDEX, paths.HEAD})
-    hints = Hints(is_complete=True, paths=[step.path for step in plan.steps], included=goal.included)
+    written = [step.path for step in plan.steps]
+    hints = Hints(is_complete=True, paths=written, included=goal.included, expected=goal.manifest)
     after = checkpoint.take(ws, hints, witness)
     state = ws.state(after)
     differing = [path for path, _, _ in ws.manifests.diff(goal.manifest, state.manifest) if path in touched]

@@ -2,26 +2,29 @@
 
 import errno
 import fcntl
-import hashlib
 import os
 import sys
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, starmap
 from stat import S_ISLNK, S_ISREG
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from blake3 import blake3
 
-from git_ckpt import files
+from git_ckpt import files, threads
 from git_ckpt._native import ffi, lib
-from git_ckpt.scan.table import STAT, THREADS, Stat
+from git_ckpt.records import maker
+from git_ckpt.scan.table import STAT, Stat
 
-_BATCH_SIZE = 2 << 20
+if TYPE_CHECKING:
+    from hashlib import _Hash
+
+_BATCH_SIZE = 2 << 20  # less than a file that is too large to hold
 _BATCH_FILES = 256
 _CHUNK = 1 << 20
 _FICLONE = 0x40049409
+_uncleared = ffi.new_allocator(should_clear_after_alloc=False)
 
 
 class Request(NamedTuple):
@@ -39,61 +42,47 @@ class Content(NamedTuple):
     is_stable: bool = True
 
 
+as_request, _content = maker(Request), maker(Content)
+
+
 class Reader:
-    def __init__(self, root_fd: int, object_format: str, most_held: int) -> None:
+    def __init__(self, root_fd: int, git_hash: "Callable[[bytes], _Hash]", most_held: int) -> None:
         self._root_fd = root_fd
-        self._git_hash: Callable[[bytes], hashlib._Hash] = getattr(hashlib, object_format)
+        self._git_hash = git_hash
         self._most_held = most_held
 
-    def read_all(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Content | None]]:
-        """Each request in order, with its content if a batch could read it. For the rest there is `read`."""
+    def read_all(self, requests: Sequence[Request]) -> Iterator[Content | None]:
+        """Each request's content, in order. None for a link, and for a file that failed or changed: see `read`."""
         batches = list(self._batches(requests))
-        if len(batches) < 3:
-            for batch in batches:
-                yield from self._read_batch(batch)
-            return
-
-        from concurrent.futures import Future, ThreadPoolExecutor
-
-        with ThreadPoolExecutor(THREADS) as pool:
-            ahead: deque[Future[list[tuple[Request, Content | None]]]] = deque()
-            for batch in batches:
-                ahead.append(pool.submit(self._read_batch, batch))
-                if len(ahead) > THREADS + 1:
-                    yield from ahead.popleft().result()
-            while ahead:
-                yield from ahead.popleft().result()
-
-    def _fits(self, stat: Stat) -> bool:
-        return S_ISREG(stat.mode) and stat.size <= self._most_held
+        for contents in threads.in_order(self._read_batch, batches) if batches[1:] else map(self._read_batch, batches):
+            yield from contents
 
     def _batches(self, requests: Sequence[Request]) -> Iterator[Sequence[Request]]:
+        """Runs of small files. A large one is a batch by itself."""
         start = size = 0
-        for end, request in enumerate(requests, 1):
-            size += request.stat.size
-            if size >= _BATCH_SIZE or end - start >= _BATCH_FILES or end == len(requests):
+        for end, (_, stat, _, _) in enumerate(requests):
+            if end > start and (size + stat.size > _BATCH_SIZE or end - start >= _BATCH_FILES):
                 yield requests[start:end]
                 start, size = end, 0
+            size += stat.size
+        if requests:
+            yield requests[start:]
 
-    def _read_batch(self, batch: Sequence[Request]) -> list[tuple[Request, Content | None]]:
-        small = [request for request in batch if self._fits(request.stat)]
-        offsets = [0, *accumulate(request.stat.size for request in small)]
-        buffer, errors = bytearray(offsets[-1]), ffi.new("int[]", len(small))
-        lib.ckpt_read_files(
-            self._root_fd,
-            b"\0".join([request.path for request in small]),
-            ffi.from_buffer("ckpt_stat[]", b"".join([STAT.pack(*request.stat) for request in small])),
-            len(small),
-            ffi.from_buffer(buffer),
-            errors,
-        )
-        view = memoryview(buffer)
-        contents = {
-            request.path: self._hashed(request, request.stat, view[start:end])
-            for request, error, start, end in zip(small, errors, offsets, offsets[1:], strict=False)
-            if not error
-        }
-        return [(request, contents.get(request.path)) for request in batch]
+    def _read_batch(self, batch: Sequence[Request]) -> list[Content | None]:
+        if batch[0].stat.size > self._most_held:
+            with suppress(OSError):
+                return [content if (content := self.read(batch[0])).is_stable else None]
+            return [None]
+        stats = [request.stat for request in batch]
+        ends = list(accumulate([stat.size for stat in stats]))
+        buffer, errors = _uncleared("char[]", ends[-1]), ffi.new("int[]", len(batch))
+        names, packed = b"\0".join([request.path for request in batch]), b"".join(starmap(STAT.pack, stats))
+        lib.ckpt_read_files(self._root_fd, names, ffi.from_buffer("ckpt_stat[]", packed), len(batch), buffer, errors)
+        view, hashed = memoryview(ffi.buffer(buffer)), self._hashed
+        return [
+            None if error else hashed(request, stat, view[end - stat.size : end])
+            for request, stat, end, error in zip(batch, stats, ends, errors, strict=True)
+        ]
 
     def _hashed(self, request: Request, stat: Stat, data: bytes | memoryview) -> Content:
         hash, oid = blake3(data).digest(), b""
@@ -101,7 +90,7 @@ class Reader:
             hasher = self._git_hash(b"blob %d\0" % len(data))
             hasher.update(data)
             oid = hasher.digest()
-        return Content(stat, hash, oid, data)
+        return _content((stat, hash, oid, data, True))
 
     def read(self, request: Request, copy_to: int | None = None) -> Content:
         """Reads one file or link as it is now. A file too large to hold is copied to `copy_to`.

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 from blake3 import blake3
 
-from git_ckpt import files, paths
+from git_ckpt import files, paths, threads
 from git_ckpt._native import ffi, lib
+from git_ckpt.records import maker
 
 STAT = struct.Struct("=QQqqII")
 _REPORT = struct.Struct("=5I")
 _MAGIC = b"CKT1"
-_HEADER = struct.Struct("=4s32s32sI")  # magic, checksum, manifest, size of the suspects
+_SEAL = struct.Struct("=4s32s")  # the magic, and the checksum of the rest of a segment
+_HEADER = struct.Struct("=32sQQ")  # the manifest, and the sizes of the suspects and of the directories
 _MOST_SECONDS = (2**63 - 1) // 10**9 - 1
-
-THREADS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
 class Stat(NamedTuple):
@@ -37,6 +37,9 @@ class Stat(NamedTuple):
         return self[:5] == other[:5]
 
 
+_stat = maker(Stat)
+
+
 def _clamped(nanoseconds: int) -> int:
     """A time as the C core keeps it, in 64 bits."""
     seconds, fraction = divmod(nanoseconds, 10**9)
@@ -51,7 +54,7 @@ class Listing(NamedTuple):
     changed: tuple[int, ...]  # positions of the names that the table could not vouch for
 
     def stat(self, position: int) -> Stat:
-        return tuple.__new__(Stat, STAT.unpack_from(self.stats, position * STAT.size))  # `_make`, but quicker
+        return _stat(STAT.unpack_from(self.stats, position * STAT.size))
 
 
 class StatTable:
@@ -65,32 +68,56 @@ class StatTable:
         self._table = ffi.gc(table, lib.ckpt_table_free)
         self.manifest: bytes | None = None
         self.suspects: set[bytes] = set()  # to be looked at again, whatever their stat says
-        self.is_modified = False
         self.now = 0  # the file system's clock before the scan
+        self._file: files.Signature | None = None  # of the file, while a segment added to it would make it this table
+        self.ahead: list[Listing] | None = None  # a full scan's results, kept for the next call that asks for one
+        self._room = 0  # for more segments, before the file is written afresh
+        self._saved: tuple[bytes | None, set[bytes]] = None, set()
 
     @classmethod
     def load(cls, root_fd: int, path: str) -> "StatTable":
-        """The table in a file, or an empty one if that is missing or damaged."""
-        table = cls(root_fd)
+        """The table in a file, as far as that is whole. Each segment is laid over those before it."""
+        table, signature = cls(root_fd), files.signature(path)
         with suppress(OSError, struct.error):
-            data = memoryview(files.read_if_present(path) or b"")
-            magic, checksum, manifest, size = _HEADER.unpack_from(data)
-            body = data[_HEADER.size + size :]
-            if magic == _MAGIC and blake3(data[36:]).digest() == checksum:
+            rest = memoryview(files.read_if_present(path) or b"")
+            while rest:
+                magic, checksum = _SEAL.unpack_from(rest)
+                manifest, suspects_size, size = _HEADER.unpack_from(rest, _SEAL.size)
+                start = _SEAL.size + _HEADER.size + suspects_size
+                if magic != _MAGIC or blake3(rest[_SEAL.size : start + size]).digest() != checksum:
+                    return table
+                body = rest[start : start + size]
                 if lib.ckpt_table_load(table._table, ffi.from_buffer(body), len(body)):
                     return cls(root_fd)
+                table._room = table._room - (start + size) if table.manifest else size // 8
                 table.manifest = manifest
-                table.suspects = set(data[_HEADER.size : _HEADER.size + size].tobytes().split(b"\0")[:-1])
+                table.suspects = set(rest[start - suspects_size : start].tobytes().split(b"\0")[:-1])
+                rest = rest[start + size :]
+            table._file, table._saved = signature, (table.manifest, {*table.suspects})
         return table
 
     def save(self, path: str) -> None:
+        """Adds what has changed to the file, or writes it afresh. The caller keeps other writers out."""
         assert self.manifest is not None
+        can_add, self._file = bool(self._file) and self._file == files.signature(path), None
+        body = _output(lib.ckpt_table_dump, self._table, can_add)
+        if can_add and not body and self._saved == (self.manifest, self.suspects):
+            pass
+        elif can_add and len(body) < self._room:
+            segment = self._segment(body)
+            with open(path, "ab") as file:
+                file.write(b"".join(segment))
+            self._room -= sum(map(len, segment))
+        else:
+            body = _output(lib.ckpt_table_dump, self._table, False) if can_add else body
+            files.replace(path, *self._segment(body), durable=False)
+            self._room = len(body) // 8
+        self._file, self._saved = files.signature(path), (self.manifest, {*self.suspects})
+
+    def _segment(self, body: bytes) -> tuple[bytes, bytes]:
         suspects = b"".join(suspect + b"\0" for suspect in self.suspects)
-        head = _HEADER.pack(_MAGIC, b"", self.manifest, len(suspects))[36:] + suspects
-        body = _output(lib.ckpt_table_dump, self._table)
-        checksum = blake3(head).update(body).digest()
-        files.replace(path, _MAGIC + checksum + head, body, durable=False)
-        self.is_modified = False
+        head = _HEADER.pack(self.manifest, len(suspects), len(body)) + suspects
+        return _SEAL.pack(_MAGIC, blake3(head).update(body).digest()) + head, body
 
     @classmethod
     def first_walk(cls, root: bytes) -> "StatTable":
@@ -112,14 +139,21 @@ class StatTable:
 
     def forget(self, directory: bytes) -> None:
         lib.ckpt_table_forget(self._table, directory)
-        self.is_modified = True
+        self._file = None  # a segment can only add
+        if not directory:
+            self.ahead = None
 
     def scan(self, directories: Collection[bytes] | None = None) -> list[Listing]:
         """Lists the given directories. With none, lists all that it knows and returns those that differ."""
+        if directories is None and self.ahead is not None:
+            listings, self.ahead = self.ahead, None
+            return listings
         wanted = ffi.NULL if directories is None else b"".join(each + b"\0" for each in directories)
         count = len(directories or ())
-        listings = list(_parse(_output(lib.ckpt_scan, self._table, self._root_fd, wanted, count, self.now, THREADS)))
-        self.is_modified |= bool(listings)
+        reports = _output(lib.ckpt_scan, self._table, self._root_fd, wanted, count, self.now, threads.COUNT)
+        listings = list(_parse(reports))
+        if any(listing.error for listing in listings):  # and so forgotten
+            self._file = None
         return listings
 
 

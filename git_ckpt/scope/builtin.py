@@ -8,16 +8,22 @@ from git_ckpt import paths
 from git_ckpt.store.items import Reason
 
 _CACHES = frozenset({b"__pycache__", b".mypy_cache", b".pytest_cache", b".ruff_cache"})
-# Packages ship directories with these names, so inside node_modules they are content.
+# Packages ship directories with these names, and editors' state, so inside node_modules those are content.
 _PROJECT_CACHES = frozenset({b".next", b".turbo", b".parcel-cache"})
 _CARGO_MARKS = (b"CACHEDIR.TAG", b".rustc_info.json", b"debug", b"release")
-_EDITOR_STATE = re.compile(rb"\..+\.sw[m-px]|\.#.+|#.+#|\.DS_Store", re.DOTALL)
+_EDITOR_STATE = rb"(?s)\..+\.sw[m-px]|\.#.+|#.+#|\.DS_Store"
 
 # Spellings of ".git" on NTFS and HFS+, which `git fsck` rejects in a tree.
-_LIKE_GIT = re.compile(rb"(?i)(?:.*\\)?(?:\.git|git~1)[. ]*(?:[:\\].*)?", re.DOTALL)
-_HFS_IGNORED = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf")
+_LIKE_GIT = rb"(?is)(?:.*\\)?(?:\.git|git~1)[. ]*(?:[:\\].*)?"
+_HFS_IGNORED = rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf"
+_TILDE, _BACKSLASH = b"~\\"
 _NEVER_DIRECTORIES = (b".gitmodules", b".gitattributes")
 _NEVER_LINKS = (*_NEVER_DIRECTORIES, b".gitignore", b".mailmap")
+
+
+def may_be_special(name: bytes) -> bool:
+    """A quick test that passes each name of a file that means something here or to a restore, and a few more."""
+    return name[0] in b".#" or _TILDE in name or _BACKSLASH in name or not name.isascii() or name == b"workspace.xml"
 
 
 def exists(root_fd: int, path: bytes) -> bool:
@@ -26,9 +32,9 @@ def exists(root_fd: int, path: bytes) -> bool:
 
 def skip_reason(root_fd: int, directory: bytes, name: bytes, is_directory: bool) -> Reason | None:
     if not is_directory:
-        if name[0] in b".#" and _EDITOR_STATE.fullmatch(name):
-            return Reason.EDITOR
-        return Reason.EDITOR if name == b"workspace.xml" and directory.endswith(b".idea") else None
+        is_ide_state = name == b"workspace.xml" and directory.endswith(b".idea")
+        is_state = is_ide_state or (name[0] in b".#" and re.fullmatch(_EDITOR_STATE, name))
+        return Reason.EDITOR if is_state and b"node_modules" not in directory.split(b"/") else None
     above = directory.split(b"/")
     is_cache = (
         name in _CACHES
@@ -46,8 +52,8 @@ def skip_reason(root_fd: int, directory: bytes, name: bytes, is_directory: bool)
 def is_reserved(name: bytes, mode: int) -> bool:
     """Whether git would refuse this name in a tree, for a path of this type."""
     if not name.isascii():
-        name = _HFS_IGNORED.sub(b"", name)
+        name = re.sub(_HFS_IGNORED, b"", name)
     name = name.lower()
     if name in (_NEVER_LINKS if S_ISLNK(mode) else _NEVER_DIRECTORIES if S_ISDIR(mode) else ()):
         return True
-    return b"git" in name and bool(_LIKE_GIT.fullmatch(name))
+    return b"git" in name and bool(re.fullmatch(_LIKE_GIT, name))

@@ -14,13 +14,15 @@ from git_ckpt.git.reader import GITLINK, TREE
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope import builtin, included
 from git_ckpt.scope.patterns import Patterns
-from git_ckpt.store.items import Item, Reason, Tier
+from git_ckpt.store.items import FILE, PLAIN, Item, Reason, Tier
+from git_ckpt.store.manifest import Node
 from git_ckpt.store.state import StoredIndex
 from git_ckpt.workspace import Workspace
 
 MOST_DEPTH = 256
 MOST_PATH = 3800  # leaves room for one more name within PATH_MAX
 
+_IGNORED = int(Reason.IGNORED)
 _STAYS_PRIVATE = frozenset({Reason.IGNORED, Reason.WAS_PRIVATE, Reason.LARGE, Reason.NESTED})
 _SETTLED = _STAYS_PRIVATE | {Reason.PLAIN, Reason.FILTERED, Reason.NESTED_GIT, Reason.INCLUDED, Reason.WATCH_PATTERN}
 
@@ -44,6 +46,8 @@ class Classifier:
         self._watch, self._skip, self.capture = (
             Patterns(ws.config[f"scope.{key}"]) for key in ("watch", "skip", "capture")
         )
+        # Below a directory with one of these reasons, only its name can set a file apart.
+        self._ordinary = () if self._watch or self._skip else (PLAIN, _IGNORED)
         self._nested_tracked: dict[bytes, list[bytes]] = {}
 
     @cached_property
@@ -54,26 +58,49 @@ class Classifier:
 
     def still_holds(self, previous: Item, stat: Stat) -> bool:
         """Whether an edited file keeps its tier, given that no rule has changed."""
-        return previous.reason in _SETTLED and (previous.reason != Reason.PLAIN or stat.size <= self._large)
+        return previous.reason in _SETTLED and (previous.reason != PLAIN or stat.size <= self._large)
+
+    def plainly_tracked(self, directory: bytes) -> dict[bytes, str]:
+        """In a directory of the git tier: the staged files that only a filter could take out of it, with their ids."""
+        staged = self._ws.objects.directory(self._staged.tree, directory) if self._ordinary else {}
+        return {name: oid for name, (mode, oid) in staged.items() if S_ISREG(mode) and not builtin.may_be_special(name)}
+
+    def plainly_ignored(self, directory: bytes, node: Node) -> dict[bytes, Item]:
+        """In an ignored directory: those of a node's files that would get the reason which they have there."""
+        if not self._ordinary or self._index_mode(directory) or self._intended:
+            return {}
+        return {
+            name: item
+            for name, item in node.items()
+            if item[:2] == (FILE, _IGNORED) and not builtin.may_be_special(name)
+        }
 
     def classify(self, questions: Sequence[Question]) -> list[int]:
         """A reason for each. git is asked twice at most, and only about paths that could be in its tier."""
-        reasons = [self._from_place(question) for question in questions]
-        undecided = [at for at, reason in enumerate(reasons) if reason is None]
-        untracked = [questions[at].path for at in undecided if not self._is_tracked_file(questions[at])]
-        ignored, loose = rules.ignored(self._ws.repo, untracked), set(untracked)
-        for at in undecided:
-            question = questions[at]
-            reasons[at] = self._untracked(question, question.path in ignored) if question.path in loose else 0
-
-        plain = [at for at, reason in enumerate(reasons) if not reason and not S_ISDIR(questions[at].stat.mode)]
-        filtered = rules.filtered(self._ws.repo, [questions[at].path for at in plain])
-        for at in plain:
-            path, _, _, previous, _ = questions[at]
-            # Losing .gitattributes must not send a git-crypt file's plain text into git's objects.
-            if path in filtered or (previous and previous.reason == Reason.FILTERED and path not in self._restaged):
-                reasons[at] = Reason.FILTERED
-        return [reason or Reason.PLAIN for reason in reasons]
+        reasons = list(map(self._from_place, questions))
+        candidates = [
+            each for each, reason in zip(questions, reasons, strict=True) if not (reason or S_ISDIR(each.stat.mode))
+        ]
+        filtering = rules.ask_filtered(self._ws.repo, [file.path for file in candidates])
+        try:
+            untracked = [
+                at for at, reason in enumerate(reasons) if reason is None and not self._is_tracked_file(questions[at])
+            ]
+            ignored = rules.ignored(self._ws.repo, [questions[at].path for at in untracked])
+            for at in untracked:
+                reasons[at] = self._untracked(questions[at], questions[at].path in ignored)
+        finally:
+            filtered = filtering()
+        # Losing .gitattributes must not send a git-crypt file's plain text into git's objects.
+        filtered.update(
+            path
+            for path, _, _, previous, _ in candidates
+            if previous and previous.reason == Reason.FILTERED and path not in self._restaged
+        )
+        return [
+            reason or (Reason.FILTERED if each.path in filtered else PLAIN)
+            for each, reason in zip(questions, reasons, strict=True)
+        ]
 
     def enters(self, path: bytes, reason: int) -> bool:
         """Whether a directory is listed. A skipped one is, for the sake of tracked files."""
@@ -85,6 +112,8 @@ class Classifier:
         """The reason that a path's name, kind or directory gives it. None if it is for git's rules to say."""
         path, stat, inherited, _, _ = question
         directory, _, name = path.rpartition(b"/")
+        if S_ISREG(stat.mode) and inherited in self._ordinary and not builtin.may_be_special(name):  # as most are
+            return None if inherited == PLAIN else PLAIN if self._is_tracked_file(question) else inherited
         is_directory = S_ISDIR(stat.mode)
         if name == paths.TEMPORARY or path in self._own:
             return Reason.OWN

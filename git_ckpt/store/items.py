@@ -3,6 +3,8 @@
 from enum import IntEnum
 from typing import NamedTuple
 
+from git_ckpt.records import maker
+
 
 class Kind(IntEnum):
     FILE = 1
@@ -58,7 +60,8 @@ PASSING = frozenset({Reason.UNREADABLE, Reason.OVER_BUDGET, Reason.VAULT_FULL, R
 NO_HASH = bytes(32)
 
 # Looking up an enum's member is slow enough to show in a first save.
-_DIRECTORY, _WATCHED, _SKIPPED = int(Kind.DIRECTORY), Tier.WATCHED << 4, Tier.SKIPPED << 4
+PLAIN, FILE = int(Reason.PLAIN), int(Kind.FILE)
+_DIRECTORY, _VAULT, _WATCHED, _SKIPPED = int(Kind.DIRECTORY), Tier.VAULT << 4, Tier.WATCHED << 4, Tier.SKIPPED << 4
 
 
 class Item(NamedTuple):
@@ -80,6 +83,10 @@ class Item(NamedTuple):
         return self.kind == _DIRECTORY
 
     @property
+    def is_in_git(self) -> bool:
+        return self.reason < _VAULT
+
+    @property
     def is_stored(self) -> bool:
         return self.reason < _WATCHED
 
@@ -87,6 +94,9 @@ class Item(NamedTuple):
     def is_skipped(self) -> bool:
         """A skipped directory that holds tracked files is entered for them, and is not itself skipped."""
         return self.reason >= _SKIPPED and self.kind != _DIRECTORY
+
+
+as_item = maker(Item)
 
 
 def same_content(a: Item | None, b: Item | None) -> bool:

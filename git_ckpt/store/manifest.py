@@ -7,13 +7,14 @@ import struct
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache, partial
-from typing import NamedTuple
+from functools import lru_cache
+from itertools import starmap
+from typing import NamedTuple, cast
 
 from git_ckpt import paths
 from git_ckpt._native import ffi, lib
 from git_ckpt.errors import DamageError
-from git_ckpt.store.items import PASSING, Item, Kind, Reason, Tier, same_content
+from git_ckpt.store.items import PASSING, Item, Kind, Reason, Tier, as_item, same_content
 from git_ckpt.store.vault import Vault, hash_of
 
 _MAGIC = b"CKN1"
@@ -25,9 +26,6 @@ _VALID_BYTES = ((0, bytes(Kind)), (1, bytes(Reason)), (3, bytes(range(0o20))), (
 Edits = Mapping[bytes, Item | None]  # None removes
 Difference = tuple[bytes, Item | None, Item | None]
 
-
-# `Item._make`, less a call in Python for each of a hundred thousand items.
-_item: Callable[[tuple[object, ...]], Item] = partial(tuple.__new__, Item)
 _DIRECTORY = int(Kind.DIRECTORY)
 
 
@@ -57,7 +55,7 @@ class Node:
             raise DamageError("a manifest holds a '.git' that is not a nested repository's")
 
     def at(self, position: int) -> Item:
-        return _item(_RECORD.unpack_from(self.data, _HEADER.size + position * _RECORD.size))
+        return as_item(_RECORD.unpack_from(self.data, _HEADER.size + position * _RECORD.size))
 
     def get(self, name: bytes) -> Item | None:
         position = bisect_left(self.names, name)
@@ -67,7 +65,7 @@ class Node:
         return memoryview(self.data)[_HEADER.size : _HEADER.size + len(self.names) * _RECORD.size]
 
     def items(self) -> Iterator[tuple[bytes, Item]]:
-        return zip(self.names, map(_item, _RECORD.iter_unpack(self.records())), strict=True)
+        return zip(self.names, map(as_item, _RECORD.iter_unpack(self.records())), strict=True)
 
 
 _EMPTY_NODE = Node(_HEADER.pack(_MAGIC, 0, *[0] * 9))
@@ -124,29 +122,34 @@ class Manifests:
     def edit(self, manifest: bytes, edits: Edits) -> bytes:
         """Stores one node with some names changed."""
         node = self.node(manifest)
-        names, records, sums = node.names.copy(), bytearray(node.records()), node.sums.copy()
-        for name in sorted(edits):
-            item = edits[name]
-            if item:
-                self._count(sums, item, 1)
-            if not names or name > names[-1]:  # as it always is in a new directory
-                if item:
-                    names.append(name)
-                    records += _RECORD.pack(*item)
-                continue
-            position = bisect_left(names, name)
-            start = end = position * _RECORD.size
-            if names[position] == name:
-                self._count(sums, _item(_RECORD.unpack_from(records, start)), -1)
-                end += _RECORD.size
-                del names[position]
-            if item:
-                names.insert(position, name)
-            records[start:end] = _RECORD.pack(*item) if item else b""
+        names, records, sums = self._spliced(node, edits) if node.names else self._gathered(edits)
         if not names:
             return EMPTY
         data = b"".join((_HEADER.pack(_MAGIC, len(names), *sums), records, b"\0".join(names), b"\0"))
         return manifest if data == node.data else self._vault.put(data)
+
+    def _gathered(self, edits: Edits) -> tuple[list[bytes], bytes, list[int]]:
+        """The names, records and sums of a new directory."""
+        names = sorted([name for name, item in edits.items() if item])
+        items, sums = cast("list[Item]", list(map(edits.__getitem__, names))), [0] * 9
+        for item in items:
+            self._count(sums, item, 1)
+        return names, b"".join(starmap(_RECORD.pack, items)), sums
+
+    def _spliced(self, node: Node, edits: Edits) -> tuple[list[bytes], bytes, list[int]]:
+        names, records, sums = node.names.copy(), bytearray(node.records()), node.sums.copy()
+        for name, item in sorted(edits.items()):
+            position = bisect_left(names, name)
+            start = end = position * _RECORD.size
+            if position < len(names) and names[position] == name:
+                self._count(sums, as_item(_RECORD.unpack_from(records, start)), -1)
+                end += _RECORD.size
+                del names[position]
+            if item:
+                self._count(sums, item, 1)
+                names.insert(position, name)
+            records[start:end] = _RECORD.pack(*item) if item else b""
+        return names, bytes(records), sums
 
     def patch(self, manifest: bytes, edits: Edits) -> bytes:
         """Stores a manifest with some paths changed. An edit below something that is no directory is void."""

@@ -6,15 +6,16 @@ from typing import NamedTuple
 from blake3 import blake3
 
 from git_ckpt.capture import retention
-from git_ckpt.capture.publish import state_hash
 from git_ckpt.errors import DamageError
 from git_ckpt.git.process import GitError
 from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.store import commits
 from git_ckpt.store.checkpoints import Checkpoint
+from git_ckpt.store.commits import MAIN, state_hash
 from git_ckpt.store.items import Item, Tier
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State
-from git_ckpt.workspace import MAIN, Workspace
+from git_ckpt.workspace import Workspace
 
 
 class Subject(NamedTuple):
@@ -38,7 +39,7 @@ def subjects(ws: Workspace) -> list[Subject]:
     """Saved checkpoints, then the others. One that git has pruned after a `git reflog expire` is gone, not damaged."""
     found, refs = [], retention.local_refs(ws)
     for ref, oid in refs.items():
-        owner, commit = retention.owner_of(ref), ws.objects.commit(oid)
+        owner, commit = commits.owner_of(ref), ws.objects.commit(oid)
         state = state_hash(commit) if commit else None
         if owner and owner[1]:
             found.append(Subject(_qualified(ws, owner[0], owner[1]), state, oid, ref))

@@ -9,21 +9,24 @@ from typing import NamedTuple
 from blake3 import blake3
 
 from git_ckpt import files
-from git_ckpt.capture import checkpoint, gitstate, rebuild, retention
+from git_ckpt.capture import checkpoint, gitstate
 from git_ckpt.capture.observe import FULL_SCAN, observe
 from git_ckpt.capture.publish import Publisher, labelled_commit
 from git_ckpt.errors import CkptError, DamageError
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.git.writer import ObjectWriter
+from git_ckpt.journal import rebuild
 from git_ckpt.journal.entries import SAVE, Entry, Journal
+from git_ckpt.store import commits
 from git_ckpt.store.checkpoints import Checkpoint, Checkpoints
+from git_ckpt.store.commits import ref_prefix
 from git_ckpt.store.database import Facts
 from git_ckpt.store.items import Item, Kind, Tier
 from git_ckpt.store.state import State
 from git_ckpt.store.vault import CHUNK, LARGE
 from git_ckpt.upkeep import damage, gc, worktrees
 from git_ckpt.upkeep.damage import Damaged
-from git_ckpt.workspace import Workspace, ref_prefix
+from git_ckpt.workspace import Workspace
 
 Source = Callable[[], Iterator[bytes]]
 
@@ -99,7 +102,7 @@ def _check_refs(ws: Workspace, repair: bool) -> Iterator[str]:
 
 
 def _remembered_commit(ws: Workspace, ref: str) -> str | None:
-    if not (owner := retention.owner_of(ref)):
+    if not (owner := commits.owner_of(ref)):
         return None
     if owner[1] is None:
         published = Checkpoints(ws.db, owner[0]).last_published()
@@ -111,7 +114,7 @@ def _remembered_commit(ws: Workspace, ref: str) -> str | None:
 
 def _entry_of(ws: Workspace, ref: str) -> Entry | None:
     """The save that made a ref."""
-    workspace, name = retention.owner_of(ref) or ("", None)
+    workspace, name = commits.owner_of(ref) or ("", None)
     saves = Journal(ws.db, workspace).select("kind = ?", SAVE)
     return next((each for each in saves if (each.details.get("name") or str(each.id)) == name), None)
 

@@ -17,9 +17,10 @@ from git_ckpt.capture.retention import DAY
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.store.checkpoints import Checkpoint
+from git_ckpt.store.commits import ref_prefix
 from git_ckpt.store.database import Facts
 from git_ckpt.upkeep import worktrees
-from git_ckpt.workspace import Workspace, ref_prefix
+from git_ckpt.workspace import Workspace
 
 _LAST_GC = "last_gc"  # a fact of the repository: the time, and the newest checkpoint's id then
 _REMOVED_SINCE = "removed_since"  # a fact of a workspace: when a gc first found its worktree gone

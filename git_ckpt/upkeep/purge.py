@@ -22,13 +22,15 @@ from git_ckpt.git.writer import ObjectWriter
 from git_ckpt.journal.entries import SAVE, Journal
 from git_ckpt.pathspec import Pathspec
 from git_ckpt.restore.intent import WAYS_OUT
+from git_ckpt.store import commits
 from git_ckpt.store.checkpoints import Checkpoint
+from git_ckpt.store.commits import ref_prefix
 from git_ckpt.store.database import Facts
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State
 from git_ckpt.upkeep import gc, worktrees
 from git_ckpt.upkeep.scrub import Scrubber
-from git_ckpt.workspace import Workspace, ref_prefix
+from git_ckpt.workspace import Workspace
 
 
 class Purged(NamedTuple):
@@ -80,7 +82,7 @@ def purge(ws: Workspace, pathspec: Pathspec, *, dry_run: bool = False) -> Purged
 
 
 def _is_automatic(ref: str) -> bool:
-    owner = retention.owner_of(ref)
+    owner = commits.owner_of(ref)
     return owner is not None and owner[1] is None
 
 

@@ -10,13 +10,12 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from git_ckpt import files
-from git_ckpt.capture import retention
 from git_ckpt.errors import CkptError
 from git_ckpt.git import shadow
 from git_ckpt.git.refs import NAMESPACE, Refs
 from git_ckpt.git.repository import Repository
 from git_ckpt.restore.intent import WAYS_OUT
-from git_ckpt.store import database
+from git_ckpt.store import commits, database
 from git_ckpt.upkeep import worktrees
 
 _SECTION = f"gc.{NAMESPACE}*"
@@ -34,7 +33,7 @@ def find(repo: Repository) -> Traces:
     for git_dir in worktrees.git_directories(repo.common_dir):
         for directory, _, names in os.walk(f"{git_dir}/ckpt"):
             size += sum(sum(files.signature(f"{directory}/{name}")[1:2]) for name in names)
-    return Traces(refs, sum(bool((owner := retention.owner_of(ref)) and owner[1]) for ref in refs), size)
+    return Traces(refs, sum(bool((owner := commits.owner_of(ref)) and owner[1]) for ref in refs), size)
 
 
 def remove(repo: Repository, unhook: Callable[[], None]) -> None:

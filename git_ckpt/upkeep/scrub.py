@@ -6,12 +6,12 @@ from functools import cache
 from blake3 import blake3
 
 from git_ckpt import paths
-from git_ckpt.capture.publish import state_hash
 from git_ckpt.git.index import Index
 from git_ckpt.git.process import nul_joined, nul_split
 from git_ckpt.git.reader import TREE, Commit, TreeItem
 from git_ckpt.git.writer import ObjectWriter
 from git_ckpt.pathspec import Pathspec
+from git_ckpt.store.commits import state_hash
 from git_ckpt.store.items import Item, Kind, Reason, Tier
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State, StoredIndex

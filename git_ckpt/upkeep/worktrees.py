@@ -8,7 +8,8 @@ from git_ckpt import files
 from git_ckpt.errors import CkptError
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.git.repository import Repository, discover
-from git_ckpt.workspace import MAIN, Workspace
+from git_ckpt.store.commits import MAIN
+from git_ckpt.workspace import Workspace
 
 _LOCK_SECONDS = 1  # git itself waits a tenth of this for the lock on a ref
 
@@ -48,7 +49,10 @@ def remove_leftovers(ws: Workspace) -> None:
 
 def remove_temporaries(common_dir: str) -> None:
     """Every one of these is written under the lock, so under the lock none is in use."""
-    files.remove_if_present(f"{common_dir}/objects/tmp_obj_ckpt")
+    from glob import escape, glob
+
+    for temporary in glob(f"{escape(common_dir)}/objects/tmp_obj_ckpt?"):
+        files.remove_if_present(temporary)
     for directory in git_directories(common_dir):
         with suppress(OSError):
             if os.path.samefile(f"{directory}/index.lock", f"{directory}/ckpt-index"):

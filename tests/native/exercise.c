@@ -103,7 +103,7 @@ static void fuzz_table(const ckpt_buffer *valid, int rounds)
         ckpt_buffer out = {0};
         if (ckpt_table_load(table, data, size) == 0) {
             accepted++;
-            assert(ckpt_table_dump(table, &out) == 0 && out.size <= size);
+            assert(ckpt_table_dump(table, 0, &out) == 0 && out.size <= size);
             if (round % 16 == 0)
                 scan(table, "\0" "1\0" "2", 3);
         }
@@ -161,7 +161,7 @@ int main(int count, char **arguments)
     assert(unlinkat(root, "7/b", 0) == 0 && scan(table, NULL, 0) == 1);
     ckpt_table_forget(table, "7");
     assert(ckpt_table_directories(table, &listed) == 0 && listed.size == paths.size - 2);
-    assert(scan(small, paths.data, 4) == 4 && ckpt_table_dump(small, &dump) == 0);
+    assert(scan(small, paths.data, 4) == 4 && ckpt_table_dump(small, 1, &dump) == 0);
 
     pthread_t thread;
     assert(pthread_create(&thread, NULL, disturb, NULL) == 0);

@@ -35,7 +35,7 @@ def _choose(console: Console) -> Sequence[str] | None:
     with context.workspace(console, lenient=True, follow_hooks=True) as ws:
         if ws.journal.newest() is None:
             raise CkptError("the journal is empty", "'git ckpt save', 'run' and 'enable' add to it")
-        from git_ckpt.browse.app import Browser
+        from git_ckpt.cli.browse.app import Browser
 
         browser = Browser(ws, in_colour=console.uses_colour())
         words = browser.run()

@@ -2,10 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 
+from git_ckpt.capture.hook import number
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console
 from git_ckpt.cli.words import count
-from git_ckpt.daemon import control, protocol
+from git_ckpt.daemon import control
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
@@ -24,7 +25,7 @@ def run(args: Namespace, console: Console) -> int:
         return DONE
 
     status = control.ask(own_dir, "status") or {}
-    pid, watches, why = protocol.number(status, "pid"), protocol.number(status, "watches"), status.get("scans_because")
+    pid, watches, why = number(status, "pid"), number(status, "watches"), status.get("scans_because")
     if args.json:
         console.json({"running": pid is not None, "pid": pid, "watches": watches, "scans_because": why or None})
     elif pid:

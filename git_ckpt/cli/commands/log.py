@@ -5,7 +5,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from git_ckpt.capture.publish import publish
+from git_ckpt import history
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.documents import Document
@@ -13,7 +13,6 @@ from git_ckpt.cli.words import SOURCE_STYLES, clock, count, fold, shorten, title
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.journal.entries import COMMAND, PROMPT, SAVE, TOOL, Entry
 from git_ckpt.pathspec import Pathspec
-from git_ckpt.restore import history
 from git_ckpt.store.database import INTENT
 from git_ckpt.workspace import Workspace
 
@@ -62,6 +61,7 @@ def _catch_up(ws: Workspace, console: Console, *, look: bool) -> None:
     if look or (ws.checkpoints.unpublished() and ws.try_lock()):
         with ws.locked():
             from git_ckpt.capture.checkpoint import take
+            from git_ckpt.capture.publish import publish
 
             try:
                 if look:

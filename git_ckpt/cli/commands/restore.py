@@ -3,11 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
-from git_ckpt.beyond.restoring import States
-from git_ckpt.cli import context, report
+from git_ckpt.cli import context
 from git_ckpt.cli.console import Console
 from git_ckpt.errors import UsageError
-from git_ckpt.restore import goals, intent, protocol, targets
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
@@ -44,7 +42,12 @@ def run(args: Namespace, console: Console) -> int:
     if args.head and args.rest:
         raise UsageError("--head restores the whole workspace, and takes no paths")
 
-    with context.workspace(console, lenient=True, mention_interrupted=False, follow_hooks=True) as ws, ws.locked():
+    opened = context.workspace(console, lenient=True, mention_interrupted=False, follow_hooks=True)
+    with opened as ws, ws.scanning_ahead():
+        from git_ckpt.beyond.restoring import States
+        from git_ckpt.cli import report
+        from git_ckpt.restore import goals, intent, protocol, targets
+
         if resuming:
             aim = partial(intent.resume, ws, abort=args.abort)
         else:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from git_ckpt.beyond import captures
 from git_ckpt.capture import record
 from git_ckpt.capture.publish import publish
-from git_ckpt.cli import child, context, documents, gating
+from git_ckpt.cli import child, context, documents, gating, states
 from git_ckpt.cli.console import Console
 from git_ckpt.errors import UsageError, explain
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
@@ -46,8 +46,7 @@ def run(args: Namespace, console: Console) -> int:
 
             return isolation.run(ws, console, entry, words, sandbox)
         entry = gating.open_entry(ws, gating.decide(ws, console, words, entry, is_confined=args.confine), entry)
-        for problem in captures.problems(ws, captures.of_entry(entry)):
-            console.warn(problem)
+        states.warn(ws, console, captures.of_entry(entry))
         if sandbox:
             entry, words = sandbox.enclose(ws, entry, words, context.current_directory())
         status = child.run(console, words, before_exec=sandbox.before_exec if sandbox else None)

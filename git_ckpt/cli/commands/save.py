@@ -1,9 +1,8 @@
 """`save`."""
 
 from argparse import ArgumentParser, Namespace
+from importlib import import_module
 
-from git_ckpt.beyond import captures
-from git_ckpt.capture import saves
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.words import count
@@ -25,24 +24,34 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
-    with context.workspace(console) as ws, ws.locked():
+    with context.workspace(console) as ws, ws.scanning_ahead():
+        from git_ckpt.capture import saves
+
+        import_module("git_ckpt.git.writer")  # and dulwich with it, which the scan's time hides
         saved = saves.save(ws, args.name, args.message, force=args.force)
         state = ws.state(ws.checkpoints.newest())
         watched = survey.roots(ws, state, Tier.WATCHED)
-        states = captures.at_save(ws, saved.id) if saved.id and ws.config["state"] else {}
-        for problem in captures.problems(ws, states):
-            console.warn(problem)
+        states = _capture_states(ws, console, saved.id) if saved.id and ws.config["state"] else []
         if args.json:
             not_stored = [documents.of_covered(each, WORDS[each.reason]) for each in watched]
             unsettled = sorted(map(documents.text, state.unsettled))
-            more = {"states": captures.described(states)}
+            more = {"states": states}
             console.json({**documents.of_saved(saved), "not_stored": not_stored, "unsettled": unsettled, **more})
-        stored = [each for each, capture in states.items() if capture.blob]
+        stored = [str(each["name"]) for each in states if each["stored"]]
         name = f"{escape(saved.name)} (entry {saved.id})" if saved.name else f"entry {saved.id}"
         console.say(f"Saved {name}: {summary(ws, state)}" + "".join(f", state '{escape(each)}'" for each in stored))
         console.say(*not_stored_lines(watched, state))
         context.tidy_up(ws, console)
     return DONE
+
+
+def _capture_states(ws: Workspace, console: Console, entry: int) -> list[dict[str, object]]:
+    from git_ckpt.beyond import captures
+    from git_ckpt.cli import states
+
+    taken = captures.at_save(ws, entry)
+    states.warn(ws, console, taken)
+    return captures.described(taken)
 
 
 def summary(ws: Workspace, state: State) -> str:

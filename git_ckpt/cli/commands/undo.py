@@ -3,10 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
-from git_ckpt.beyond.restoring import States
-from git_ckpt.cli import context, report
+from git_ckpt.cli import context
 from git_ckpt.cli.console import Console
-from git_ckpt.restore import protocol, targets, undo
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
@@ -17,7 +15,12 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
-    with context.workspace(console, lenient=True, mention_interrupted=False, follow_hooks=True) as ws:
+    opened = context.workspace(console, lenient=True, mention_interrupted=False, follow_hooks=True)
+    with opened as ws, ws.scanning_ahead():
+        from git_ckpt.beyond.restoring import States
+        from git_ckpt.cli import report
+        from git_ckpt.restore import protocol, targets, undo
+
         if args.command == "revert":
             aim = partial(undo.revert, ws, entry=targets.entry_named(ws, args.entry))
         else:

@@ -24,8 +24,6 @@ def fork(lab: Lab) -> list[Row]:
             times[Ckpt.label].append(tool.box.run("git", "ckpt", "fork", saved.name, forked).seconds)
             settle()
             times[Copy.label].append(box.run("cp", "-a", original, copied).seconds)
-        # One package ships Finder's state, which no checkpoint holds.
-        expected = {path: digest for path, digest in trees.fingerprint(copied).items() if path.name != ".DS_Store"}
-        check(trees.fingerprint(forked) == expected, "the fork differs from a copy")
+        check(trees.fingerprint(forked) == trees.fingerprint(copied), "the fork differs from a copy")
     medians = {label: statistics.median(samples) for label, samples in times.items()}
     return versus("`fork` of the `node_modules` project", medians, {Copy.label: within(1.5)})

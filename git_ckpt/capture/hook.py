@@ -1,23 +1,29 @@
 """One hook call: opens and closes entries within its deadline. Shells and agents both go through here."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from git_ckpt import paths, processes
 from git_ckpt.capture import record
 from git_ckpt.capture.observe import FULL_SCAN, Hints
-from git_ckpt.daemon import protocol
-from git_ckpt.daemon.watcher import Watcher
+from git_ckpt.capture.watcher import Watcher
 from git_ckpt.journal.entries import Entry
 from git_ckpt.workspace import Workspace
 
+Fields = Mapping[str, str]  # of the client's request, or of the reply
+
+
+def number(fields: Fields, key: str) -> int | None:
+    value = fields.get(key, "")
+    return int(value) if value.isascii() and value.isdecimal() and len(value) < 18 else None
+
 
 class Hook:
-    def __init__(self, ws: Workspace, fields: protocol.Fields, watcher: Watcher | None = None) -> None:
+    def __init__(self, ws: Workspace, fields: Fields, watcher: Watcher | None = None) -> None:
         self.ws = ws
         self.fields = fields
         self._watcher = watcher
-        self._deadline = protocol.number(fields, "deadline")
+        self._deadline = number(fields, "deadline")
 
     def hints(self) -> Hints:
         """Call it inside the transaction that takes the checkpoint."""

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from git_ckpt import paths
+from git_ckpt import history, paths
 from git_ckpt.capture import saves
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import COMMAND, HOST, PROMPT, TOOL, Entry
-from git_ckpt.restore import history
 from git_ckpt.scope import survey
 from git_ckpt.store.items import Tier
 from git_ckpt.workspace import Workspace

@@ -13,9 +13,9 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
-from git_ckpt.browse import jobs, plans
-from git_ckpt.browse.plans import BOTH, CONVERSATION, FILES, Plan, Request
-from git_ckpt.browse.widgets import Page, Picker, keys
+from git_ckpt.cli.browse import jobs, plans
+from git_ckpt.cli.browse.plans import BOTH, CONVERSATION, FILES, Plan, Request
+from git_ckpt.cli.browse.widgets import Page, Picker, keys
 from git_ckpt.cli.console import Console, escape
 from git_ckpt.cli.words import shorten, title
 from git_ckpt.errors import CkptError

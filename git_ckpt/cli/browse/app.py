@@ -16,12 +16,12 @@ from textual.screen import Screen
 from textual.widgets import Input, Static
 
 from git_ckpt import paths
-from git_ckpt.browse import diffs, jobs, plans
-from git_ckpt.browse.dialogs import FileChoice, Help, PlanView, Question, error_lines
-from git_ckpt.browse.plans import Request
-from git_ckpt.browse.timeline import Timeline
-from git_ckpt.browse.widgets import Page, Picker, keys
 from git_ckpt.cli import context
+from git_ckpt.cli.browse import diffs, jobs, plans
+from git_ckpt.cli.browse.dialogs import FileChoice, Help, PlanView, Question, error_lines
+from git_ckpt.cli.browse.plans import Request
+from git_ckpt.cli.browse.timeline import Timeline
+from git_ckpt.cli.browse.widgets import Page, Picker, keys
 from git_ckpt.cli.console import escape
 from git_ckpt.cli.words import SOURCE_STYLES, clock, count, fold, title
 from git_ckpt.errors import CkptError

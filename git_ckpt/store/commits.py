@@ -1,0 +1,61 @@
+"""What the name of one of our refs says, and the message of a checkpoint's commit."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from git_ckpt.errors import NewerFormatError
+from git_ckpt.git.reader import Commit
+from git_ckpt.git.refs import NAMESPACE
+
+if TYPE_CHECKING:
+    from git_ckpt.store.state import State
+
+FORMAT = 1
+MAIN = "main"  # the id of the main worktree's workspace
+
+
+class Saved(NamedTuple):
+    id: int | None  # its entry
+    name: str | None
+    ref: str
+    commit: str
+    time: float
+    message: str
+
+
+def ref_prefix(workspace: str) -> str:
+    return NAMESPACE if workspace == MAIN else f"{NAMESPACE}worktrees/{workspace}/"
+
+
+def owner_of(ref: str) -> tuple[str, str | None] | None:
+    """The workspace of an automatic or saved checkpoint's ref, and the saved name. None for any other ref."""
+    match = re.fullmatch(rf"{NAMESPACE}(?:worktrees/([\w-]+)/)?(?:auto|saved/([^/]+))", ref, re.ASCII)
+    return (match[1] or MAIN, match[2]) if match else None
+
+
+def commit_message(subject: str, state: "State", hash: bytes, extra: Mapping[str, object] = {}) -> str:
+    trailers = {"Format": FORMAT, "Branch": state.head.branch or "(detached)", "Manifest": hash.hex(), **extra}
+    return f"{subject.strip()}\n\n" + "".join(f"Ckpt-{key}: {value}\n" for key, value in trailers.items())
+
+
+def state_hash(commit: Commit) -> bytes | None:
+    """The hash of the state that a commit stands for. None if it is no checkpoint."""
+    version, hash = commit.trailer("Ckpt-Format") or "", commit.trailer("Ckpt-Manifest") or ""
+    if version.isdecimal() and int(version) > FORMAT:
+        raise NewerFormatError(f"checkpoint {commit.oid[:7]}", version)
+    try:
+        return bytes.fromhex(hash) if version and len(hash) == 64 else None
+    except ValueError:
+        return None
+
+
+def default_subject(name: str | None, entry: int | None) -> str:
+    return f"checkpoint {name or entry}"
+
+
+def describe(ref: str, commit: Commit) -> Saved:
+    number, last = commit.trailer("Ckpt-Entry") or "", ref.rpartition("/")[2]
+    entry, name = int(number) if number.isdecimal() else None, None if last.isdecimal() else last
+    message = commit.message.rstrip("\n").rpartition("\n\n")[0]
+    return Saved(entry, name, ref, commit.oid, commit.time, "" if message == default_subject(name, entry) else message)
