@@ -5,8 +5,11 @@ from glob import glob
 
 from setuptools import setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import LinkError
 
 CLIENT = "git_ckpt/git-ckpt-hook"
+# A wheel that is made for others carries no copy of the C library.
+STATIC = [] if os.environ.get("CIBUILDWHEEL") else ["-static"]
 
 
 class BuildNative(build_ext):
@@ -14,7 +17,10 @@ class BuildNative(build_ext):
         super().build_extensions()
         sources = sorted(glob("native/client/*.c"))
         objects = self.compiler.compile(sources, self.build_temp, extra_postargs=["-std=gnu11", "-O2"])
-        self.compiler.link_executable(objects, CLIENT, self.build_lib)
+        try:  # it starts twice for each command, and a quarter sooner with no library to load
+            self.compiler.link_executable(objects, CLIENT, self.build_lib, extra_postargs=STATIC)
+        except LinkError:
+            self.compiler.link_executable(objects, CLIENT, self.build_lib)
 
     def copy_extensions_to_source(self) -> None:
         super().copy_extensions_to_source()

@@ -14,8 +14,8 @@ def write_all(fd: int, data: bytes | bytearray | memoryview) -> None:
 
 def read_if_present(path: str) -> bytes | None:
     try:
-        with open(path, "rb") as file:
-            return file.read()
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
     except (FileNotFoundError, NotADirectoryError):
         return None
 

@@ -15,8 +15,8 @@ def _status(pid: int) -> tuple[int, str] | None:
         words = subprocess.run(["ps", "-o", "ppid=,lstart=", "-p", str(pid)], capture_output=True).stdout.split()
         return (int(words[0]), b"-".join(words[1:]).decode()) if words else None
     try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.read(4096).rpartition(b")")[2].split()
     except OSError:
         return None
     return (int(fields[1]), fields[19].decode()) if fields and fields[0] != b"Z" else None

@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from blake3 import blake3
 
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from git_ckpt.store.manifest import Manifests
     from git_ckpt.store.state import State
 
+T = TypeVar("T")
+
 # Told of long work: what it is, how much is done, and of how much (0 if that is not known).
 Progress = Callable[[str, int, int], None]
 
@@ -43,12 +45,12 @@ class Workspace:
         self.store_dir = f"{repo.common_dir}/ckpt"
         self.own_dir = f"{repo.git_dir}/ckpt"  # caches and sockets; the store's too, in the main worktree
         self.is_preview = False
-        self.memo: dict[str, object] = {}  # what a long-lived process need not work out twice
         self.after_commit: list[Callable[[], None]] = []  # run, still locked, if this transaction commits
         self.is_lenient = lenient  # about a broken settings file
         self._config: tuple[list[files.Signature], config.Config] | None = None
         self._config_paths = config.config_paths(repo)
-        self._is_config_current = False
+        self._is_config_held = self._is_config_current = False
+        self._memo: dict[str, tuple[object, Any]] = {}
         self._lock_depth = 0
         self._loading_table: Callable[[], StatTable] | None = None
 
@@ -108,7 +110,6 @@ class Workspace:
 
                     rebuild.from_refs(self.db, self.vault, self.refs, self.objects)
                 self.db.execute("COMMIT")
-                self._is_config_current = False
 
     def _identify(self) -> str:
         """A linked worktree's id is more than its name, which git gives out again once it is removed."""
@@ -131,14 +132,24 @@ class Workspace:
 
     @property
     def config(self) -> config.Config:
-        """The settings as they are now. They hold still for the length of a transaction."""
+        """The settings as they are now, unless they are being held still."""
         if self._config and self._is_config_current:
             return self._config[1]
         signatures = [files.signature(path) for path in self._config_paths]
         if self._config is None or self._config[0] != signatures:
             self._config = signatures, config.load(self.repo, lenient=self.is_lenient)
-        self._is_config_current = self.db.in_transaction
+        self._is_config_current = self._is_config_held
         return self._config[1]
+
+    @contextmanager
+    def holding_config(self) -> Iterator[None]:
+        """The settings are read once, and stay so until this ends. Each transaction holds them."""
+        was_held, self._is_config_held = self._is_config_held, True
+        try:
+            yield
+        finally:
+            self._is_config_held = was_held
+            self._is_config_current &= was_held
 
     @cached_property
     def manifests(self) -> "Manifests":
@@ -224,7 +235,7 @@ class Workspace:
         if self.db.in_transaction:
             yield
             return
-        with self.locked():
+        with self.locked(), self.holding_config():
             if self.is_outdated:  # going by its index, we would cut new blobs off the vault's packs
                 raise CkptError("the journal was deleted or replaced meanwhile", "try again")
             self.db.execute("BEGIN IMMEDIATE")
@@ -240,7 +251,7 @@ class Workspace:
                         database.make_durable(self.store_dir)
                     committed = True
             finally:
-                self.is_preview = self._is_config_current = False
+                self.is_preview = False
                 follow_ups, self.after_commit = self.after_commit, []
                 if not committed:
                     with suppress(sqlite3.Error):  # after some errors SQLite has rolled back by itself
@@ -254,7 +265,13 @@ class Workspace:
         self.__dict__.pop("table", None)
         self.manifests.node.cache_clear()
         self.objects.tree.cache_clear()
-        self.memo.clear()
+        self._memo.clear()
+
+    def remembered(self, key: str, signature: object, compute: Callable[[], T]) -> T:
+        """What a long-lived process need not work out again while `signature` stays the same."""
+        if key not in self._memo or self._memo[key][0] != signature:
+            self._memo[key] = signature, compute()
+        return cast("T", self._memo[key][1])
 
     def state(self, checkpoint: Checkpoint) -> "State":
         from git_ckpt.store.state import State

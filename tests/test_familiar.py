@@ -1,6 +1,5 @@
 """Files that are taken for content which is kept already, and turn out to be that or not."""
 
-
 from inprocess import actions, all_objects, in_process, sh, tiers  # noqa: F401
 
 from git_ckpt.scope.classifier import Classifier

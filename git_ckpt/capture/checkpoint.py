@@ -31,7 +31,7 @@ def take(
     """
     with ws.transaction():
         tip = ws.checkpoints.tip()
-        previous = ws.state(tip) if tip and tip.state else None
+        previous = ws.remembered("tip", tip.state, lambda: ws.state(tip)) if tip and tip.state else None
         start_over = bool(ws.facts.get(START_OVER)) or not gitstate.is_anchored(ws)
         state = observe(ws, previous, hints, start_over=start_over)
         if changed_meanwhile:
@@ -40,7 +40,8 @@ def take(
         orphans = [entry for entry in ws.journal.running() if not processes.is_alive(entry.owner)]
         if unseen := [entry.id for entry in orphans if entry.id not in witness.ending]:
             witness = witness._replace(ending=[*witness.ending, *unseen], is_doubtful=True)
-        checkpoint = add(ws, state, witness, even_if_same=start_over)
+        is_same = state == previous and not start_over
+        checkpoint = tip if tip and is_same else add(ws, state, witness, even_if_same=start_over)
         for entry in orphans:
             if entry.id in unseen:
                 ws.journal.update(entry, ended=time.time(), after=checkpoint.id)

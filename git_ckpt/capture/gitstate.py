@@ -2,8 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable
-from typing import TypeVar, cast
+from collections.abc import Iterable
 
 from git_ckpt import files
 from git_ckpt.errors import CkptError
@@ -13,21 +12,12 @@ from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.store.vault import hash_of
 from git_ckpt.workspace import Workspace
 
-T = TypeVar("T")
-
-
-def _remembered(ws: Workspace, key: str, signature: object, compute: Callable[[], T]) -> T:
-    known = cast("tuple[object, T] | None", ws.memo.get(key))
-    if known is None or known[0] != signature:
-        ws.memo[key] = known = signature, compute()
-    return known[1]
-
 
 def read_head(ws: Workspace) -> head.Head:
     branch = os.fsdecode(files.read_if_present(f"{ws.repo.git_dir}/HEAD") or b"").partition("ref: ")[2].strip()
     signature = head.ref_signature(ws.repo.git_dir, ws.repo.common_dir, branch)
     try:
-        return _remembered(ws, "head", signature, lambda: head.read_head(ws.repo.git))
+        return ws.remembered("head", signature, lambda: head.read_head(ws.repo.git))
     except GitError:
         file = f"{ws.repo.common_dir}/{branch}"
         if not os.path.isfile(file) or (files.read_if_present(file) or b"").strip(b"\0"):  # as a power cut leaves it
@@ -42,7 +32,7 @@ def is_anchored(ws: Workspace) -> bool:
     if published is None:
         return True
     signature = head.ref_signature(ws.repo.git_dir, ws.repo.common_dir, ws.auto_ref)
-    commit = _remembered(ws, "anchor", signature, lambda: ws.objects.commit(ws.auto_ref))
+    commit = ws.remembered("anchor", signature, lambda: ws.objects.commit(ws.auto_ref))
     return commit is not None and commit.oid == published.commit
 
 
@@ -71,12 +61,15 @@ def nested_heads(ws: Workspace, roots: Iterable[bytes]) -> dict[bytes, str]:
 def rules_changed(ws: Workspace) -> bool:
     """Whether any rule that is not in a .gitignore or .gitattributes has changed since the last call."""
     ws.repo.refresh_settings()
-    sources = rules.outside_rule_files(ws.repo)
-    signatures = [(path, files.signature(path)) for path in sources]
-    contents = _remembered(ws, "rules", signatures, lambda: [_digest(path) for path in sources])
-    config = ws.config
-    scope = [config[f"scope.{key}"] for key in ("watch", "skip", "capture", "max_size", "large_file")]
-    fingerprint = hash_of(json.dumps([contents, scope, ws.repo.is_on("core.ignorecase", False)]).encode()).hex()
+    config, settings = ws.config, ws.repo.settings
+    sources = ws.remembered("rule files", settings, lambda: rules.outside_rule_files(ws.repo))
+
+    def digest() -> str:
+        scope = [config[f"scope.{key}"] for key in ("watch", "skip", "capture", "max_size", "large_file")]
+        everything = [list(map(_digest, sources)), scope, ws.repo.is_on("core.ignorecase", False)]
+        return hash_of(json.dumps(everything).encode()).hex()
+
+    fingerprint = ws.remembered("rules", (config, settings, list(map(files.signature, sources))), digest)
     if ws.facts.get("rules") == fingerprint:
         return False
     ws.facts.set("rules", fingerprint)

@@ -44,10 +44,12 @@ class Service:
             self.close()
         if self._ws is None:
             self._ws = Workspace(self._repo, lenient=True)
-        if self._config is not (config := self._ws.config):
-            self._config, self.idle_seconds = config, config["daemon.idle_seconds"]
-            write_hook_settings(self._ws)
         return self._ws
+
+    def _follow_config(self, ws: Workspace) -> None:
+        if self._config is not (config := ws.config):
+            self._config, self.idle_seconds = config, config["daemon.idle_seconds"]
+            write_hook_settings(ws)
 
     def close(self) -> None:
         self.owners.follow(())
@@ -61,7 +63,10 @@ class Service:
     def _guarded(self, work: Callable[[Workspace], Fields]) -> Fields:
         """After any failure, nothing in memory is trusted."""
         try:
-            return work(self._workspace())
+            ws = self._workspace()
+            with ws.holding_config():
+                self._follow_config(ws)
+                return work(ws)
         except Exception as error:
             self.close()
             if (explained := explain(error)) is None:

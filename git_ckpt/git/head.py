@@ -50,7 +50,7 @@ def read_operation(repo: Repository) -> str:
     """The merge, rebase or the like in progress, as its name and what tells it from another. Or empty."""
     for marker, name in _OPERATIONS.items():
         path = f"{repo.git_dir}/{marker}"
-        if os.path.exists(path):
+        if os.access(path, os.F_OK):
             path = path.removesuffix("/applying")
             parts = [f"{path}/{part}" for part in ("onto", "msgnum", "next")] if os.path.isdir(path) else [path]
             identity = b" ".join(files.read_if_present(part) or b"" for part in parts)
