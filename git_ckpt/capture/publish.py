@@ -1,5 +1,6 @@
 """Turns checkpoints into commits that plain git can read, and points our refs at them."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from git_ckpt import paths
@@ -150,8 +151,14 @@ class Publisher:
         staged, known = self._read(new.staged), self._read(old.tree if old else None)
 
         items: dict[bytes, TreeItem] = {}
-        for name, item in node.items():
-            if item.kind != FILE and item.is_directory:
+        names: Iterable[tuple[bytes, Item | None]] = node.items()
+        if old and old.staged == new.staged and not (directory in self._unsure or directory in self._sparse):
+            items = dict(known)
+            names = [(name, item) for name, _, item in self._ws.manifests.compare(old.manifest, new.manifest)]
+        for name, item in names:
+            if item is None:
+                found = None
+            elif item.kind != FILE and item.is_directory:
                 found = self._subtree(directory, name, item.hash, staged, old)
             elif item.reason == PLAIN:
                 found = self._blob(item, staged.get(name), known.get(name))
@@ -159,6 +166,8 @@ class Publisher:
                 found = staged.get(name)
             if found:
                 items[name] = found
+            else:
+                items.pop(name, None)
         for name in staged.keys() - set(node.names) if directory in self._sparse else ():
             if paths.join(directory, name) in self._sparse:
                 is_tree = staged[name][0] == TREE

@@ -158,9 +158,10 @@ class Walk:
         directory = listing.directory
         self._listings[directory] = listing
         self.look_in(directory)
-        node = self._ws.manifests.node(below(self._ws.manifests.lookup(self._base, directory)))
-        if directory and not listing.error and (b".git" in listing.names) != bool(node.get(b".git")):
-            self.retier(directory)
+        if directory and not listing.error:
+            node = self._ws.manifests.node(below(self._ws.manifests.lookup(self._base, directory)))
+            if (b".git" in listing.names) != bool(node.get(b".git")):
+                self.retier(directory)
 
     def _check_count(self) -> None:
         found = len(self.edits) + len(self.unread) + len(self._familiar)

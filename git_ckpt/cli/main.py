@@ -116,6 +116,6 @@ def run() -> NoReturn:
     import gc
 
     # A first save makes millions of small objects and no cycles. Looking for some would take a fifth of its time.
-    gc.set_threshold(200_000, 50, 50)
+    gc.set_threshold(2_000_000)
     status = main(sys.argv[1:])
     os._exit(status)  # everything is written, and the interpreter's teardown would only cost time

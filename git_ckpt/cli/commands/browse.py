@@ -1,5 +1,6 @@
 """`browse`, which is also what `restore` does on a terminal when it is given nothing."""
 
+import gc
 import os
 import shlex
 from argparse import ArgumentParser, Namespace
@@ -35,6 +36,7 @@ def _choose(console: Console) -> Sequence[str] | None:
     with context.workspace(console, lenient=True, follow_hooks=True) as ws:
         if ws.journal.newest() is None:
             raise CkptError("the journal is empty", "'git ckpt save', 'run' and 'enable' add to it")
+        gc.set_threshold(10_000)  # unlike the other commands, this one lives long and makes cycles
         from git_ckpt.cli.browse.app import Browser
 
         browser = Browser(ws, in_colour=console.uses_colour())
