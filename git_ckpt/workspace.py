@@ -1,8 +1,6 @@
 """A workspace and its repository's store, opened together. Every operation starts from one."""
 
-import fcntl
 import os
-import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -19,7 +17,9 @@ from git_ckpt.git.repository import Repository
 from git_ckpt.journal.entries import Journal
 from git_ckpt.store import database
 from git_ckpt.store.checkpoints import Checkpoint, Checkpoints
-from git_ckpt.store.commits import MAIN, ref_prefix
+from git_ckpt.store.commits import ref_prefix
+from git_ckpt.store.identity import identify
+from git_ckpt.store.lock import Lock
 from git_ckpt.store.vault import Vault
 
 if TYPE_CHECKING:
@@ -51,7 +51,6 @@ class Workspace:
         self._config_paths = config.config_paths(repo)
         self._is_config_held = self._is_config_current = False
         self._memo: dict[str, tuple[object, Any]] = {}
-        self._lock_depth = 0
         self._loading_table: Callable[[], StatTable] | None = None
 
         for directory in (self.store_dir, self.own_dir):
@@ -61,13 +60,14 @@ class Workspace:
         self.db = database.connect(self.store_dir)
         self._journal_inode = self._find_journal()
         self.root_fd = os.open(repo.root, os.O_RDONLY | os.O_DIRECTORY)
-        self._lock_fd = os.open(f"{self.store_dir}/lock", os.O_RDWR | os.O_CREAT, 0o600)
+        self._lock = Lock(f"{self.store_dir}/lock", lambda: self.progress("Waiting for another git ckpt", 0, 0))
+        self.locked, self.try_lock = self._lock.held, self._lock.try_to_take
         self.vault = Vault(f"{self.store_dir}/vault", self.db)
         self.objects = ObjectReader(repo)
-        self.refs = Refs(repo, self._lock_fd)
+        self.refs = Refs(repo, self._lock.fd)
         try:
             self._create_database()
-            self.id = self._identify()
+            self.id = identify(repo, self.db, self._lock)
         except BaseException:
             self.close()
             raise
@@ -88,7 +88,7 @@ class Workspace:
         self.vault.finish(None)
         self.db.close()
         os.close(self.root_fd)
-        os.close(self._lock_fd)
+        os.close(self._lock.fd)
 
     def _find_journal(self) -> files.Signature:
         return files.signature(f"{self.store_dir}/{database.FILE_NAME}")[:1]
@@ -110,25 +110,6 @@ class Workspace:
 
                     rebuild.from_refs(self.db, self.vault, self.refs, self.objects)
                 self.db.execute("COMMIT")
-
-    def _identify(self) -> str:
-        """A linked worktree's id is more than its name, which git gives out again once it is removed."""
-        id, name = MAIN, os.path.basename(self.repo.root)
-        if self.repo.is_linked:
-            path = f"{self.own_dir}/id"
-            if not files.read_if_present(path):
-                with self.locked():
-                    if not files.read_if_present(path):
-                        stem = re.sub(r"[^A-Za-z0-9_]+", "-", name)[:40].strip("-") or "worktree"
-                        files.replace(path, f"{stem}-{os.urandom(4).hex()}".encode())
-            id = (files.read_if_present(path) or b"").decode(errors="replace").strip()
-            if not re.fullmatch(r"[\w-]+", id, re.ASCII):
-                raise CkptError(f"'{path}' is damaged", "remove it, and this worktree gets a new id")
-        row = (id, name.encode(errors="replace").decode())
-        if not self.db.execute("SELECT 1 FROM workspaces WHERE id = ? AND name = ?", row).fetchone():
-            with self.locked():
-                self.db.execute("REPLACE INTO workspaces VALUES (?, ?)", row)
-        return id
 
     @property
     def config(self) -> config.Config:
@@ -200,30 +181,8 @@ class Workspace:
 
     def clock(self) -> int:
         """The time as the file system would stamp it now, which can lag the system's clock."""
-        os.utime(self._lock_fd)
-        return os.fstat(self._lock_fd).st_ctime_ns
-
-    def try_lock(self) -> bool:
-        """Takes the lock if that needs no waiting. A `with self.locked()` must follow success."""
-        try:
-            fcntl.flock(self._lock_fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Holds the repository's lock. The kernel frees it if we die, so it is never stale."""
-        if not self._lock_depth and not self.try_lock():
-            self.progress("Waiting for another git ckpt", 0, 0)
-            fcntl.flock(self._lock_fd, fcntl.LOCK_EX)
-        self._lock_depth += 1
-        try:
-            yield
-        finally:
-            self._lock_depth -= 1
-            if not self._lock_depth:
-                fcntl.flock(self._lock_fd, fcntl.LOCK_UN)
+        os.utime(self._lock.fd)
+        return os.fstat(self._lock.fd).st_ctime_ns
 
     @contextmanager
     def transaction(self, *, durable: bool = False, preview: bool = False) -> Iterator[None]:

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from stat import S_ISDIR
 
 from git_ckpt import paths
-from git_ckpt.capture.walk import GONE, Walk, kind_of
+from git_ckpt.capture.found import GONE, kind_of
+from git_ckpt.capture.walk import Walk
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope import included
 from git_ckpt.store.items import Item, Kind, Reason

@@ -5,7 +5,8 @@ import time
 from collections import Counter, defaultdict
 
 from git_ckpt import paths
-from git_ckpt.capture.walk import Unread, Walk
+from git_ckpt.capture.found import Unread
+from git_ckpt.capture.walk import Walk
 from git_ckpt.scope.patterns import Patterns
 from git_ckpt.store.items import PLAIN, Item, Reason, Tier
 from git_ckpt.workspace import Workspace

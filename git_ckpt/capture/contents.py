@@ -7,7 +7,7 @@ from stat import S_IMODE
 
 from git_ckpt import paths
 from git_ckpt.capture.budget import Budget
-from git_ckpt.capture.walk import GONE, Unread, kind_of, watched_item
+from git_ckpt.capture.found import GONE, Unread, kind_of, watched_item
 from git_ckpt.scan.reader import Content, Reader, Request, as_request
 from git_ckpt.scan.table import Stat
 from git_ckpt.store.items import PLAIN, Item, Reason, as_item

@@ -9,7 +9,8 @@ from git_ckpt.capture import gitstate, retention
 from git_ckpt.capture.beyond import look_beyond
 from git_ckpt.capture.budget import Budget, divert_bulk, weight
 from git_ckpt.capture.contents import Contents
-from git_ckpt.capture.walk import Unread, Walk, watched_item
+from git_ckpt.capture.found import Unread, watched_item
+from git_ckpt.capture.walk import Walk
 from git_ckpt.errors import DamageError
 from git_ckpt.git.head import read_operation
 from git_ckpt.scan.table import Stat

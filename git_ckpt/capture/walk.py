@@ -5,54 +5,28 @@ what its contents inherit. Only directories that the scan reports, or that somet
 looked at in Python.
 """
 
-import errno
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
-from typing import NamedTuple
+from stat import S_IMODE, S_ISDIR, S_ISREG
 
 from git_ckpt import paths
 from git_ckpt.capture.familiar import Familiar, Likeness, recognise
+from git_ckpt.capture.found import GONE, Unread, kind_of, watched_item
 from git_ckpt.errors import CkptError
 from git_ckpt.git.rules import RULE_FILES
 from git_ckpt.records import maker
 from git_ckpt.scan.table import Listing, Stat
 from git_ckpt.scope.classifier import Classifier, Question
-from git_ckpt.store.items import FILE, PLAIN, Item, Kind, Reason
+from git_ckpt.store.items import PLAIN, Item, Kind, Reason
 from git_ckpt.store.manifest import EMPTY, as_root, below
-from git_ckpt.store.vault import LARGE, hash_of
+from git_ckpt.store.vault import LARGE
 from git_ckpt.workspace import Workspace
 
-GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _NOT_STORED = int(Reason.WATCH_PATTERN)  # and every later reason
 
 
-class Unread(NamedTuple):
-    """A file or link whose content is to be stored."""
-
-    path: bytes
-    stat: Stat
-    reason: int
-    previous: Item | None
-
-
 _question, _unread = maker(Question), maker(Unread)
-
-
-def kind_of(stat: Stat) -> int:
-    if S_ISREG(stat.mode):
-        return FILE
-    return Kind.SYMLINK if S_ISLNK(stat.mode) else Kind.UNLISTED if S_ISDIR(stat.mode) else Kind.SPECIAL
-
-
-def watched_item(stat: Stat, reason: int) -> Item:
-    """A fingerprint in place of content. A FIFO's or socket's times only say that it was used."""
-    kind = kind_of(stat)
-    if kind == Kind.SPECIAL:
-        return Item(kind, reason, S_IMODE(stat.mode), hash=hash_of(b"%d" % stat.mode))
-    fingerprint = hash_of(b"%d %d %d" % (stat.size, stat.mtime, stat.ctime))
-    return Item(kind, reason, S_IMODE(stat.mode), 0 if kind == Kind.UNLISTED else stat.size, stat.mtime, fingerprint)
 
 
 class Walk:

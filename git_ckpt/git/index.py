@@ -88,6 +88,13 @@ class IndexFile:
             changed.update(nul_split(self._repo.git.run("diff-tree", *options, old.tree, new.tree)))
         return changed
 
+    def merge(self, base: Index, ours: Index, theirs: Index) -> tuple[Edits, list[bytes]]:
+        """The edits that give `ours` the change from `base` to `theirs`, and the paths where that clashes."""
+        changed = self.changed_paths(base, theirs)
+        old, own, new = (self.records(index, changed) for index in (base, ours, theirs))
+        clashes = [path for path in changed if own[path] not in (old[path], new[path])]
+        return {path: new[path] for path in changed if own[path] == old[path]}, clashes
+
     def check_unlocked(self) -> None:
         self.remove_own_lock()
         if os.path.lexists(self._lock):

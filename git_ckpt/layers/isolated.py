@@ -200,11 +200,9 @@ class Throwaway:
             state = state._replace(head=state.head._replace(commit=after.head.commit))
         if after.staged == before.staged or state.staged == before.staged:
             return state if after.staged == before.staged else state._replace(staged=after.staged)
-        indexes = [each.staged.load(ws.vault) for each in (before, state, after)]
-        restaged = ws.index.changed_paths(indexes[0], indexes[2])
-        base, ours, theirs = (ws.index.records(index, restaged) for index in indexes)
-        conflicts.update(path for path in restaged if ours[path] not in (base[path], theirs[path]))
-        return state._replace(staged=StoredIndex.store(ws.vault, ws.index.read(theirs)))
+        edits, clashes = ws.index.merge(*(each.staged.load(ws.vault) for each in (before, state, after)))
+        conflicts.update(clashes)
+        return state._replace(staged=StoredIndex.store(ws.vault, ws.index.read(edits)))
 
     def note(self) -> Entry:
         """Journals in the workspace that the command ran, and changed nothing there."""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from git_ckpt import paths, processes
-from git_ckpt.capture.walk import watched_item
+from git_ckpt.capture.found import watched_item
 from git_ckpt.git.head import head_in
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope import included

@@ -154,14 +154,12 @@ def _rewind_git(
     if state.staged == after.staged:
         return state._replace(staged=before.staged)
 
-    indexes = [each.staged.load(ws.vault) for each in (after, state, before)]
-    restaged = ws.index.changed_paths(indexes[0], indexes[2])
-    base, ours, theirs = (ws.index.records(index, restaged) for index in indexes)
-    if clashes := [path for path in restaged if ours[path] not in (base[path], theirs[path])]:
+    base, ours, theirs = (each.staged.load(ws.vault) for each in (after, state, before))
+    merged, clashes = ws.index.merge(base, ours, theirs)
+    if clashes:
         gaps.append(Gap("index", None, f"{paths.quoted(min(clashes))} was staged again since, and stays so"))
     # The edits go onto the real index, so they must cover what earlier steps have taken back as well.
-    edits = ws.index.records(indexes[1], ws.index.changed_paths(ws.index.read(), indexes[1]))
-    edits.update({path: theirs[path] for path in restaged if ours[path] == base[path]})
+    edits = {**ws.index.records(ours, ws.index.changed_paths(ws.index.read(), ours)), **merged}
     return state._replace(staged=StoredIndex.store(ws.vault, ws.index.read(edits)))
 
 

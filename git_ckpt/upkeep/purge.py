@@ -37,7 +37,6 @@ class Purged(NamedTuple):
     paths: list[bytes]
     checkpoints: int
     saved: list[str]  # the refs that moved, other than the automatic ones
-    rewrote_commits: bool
     # What remains:
     in_workspace: list[bytes]
     in_index: list[bytes]
@@ -73,7 +72,6 @@ def purge(ws: Workspace, pathspec: Pathspec, *, dry_run: bool = False) -> Purged
             named,
             len(changed),
             [ref for ref in moved if not _is_automatic(ref)],
-            any(old != new for old, new in commits.items()),
             [path for path in named if os.path.lexists(os.path.join(os.fsencode(ws.repo.root), path))],
             [path for path in nul_split(ws.repo.git.run("ls-files", "-z")) if pathspec.matches(path)],
             _in_history(ws, pathspec, scrubber.heads),

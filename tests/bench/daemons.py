@@ -71,7 +71,7 @@ def with_watchman(jj: Jj) -> Iterator[Jj]:
     socket, config = state / "watchman.sock", state / "jj.toml"
     socket.unlink(missing_ok=True)
     config.write_text('fsmonitor.backend = "watchman"\n')
-    watched = Jj(jj.box.setting(WATCHMAN_SOCK=str(socket), JJ_CONFIG=str(config)))
+    watched = type(jj)(jj.box.setting(WATCHMAN_SOCK=str(socket), JJ_CONFIG=str(config)))
     paths = [f"--{kind}={state}/watchman.{kind}" for kind in ("logfile", "pidfile", "statefile")]
     command = ["watchman", "--foreground", "--no-save-state", f"--sockname={socket}", *paths]
     quiet = subprocess.DEVNULL

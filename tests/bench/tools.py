@@ -118,18 +118,16 @@ class GitForced(Git):
 
 
 class Jj(Committer):
+    """jj as `jj git init` sets it up in a clone, beside git."""
+
     label = "jj"
     programs = ("jj",)
-    git_dir = ".jj/repo/store/git"
 
     def __init__(self, box: Sandbox) -> None:
         super().__init__(box.setting(JJ_USER="Benchmark", JJ_EMAIL="benchmark@example.com"))
 
     def first_save(self) -> Saved:
-        init = self.box.run("jj", "git", "init", "--colocate")
-        # jj at its fastest: colocated, it would also rewrite git's index after every change.
-        self.box.run("jj", "git", "colocation", "disable")
-        return self._saved(init)
+        return self._saved(self.box.run("jj", "git", "init", "--colocate"))
 
     def save(self) -> Saved:
         return self._saved(self.box.run("jj", "util", "snapshot"))
@@ -140,6 +138,18 @@ class Jj(Committer):
     def _saved(self, cost: Result) -> Saved:
         log = self.box.run("jj", "log", "--ignore-working-copy", "--no-graph", "-r", "@", "-T", "commit_id")
         return Saved(log.stdout.strip(), cost)
+
+
+class JjAlone(Jj):
+    """jj at its fastest, with no git index to keep in step."""
+
+    label = "jj, not colocated"
+    git_dir = ".jj/repo/store/git"
+
+    def first_save(self) -> Saved:
+        saved = super().first_save()
+        self.box.run("jj", "git", "colocation", "disable")
+        return saved
 
 
 class Restic(Tool):

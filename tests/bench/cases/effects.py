@@ -6,20 +6,22 @@ from sandbox import check
 from tools import Ckpt
 
 UNDER_A_MILLISECOND = Target("under 1 ms", allowance=0.001)
+# Each call gets another number, so that nothing of the line is remembered.
 LINES = {
-    "an ordinary line": "git status --short && npm test 2>&1 | tail -20",
-    "a line with effects": "sudo env A=1 sh -c 'git push && rm -r ~/.cache/app'",
+    "an ordinary line": "git status --short src/{0} && npm test -- {0} 2>&1 | tail -{0}",
+    "a line with effects": "sudo env A=1 sh -c 'git push origin b{0} && rm -r ~/.cache/app{0}'",
 }
 # Prints the median time of the call that the daemon makes for each line, and how many effects it found.
 TIMER = """
-import os, statistics, sys, timeit
+import itertools, os, statistics, sys, timeit
 from git_ckpt.effects import gate
 from git_ckpt.git.repository import discover
 from git_ckpt.workspace import Workspace
 
 with Workspace(discover(os.getcwd())) as ws:
+    numbers = itertools.count()
     def assess():
-        return gate.assess(ws, gate.SHELL, sys.argv[1], ws.repo.root, os.environ["PATH"])
+        return gate.assess(ws, gate.SHELL, sys.argv[1].format(next(numbers)), ws.repo.root, os.environ["PATH"])
     print(statistics.median(timeit.repeat(assess, number=1, repeat=1001)), len(assess().effects))
 """
 

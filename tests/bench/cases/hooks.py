@@ -13,9 +13,9 @@ from daemons import COMMAND_LINE, Hooks, hooked, with_watchman
 from lab import Lab, Trial, present
 from report import Row, Target, faster, under_megabytes, versus
 from sandbox import check, installed
-from tools import Ckpt, Jj
+from tools import Ckpt, JjAlone
 
-PEER = "jj with watchman"
+PEER = "jj with watchman, not colocated"
 IDLE_SECONDS = 10
 
 
@@ -52,8 +52,8 @@ def daemon(lab: Lab) -> list[Row]:
 def _calls(lab: Lab, edits: bool) -> dict[str, float]:
     trials: dict[str, Trial] = {}
     with ExitStack() as stack:
-        if present(Jj) and installed("watchman"):
-            jj = stack.enter_context(with_watchman(lab.linux(Jj)))
+        if present(JjAlone) and installed("watchman"):
+            jj = stack.enter_context(with_watchman(lab.linux(JjAlone)))
             trials[PEER] = partial(edit_and_save if edits else checked_save, jj)
         if not present(Ckpt):
             return lab.medians(trials)

@@ -9,7 +9,7 @@ import trees
 from lab import Lab, present, product_python, settle
 from report import NO_SLOWER, Row, faster, versus, within
 from sandbox import Result, check, installed
-from tools import Ckpt, Committer, Git, Jj, Tool
+from tools import Ckpt, Committer, Git, Jj, JjAlone, Tool
 
 FLOOR_SOURCE = Path(__file__).resolve().parents[1] / "floor.c"
 TIME_A_SCAN = """
@@ -56,14 +56,18 @@ def scan(lab: Lab) -> list[Row]:
 
 def save_unchanged(lab: Lab) -> list[Row]:
     """Save with nothing changed."""
-    times = _in_turn(lab, checked_save, lab.runs)
-    return versus("`save`, Linux, nothing changed", times, {Git.label: NO_SLOWER, Jj.label: faster(1.2)})
+    times = _in_turn(lab, checked_save)
+    return versus(
+        "`save`, Linux, nothing changed", times, {Git.label: NO_SLOWER, Jj.label: faster(1.2), JjAlone.label: None}
+    )
 
 
 def save_10(lab: Lab) -> list[Row]:
     """Save with ten files changed."""
-    times = _in_turn(lab, edit_and_save, lab.runs)
-    return versus("`save`, Linux, 10 files changed", times, {Git.label: NO_SLOWER, Jj.label: faster(1.2)})
+    times = _in_turn(lab, edit_and_save)
+    return versus(
+        "`save`, Linux, 10 files changed", times, {Git.label: NO_SLOWER, Jj.label: faster(1.2), JjAlone.label: None}
+    )
 
 
 def save_touched(lab: Lab) -> list[Row]:
@@ -72,11 +76,13 @@ def save_touched(lab: Lab) -> list[Row]:
     def trial(tool: Committer) -> float:
         trees.touch_all(tool.root)
         trees.edit(tool.ten)
+        trees.fingerprint(tool.root)  # So that no tool waits for the disk.
         settle()
         return checked_save(tool)
 
-    times = _in_turn(lab, trial, lab.slow_runs, warm_up=False)
-    return versus("`save`, Linux, every file touched", times, {Git.label: None, Jj.label: faster(2)})
+    trials = {kind.label: partial(trial, lab.linux(kind)) for kind in present(Ckpt, Jj)}
+    times = lab.medians(trials, lab.slow_runs, warm_up=False)
+    return versus("`save`, Linux, every file touched", times, {Jj.label: faster(2)})
 
 
 def first_save(lab: Lab) -> list[Row]:
@@ -96,8 +102,10 @@ def first_save(lab: Lab) -> list[Row]:
 
 def restore_10(lab: Lab) -> list[Row]:
     """Restore over ten unsaved edits."""
-    times = _in_turn(lab, lambda tool: edit_and_restore(tool).seconds, lab.runs)
-    return versus("`restore`, Linux, 10 files", times, {Git.label: NO_SLOWER, Jj.label: faster(1.5)})
+    times = _in_turn(lab, lambda tool: edit_and_restore(tool).seconds)
+    return versus(
+        "`restore`, Linux, 10 files", times, {Git.label: NO_SLOWER, Jj.label: faster(1.5), JjAlone.label: None}
+    )
 
 
 def checked_save(tool: Committer) -> float:
@@ -120,6 +128,6 @@ def edit_and_restore(tool: Tool) -> Result:
     return result
 
 
-def _in_turn(lab: Lab, trial: Callable[[Committer], float], runs: int, warm_up: bool = True) -> dict[str, float]:
-    trials = {kind.label: partial(trial, lab.linux(kind)) for kind in present(Ckpt, Git, Jj)}
-    return lab.medians(trials, runs, warm_up)
+def _in_turn(lab: Lab, trial: Callable[[Committer], float]) -> dict[str, float]:
+    trials = {kind.label: partial(trial, lab.linux(kind)) for kind in present(Ckpt, Git, Jj, JjAlone)}
+    return lab.medians(trials)

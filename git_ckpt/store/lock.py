@@ -1,0 +1,35 @@
+"""The one lock of a repository's store. The kernel frees it if we die, so it is never stale."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class Lock:
+    def __init__(self, path: str, before_waiting: Callable[[], None]) -> None:
+        self.fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        self._before_waiting = before_waiting
+        self._depth = 0
+
+    def try_to_take(self) -> bool:
+        """Takes it if that needs no waiting. A `with self.held()` must follow success."""
+        try:
+            fcntl.flock(self.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """An inner `with` joins the outer."""
+        if not self._depth and not self.try_to_take():
+            self._before_waiting()
+            fcntl.flock(self.fd, fcntl.LOCK_EX)
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+            if not self._depth:
+                fcntl.flock(self.fd, fcntl.LOCK_UN)
