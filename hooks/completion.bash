@@ -2,8 +2,9 @@
 #   eval "$(git ckpt completion bash)"
 
 _git_ckpt() {
-    local at=0 word
+    local at=0 word places=()
     while [[ $at -lt $COMP_CWORD && ${COMP_WORDS[at]} != ckpt && ${COMP_WORDS[at]} != *git-ckpt ]]; do
+        [[ ${COMP_WORDS[at]} != -C ]] || places+=(-C "${COMP_WORDS[at + 1]/#\~/$HOME}")
         at=$((at + 1))
     done
     [[ $at -lt $COMP_CWORD ]] || at=1 # an alias
@@ -13,7 +14,7 @@ _git_ckpt() {
         [[ $word == :files ]] && return
         printf -v word %q "$word"
         COMPREPLY+=("$word ")
-    done < <(command git ckpt completion -- "${COMP_WORDS[@]:at+1:COMP_CWORD-at}" 2>/dev/null)
+    done < <(command git "${places[@]}" ckpt completion -- "${COMP_WORDS[@]:at+1:COMP_CWORD-at}" 2>/dev/null)
 }
 
 complete -o nospace -o default -F _git_ckpt git-ckpt

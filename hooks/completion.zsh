@@ -3,9 +3,11 @@
 
 _git-ckpt() {
     local line at=${words[(i)(ckpt|*git-ckpt)]}
-    local -a candidates
+    local -a candidates places
     (( at < CURRENT )) || at=1
-    for line in ${(f)"$(command git ckpt completion -- "${(@Q)words[at+1,CURRENT]}" 2>/dev/null)"}; do
+    # zsh's completion of git keeps its options in opt_args.
+    [[ -z ${opt_args[-C]-} ]] || places=(-C "${${(Q)opt_args[-C]}/#\~/$HOME}")
+    for line in ${(f)"$(command git $places ckpt completion -- "${(@Q)words[at+1,CURRENT]}" 2>/dev/null)"}; do
         if [[ $line == :files* ]]; then
             _files
             return

@@ -302,6 +302,26 @@ def test_restore_with_no_argument_opens_it_and_ends_with_the_report(worked):
     assert (child.wait(), worked.read(".env"), worked.read("README.md")) == (0, "KEY=first-secret\n", "# project\n")
 
 
+def test_ctrl_z_gives_the_shell_back_and_a_search_may_come_in_one_burst(worked):
+    variables = {**os.environ, "TERM": "xterm-256color", "PS1": "ready> "}
+    shell = pexpect.spawn("bash --norc", cwd=worked.root, env=variables, encoding="utf-8", timeout=30)
+    try:
+        for awaited, keys in (
+            ("ready> ", "git ckpt browse\r"),
+            ("4 entries", "\x1a"),
+            ("Stopped.*ready> ", "fg\r"),
+            ("4 entries", "/src/app"),
+            ("1 of 4 entries", "\x03"),
+            ("ready> ", "exit\r"),
+        ):
+            shell.expect(awaited)
+            shell.send(keys)
+        shell.read()
+        assert shell.wait() == 0
+    finally:
+        shell.close(force=True)
+
+
 @pytest.mark.parametrize("colour", ["auto", "never"])
 def test_it_obeys_color_ui(worked, colour):
     worked.git("config", "color.ui", colour)

@@ -100,3 +100,9 @@ def test_difftool_on_directories_leaves_no_copy(saved):
     assert not os.path.exists(directory)
     done = subprocess.run(["git-ckpt", "difftool", "-y", "-t", "nonesuch", "one"], cwd=saved.root, capture_output=True)
     assert (done.returncode, b"nonesuch" in done.stderr) == (1, True)
+
+
+def test_difftool_names_each_file_and_gives_a_command_the_directories(saved):
+    asked = saved.call("git-ckpt", "difftool", "--prompt", "-x", "false", "one", "two", stdin="n\n" * 4).stdout
+    assert re.findall(r"Viewing \((.*)\): '(.*)'", asked)[-1] == ("4/4", "untracked.txt")
+    assert "README.md" in saved.ckpt("difftool", "-d", "-x", "ls", "one", "two").stdout

@@ -4,12 +4,14 @@ import os
 
 import pexpect
 import pytest
+from support import Project
 
 
 @pytest.fixture
 def saved(project):
     project.ckpt("save", "before-auth")
     project.run("touch new")
+    Project.create(project.root.parent / "other").ckpt("save", "elsewhere")
     return project
 
 
@@ -37,6 +39,7 @@ LINES = {
     "git ckpt resto": "git ckpt restore",
     "git ckpt restore bef": "git ckpt restore before-auth",
     "git ckpt restore --keep-o": "git ckpt restore --keep-outside",
+    "git -C ../other ckpt restore el": "git -C ../other ckpt restore elsewhere",
     "git ckpt diff latest -- READ": "git ckpt diff latest -- README.md",
 }
 

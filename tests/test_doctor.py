@@ -123,3 +123,9 @@ def test_the_fix_for_a_manual_that_man_cannot_find_works(project, tmp_path, need
     assert project.call("sh", "-c", f"{line}; git help ckpt").stdout.startswith("GIT-CKPT(1)")
     monkeypatch.setenv("MANPATH", str(pages.parent))
     assert machine.manual().status == "ok"
+
+
+def test_settings_that_had_our_hooks_and_no_longer_parse_are_a_problem(project):
+    project.ckpt("install", "claude")
+    project.write(".claude/settings.local.json", "{")
+    assert doctor(project, 1)["claude"]["status"] == "problem"

@@ -75,3 +75,8 @@ def test_control_characters_are_shown_escaped(project):
     for words in (["log"], ["diff", "--name-only"], ["scope", "--", name], ["show", 2, "--stat"], ["undo"]):
         output = project.ckpt(*words).stdout
         assert "a\\e[2J\\nb\\u202e\\xff" in output and "\x1b" not in output and "\u202e" not in output
+
+
+def test_a_bare_number_limits_it_as_in_git_and_a_path_without_history_is_said(journaled):
+    assert ids(journaled, "-2") == ids(journaled)[:2]
+    assert journaled.ckpt("log", "nonesuch").stderr == "hint: no entry changed such a path\n"

@@ -129,3 +129,14 @@ def test_a_refusal_moves_no_branch(project, words, problem):
     before = project.git("for-each-ref")
     assert problem in project.ckpt("promote", *words, status=1).stderr
     assert project.git("for-each-ref") == before
+
+
+@pytest.mark.parametrize("replacement", ["echo TOKEN=secret > src", "ln -s /elsewhere src"])
+@pytest.mark.parametrize("is_ignored_at_once", [True, False])
+def test_an_ignored_file_in_a_tracked_directorys_place_is_not_tracked(project, replacement, is_ignored_at_once):
+    ignore = "echo /src >> .git/info/exclude"
+    sh(project, f"rm -r src; {replacement}; {ignore if is_ignored_at_once else ':'}")
+    project.ckpt("save", "work")
+    sh(project, ignore)
+    assert "src/app.py" not in project.git("ls-tree", "-r", "refs/ckpt/saved/work")
+    assert promoted_tree(project, "work") == tree_by_git(project)

@@ -91,7 +91,7 @@ def test_what_remains_is_said(project):
 
     done = project.ckpt("purge", "token", status=3)
 
-    assert done.stdout.splitlines()[:2] == ["Purged token from 1 checkpoint, 1 of them saved", "Still there:"]
+    assert done.stdout.splitlines()[:2] == ["Purged token from 1 checkpoint, which moves 1 ref", "Still there:"]
     assert [line.split(",")[0].split(";")[0] for line in done.stdout.splitlines()[2:6]] == [
         "  token: in the workspace",
         "  token: in git's index",

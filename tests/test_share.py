@@ -292,3 +292,10 @@ def test_an_update_that_lands_during_a_push_is_kept(project, other, remote):
     project.write(".git/hooks/pre-push", hook, 0o755)
     assert "refused the push" in project.ckpt("push", "origin", status=1).stderr
     assert json.loads(remote.git("show", "refs/ckpt/tasks/auth:task.json"))["next"] == "quick"
+
+
+def test_list_names_what_was_fetched(project, other):
+    project.ckpt("save", "work")
+    send(project, other)
+    listed = other.ckpt("list")
+    assert (listed.stdout, listed.stderr, other.json("list")) == ("Fetched: origin/work\n", "", [])

@@ -42,6 +42,10 @@ class Installation:
         with self._editing():
             return settings.is_installed(_document(text))
 
+    def was_made(self) -> bool:
+        """Whether `install` has been here, whatever has become of the file."""
+        return os.path.exists(self._receipt)
+
     def install(self) -> Outcome:
         adapter, old, client = self._adapter, self._read(), installation.client_words()
         receipt: dict[str, Any] = {"version": _RECEIPT_FORMAT, "directories": _missing_directories(self.path)}

@@ -8,7 +8,7 @@ from git_ckpt.errors import CkptError, DamageError
 from git_ckpt.git.reader import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, TreeItem
 from git_ckpt.store.checkpoints import UNPUBLISHABLE, Checkpoint
 from git_ckpt.store.commits import commit_message, state_hash
-from git_ckpt.store.items import FILE, PLAIN, Item, Tier
+from git_ckpt.store.items import FILE, PLAIN, Item, Kind, Tier
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
@@ -162,8 +162,8 @@ class Publisher:
                 found = self._subtree(directory, name, item.hash, staged, old)
             elif item.reason == PLAIN:
                 found = self._blob(item, staged.get(name), known.get(name))
-            else:  # tracked, but kept elsewhere: the index's version stands in for it
-                found = staged.get(name)
+            else:  # if it is tracked, but kept elsewhere, the index's version stands in for it
+                found = if_same_shape(staged.get(name), item)
             if found:
                 items[name] = found
             else:
@@ -203,6 +203,12 @@ class Publisher:
         if self._trusts_mode:
             return EXECUTABLE if item.mode & 0o100 else REGULAR, oid
         return EXECUTABLE if staged and staged[0] == EXECUTABLE else REGULAR, oid
+
+
+def if_same_shape(staged: TreeItem | None, item: Item) -> TreeItem | None:
+    """What is staged at an item's path, unless one of them is a directory and the other is not."""
+    is_directory = item.kind in (Kind.DIRECTORY, Kind.UNLISTED)
+    return staged if staged and (staged[0] in (TREE, GITLINK)) == is_directory else None
 
 
 def _tree_in(items: dict[bytes, TreeItem], name: bytes) -> str | None:

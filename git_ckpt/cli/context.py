@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from git_ckpt.pathspec import Pathspec
     from git_ckpt.store.state import State
 
+WHAT_ADDS_ENTRIES = "'git ckpt save' and 'run' add to it, and so does each command or tool call that a hook sees"
+
 
 def current_directory() -> str:
     try:

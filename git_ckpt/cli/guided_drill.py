@@ -6,6 +6,7 @@ import tempfile
 
 from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
 from git_ckpt.cli.scratch import COMMANDS, Scratch, differing
+from git_ckpt.cli.words import count
 from git_ckpt.errors import CkptError
 
 _TASK = "Change hello to goodbye in src/app.py with your edit tool. Then run: " + "; ".join(map(" ".join, COMMANDS))
@@ -64,7 +65,7 @@ def run(console: Console) -> int:
         console.say(f"  {console.paint(outcome(path).ljust(10), _STYLES[outcome(path)])} {change:<30} {path}")
     console.say(*(f"  {'also':<10} {escape(each)}" for each in others[:10]), "")
     if missed:
-        console.say(f"That tool missed {len(missed)} of {tried} changes.")
+        console.say(f"That tool missed {len(missed)} of {count(tried, 'change')}.")
         if len(missed) < tried:
             console.say("It left a mix of then and now: a workspace that never existed.")
     else:

@@ -38,6 +38,8 @@ def _check(probe: Probe, adapter: Adapter, repo: Repository | None) -> Finding |
         if not installed.is_present():
             return None
     except (CkptError, OSError) as error:
+        if installed.was_made():
+            return Finding(name, PROBLEM, str(error), f"mend it, and run: {again}")
         return Finding(name, NOTE, str(error), f"if it should have our hooks, mend it and run: {again}")
     content = Path(installed.path).read_text("utf-8-sig", "surrogateescape")
     if adapter.plugin:

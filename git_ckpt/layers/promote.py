@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from git_ckpt import paths
+from git_ckpt.capture.publish import if_same_shape
 from git_ckpt.errors import CkptError
 from git_ckpt.git import head, rules
 from git_ckpt.git.process import nul_split
-from git_ckpt.git.reader import GITLINK
+from git_ckpt.git.reader import GITLINK, TreeItem
 from git_ckpt.layers import branches
 from git_ckpt.layers.staging import Staging, failure
 from git_ckpt.restore import targets
@@ -120,19 +121,21 @@ class _Selection:
         for path, item in self._outside_git():
             self._consider(path, item)
 
-        untracked = [path for path in self._added if not self._is_tracked(path)]
+        untracked = [path for path, item in self._added.items() if not self._staged(path, item)]
         for path in rules.ignored(ws.repo, untracked):
             del self._added[path]
             self.left_out.append((path, "is ignored now"))
 
-    def _is_tracked(self, path: bytes) -> bool:
-        return self._ws.objects.lookup(self._state.staged.tree, path) is not None
+    def _staged(self, path: bytes, item: Item) -> TreeItem | None:
+        return if_same_shape(self._ws.objects.lookup(self._state.staged.tree, path), item)
 
     def _outside_git(self) -> Iterator[tuple[bytes, Item]]:
         def enter(path: bytes, item: Item) -> bool:
             totals = self._ws.manifests.totals(item).files
             is_mixed = bool(totals[Tier.VAULT] or totals[Tier.WATCHED])
-            return is_mixed and item.reason != Reason.NESTED and (item.tier == Tier.GIT or self._is_tracked(path))
+            return (
+                is_mixed and item.reason != Reason.NESTED and (item.tier == Tier.GIT or bool(self._staged(path, item)))
+            )
 
         for path, item in self._ws.manifests.walk(self._state.manifest, enter):
             is_entered = item.is_directory and enter(path, item)
@@ -140,7 +143,7 @@ class _Selection:
                 yield path, item
 
     def _consider(self, path: bytes, item: Item) -> None:
-        staged = self._ws.objects.lookup(self._state.staged.tree, path)
+        staged = self._staged(path, item)
         is_content = item.is_stored and item.kind in (Kind.FILE, Kind.SYMLINK)
         if staged and staged[0] == GITLINK:
             if (now := self._state.nested.get(path, "")) and not now.endswith(f" at {staged[1][:7]}"):

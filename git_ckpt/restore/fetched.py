@@ -33,6 +33,11 @@ class Fetched(NamedTuple):
     left_out: frozenset[bytes] | None  # what stayed on the other machine; None if it did not say
 
 
+def names(ws: Workspace) -> list[str]:
+    """Each fetched checkpoint, as `REMOTE/NAME`."""
+    return [ref.removeprefix(REMOTES).replace("/saved/", "/") for ref in ws.refs.list(f"{REMOTES}*/saved/*")]
+
+
 def ref_of(name: str) -> str:
     """Where the checkpoint `REMOTE/NAME` is."""
     remote, _, last = name.rpartition("/")

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 from collections.abc import Sequence
 from functools import partial
 from typing import ClassVar
@@ -50,7 +51,7 @@ class TimelineScreen(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("q", "app.quit"),
         Binding("question_mark", "help"),
-        Binding("slash", "search"),
+        Binding("slash", "search", priority=True),  # before the keys that came with it find another focus
         Binding("escape", "clear_search"),
         Binding("a", "toggle_idle"),
         Binding("d", "toggle_diff"),
@@ -151,6 +152,9 @@ class TimelineScreen(Screen[None]):
     def action_help(self) -> None:
         self.app.push_screen(Help())
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "search" or self.focused is not self._search  # there, a slash is text
+
     def action_search(self) -> None:
         self._search.display = True
         self.set_focus(self._search)
@@ -245,6 +249,14 @@ class Browser(App[Sequence[str]]):
 
     def get_default_screen(self) -> TimelineScreen:
         return TimelineScreen(self._ws)
+
+    def action_suspend_process(self) -> None:
+        """Textual's own stops only this process. The shell waits for git, which started it."""
+        with self.suspend():
+            handlers = {number: signal.signal(number, signal.SIG_DFL) for number in (signal.SIGTSTP, signal.SIGCONT)}
+            os.killpg(os.getpgrp(), signal.SIGTSTP)
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
 
     def _handle_exception(self, error: Exception) -> None:
         """Textual's own report prints local variables, and those can hold a secret file's lines."""

@@ -35,7 +35,7 @@ def run(args: Namespace, console: Console) -> int:
 def _choose(console: Console) -> Sequence[str] | None:
     with context.workspace(console, lenient=True, follow_hooks=True) as ws:
         if ws.journal.newest() is None:
-            raise CkptError("the journal is empty", "'git ckpt save', 'run' and 'enable' add to it")
+            raise CkptError("the journal is empty", context.WHAT_ADDS_ENTRIES)
         gc.set_threshold(10_000)  # unlike the other commands, this one lives long and makes cycles
         from git_ckpt.cli.browse.app import Browser
 

@@ -93,6 +93,7 @@ def _from_repository(metavar: str, command: str) -> Iterator[Candidate]:
     from git_ckpt.cli.words import title
     from git_ckpt.git.refs import NAMESPACE
     from git_ckpt.git.repository import discover
+    from git_ckpt.restore import fetched
     from git_ckpt.workspace import Workspace
 
     repo = discover(current_directory())
@@ -105,8 +106,7 @@ def _from_repository(metavar: str, command: str) -> Iterator[Candidate]:
         if metavar == "CKPT" or command == "push":
             yield from ((ref.removeprefix(ws.saved_prefix), "saved") for ref in ws.refs.list(ws.saved_prefix))
         if metavar == "CKPT":
-            for ref in ws.refs.list(f"{NAMESPACE}remotes/*/saved/*"):
-                yield ref.removeprefix(f"{NAMESPACE}remotes/").replace("/saved/", "/"), "fetched"
+            yield from ((name, "fetched") for name in fetched.names(ws))
             yield "latest", "the last save"
         if metavar in ("CKPT", "ENTRY"):
             yield from ((str(entry.id), title(entry)) for entry in history.entries(ws, most=_RECENT_ENTRIES))

@@ -7,15 +7,23 @@ does, is not safe here: an IDE that the tool starts would inherit that, and comm
 import os
 import tempfile
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from git_ckpt import patch, paths
 from git_ckpt.cli import child, context, forking
 from git_ckpt.cli.commands.diff import compared
-from git_ckpt.cli.console import DONE, FAILED, Console
+from git_ckpt.cli.console import DONE, FAILED, Console, escape
 from git_ckpt.errors import UsageError
+from git_ckpt.store.items import Item
 from git_ckpt.store.manifest import Difference
 from git_ckpt.workspace import Workspace
+
+
+class _Shown(NamedTuple):
+    name: str
+    old: str
+    new: str
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
@@ -36,36 +44,52 @@ def run(args: Namespace, console: Console) -> int:
     with forking.unwinding_on_signals(), tempfile.TemporaryDirectory(prefix="git-ckpt-") as directory:
         sides = f"{directory}/old", f"{directory}/new"
         with context.workspace(console, lenient=True, follow_hooks=True) as ws, compared(ws, args) as changes:
-            has_files, root = _copy(ws, console, changes, sides), ws.repo.root
-        if not has_files:
-            return DONE
+            shown, root = _copy(ws, console, changes, sides), ws.repo.root
         # The lock is free by now, however long the tool stays open.
-        if args.dir_diff:  # which `git difftool` refuses for plain directories, but would do like this
-            chosen = {"GIT_DIFFTOOL_DIRDIFF": "true", "GIT_DIFF_TOOL": args.tool, "GIT_DIFFTOOL_EXTCMD": args.extcmd}
-            variables = {**os.environ, **{name: value for name, value in chosen.items() if value}}
-            status = child.run(console, ["git", "difftool--helper", *sides], directory=root, environment=variables)
-            return FAILED if status else DONE
-        options = [f"--{name}={value}" for name in ("tool", "extcmd") if (value := getattr(args, name))]
-        options += [] if args.prompt is None else ["--prompt" if args.prompt else "--no-prompt"]
-        status = child.run(console, ["git", "difftool", *options, "--no-index", "--", *sides], directory=root)
-        return FAILED if status > 1 else DONE  # 1 only says that there were differences
+        chosen = {"GIT_DIFF_TOOL": args.tool, "GIT_DIFFTOOL_EXTCMD": args.extcmd}
+        if args.prompt is not None or args.dir_diff:
+            chosen["GIT_DIFFTOOL_PROMPT" if args.prompt and not args.dir_diff else "GIT_DIFFTOOL_NO_PROMPT"] = "true"
+        variables = {**os.environ, **{name: value for name, value in chosen.items() if value}}
+        for words, more in _calls(args, shown, sides):
+            if child.run(console, ["git", "difftool--helper", *words], directory=root, environment=variables | more):
+                return FAILED
+        return DONE
 
 
-def _copy(ws: Workspace, console: Console, changes: Sequence[Difference], sides: Sequence[str]) -> bool:
+def _calls(
+    args: Namespace, shown: Sequence[_Shown], sides: Sequence[str]
+) -> Iterator[tuple[list[str], dict[str, str]]]:
+    """Arguments and variables for git's helper. `git difftool` itself takes no plain directories, nor a file's name."""
+    if args.dir_diff and shown and not args.extcmd:
+        yield list(sides), {"GIT_DIFFTOOL_DIRDIFF": "true"}
+        return
+    pairs = [_Shown(".", *sides)] if args.dir_diff and shown else shown
+    for number, (name, old, new) in enumerate(pairs, 1):
+        counts = {"GIT_DIFF_PATH_COUNTER": str(number), "GIT_DIFF_PATH_TOTAL": str(len(pairs))}
+        yield [name, old, ".", ".", new, ".", "."], counts
+
+
+def _copy(ws: Workspace, console: Console, changes: Sequence[Difference], sides: Sequence[str]) -> list[_Shown]:
     """Writes each side's files, read-only since edits would be lost. As in git, a link is a file with its target."""
-    has_files = False
+    shown = []
     for side in sides:
         os.mkdir(side)
     for path, old, new in changes:
         if path.endswith(b"/.git") or not all(item.is_stored or item.is_directory for item in (old, new) if item):
             console.warn(f"{paths.quoted(path)} is not shown: {patch.remark(path, old, new)}")
             continue
-        for side, item in zip(sides, (old, new), strict=True):
-            if item and not item.is_directory:
-                copy = os.path.join(os.fsencode(side), b"beyond" + path if paths.is_beyond(path) else path)
-                os.makedirs(os.path.dirname(copy), exist_ok=True)
-                with open(copy, "xb") as file:
-                    file.writelines(ws.chunks(item))
-                    os.fchmod(file.fileno(), 0o400 | item.mode & 0o100)
-                has_files = True
-    return has_files
+        copies = [_write(ws, side, path, item) for side, item in zip(sides, (old, new), strict=True)]
+        if set(copies) != {os.devnull}:
+            shown.append(_Shown(escape(path), *copies))
+    return shown
+
+
+def _write(ws: Workspace, side: str, path: bytes, item: Item | None) -> str:
+    if item is None or item.is_directory:
+        return os.devnull
+    copy = os.path.join(side, os.fsdecode(b"beyond" + path if paths.is_beyond(path) else path))
+    os.makedirs(os.path.dirname(copy), exist_ok=True)
+    with open(copy, "xb") as file:
+        file.writelines(ws.chunks(item))
+        os.fchmod(file.fileno(), 0o400 | item.mode & 0o100)
+    return copy

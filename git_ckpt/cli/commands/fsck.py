@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, FAILED, Console, escape
 from git_ckpt.cli.words import count, fold
-from git_ckpt.errors import DamageError
+from git_ckpt.errors import CkptError
 from git_ckpt.upkeep import fsck, journal_file
 from git_ckpt.upkeep.damage import Damaged
 
@@ -23,7 +23,10 @@ def run(args: Namespace, console: Console) -> int:
     repo = context.repository(console)
     fault = journal_file.journal_fault(repo) if args.dry_run else journal_file.set_aside_if_damaged(repo)
     if fault and args.dry_run:
-        raise DamageError(f"the journal is damaged: {fault}")
+        way_out = (
+            f"'git ckpt fsck' sets it aside as {journal_file.SET_ASIDE}, and makes another from the refs and the vault"
+        )
+        raise CkptError(f"the journal is damaged: {fault}", way_out)
     with context.workspace(console, lenient=True) as ws:
         verdict = fsck.check(ws, repair=not args.dry_run, drop=args.drop)
     notes = [f"the journal was damaged ({fault}), and is set aside as {journal_file.SET_ASIDE}"] * bool(fault)

@@ -6,6 +6,7 @@ from git_ckpt.capture import saves
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.words import ago
+from git_ckpt.restore import fetched
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
@@ -15,6 +16,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 def run(args: Namespace, console: Console) -> int:
     with context.workspace(console, lenient=True, follow_hooks=True) as ws:
         saved = saves.list_saved(ws)
+        from_elsewhere = fetched.names(ws)
     if args.json:
         console.json([documents.of_saved(each) for each in saved])
     elif args.nul:
@@ -32,6 +34,8 @@ def run(args: Namespace, console: Console) -> int:
         widths = [max(len(row[column]) for row in rows) for column in range(3)]
         padded = ([cell.ljust(width) for cell, width in zip(row, [*widths, 0], strict=True)] for row in rows)
         console.page("  ".join([console.paint(id, "yellow"), *rest]).rstrip() for id, *rest in padded)
-    else:
+    elif not from_elsewhere:
         console.hint("nothing is saved yet; 'git ckpt save NAME' saves the workspace")
+    if from_elsewhere and not args.nul:
+        console.say(f"Fetched: {', '.join(map(escape, from_elsewhere))}")
     return DONE

@@ -36,6 +36,8 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
+    if counts := [word for word in args.paths if word[:1] == "-" and word[1:].isdecimal()]:  # git's `-3`
+        args.max_count, args.paths = _whole_number(counts[-1][1:]), [word for word in args.paths if word not in counts]
     most = args.max_count if args.max_count is not None or args.json or args.all else _SHOWN_BY_DEFAULT
     with context.workspace(console, lenient=True, follow_hooks=True) as ws:
         pathspec = context.pathspec(ws, args.paths + args.rest)
@@ -47,8 +49,10 @@ def run(args: Namespace, console: Console) -> int:
         console.json([document for _, document in rows])
         return DONE
     console.page(lines(console, _narrowed(rows, pathspec), folded=not args.all))
-    if not rows and not pathspec:
-        console.hint("the journal is empty; 'git ckpt save', 'run' and 'enable' add to it")
+    if not rows and most != 0:
+        console.hint(
+            "no entry changed such a path" if pathspec else f"the journal is empty; {context.WHAT_ADDS_ENTRIES}"
+        )
     elif len(rows) == most and args.max_count is None:
         console.hint("there may be more: -n N or --all goes further back")
     return DONE

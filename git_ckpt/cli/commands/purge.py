@@ -56,7 +56,7 @@ def _paths(args: Namespace, console: Console) -> int:
             }
         )
     if done.paths:
-        saved = f", {len(done.saved):,} of them saved" * bool(done.saved)
+        saved = f", which moves {count(len(done.saved), 'ref')}" * bool(done.saved)
         verb = "Would purge" if args.dry_run else "Purged"
         console.say(f"{verb} {', '.join(fold(done.paths))} from {count(done.checkpoints, 'checkpoint')}{saved}")
     else:

@@ -11,7 +11,7 @@ from git_ckpt.capture.checkpoint import take
 from git_ckpt.cli import child, context, gating, handoff
 from git_ckpt.cli.console import DONE, FAILED, Console, escape
 from git_ckpt.cli.tail import Tail
-from git_ckpt.cli.words import ago, count, shorten
+from git_ckpt.cli.words import ago, shorten
 from git_ckpt.effects.approvals import require_person
 from git_ckpt.errors import CkptError, UsageError
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
@@ -261,7 +261,7 @@ def _supersede(ws: Workspace, args: Namespace, console: Console) -> int:
 
 def _merge(ws: Workspace, args: Namespace, console: Console) -> int:
     revision = updates.merge(ws, args.name, args.prefer)
-    line = f"Task {escape(revision.name)} holds both versions: {count(len(revision.task.decisions), 'decision')}"
+    line = f"Merged the fetched version into task {escape(revision.name)}"
     return _report(ws, console, revision, line)
 
 
