@@ -485,3 +485,13 @@ def test_any_commands_are_undone_and_redone_in_turn(project, monkeypatch, seed):
     for verb, expected in [*(("undo", each) for each in states[-2::-1]), *(("redo", each) for each in states[1:])]:
         project.ckpt(verb)
         assert project.snapshot() == expected
+
+
+@pytest.mark.parametrize("flag", ["--skip-worktree", "--assume-unchanged"])
+def test_an_intent_to_add_comes_back_with_its_flag(project, flag):
+    sh(project, f"echo new > new; git add -N new; git update-index {flag} new")
+    before = project.git("ls-files", "-v", "--stage"), project.git("write-tree")
+    project.ckpt("save", "flagged")
+    project.git("update-index", "--force-remove", "new")
+    project.ckpt("restore", "flagged")
+    assert (project.git("ls-files", "-v", "--stage"), project.git("write-tree")) == before

@@ -194,9 +194,10 @@ class IndexFile:
         absent = Record(b"", b"0", b"0" * 2 * self._repo.oid_size, b"0")
         rows = [(path, record) for path, records in edits.items() for record in records]
         script = _index_info((path, absent) for path in edits)
-        script += _index_info((path, record) for path, record in rows if record.tag != b"N")
+        intents = {path: record for path, record in rows if record.tag == b"N"}  # one may have a flag's record too
+        script += _index_info((path, record) for path, record in rows if path not in intents)
         self._git("update-index", "-z", "--index-info", stdin=script)
-        self._add_intents([(path, record) for path, record in rows if record.tag == b"N"])
+        self._add_intents(list(intents.items()))
         for option, tags in (("--skip-worktree", b"Ss"), ("--assume-unchanged", b"hs")):
             if marked := [path for path, record in rows if record.tag in tags]:
                 self._git("update-index", option, "-z", "--stdin", stdin=nul_joined(marked))

@@ -170,7 +170,7 @@ class Classifier:
     def _intended(self) -> set[bytes]:
         """Paths added with `git add -N`, which are tracked but in no tree."""
         unusual = self._staged.load(self._ws.vault).unusual()
-        return {path for path, records in unusual.items() if records[0].tag == b"N"}
+        return {path for path, records in unusual.items() if records[-1].tag == b"N"}
 
     def _index_mode(self, path: bytes) -> int:
         item = self._ws.objects.lookup(self._staged.tree, path)
