@@ -72,12 +72,13 @@ def assess(
     ws: Workspace, actor: str, subject: str | Sequence[str] | Tool, directory: str, search_path: str | None = None
 ) -> Verdict:
     """What the settings say of a shell line, a program with its arguments, or an MCP call. It changes nothing."""
-    if isinstance(subject, Tool):
-        found = Classified(classify_tool(ws, subject.name))
-    else:
-        found = classify(ws, subject, directory, search_path)
+    with ws.holding_config():
+        config = ws.config
+        if isinstance(subject, Tool):
+            found = Classified(classify_tool(ws, subject.name))
+        else:
+            found = classify(ws, subject, directory, search_path)
     effects = [finding for finding in found.findings if not finding.is_delegated]
-    config = ws.config
     if actor == AGENTS and found.ckpt_commands:
         kept = _FOR_PEOPLE | _PAST_THE_GATE if config.is_gated(AGENTS) else _FOR_PEOPLE
         if names := sorted(found.ckpt_commands & kept):

@@ -41,6 +41,7 @@ class Arguments:
                 if used and (following == "-" or following[:1] != "-"):  # some values are optional: `mysql -p -e`
                     position += 1
             position += 1
+        self.lowered = [operand.text.lower() for operand in self.operands]
 
     def _add(self, word: str, following: str, takes: Collection[str]) -> bool | None:
         """Returns whether the next word is this option's value, or None if that is not known."""
@@ -91,11 +92,16 @@ class Pattern:
         tokens = text.split()
         self._options = [token for token in tokens if token.startswith(("-", "!-"))]
         self._operands = [token.lower() for token in tokens if token not in self._options]
+        self._needed = [_choice(token) for token in self._operands if token not in ("...", "$", "*")]
 
     def match(self, arguments: Arguments) -> int | None:
         """The number of operands up to the last that the pattern names. None if it does not match."""
-        if not all(_has_option(arguments, token) for token in self._options):
-            return None
+        for matches in self._needed:  # which rules most patterns out, whatever the order
+            if not any(map(matches, arguments.lowered)):
+                return None
+        for token in self._options:
+            if not _has_option(arguments, token):
+                return None
         operands, reached = arguments.operands, [0]
         for token in self._operands:
             if token == "...":
@@ -106,7 +112,7 @@ class Pattern:
                 reached = [at for at in candidates if at == len(operands)]
             else:
                 matches = _choice(token)
-                reached = [at + 1 for at in candidates if at < len(operands) and matches(operands[at].text.lower())]
+                reached = [at + 1 for at in candidates if at < len(operands) and matches(arguments.lowered[at])]
             if not reached:
                 return None
         return reached[0]

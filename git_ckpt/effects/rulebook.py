@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import tomli
@@ -28,6 +28,7 @@ class Index:
         self.tables = list(tables)
         self._named: dict[str, list[tuple[str, Table]]] = defaultdict(list)
         self._globbed: list[tuple[str, str, Table]] = []
+        self.candidates = lru_cache(1024)(self._find_candidates)
         for table in self.tables:
             for text in listed(table, "match"):
                 programs, *rest = text.split(None, 1)
@@ -42,7 +43,7 @@ class Index:
     def names(self, program: str) -> bool:
         return program in self._named
 
-    def candidates(self, program: str) -> list[tuple[str, Table]]:
+    def _find_candidates(self, program: str) -> list[tuple[str, Table]]:
         globbed = [(text, table) for programs, text, table in self._globbed if matches_word(programs, program)]
         return self._named.get(program, []) + globbed
 
