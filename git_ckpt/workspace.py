@@ -60,7 +60,7 @@ class Workspace:
         self.db = database.connect(self.store_dir)
         self._journal_inode = self._find_journal()
         self.root_fd = os.open(repo.root, os.O_RDONLY | os.O_DIRECTORY)
-        self._lock = Lock(f"{self.store_dir}/lock", lambda: self.progress("Waiting for another git ckpt", 0, 0))
+        self._lock = Lock(self.store_dir, lambda: self.progress("Waiting for another git ckpt", 0, 0))
         self.locked, self.try_lock = self._lock.held, self._lock.try_to_take
         self.vault = Vault(f"{self.store_dir}/vault", self.db)
         self.objects = ObjectReader(repo)

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from git_ckpt.capture.retention import BLOB_LIST
 from git_ckpt.errors import DamageError, NewerFormatError
 from git_ckpt.store.vault import CHUNK, Vault, hash_of
 
-_LIST = b"ckpt-blobs 1\n"  # which gc follows
 _PIECE = b"ckpt-transcript 1\n"
 _SAMPLE = 4096
 
@@ -34,7 +34,7 @@ def append(vault: Vault, stored: Stored, pieces: Iterable[bytes]) -> Stored:
     if not hashes:
         return stored
     listed = "".join(f"{each}\n" for each in (stored.hash, *hashes) if each)
-    return Stored(vault.put(_LIST + listed.encode()).hex(), size)
+    return Stored(vault.put(BLOB_LIST + listed.encode()).hex(), size)
 
 
 def is_kept(vault: Vault, stored: Stored) -> bool:
@@ -85,8 +85,8 @@ def read(vault: Vault, hash: str) -> bytes:
         blob = vault.read(bytes.fromhex(pending.pop()))
         if blob.startswith(_PIECE):
             pieces.append(blob[len(_PIECE) :])
-        elif blob.startswith(_LIST):
-            pending += reversed(blob[len(_LIST) :].decode().split())
+        elif blob.startswith(BLOB_LIST):
+            pending += reversed(blob[len(BLOB_LIST) :].decode().split())
         elif blob.startswith((b"ckpt-transcript ", b"ckpt-blobs ")):
             raise NewerFormatError("the stored conversation", blob.split()[1].decode(errors="replace"))
         else:

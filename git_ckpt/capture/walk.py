@@ -199,8 +199,10 @@ class Walk:
         """What new files in a directory are likely to be, where that would also settle their tier."""
         if reason == PLAIN:
             return self._classifier.plainly_tracked(directory)
+        if reason != Reason.IGNORED or self._expected == EMPTY:
+            return {}
         node = self._ws.manifests.node(below(self._ws.manifests.lookup(self._expected, directory)))
-        return self._classifier.plainly_ignored(directory, node) if reason == Reason.IGNORED and node.names else {}
+        return self._classifier.plainly_ignored(directory, node) if node.names else {}
 
     def _recognise(self) -> None:
         questions = []

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from git_ckpt import files
 from git_ckpt.daemon import protocol
+from git_ckpt.git.repository import git_directories
 from git_ckpt.settings import ACTORS
 from git_ckpt.workspace import Workspace
 
@@ -63,9 +64,5 @@ def stop(own_dir: str) -> int | None:
 
 def stop_all(common_dir: str) -> None:
     """Stops the daemon of each worktree of a repository."""
-    linked = f"{common_dir}/worktrees"
-    for git_dir in [
-        common_dir,
-        *(f"{linked}/{name}" for name in (os.listdir(linked) if os.path.isdir(linked) else ())),
-    ]:
+    for git_dir in git_directories(common_dir):
         stop(f"{git_dir}/ckpt")

@@ -67,6 +67,12 @@ class Repository:
         return default if value is None else value.lower() not in ("false", "no", "off", "0", "")
 
 
+def git_directories(common_dir: str) -> list[str]:
+    """The git directory of each worktree that git knows of, the main one first."""
+    linked = f"{common_dir}/worktrees"
+    return [common_dir, *(f"{linked}/{name}" for name in sorted(os.listdir(linked) if os.path.isdir(linked) else ()))]
+
+
 def discover(directory: str, *, obey_environment: bool = True) -> Repository:
     """The repository whose worktree holds `directory`.
 

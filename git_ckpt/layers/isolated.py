@@ -14,7 +14,7 @@ from git_ckpt.capture.observe import pin
 from git_ckpt.capture.publish import labelled_commit
 from git_ckpt.errors import CkptError
 from git_ckpt.git.head import Head
-from git_ckpt.git.repository import discover
+from git_ckpt.git.repository import discover, git_directories
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
 from git_ckpt.layers import fork as forks
 from git_ckpt.layers import portable, worktree
@@ -28,7 +28,6 @@ from git_ckpt.scope import included
 from git_ckpt.store.checkpoints import Checkpoint
 from git_ckpt.store.items import Item, Kind, Tier
 from git_ckpt.store.state import State, StoredIndex
-from git_ckpt.upkeep.worktrees import git_directories
 from git_ckpt.workspace import Workspace
 
 _MARKER = "throwaway"  # in the fork's own directory

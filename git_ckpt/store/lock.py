@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 
 class Lock:
-    def __init__(self, path: str, before_waiting: Callable[[], None]) -> None:
-        self.fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    def __init__(self, store_dir: str, before_waiting: Callable[[], None] = lambda: None) -> None:
+        self.fd = os.open(f"{store_dir}/lock", os.O_RDWR | os.O_CREAT, 0o600)
         self._before_waiting = before_waiting
         self._depth = 0
 
@@ -33,3 +33,14 @@ class Lock:
             self._depth -= 1
             if not self._depth:
                 fcntl.flock(self.fd, fcntl.LOCK_UN)
+
+
+@contextmanager
+def holding(store_dir: str) -> Iterator[Lock]:
+    """For work on a store in which no workspace can be opened."""
+    lock = Lock(store_dir)
+    try:
+        with lock.held():
+            yield lock
+    finally:
+        os.close(lock.fd)

@@ -1,13 +1,12 @@
 """Checks the journal's file, and sets a damaged one aside. This works where no workspace can be opened."""
 
-import fcntl
 import os
 import sqlite3
 from contextlib import closing
 
 from git_ckpt import files
 from git_ckpt.git.repository import Repository
-from git_ckpt.store import database
+from git_ckpt.store import database, lock
 
 SET_ASIDE = f"{database.FILE_NAME}.damaged"
 _TABLES = ("workspaces", "facts", "checkpoints", "entries", "changes", "effects", "private", "packs", "blobs")
@@ -48,8 +47,7 @@ def set_aside_if_damaged(repo: Repository) -> str | None:
     directory = f"{repo.common_dir}/ckpt"
     if not os.path.isdir(directory):
         return None
-    with open(f"{directory}/lock", "ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with lock.holding(directory):
         if fault := journal_fault(repo):
             # The database goes last: until it has, it is still found damaged, and no new one meets its log.
             for suffix in ("-shm", "-wal", ""):

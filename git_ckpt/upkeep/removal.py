@@ -1,6 +1,5 @@
 """Removes every trace of git ckpt from a repository. It opens no workspace, so a damaged store is no obstacle."""
 
-import fcntl
 import os
 import shlex
 import shutil
@@ -13,9 +12,9 @@ from git_ckpt import files
 from git_ckpt.errors import CkptError
 from git_ckpt.git import shadow
 from git_ckpt.git.refs import NAMESPACE, Refs
-from git_ckpt.git.repository import Repository
+from git_ckpt.git.repository import Repository, git_directories
 from git_ckpt.restore.intent import WAYS_OUT
-from git_ckpt.store import commits, database
+from git_ckpt.store import commits, database, lock
 from git_ckpt.upkeep import worktrees
 
 _SECTION = f"gc.{NAMESPACE}*"
@@ -30,7 +29,7 @@ class Traces(NamedTuple):
 def find(repo: Repository) -> Traces:
     refs = repo.git.text("for-each-ref", "--format=%(refname)", NAMESPACE).split()
     size = 0
-    for git_dir in worktrees.git_directories(repo.common_dir):
+    for git_dir in git_directories(repo.common_dir):
         for directory, _, names in os.walk(f"{git_dir}/ckpt"):
             size += sum(sum(files.signature(f"{directory}/{name}")[1:2]) for name in names)
     return Traces(refs, sum(bool((owner := commits.owner_of(ref)) and owner[1]) for ref in refs), size)
@@ -44,21 +43,20 @@ def remove(repo: Repository, unhook: Callable[[], None]) -> None:
     files.remove_if_present(f"{store}/enabled")
     files.replace(f"{store}/disabled", durable=False)  # or a hook could start another daemon
     unhook()
-    with open(f"{store}/lock", "ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        refs = Refs(repo, lock.fileno())
+    with lock.holding(store) as held:
+        refs = Refs(repo, held.fd)
         if names := refs.list(NAMESPACE):
             refs.delete(*names)
         if any(key.startswith(f"{_SECTION}.") for key in repo.settings):
             repo.git.run("config", "--local", "--remove-section", _SECTION, accept=(0, 128))
         worktrees.remove_temporaries(repo.common_dir)
         doomed = [f"{repo.common_dir}/{NAMESPACE}", f"{repo.common_dir}/logs/{NAMESPACE}"]
-        for git_dir in reversed(worktrees.git_directories(repo.common_dir)):
+        for git_dir in reversed(git_directories(repo.common_dir)):
             doomed += (f"{git_dir}/ckpt-empty", f"{git_dir}/ckpt")
         for directory in filter(os.path.isdir, doomed):
             shutil.rmtree(directory)
     # A plain directory's git directory is ours too, unless `promote` has made a branch or `fork` a worktree there.
-    if is_shadow(repo) and not repo.git.run("for-each-ref") and len(worktrees.git_directories(repo.common_dir)) == 1:
+    if is_shadow(repo) and not repo.git.run("for-each-ref") and len(git_directories(repo.common_dir)) == 1:
         shutil.rmtree(repo.common_dir)
 
 

@@ -7,17 +7,11 @@ from contextlib import suppress
 from git_ckpt import files
 from git_ckpt.errors import CkptError
 from git_ckpt.git.refs import NAMESPACE
-from git_ckpt.git.repository import Repository, discover
+from git_ckpt.git.repository import Repository, discover, git_directories
 from git_ckpt.store.commits import MAIN
 from git_ckpt.workspace import Workspace
 
 _LOCK_SECONDS = 1  # git itself waits a tenth of this for the lock on a ref
-
-
-def git_directories(common_dir: str) -> list[str]:
-    """The git directory of each worktree that git knows of, the main one first."""
-    linked = f"{common_dir}/worktrees"
-    return [common_dir, *(f"{linked}/{name}" for name in sorted(os.listdir(linked) if os.path.isdir(linked) else ()))]
 
 
 def reachable(repo: Repository) -> list[Repository]:
