@@ -223,7 +223,7 @@ class Workspace:
     def forget_caches(self) -> None:
         self.__dict__.pop("table", None)
         self.manifests.node.cache_clear()
-        self.objects.tree.cache_clear()
+        self.objects.forget_trees()
         self._memo.clear()
 
     def remembered(self, key: str, signature: object, compute: Callable[[], T]) -> T:

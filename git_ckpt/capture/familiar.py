@@ -4,43 +4,103 @@ That is nearly every file in a first save, after a `touch`, and when a restore r
 Each is still read and hashed. One that turns out to be something else goes the usual way.
 """
 
-from collections.abc import Sequence
-from stat import S_IMODE
+from collections.abc import Mapping
+from functools import partial
+from stat import S_IMODE, S_ISREG
+from typing import NamedTuple
 
+from git_ckpt import paths
 from git_ckpt.git import rules
-from git_ckpt.scan.reader import Content, Reader, as_request
+from git_ckpt.scan.digests import Digests
 from git_ckpt.scan.table import Stat
-from git_ckpt.store.items import FILE, PLAIN, Item, as_item
+from git_ckpt.scope.classifier import Classifier
+from git_ckpt.store.items import FILE, PLAIN, Item, Reason, as_item
+from git_ckpt.store.manifest import EMPTY, below
 from git_ckpt.store.vault import LARGE
 from git_ckpt.workspace import Workspace
 
-Likeness = Item | str  # an item that a file may be, or the id of the blob that is staged at its path
-Familiar = tuple[bytes, Stat, Likeness, Item | None]  # the last is its previous item
+Stats = Mapping[bytes, Stat]  # of some names in one directory
 
 
-def recognise(ws: Workspace, files: Sequence[Familiar]) -> list[Item | None]:
-    """Each file's item, if it is what it was taken for."""
-    requests = [as_request((path, stat, isinstance(like, str), None)) for path, stat, like, _ in files]
-    filtering = rules.ask_filtered(ws.repo, [request.path for request in requests if request.wants_oid])
-    items = []
-    try:
-        for (_, stat, like, _), content in zip(
-            files, Reader(ws.root_fd, ws.repo.hasher, LARGE).read_all(requests), strict=True
-        ):
-            items.append(content and _item(stat, like, content))
-            if not len(items) % 256:
-                ws.progress("Reading", len(items), len(files))
-    finally:
-        filtered = filtering()
-    return (
-        [None if file[0] in filtered else item for file, item in zip(files, items, strict=True)] if filtered else items
-    )
+class Stranger(NamedTuple):
+    """A file that was not what it was taken for."""
+
+    path: bytes
+    stat: Stat
+    previous: Item | None
 
 
-def _item(stat: Stat, like: Likeness, content: Content) -> Item | None:
-    if isinstance(like, str):
-        reason, oid, is_same = PLAIN, content.oid.ljust(32, b"\0"), content.oid.hex() == like
-    else:
-        reason, oid, is_same = like.reason, like.oid, content.hash == like.hash
-    mtime = 0 if reason == PLAIN else stat.mtime
-    return as_item((FILE, reason, S_IMODE(stat.mode), stat.size, mtime, content.hash, oid)) if is_same else None
+class Familiar:
+    """Each `take` returns the names that it takes on, and their hashing begins. `recognise` gives the outcome."""
+
+    def __init__(self, ws: Workspace, classifier: Classifier, expected: bytes = EMPTY) -> None:
+        self._ws = ws
+        self._classifier = classifier
+        self._expected = {b"": expected}  # for each directory, a node that its new files are likely to be in
+        self._most = min(LARGE, ws.config["scope.max_size"])
+        self._digests = Digests(ws.root_fd, ws.repo.hasher)
+        self._files: list[tuple[bytes, Stat, Item | str]] = []  # each with the item, or the blob, that it may be
+        self._staged: list[bytes] = []
+        self._previous: dict[bytes, Item] = {}
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def close(self) -> None:
+        self._digests.close()
+
+    def take_new(self, directory: bytes, reason: int, stats: Stats) -> list[bytes]:
+        """New files are likely to be what is staged or expected there, which would also settle their tier."""
+        if reason == PLAIN:
+            return self._take(directory, stats, self._classifier.plainly_tracked(directory), are_staged=True)
+        if reason != Reason.IGNORED or (expected := self._expected_in(directory)) == EMPTY:
+            return []
+        return self._take(
+            directory, stats, self._classifier.plainly_ignored(directory, self._ws.manifests.node(expected))
+        )
+
+    def take_touched(self, directory: bytes, stats: Stats, previous: Mapping[bytes, Item]) -> list[bytes]:
+        """Files that have kept their tier and their size are likely to have kept their content."""
+        likely = {name: item for name, item in previous.items() if item.size == stats[name].size and item.is_stored}
+        names = self._take(directory, stats, likely) if likely else []
+        self._previous.update({paths.join(directory, name): likely[name] for name in names})
+        return names
+
+    def _expected_in(self, directory: bytes) -> bytes:
+        if directory not in self._expected:
+            parent, name = paths.split(directory)
+            self._expected[directory] = below(self._ws.manifests.node(self._expected_in(parent)).get(name))
+        return self._expected[directory]
+
+    def _take(
+        self, directory: bytes, stats: Stats, likely: Mapping[bytes, Item | str], *, are_staged: bool = False
+    ) -> list[bytes]:
+        most, prefix = self._most, paths.join(directory, b"")
+        names = [name for name, stat in stats.items() if name in likely and S_ISREG(stat.mode) and stat.size <= most]
+        taken, their_stats = [prefix + name for name in names], list(map(stats.__getitem__, names))
+        self._digests.ask(taken, their_stats, with_oids=are_staged)
+        self._files += zip(taken, their_stats, map(likely.__getitem__, names), strict=True)
+        self._staged += taken if are_staged else ()
+        return names
+
+    def recognise(self) -> tuple[dict[bytes, Item], list[Stranger]]:
+        """The items that are new or have changed, as by a `chmod`, and the files that were not recognised."""
+        filtering = rules.ask_filtered(self._ws.repo, self._staged)
+        try:
+            answers = self._digests.answers(partial(self._ws.progress, "Reading"))
+        finally:
+            filtered = filtering()
+        items, strangers = {}, []
+        for (path, stat, like), (hash, oid) in zip(self._files, answers, strict=True):
+            _, size, mtime, _, mode, _ = stat
+            if isinstance(like, str):
+                reason, is_same = PLAIN, oid.hex().startswith(like) and path not in filtered
+            else:
+                reason, oid, is_same = like.reason, like.oid, hash == like.hash
+            if is_same:
+                items[path] = as_item((FILE, reason, S_IMODE(mode), size, 0 if reason == PLAIN else mtime, hash, oid))
+            else:
+                strangers.append(Stranger(path, stat, self._previous.get(path)))
+        for path in [path for path, previous in self._previous.items() if items.get(path) == previous]:
+            del items[path]
+        return items, strangers

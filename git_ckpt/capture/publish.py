@@ -1,6 +1,5 @@
 """Turns checkpoints into commits that plain git can read, and points our refs at them."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from git_ckpt import paths
@@ -9,7 +8,7 @@ from git_ckpt.git.reader import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, Tre
 from git_ckpt.store.checkpoints import UNPUBLISHABLE, Checkpoint
 from git_ckpt.store.commits import commit_message, state_hash
 from git_ckpt.store.items import FILE, PLAIN, Item, Kind, Tier
-from git_ckpt.store.manifest import EMPTY
+from git_ckpt.store.manifest import EMPTY, Node
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
@@ -150,11 +149,12 @@ class Publisher:
             return None
         staged, known = self._read(new.staged), self._read(old.tree if old else None)
 
-        items: dict[bytes, TreeItem] = {}
-        names: Iterable[tuple[bytes, Item | None]] = node.items()
         if old and old.staged == new.staged and not (directory in self._unsure or directory in self._sparse):
             items = dict(known)
             names = [(name, item) for name, _, item in self._ws.manifests.compare(old.manifest, new.manifest)]
+        else:
+            items = self._as_staged(node, staged)
+            names = [(name, node.at(position)) for position, name in enumerate(node.names) if name not in items]
         for name, item in names:
             if item is None:
                 found = None
@@ -181,6 +181,17 @@ class Publisher:
         tree = self._writer.add_tree(items)
         self._new_trees[tree] = items
         return tree
+
+    def _as_staged(self, node: Node, staged: dict[bytes, TreeItem]) -> dict[bytes, TreeItem]:
+        """The files that go into a tree just as the index has them, which in a first save is nearly all."""
+        size = self._ws.repo.oid_size
+        return {
+            name: found
+            for name, (kind, reason, mode, _, _, _, oid) in node.items()
+            if kind == FILE
+            and reason == PLAIN
+            and staged.get(name) == (found := (EXECUTABLE if mode & 0o100 else REGULAR, oid[:size].hex()))
+        }
 
     def _subtree(
         self, directory: bytes, name: bytes, manifest: bytes, staged: dict[bytes, TreeItem], old: _Sources | None

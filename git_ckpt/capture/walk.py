@@ -7,24 +7,21 @@ looked at in Python.
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
-from stat import S_IMODE, S_ISDIR, S_ISREG
+from collections.abc import Callable, Collection
+from contextlib import closing
+from stat import S_IMODE, S_ISDIR
 
 from git_ckpt import paths
-from git_ckpt.capture.familiar import Familiar, Likeness, recognise
+from git_ckpt.capture.familiar import Familiar
 from git_ckpt.capture.found import GONE, Unread, kind_of, watched_item
 from git_ckpt.errors import CkptError
 from git_ckpt.git.rules import RULE_FILES
 from git_ckpt.records import maker
 from git_ckpt.scan.table import Listing, Stat
 from git_ckpt.scope.classifier import Classifier, Question
-from git_ckpt.store.items import PLAIN, Item, Kind, Reason
+from git_ckpt.store.items import DIRECTORY, SKIPPED, WATCHED, Item, Kind, Reason
 from git_ckpt.store.manifest import EMPTY, as_root, below
-from git_ckpt.store.vault import LARGE
 from git_ckpt.workspace import Workspace
-
-_NOT_STORED = int(Reason.WATCH_PATTERN)  # and every later reason
-
 
 _question, _unread = maker(Question), maker(Unread)
 
@@ -36,7 +33,6 @@ class Walk:
         self._ws = ws
         self._classifier = classifier
         self._base = base
-        self._expected = expected  # a manifest that new directories are likely to be as in
         self._levels: dict[int, set[bytes]] = defaultdict(set)
         self._listings: dict[bytes, Listing] = {}
         self._reread: dict[bytes, set[bytes]] = defaultdict(set)
@@ -46,8 +42,7 @@ class Walk:
         self._items: dict[bytes, Item | None] = {b"": as_root(base)}
         self._most_files = ws.config["scope.max_files"]
         self._starts: list[Question] = []
-        self._familiar: list[Familiar] = []
-        self._most_familiar = min(LARGE, ws.config["scope.max_size"])
+        self._familiar = Familiar(ws, classifier, expected)
         self.passages: Collection[bytes] = ()  # directories that are never listed
         self.edits: dict[bytes, Item | None] = {}
         self.unread: list[Unread] = []
@@ -111,18 +106,21 @@ class Walk:
         if self._starts:
             self._decide(self._starts)
 
-        while self._levels:
-            level = self._levels.pop(min(self._levels)).difference(self.passages)
-            entered = {each for each in level if (item := self.item(each)) and item.is_directory}
-            for directory in (level - entered) & self._listings.keys():
-                if not self._listings[directory].error:
-                    self._ws.table.forget(directory)
-            self._listings.update((each.directory, each) for each in listed(entered - self._listings.keys()))
-            questions = [q for directory in sorted(entered) for q in self._compare(self._listings.pop(directory))]
-            self._decide(questions)
-            self._check_count()
-        if self._familiar:
-            self._recognise()
+        with closing(self._familiar):
+            while self._levels:
+                self._visit(self._levels.pop(min(self._levels)).difference(self.passages), listed)
+                self._check_count()
+            if self._familiar:
+                self._recognise()
+
+    def _visit(self, level: set[bytes], listed: Callable[[Collection[bytes]], list[Listing]]) -> None:
+        entered = {each: item for each in level if (item := self.item(each)) and item.is_directory}
+        for directory in (level - entered.keys()) & self._listings.keys():
+            if not self._listings[directory].error:
+                self._ws.table.forget(directory)
+        self._listings.update((each.directory, each) for each in listed(entered.keys() - self._listings.keys()))
+        self._classifier.prepare([each for each, item in entered.items() if item.hash == EMPTY and item.is_in_git])
+        self._decide([q for each in sorted(entered) for q in self._compare(self._listings.pop(each), entered[each])])
 
     def _was_entered(self, directory: bytes) -> bool:
         item = self._ws.manifests.lookup(self._base, directory)
@@ -146,71 +144,60 @@ class Walk:
                 "leave some out with 'scope.skip', or raise 'scope.max_files'",
             )
 
-    def _compare(self, listing: Listing) -> list[Question]:
+    def _compare(self, listing: Listing, own: Item) -> list[Question]:
         """What in one directory needs a tier."""
         directory = listing.directory
         if listing.error:
             self._cannot_list(directory, listing.error)
             return []
-        own = self.item(directory)
-        assert own is not None
         node, prefix = self._ws.manifests.node(own.hash), paths.join(directory, b"")
         present, recorded = set(listing.names), set(node.names) - {paths.TOP_NAME}
-        removed = recorded - present
+        removed, new = recorded - present, present - recorded
         for name in removed:
             self.edits[prefix + name] = None
 
-        fresh = {listing.names[at] for at in listing.changed} | (present - recorded) | self._reread[directory]
-        positions = dict(zip(listing.names, range(len(listing.names)), strict=True))
-        for name in fresh.intersection(RULE_FILES, present, recorded):
-            if self._is_only_touched(prefix + name, listing.stat(positions[name]), node.get(name)):
+        fresh = new.union(map(listing.names.__getitem__, listing.changed), self._reread.get(directory, ())) & present
+        for name in fresh.intersection(RULE_FILES, recorded):
+            if self._is_only_touched(directory, name, listing.stats_of({name})[name], node.get(name)):
                 fresh.remove(name)  # so it changes no tier
-        deep = directory in self._retier_deep or any(name in fresh or name in removed for name in RULE_FILES)
-        retier = present if deep or directory in self._retier_all else self._retier[directory]
-        newcomers = self._newcomers(directory, own.reason) if len(present) > len(recorded) - len(removed) else {}
+        deep = directory in self._retier_deep or not (fresh.isdisjoint(RULE_FILES) and removed.isdisjoint(RULE_FILES))
+        retier = present if deep or directory in self._retier_all else present & self._retier.get(directory, set())
+        stats = listing.stats_of(fresh | retier)
+        previous = {name: old for name in stats.keys() - new if (old := node.get(name))}
+        settled = {name: old for name, old in previous.items() if name not in retier and self._holds(old, stats[name])}
+        taken = self._familiar.take_touched(directory, stats, settled) if settled else []
+        if new:
+            newcomers = {name: stats[name] for name in new} if previous else stats
+            taken += self._familiar.take_new(directory, own.reason, newcomers)
+
         questions = []
-        for name in sorted((fresh | retier) & present):
-            path, stat = prefix + name, listing.stat(positions[name])
-            previous = node.get(name) if name in recorded else None
-            keeps_tier = previous is not None and name not in retier and self._still_holds(previous, stat)
-            if S_ISREG(stat.mode) and stat.size <= self._most_familiar:
-                like = newcomers.get(name) if previous is None else keeps_tier and previous.is_stored and previous
-                if like and (isinstance(like, str) or like.size == stat.size):
-                    self._familiar.append((path, stat, like, previous))
-                    continue
-            elif deep and S_ISDIR(stat.mode):
-                self._retier_deep.add(path)
-            question = _question((path, stat, own.reason, previous, name in fresh))
-            if previous and keeps_tier:
-                self._settle(question, previous.reason)
+        for name in sorted(stats.keys() - taken):
+            stat = stats[name]
+            question = _question((prefix + name, stat, own.reason, previous.get(name), name in fresh))
+            if deep and S_ISDIR(stat.mode):
+                self._retier_deep.add(question.path)
+            if name in settled:
+                self._settle(question, settled[name].reason)
             else:
                 questions.append(question)
         return questions
 
-    def _is_only_touched(self, path: bytes, stat: Stat, previous: Item | None) -> bool:
-        if not (previous and previous.size == stat.size and previous.is_stored and self._still_holds(previous, stat)):
+    def _is_only_touched(self, directory: bytes, name: bytes, stat: Stat, previous: Item | None) -> bool:
+        if not (previous and self._holds(previous, stat)):
             return False
-        return recognise(self._ws, [(path, stat, previous, previous)]) == [previous]
+        with closing(Familiar(self._ws, self._classifier)) as one:
+            return bool(one.take_touched(directory, {name: stat}, {name: previous})) and not any(one.recognise())
 
-    def _still_holds(self, previous: Item, stat: Stat) -> bool:
+    def _holds(self, previous: Item, stat: Stat) -> bool:
+        """Whether a path keeps its tier, given that no rule has changed."""
         return previous.kind == kind_of(stat) and self._classifier.still_holds(previous, stat)
 
-    def _newcomers(self, directory: bytes, reason: int) -> Mapping[bytes, Likeness]:
-        """What new files in a directory are likely to be, where that would also settle their tier."""
-        if reason == PLAIN:
-            return self._classifier.plainly_tracked(directory)
-        if reason != Reason.IGNORED or self._expected == EMPTY:
-            return {}
-        node = self._ws.manifests.node(below(self._ws.manifests.lookup(self._expected, directory)))
-        return self._classifier.plainly_ignored(directory, node) if node.names else {}
-
     def _recognise(self) -> None:
+        items, strangers = self._familiar.recognise()
+        self.edits.update(items)
         questions = []
-        for (path, stat, _, previous), item in zip(self._familiar, recognise(self._ws, self._familiar), strict=True):
-            if item:
-                if item != previous:
-                    self.edits[path] = item
-            elif previous:
+        for path, stat, previous in strangers:
+            if previous:
                 self.unread.append(Unread(path, stat, previous.reason, previous))
             elif parent := self.item(paths.parent(path)):
                 questions.append(Question(path, stat, parent.reason, None, True))
@@ -222,8 +209,8 @@ class Walk:
 
     def _settle(self, question: Question, reason: int) -> None:
         path, stat, _, previous, is_fresh = question
-        if reason >= _NOT_STORED:
-            self.edits[path] = Item(kind_of(stat), reason) if reason >= Reason.CACHE else watched_item(stat, reason)
+        if reason >= WATCHED:
+            self.edits[path] = Item(kind_of(stat), reason) if reason >= SKIPPED else watched_item(stat, reason)
         elif is_fresh or not previous or previous.tier != reason >> 4:
             self.unread.append(_unread((path, stat, reason, previous)))
         elif previous.reason != reason:
@@ -233,11 +220,11 @@ class Walk:
         path, stat, _, previous, is_fresh = question
         was_entered = previous is not None and previous.is_directory
         if not self._classifier.enters(path, reason):
-            self.edits[path] = Item(Kind.UNLISTED, reason) if reason >= Reason.CACHE else self._unlisted(path, reason)
+            self.edits[path] = Item(Kind.UNLISTED, reason) if reason >= SKIPPED else self._unlisted(path, reason)
             if was_entered:
                 self._ws.table.forget(path)
             return
-        self.edits[path] = Item(Kind.DIRECTORY, reason, S_IMODE(stat.mode), hash=below(previous))
+        self.edits[path] = Item(DIRECTORY, reason, S_IMODE(stat.mode), hash=below(previous))
         if previous and previous.reason != reason:
             self._retier_all.add(path)
         if is_fresh or not was_entered or path in self._retier_all or path in self._retier_deep:

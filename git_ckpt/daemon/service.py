@@ -117,7 +117,7 @@ class Service:
                 print(f"gc failed: {failure.message!r}", file=sys.stderr)
             ws.save_table()
             ws.objects.close()
-            ws.objects.tree.cache_clear()
+            ws.objects.forget_trees()
             ws.manifests.node.cache_clear()
             return {}
 

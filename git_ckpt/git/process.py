@@ -1,17 +1,16 @@
 """The one place that runs git.
 
 Our git starts no hook, fsmonitor, signer or lazy fetch, and ignores the variables that would point it
-at another repository or index. It runs in a process group of its own, so that Ctrl-C or a kill aimed at
-us never leaves one of git's lock files behind. Its input and output are files in memory, not pipes, so it
-can work while we do, and no command has to import `subprocess`.
+at another repository or index. Ctrl-C does not reach it, and so never leaves one of git's lock files behind.
+Its input and output are files in memory, so it can work while we do.
 """
 
-import _signal  # type: ignore[import-not-found]  # `signal` would cost every command a millisecond
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, BinaryIO
 
 from git_ckpt.errors import CkptError
+from git_ckpt.spawning import kill, nameless_file, spawn
 
 if TYPE_CHECKING:
     import subprocess
@@ -46,17 +45,14 @@ class GitError(CkptError):
         super().__init__(f"git {command} failed: {first_line or 'no reason given'}")
 
 
+def configured(*settings: str) -> list[str]:
+    """The options that give git some settings for one run."""
+    return [word for setting in settings for word in ("-c", setting)]
+
+
 def clean_environment() -> dict[str, str]:
     """This process's environment, less whatever would redirect git."""
     return {name: value for name, value in os.environ.items() if not name.startswith("GIT_") or name.startswith(_KEPT)}
-
-
-def _nameless_file() -> BinaryIO:
-    if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("git"), "w+b")
-    import tempfile
-
-    return tempfile.TemporaryFile()
 
 
 class Running:
@@ -87,10 +83,9 @@ class Dialogue:
         self.answers = open(answers, "rb")  # noqa: SIM115
 
     def close(self) -> None:
-        os.kill(self._pid, _signal.SIGKILL)
+        kill(self._pid)
         self.requests.close()
         self.answers.close()
-        os.waitpid(self._pid, 0)
 
 
 class Git:
@@ -113,31 +108,19 @@ class Git:
         }
 
     def _spawn(self, arguments: Sequence[str], fds: Sequence[int], env: Mapping[str, str] | None = None) -> int:
-        """`fds` become its descriptors 0, 1, 2 and so on."""
-        settings = [word for setting in _QUIET_CONFIG for word in ("-c", setting)]
-        above = max(*fds, len(fds)) + 1  # by way of numbers that none of them has
-        moves = [*zip(fds, range(above, above + len(fds)), strict=True), *((above + to, to) for to in range(len(fds)))]
-        if _signal.getsignal(_signal.SIGCHLD) == _signal.SIG_IGN:  # as inherited, it would hide git's exit status
-            _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+        words = ["git", "-C", self._directory, *configured(*_QUIET_CONFIG), *arguments]
         if not os.path.isdir(self._directory):
             raise CkptError(f"'{self._directory}' is gone")
         try:
-            return os.posix_spawnp(
-                "git",
-                ["git", "-C", self._directory, *settings, *arguments],
-                {**self._environment, **(env or {})},
-                file_actions=[(os.POSIX_SPAWN_DUP2, *move) for move in moves],
-                setpgroup=0,
-                setsigdef=[_signal.SIGPIPE],
-            )
+            return spawn(words, fds, {**self._environment, **(env or {})})
         except FileNotFoundError:
             raise CkptError("git is not on PATH") from None
 
     def start(
         self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, keep_open: Sequence[int] = ()
     ) -> Running:
-        output, errors = _nameless_file(), _nameless_file()
-        with _nameless_file() as given:
+        output, errors = nameless_file(), nameless_file()
+        with nameless_file() as given:
             given.write(stdin)
             given.seek(0)
             pid = self._spawn(arguments, [given.fileno(), output.fileno(), errors.fileno(), *keep_open], env)

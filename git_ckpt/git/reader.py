@@ -3,7 +3,7 @@
 git streams a blob of any size, sees what a concurrent gc has moved or pruned, and costs no import.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from importlib import import_module
@@ -16,6 +16,7 @@ from git_ckpt.git.repository import Repository
 
 TREE, GITLINK, SYMLINK, REGULAR, EXECUTABLE = 0o040000, 0o160000, 0o120000, 0o100644, 0o100755
 _CHUNK = 1 << 20
+_WORTH_A_RUN = 32  # objects, whose round trips take as long as starting git
 
 TreeItem = tuple[int, str]  # mode and hex object id
 
@@ -51,7 +52,12 @@ class ObjectReader:
         self._repo = repo
         self._process: Dialogue | None = None
         self.tree = lru_cache(maxsize=8192)(self._read_tree)
-        self._subtree = lru_cache(maxsize=4096)(self._find_subtree)
+        self.subtree = lru_cache(maxsize=8192)(self._find_subtree)
+        self._ahead: dict[str, bytes] = {}
+
+    def forget_trees(self) -> None:
+        self.tree.cache_clear()
+        self._ahead.clear()
 
     def close(self) -> None:
         if process := self._process:
@@ -89,6 +95,24 @@ class ObjectReader:
             raise DamageError(f"git object {oid} is missing")
         yield from self._body(pipe, fields)
 
+    def read_many(self, oids: Collection[str]) -> dict[str, bytes]:
+        """Those of some small objects that git can give at one go. For only a few, `chunks` is quicker: none."""
+        if len(oids) < _WORTH_A_RUN:
+            return {}
+        request = "\n".join(oids).encode() + b"\n"
+        output, found, at = self._repo.git.run("cat-file", "--batch", "--buffer", stdin=request, accept=(0, 128)), {}, 0
+        while at := output.find(b"\n", start := at) + 1:
+            oid, _, *size = output[start:at].split()
+            if size and (end := at + int(size[0])) < len(output):
+                found[oid.decode()], at = output[at:end], end + 1
+            elif size:
+                break
+        return found
+
+    def read_ahead(self, trees: Iterable[str | None]) -> None:
+        """Spares each of these trees a round trip to git."""
+        self._ahead.update(self.read_many({oid for oid in trees if oid and oid not in self._ahead}))
+
     def commit(self, name: str) -> Commit | None:
         """The commit that a ref or id names, if there is one."""
         if "\n" in name:
@@ -107,7 +131,7 @@ class ObjectReader:
         """A tree's items by name. No tree has none."""
         if oid is None:
             return {}
-        items = _tree_parser()(b"".join(self.chunks(oid)), self._repo.oid_size)
+        items = _tree_parser()(self._ahead.get(oid) or b"".join(self.chunks(oid)), self._repo.oid_size)
         return {name: (mode, item.decode()) for name, mode, item in items}
 
     def _find_subtree(self, oid: str | None, directory: bytes) -> str | None:
@@ -115,11 +139,11 @@ class ObjectReader:
         return item[1] if item and item[0] == TREE else None
 
     def directory(self, oid: str | None, path: bytes) -> dict[bytes, TreeItem]:
-        return self.tree(self._subtree(oid, path))
+        return self.tree(self.subtree(oid, path))
 
     def lookup(self, oid: str | None, path: bytes) -> TreeItem | None:
         directory, _, name = path.rpartition(b"/")
-        return self.tree(self._subtree(oid, directory)).get(name)
+        return self.tree(self.subtree(oid, directory)).get(name)
 
     def missing(self, oids: Sequence[str]) -> set[str]:
         """Which of these objects the repository lacks."""

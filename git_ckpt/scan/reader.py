@@ -4,27 +4,25 @@ import errno
 import fcntl
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate, starmap
 from stat import S_ISLNK, S_ISREG
 from typing import TYPE_CHECKING, NamedTuple
 
 from blake3 import blake3
 
 from git_ckpt import files, threads
-from git_ckpt._native import ffi, lib
 from git_ckpt.records import maker
-from git_ckpt.scan.table import STAT, Stat
+from git_ckpt.scan import batches
+from git_ckpt.scan.table import Stat
 
 if TYPE_CHECKING:
     from hashlib import _Hash
 
-_BATCH_SIZE = 2 << 20  # less than a file that is too large to hold
-_BATCH_FILES = 256
+GitHash = Callable[[bytes], "_Hash"]
+
 _CHUNK = 1 << 20
 _FICLONE = 0x40049409
-_uncleared = ffi.new_allocator(should_clear_after_alloc=False)
 
 
 class Request(NamedTuple):
@@ -45,51 +43,40 @@ class Content(NamedTuple):
 as_request, _content = maker(Request), maker(Content)
 
 
+def blob_id(git_hash: GitHash, data: bytes | memoryview) -> bytes:
+    hasher = git_hash(b"blob %d\0" % len(data))
+    hasher.update(data)
+    return hasher.digest()
+
+
 class Reader:
-    def __init__(self, root_fd: int, git_hash: "Callable[[bytes], _Hash]", most_held: int) -> None:
+    def __init__(self, root_fd: int, git_hash: GitHash, most_held: int) -> None:
         self._root_fd = root_fd
         self._git_hash = git_hash
         self._most_held = most_held
 
     def read_all(self, requests: Sequence[Request]) -> Iterator[Content | None]:
         """Each request's content, in order. None for a link, and for a file that failed or changed: see `read`."""
-        batches = list(self._batches(requests))
-        for contents in threads.in_order(self._read_batch, batches) if batches[1:] else map(self._read_batch, batches):
+        parts = [requests[part] for part in batches.split([request.stat.size for request in requests])]
+        for contents in threads.in_order(self._read_batch, parts) if parts[1:] else map(self._read_batch, parts):
             yield from contents
 
-    def _batches(self, requests: Sequence[Request]) -> Iterator[Sequence[Request]]:
-        """Runs of small files. A large one is a batch by itself."""
-        start = size = 0
-        for end, (_, stat, _, _) in enumerate(requests):
-            if end > start and (size + stat.size > _BATCH_SIZE or end - start >= _BATCH_FILES):
-                yield requests[start:end]
-                start, size = end, 0
-            size += stat.size
-        if requests:
-            yield requests[start:]
-
-    def _read_batch(self, batch: Sequence[Request]) -> list[Content | None]:
+    def _read_batch(self, batch: Sequence[Request]) -> Iterable[Content | None]:
         if batch[0].stat.size > self._most_held:
             with suppress(OSError):
                 return [content if (content := self.read(batch[0])).is_stable else None]
             return [None]
-        stats = [request.stat for request in batch]
-        ends = list(accumulate([stat.size for stat in stats]))
-        buffer, errors = _uncleared("char[]", ends[-1]), ffi.new("int[]", len(batch))
-        names, packed = b"\0".join([request.path for request in batch]), b"".join(starmap(STAT.pack, stats))
-        lib.ckpt_read_files(self._root_fd, names, ffi.from_buffer("ckpt_stat[]", packed), len(batch), buffer, errors)
-        view, hashed = memoryview(ffi.buffer(buffer)), self._hashed
-        return [
-            None if error else hashed(request, stat, view[end - stat.size : end])
-            for request, stat, end, error in zip(batch, stats, ends, errors, strict=True)
-        ]
+        stats = batches.packed([request.stat for request in batch])
+        found = batches.read(self._root_fd, [request.path for request in batch], stats)
+        # The caller's thread hashes them. Each hash lets go of the GIL, and threads would fight over it.
+        return (
+            None if data is None else self._hashed(request, request.stat, data)
+            for request, data in zip(batch, found, strict=True)
+        )
 
     def _hashed(self, request: Request, stat: Stat, data: bytes | memoryview) -> Content:
-        hash, oid = blake3(data).digest(), b""
-        if request.wants_oid and hash != request.known:
-            hasher = self._git_hash(b"blob %d\0" % len(data))
-            hasher.update(data)
-            oid = hasher.digest()
+        hash = blake3(data).digest()
+        oid = blob_id(self._git_hash, data) if request.wants_oid and hash != request.known else b""
         return _content((stat, hash, oid, data, True))
 
     def read(self, request: Request, copy_to: int | None = None) -> Content:

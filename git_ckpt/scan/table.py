@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Set
 from contextlib import suppress
 from stat import S_ISDIR
 from typing import NamedTuple
@@ -55,6 +55,12 @@ class Listing(NamedTuple):
 
     def stat(self, position: int) -> Stat:
         return _stat(STAT.unpack_from(self.stats, position * STAT.size))
+
+    def stats_of(self, names: Set[bytes]) -> dict[bytes, Stat]:
+        """For some of its names, or all."""
+        if len(names) == len(self.names):
+            return dict(zip(self.names, map(_stat, STAT.iter_unpack(self.stats)), strict=True))
+        return {name: self.stat(position) for position, name in enumerate(self.names) if name in names}
 
 
 class StatTable:

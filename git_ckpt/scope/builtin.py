@@ -3,9 +3,12 @@
 import os
 import re
 from stat import S_ISDIR, S_ISLNK
+from typing import TypeVar
 
 from git_ckpt import paths
 from git_ckpt.store.items import Reason
+
+T = TypeVar("T")
 
 _CACHES = frozenset({b"__pycache__", b".mypy_cache", b".pytest_cache", b".ruff_cache"})
 # Packages ship directories with these names, and editors' state, so inside node_modules those are content.
@@ -24,6 +27,14 @@ _NEVER_LINKS = (*_NEVER_DIRECTORIES, b".gitignore", b".mailmap")
 def may_be_special(name: bytes) -> bool:
     """A quick test that passes each name of a file that means something here or to a restore, and a few more."""
     return name[0] in b".#" or _TILDE in name or _BACKSLASH in name or not name.isascii() or name == b"workspace.xml"
+
+
+def only_ordinary(files: dict[bytes, T]) -> dict[bytes, T]:
+    """Those files whose names cannot be special. In most directories, one look at all the names shows that."""
+    names = b"/".join([b"", *files])
+    if names.isascii() and not any(map(names.__contains__, (b"/.", b"/#", b"~", b"\\", b"/workspace.xml"))):
+        return files
+    return {name: each for name, each in files.items() if not may_be_special(name)}
 
 
 def exists(root_fd: int, path: bytes) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import NamedTuple
@@ -60,20 +60,20 @@ class Classifier:
         """Whether an edited file keeps its tier, given that no rule has changed."""
         return previous.reason in _SETTLED and (previous.reason != PLAIN or stat.size <= self._large)
 
+    def prepare(self, directories: Collection[bytes]) -> None:
+        """Reads what is staged in many directories at once."""
+        self._ws.objects.read_ahead([self._ws.objects.subtree(self._staged.tree, each) for each in directories])
+
     def plainly_tracked(self, directory: bytes) -> dict[bytes, str]:
         """In a directory of the git tier: the staged files that only a filter could take out of it, with their ids."""
         staged = self._ws.objects.directory(self._staged.tree, directory) if self._ordinary else {}
-        return {name: oid for name, (mode, oid) in staged.items() if S_ISREG(mode) and not builtin.may_be_special(name)}
+        return builtin.only_ordinary({name: oid for name, (mode, oid) in staged.items() if S_ISREG(mode)})
 
     def plainly_ignored(self, directory: bytes, node: Node) -> dict[bytes, Item]:
         """In an ignored directory: those of a node's files that would get the reason which they have there."""
         if not self._ordinary or self._index_mode(directory) or self._intended:
             return {}
-        return {
-            name: item
-            for name, item in node.items()
-            if item[:2] == (FILE, _IGNORED) and not builtin.may_be_special(name)
-        }
+        return builtin.only_ordinary({name: item for name, item in node.items() if item[:2] == (FILE, _IGNORED)})
 
     def classify(self, questions: Sequence[Question]) -> list[int]:
         """A reason for each. git is asked twice at most, and only about paths that could be in its tier."""

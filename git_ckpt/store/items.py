@@ -60,8 +60,8 @@ PASSING = frozenset({Reason.UNREADABLE, Reason.OVER_BUDGET, Reason.VAULT_FULL, R
 NO_HASH = bytes(32)
 
 # Looking up an enum's member is slow enough to show in a first save.
-PLAIN, FILE = int(Reason.PLAIN), int(Kind.FILE)
-_DIRECTORY, _VAULT, _WATCHED, _SKIPPED = int(Kind.DIRECTORY), Tier.VAULT << 4, Tier.WATCHED << 4, Tier.SKIPPED << 4
+PLAIN, FILE, DIRECTORY = int(Reason.PLAIN), int(Kind.FILE), int(Kind.DIRECTORY)
+_VAULT, WATCHED, SKIPPED = Tier.VAULT << 4, Tier.WATCHED << 4, Tier.SKIPPED << 4  # each tier's first reason
 
 
 class Item(NamedTuple):
@@ -80,7 +80,7 @@ class Item(NamedTuple):
     @property
     def is_directory(self) -> bool:
         """Whether it has a node, and so known contents."""
-        return self.kind == _DIRECTORY
+        return self.kind == DIRECTORY
 
     @property
     def is_in_git(self) -> bool:
@@ -88,12 +88,16 @@ class Item(NamedTuple):
 
     @property
     def is_stored(self) -> bool:
-        return self.reason < _WATCHED
+        return self.reason < WATCHED
 
     @property
     def is_skipped(self) -> bool:
         """A skipped directory that holds tracked files is entered for them, and is not itself skipped."""
-        return self.reason >= _SKIPPED and self.kind != _DIRECTORY
+        return self.reason >= SKIPPED and self.kind != DIRECTORY
+
+    def with_node(self, manifest: bytes) -> "Item":
+        """The same directory, holding something else."""
+        return as_item((*self[:5], manifest, self.oid))
 
 
 as_item = maker(Item)

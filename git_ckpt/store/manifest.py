@@ -6,15 +6,16 @@ A manifest is named by its root node's hash. Editing and comparing cost what dif
 import struct
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import starmap
+from operator import add, sub
 from typing import NamedTuple, cast
 
 from git_ckpt import paths
 from git_ckpt._native import ffi, lib
 from git_ckpt.errors import DamageError
-from git_ckpt.store.items import PASSING, Item, Kind, Reason, Tier, as_item, same_content
+from git_ckpt.store.items import DIRECTORY, PASSING, SKIPPED, Item, Kind, Reason, Tier, as_item, same_content
 from git_ckpt.store.vault import Vault, hash_of
 
 _MAGIC = b"CKN1"
@@ -25,8 +26,6 @@ _VALID_BYTES = ((0, bytes(Kind)), (1, bytes(Reason)), (3, bytes(range(0o20))), (
 
 Edits = Mapping[bytes, Item | None]  # None removes
 Difference = tuple[bytes, Item | None, Item | None]
-
-_DIRECTORY = int(Kind.DIRECTORY)
 
 
 class Totals(NamedTuple):
@@ -79,16 +78,27 @@ def as_root(manifest: bytes) -> Item:
 
 def below(item: Item | None) -> bytes:
     """The manifest of what an item holds: nothing, unless it is a directory."""
-    return item.hash if item and item.kind == _DIRECTORY else EMPTY
+    return item.hash if item and item.kind == DIRECTORY else EMPTY
 
 
 class Manifests:
     def __init__(self, vault: Vault) -> None:
         self._vault = vault
+        self._in_hand: dict[bytes, bytes] = {}
         self.node = lru_cache(maxsize=8192)(self._load)
 
     def _load(self, manifest: bytes) -> Node:
-        return _EMPTY_NODE if manifest == EMPTY else Node(self._vault.read(manifest))
+        if manifest == EMPTY:
+            return _EMPTY_NODE
+        return Node(self._in_hand.get(manifest) or self._vault.read(manifest))
+
+    def _store(self, data: bytes) -> bytes:
+        """A new node goes straight into the cache, since its parent is about to ask for its sums."""
+        manifest = self._vault.put(data)
+        self._in_hand = {manifest: data}
+        self.node(manifest)
+        self._in_hand = {}
+        return manifest
 
     def lookup(self, manifest: bytes, path: bytes) -> Item | None:
         item: Item | None = as_root(manifest)
@@ -103,21 +113,21 @@ class Manifests:
         return path, item
 
     def totals(self, item: Item | None) -> Totals:
-        sums = [0] * 9
-        if item:
-            self._count(sums, item, 1)
+        sums = self._sums([item] if item else [])
         return Totals(tuple(sums[:4]), tuple(sums[4:8]), sums[8])
 
-    def _count(self, sums: list[int], item: Item, sign: int) -> None:
-        if item.kind == _DIRECTORY:
-            for position, value in enumerate(self.node(item.hash).sums):
-                sums[position] += sign * value
-        else:
-            tier = item.reason >> 4
-            sums[tier] += sign
-            sums[4 + tier] += sign * item.size
-            if item.reason in PASSING:
-                sums[8] += sign
+    def _sums(self, items: Iterable[Item]) -> list[int]:
+        """As a node's header has them."""
+        sums = [0] * 9
+        for kind, reason, _, size, _, hash, _ in items:
+            if kind == DIRECTORY:
+                sums = list(map(add, sums, self.node(hash).sums))
+            else:
+                sums[reason >> 4] += 1
+                sums[4 + (reason >> 4)] += size
+                if reason in PASSING:
+                    sums[8] += 1
+        return sums
 
     def edit(self, manifest: bytes, edits: Edits) -> bytes:
         """Stores one node with some names changed."""
@@ -126,30 +136,28 @@ class Manifests:
         if not names:
             return EMPTY
         data = b"".join((_HEADER.pack(_MAGIC, len(names), *sums), records, b"\0".join(names), b"\0"))
-        return manifest if data == node.data else self._vault.put(data)
+        return manifest if data == node.data else self._store(data)
 
     def _gathered(self, edits: Edits) -> tuple[list[bytes], bytes, list[int]]:
         """The names, records and sums of a new directory."""
         names = sorted([name for name, item in edits.items() if item])
-        items, sums = cast("list[Item]", list(map(edits.__getitem__, names))), [0] * 9
-        for item in items:
-            self._count(sums, item, 1)
-        return names, b"".join(starmap(_RECORD.pack, items)), sums
+        items = cast("list[Item]", list(map(edits.__getitem__, names)))
+        return names, b"".join(starmap(_RECORD.pack, items)), self._sums(items)
 
     def _spliced(self, node: Node, edits: Edits) -> tuple[list[bytes], bytes, list[int]]:
-        names, records, sums = node.names.copy(), bytearray(node.records()), node.sums.copy()
+        names, records, replaced = node.names.copy(), bytearray(node.records()), []
         for name, item in sorted(edits.items()):
             position = bisect_left(names, name)
             start = end = position * _RECORD.size
             if position < len(names) and names[position] == name:
-                self._count(sums, as_item(_RECORD.unpack_from(records, start)), -1)
+                replaced.append(as_item(_RECORD.unpack_from(records, start)))
                 end += _RECORD.size
                 del names[position]
             if item:
-                self._count(sums, item, 1)
                 names.insert(position, name)
             records[start:end] = _RECORD.pack(*item) if item else b""
-        return names, bytes(records), sums
+        gained, lost = self._sums(filter(None, edits.values())), self._sums(replaced)
+        return names, bytes(records), list(map(sub, map(add, node.sums, gained), lost))
 
     def patch(self, manifest: bytes, edits: Edits) -> bytes:
         """Stores a manifest with some paths changed. An edit below something that is no directory is void."""
@@ -161,6 +169,8 @@ class Manifests:
         for path in by_directory:
             while path:
                 path, name = paths.split(path)
+                if name in leads_to_edits[path]:
+                    break
                 leads_to_edits[path].add(name)
 
         def visit(directory: bytes, manifest: bytes) -> bytes:
@@ -168,7 +178,7 @@ class Manifests:
             for name in leads_to_edits.get(directory, ()):
                 item = here[name] if name in here else self.node(manifest).get(name)
                 if item and item.is_directory:
-                    here[name] = item._replace(hash=visit(paths.join(directory, name), item.hash))
+                    here[name] = item.with_node(visit(paths.join(directory, name), item.hash))
             return self.edit(manifest, here)
 
         return visit(b"", manifest) if edits else manifest
@@ -197,7 +207,7 @@ class Manifests:
         for name, a, b in self.compare(old, new):
             path = paths.join(directory, name)
             yield path, a, b
-            if (a and a.kind == _DIRECTORY) or (b and b.kind == _DIRECTORY):
+            if (a and a.kind == DIRECTORY) or (b and b.kind == DIRECTORY):
                 yield from self.diff(below(a), below(b), path)
 
     def changes(self, old: bytes, new: bytes) -> list[Difference]:
@@ -209,15 +219,12 @@ class Manifests:
 
         def visit(directory: bytes, old: bytes, new: bytes) -> None:
             for name, a, b in self.compare(old, new):
-                path, either = paths.join(directory, name), a or b
+                path = paths.join(directory, name)
                 if (a and a.is_skipped) or (b and b.is_skipped):
                     continue
                 if not (a and b):
-                    before = len(found)
-                    if either and either.kind == _DIRECTORY and name != b".git":
-                        visit(path, below(a), below(b))
-                    if len(found) == before:
-                        found.append((path, a, b))
+                    whole = self._leaves(path, a or b)
+                    found.extend([(each, item, None) if a else (each, None, item) for each, item in whole])
                 elif name != b".git":
                     both_directories = a.is_directory and b.is_directory
                     if a.mode != b.mode if both_directories else not _looks_unchanged(a, b):
@@ -228,6 +235,16 @@ class Manifests:
         visit(b"", old, new)
         return found
 
+    def _leaves(self, path: bytes, item: Item | None) -> list[tuple[bytes, Item | None]]:
+        """The paths that count as changed when an item comes or goes."""
+        leaves, prefix = [], paths.join(path, b"")
+        for name, each in self.node(EMPTY if path.rpartition(b"/")[2] == b".git" else below(item)).items():
+            if each.kind == DIRECTORY:
+                leaves += self._leaves(prefix + name, each)
+            elif each.reason < SKIPPED:
+                leaves.append((prefix + name, each))
+        return leaves or [(path, item)]
+
     def walk(
         self, manifest: bytes, enter: Callable[[bytes, Item], bool] | None = None, directory: bytes = b""
     ) -> Iterator[tuple[bytes, Item]]:
@@ -235,7 +252,7 @@ class Manifests:
         for name, item in self.node(manifest).items():
             path = paths.join(directory, name)
             yield path, item
-            if item.kind == _DIRECTORY and (enter is None or enter(path, item)):
+            if item.kind == DIRECTORY and (enter is None or enter(path, item)):
                 yield from self.walk(item.hash, enter, path)
 
 
