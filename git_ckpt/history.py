@@ -14,10 +14,10 @@ def entries(ws: Workspace, pathspec: Pathspec | None = None, most: int | None = 
     if not pathspec:
         return list(islice(ws.journal.select(), most))
     ids = {
-        change.entry
+        entry
         for prefix in {spec.prefix for spec in pathspec.included} or {b""}
-        for change in ws.journal.changes("path >= ? AND path < ?", prefix, prefix + b"\xff" * 8)
-        if change.path not in (paths.INDEX, paths.HEAD) and pathspec.matches(change.path)
+        for _, entry, changed in ws.journal.changes.select(mentioning=prefix)
+        if any(path not in (paths.INDEX, paths.HEAD) and pathspec.matches(path) for path in changed)
     }
     return [entry for id in sorted(ids, reverse=True)[:most] if (entry := ws.journal.get(id))]
 

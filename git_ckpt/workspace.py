@@ -20,7 +20,7 @@ from git_ckpt.store.checkpoints import Checkpoint, Checkpoints
 from git_ckpt.store.commits import ref_prefix
 from git_ckpt.store.identity import identify
 from git_ckpt.store.lock import Lock
-from git_ckpt.store.vault import Vault
+from git_ckpt.store.vault import Vault, hash_of
 
 if TYPE_CHECKING:
     # `log` and its like need none of these, so each is loaded when it is first used.
@@ -66,7 +66,7 @@ class Workspace:
         self.objects = ObjectReader(repo)
         self.refs = Refs(repo, self._lock.fd)
         try:
-            self._create_database()
+            self._prepare_database()
             self.id = identify(repo, self.db, self._lock)
         except BaseException:
             self.close()
@@ -98,18 +98,25 @@ class Workspace:
         """Whether the journal that we have open has since been deleted, or replaced by fsck."""
         return self._find_journal() != self._journal_inode
 
-    def _create_database(self) -> None:
-        if database.version(self.db):
+    def _prepare_database(self) -> None:
+        if database.version(self.db) == database.FORMAT:
             return
         with self.locked():
-            if not database.version(self.db):
-                database.begin_creating(self.db)
-                self.vault.reindex()  # the vault may have outlived an earlier journal
-                if self.refs.list(NAMESPACE):
-                    from git_ckpt.journal import rebuild
+            if not (version := database.version(self.db)):
+                self._create_database()
+            elif version < database.FORMAT:
+                from git_ckpt.journal import migration
 
-                    rebuild.from_refs(self.db, self.vault, self.refs, self.objects)
-                self.db.execute("COMMIT")
+                migration.upgrade(self.repo, self.db)
+
+    def _create_database(self) -> None:
+        database.begin_creating(self.db)
+        self.vault.reindex()  # the vault may have outlived an earlier journal
+        if self.refs.list(NAMESPACE):
+            from git_ckpt.journal import rebuild
+
+            rebuild.from_refs(self.db, self.vault, self.refs, self.objects)
+        self.db.execute("COMMIT")
 
     @property
     def config(self) -> config.Config:
@@ -260,7 +267,16 @@ class Workspace:
     def read(self, item: "Item") -> bytes:
         return b"".join(self.chunks(item))
 
+    def read_whole(self, items: Sequence["Item"]) -> dict[bytes, bytes]:
+        """By hash, the content of those of some hundred small items that can be had at one go, and is whole."""
+        found = self.vault.read_packed([item.hash for item in items])
+        if len(found) < len(items):
+            in_git = {self.oid(item): item.hash for item in items if item.is_in_git and item.hash not in found}
+            blobs = ((in_git[oid], data) for oid, data in self.objects.read_many(in_git).items())
+            found.update((hash, data) for hash, data in blobs if hash_of(data) == hash)
+        return found
+
     def read_many(self, items: Sequence["Item"]) -> list[bytes]:
         """The content of some hundred small items."""
-        packed = self.vault.read_packed([item.hash for item in items])
-        return [packed[item.hash] if item.hash in packed else self.read(item) for item in items]
+        found = self.read_whole(items)
+        return [found[item.hash] if item.hash in found else self.read(item) for item in items]

@@ -17,7 +17,8 @@ from inprocess import in_process  # noqa: F401
 
 from git_ckpt.cli.browse.app import Browser
 from git_ckpt.git.repository import discover
-from git_ckpt.journal.entries import Entry, Journal
+from git_ckpt.journal.changes import ChangeLog
+from git_ckpt.journal.entries import Entry
 from git_ckpt.workspace import Workspace
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -274,8 +275,8 @@ def test_of_ten_thousand_entries_only_those_in_view_are_looked_into(worked, monk
         tip = ws.checkpoints.newest().id
         for number in range(10_000):
             ws.journal.add(Entry("command", "shell", f"step {number}", ended=1, exit=0, before=tip, after=tip))
-    asked, paths_of = set(), Journal.paths_of
-    monkeypatch.setattr(Journal, "paths_of", lambda self, id: asked.add(id) or paths_of(self, id))
+    asked, paths_of = set(), ChangeLog.paths_of
+    monkeypatch.setattr(ChangeLog, "paths_of", lambda self, id: asked.add(id) or paths_of(self, id))
 
     async def scenario(user):
         await user.press(see="10,004 entries")

@@ -13,7 +13,7 @@ def take(ws: Workspace, conversation: Conversation) -> str:
     restores = list(ws.journal.select("kind = ? AND id > ? AND ended NOT NULL", RESTORE, conversation.told))
     news, conversation.news = conversation.news, ""
     conversation.told = max((each.id for each in restores), default=conversation.told)
-    changed = {each.id: set(ws.journal.paths_of(each.id)) for each in restores}
+    changed = {each.id: set(ws.journal.changes.paths_of(each.id)) for each in restores}
     if not (restores := [each for each in restores if changed[each.id]]):
         return news
     what = "; then ".join(_describe(ws, each) for each in reversed(restores[:_MOST_RESTORES]))

@@ -7,7 +7,6 @@ A prompt's `after` is the end of its turn, which came at `stopped`.
 
 import json
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +18,8 @@ from git_ckpt.capture import record
 from git_ckpt.capture.hook import Hook
 from git_ckpt.effects import gate
 from git_ckpt.effects.gate import Verdict
-from git_ckpt.journal.entries import AGENT, OUTSIDE, PROMPT, SHELL, TOOL, Entry
+from git_ckpt.journal import origins
+from git_ckpt.journal.entries import AGENT, PROMPT, SHELL, TOOL, Entry
 from git_ckpt.journal.redact import redact
 from git_ckpt.store.vault import hash_of
 
@@ -115,6 +115,9 @@ class Turns:
         entry = self._entry(TOOL, SHELL if call.kind == events.SHELL else AGENT, command, **details)
         return entry._replace(key=self._key_of(call), turn=turn and turn.id)
 
+    def _is_ours(self, entry: Entry) -> bool:
+        return entry.key.startswith(self._key)
+
     def _running(self, call: Call) -> Entry | None:
         key = self._key_of(call)
         return next((entry for entry in self._journal.running() if entry.key == key), None)
@@ -173,36 +176,13 @@ class Turns:
         """Closes the calls whose end never came, which is how agents tell of one that was refused or interrupted."""
         for entry in self._journal.running():
             is_own = entry.details.get("subagent", "") == self._event.subagent
-            if entry.key.startswith(self._key) and (is_own or self._event.kind == events.END):
+            if self._is_ours(entry) and (is_own or self._event.kind == events.END):
                 self._close(entry, never_ran=is_own and self._event.is_complete)
 
     def _close(self, entry: Entry, *, never_ran: bool = False) -> None:
         """`never_ran` is the agent's word, which does not count if its hook may have been lost."""
         entry = self._hook.end(entry, None)
-        has_changes = self._doubt(entry)
+        has_changes = origins.doubt(self._journal, self._ws.checkpoints, entry, self._is_ours)
         if never_ran and not has_changes and not self._journal.newest("missed AND id >= ?", entry.id):
             entry = gate.withdraw(self._ws, entry)
             self._journal.update(entry, details={**entry.details, "refused": True})
-
-    def _doubt(self, entry: Entry) -> bool:
-        """The call may never have run. It yields to its sibling calls, and what only it would explain is unsure.
-
-        Says whether there is any such change.
-        """
-        ws, has_changes = self._ws, False
-        for id in sorted({change.checkpoint for change in self._journal.changes("entry = ?", entry.id)}):
-            candidates = defaultdict(set)
-            for change in self._journal.changes("checkpoint = ?", id):
-                candidates[change.path].add(change.entry)
-            rivals = map(self._journal.get, set().union(*candidates.values()) - {entry.id})
-            siblings = {each.id for each in rivals if each and each.key.startswith(self._key)}
-            yielded = [(id, path, entry.id) for path, ids in candidates.items() if ids & siblings]
-            ws.db.executemany("DELETE FROM changes WHERE checkpoint = ? AND path = ? AND entry = ?", yielded)
-            alone = [path for path, ids in candidates.items() if ids == {entry.id}]
-            if alone and (checkpoint := ws.checkpoints.get(id)):
-                when = checkpoint.time
-                outside = Entry(OUTSIDE, OUTSIDE, began=when, ended=when, before=checkpoint.previous, after=id)
-                outside = self._journal.add(outside)
-                self._journal.add_changes((id, path, outside.id) for path in alone)
-                has_changes = True
-        return has_changes

@@ -51,9 +51,10 @@ class Hook:
             entry = record.begin(ws, entry, pid, self.hints(), changed_meanwhile)
             if overtaken is None or overtaken:
                 # Some of what the checkpoint found may be this command's doing.
-                found = ws.journal.changes("checkpoint = ? AND checkpoint > ?", entry.before, tip.id if tip else 0)
-                suspect = (change for change in found if overtaken is None or _touches(change.path, overtaken))
-                ws.journal.add_changes((change.checkpoint, change.path, entry.id) for change in suspect)
+                since = tip.id if tip else 0
+                for at, _, found in ws.journal.changes.select("checkpoint = ? AND checkpoint > ?", entry.before, since):
+                    suspect = (path for path in found if overtaken is None or _touches(path, overtaken))
+                    ws.journal.changes.add(at, entry.id, suspect)
                 entry = ws.journal.update(entry, missed=True)
             return entry
 

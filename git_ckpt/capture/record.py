@@ -67,7 +67,7 @@ def end(ws: Workspace, entry: Entry, exit: int | None, hints: Hints = FULL_SCAN)
 def _reconsider_undone(ws: Workspace, entry: Entry) -> Entry:
     """An entry that was undone while it ran, and went on to change more, can be undone again."""
     undo = ws.journal.get(entry.undone)
-    if undo and ws.journal.changes("entry = ? AND +checkpoint > ?", entry.id, undo.after):
+    if undo and any(ws.journal.changes.select("entry = ? AND +checkpoint > ?", entry.id, undo.after)):
         return ws.journal.update(entry, undone=None)
     return entry
 

@@ -37,7 +37,7 @@ def of_covered(covered: "Covered", reason: str) -> Document:
 
 
 def of_entry(ws: "Workspace", entry: Entry, *, is_gone: bool = False) -> Document:
-    changed = ws.journal.paths_of(entry.id)
+    changed = ws.journal.changes.paths_of(entry.id)
     details = {key: value for key, value in entry.details.items() if key not in ("passed", "private", "later")}
     effects = ws.db.execute("SELECT kind, reason, settled FROM effects WHERE entry = ?", (entry.id,))
     return {

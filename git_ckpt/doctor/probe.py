@@ -45,8 +45,10 @@ class Probe:
         """Whether a hook took the checkpoints around the making of a file."""
         control.ask(self.own_dir, "status")  # an end hook does not wait
         with self._ws.locked():
-            changes = self._ws.journal.changes("path = ?", os.fsencode(os.path.basename(file)))
-            entries = [self._ws.journal.get(change.entry) for change in changes]
+            path = os.fsencode(os.path.basename(file))
+            entries = [
+                self._ws.journal.get(each.entry) for each in self._ws.journal.changes.select() if path in each.paths
+            ]
         return any(each and each.hooked and each.ended and not each.missed for each in entries)
 
 

@@ -1,10 +1,12 @@
-"""Entries, and the paths that each may have changed."""
+"""Entries, and their effects."""
 
 import json
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
+
+from git_ckpt.journal.changes import ChangeLog
 
 # Kinds.
 SAVE, COMMAND, TOOL, PROMPT, RESTORE, OUTSIDE = "save", "command", "tool", "prompt", "restore", "outside"
@@ -44,14 +46,6 @@ class Entry(NamedTuple):
         return [path.encode(errors=_NOT_TEXT) for path in self.details.get("files", ())]
 
 
-class Change(NamedTuple):
-    """One candidate for a change that one checkpoint found."""
-
-    checkpoint: int
-    path: bytes
-    entry: int
-
-
 class Effect(NamedTuple):
     entry: int
     kind: str
@@ -80,6 +74,7 @@ class Journal:
     def __init__(self, db: sqlite3.Connection, workspace: str) -> None:
         self._db = db
         self._workspace = workspace
+        self.changes = ChangeLog(db, workspace)
 
     def add(self, entry: Entry) -> Entry:
         entry = entry._replace(workspace=self._workspace, began=entry.began or time.time())
@@ -115,21 +110,6 @@ class Journal:
         return list(
             map(_entry, self._db.execute(f"SELECT {_COLUMNS} FROM entries WHERE turn = ? ORDER BY id", (turn,)))
         )
-
-    def add_changes(self, changes: Iterable[tuple[int, bytes, int]]) -> None:
-        self._db.executemany("INSERT OR IGNORE INTO changes (checkpoint, path, entry) VALUES (?, ?, ?)", changes)
-
-    def changes(self, condition: str, *values: object) -> list[Change]:
-        """Changes in this workspace, oldest first."""
-        query = (
-            "SELECT checkpoint, path, entry FROM changes CROSS JOIN checkpoints ON id = checkpoint"
-            f" WHERE +workspace = ? AND ({condition}) ORDER BY +checkpoint"
-        )
-        return list(map(Change._make, self._db.execute(query, (self._workspace, *values))))
-
-    def paths_of(self, entry: int) -> list[bytes]:
-        query = "SELECT DISTINCT path FROM changes WHERE entry = ? ORDER BY path"
-        return [path for (path,) in self._db.execute(query, (entry,))]
 
     def add_effect(self, effect: Effect) -> None:
         self._db.execute("INSERT OR IGNORE INTO effects VALUES (?, ?, ?, ?, NULL)", effect)

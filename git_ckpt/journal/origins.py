@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from git_ckpt.journal.entries import BACKGROUND, COMMAND, FOREGROUND, HOST, OUTSIDE, RESTORE, Entry, Journal
@@ -44,18 +44,24 @@ def attribute(
         general.append(_OUTSIDE)
     kept_changing = _kept_changing(journal, checkpoints, checkpoint, [e for e in active if e.role == BACKGROUND])
 
-    def candidates(path: bytes) -> Iterable[int]:
-        if witness.restore and path in witness.restored:
-            return (witness.restore,)
-        return named.get(path) or (*general, *kept_changing.get(path, ()))
+    by_entry: dict[int, list[bytes]] = defaultdict(list)
+    if witness.restore:
+        by_entry[witness.restore] = [path for path in changed if path in witness.restored]
+        changed = [path for path in changed if path not in witness.restored]
+    for id in general:
+        by_entry[id] += [path for path in changed if path not in named] if named else changed
+    for path in (named.keys() | kept_changing.keys()).intersection(changed):
+        for id in named.get(path) or kept_changing[path]:
+            by_entry[id].append(path)
+    for id, paths in by_entry.items():
+        if paths:
+            journal.changes.add(checkpoint.id, id or _add_outside(journal, checkpoint), paths)
 
-    rows = [(path, entry) for path in changed for entry in candidates(path)]
-    outside = _OUTSIDE
-    if any(entry == _OUTSIDE for _, entry in rows):
-        now = checkpoint.time
-        entry = Entry(OUTSIDE, OUTSIDE, began=now, ended=now, before=checkpoint.previous, after=checkpoint.id)
-        outside = journal.add(entry).id
-    journal.add_changes((checkpoint.id, path, entry or outside) for path, entry in rows)
+
+def _add_outside(journal: Journal, checkpoint: Checkpoint) -> int:
+    when = checkpoint.time
+    entry = Entry(OUTSIDE, OUTSIDE, began=when, ended=when, before=checkpoint.previous, after=checkpoint.id)
+    return journal.add(entry).id
 
 
 def _kept_changing(
@@ -77,11 +83,11 @@ def _kept_changing(
     since, ids = recent[-1].id, {entry.id for entry in background}
     outside = {entry.id for entry in journal.select("+kind = ? AND after >= ?", OUTSIDE, since)}
     claims, unexplained = defaultdict(set), defaultdict(list)
-    for change in journal.changes("checkpoint >= ?", since):
-        if change.entry in ids:
-            claims[change.path].add(change.entry)
-        elif change.entry in outside:
-            unexplained[change.path].append(change.checkpoint)
+    for at, entry, paths in journal.changes.select("checkpoint >= ?", since):
+        for path in paths if entry in ids else ():
+            claims[path].add(entry)
+        for path in paths if entry in outside else ():
+            unexplained[path].append(at)
     for path, when in unexplained.items():
         if len(when) > 1 and path not in claims:
             claims[path] = {entry.id for entry in background if (entry.before or 0) < when[0]}
@@ -107,6 +113,25 @@ def reconsider_background(journal: Journal, entry: Entry) -> Entry:
     if entry.role != BACKGROUND or entry.details["passed"] > 1 or time.time() - entry.began > _BRIEF_SECONDS:
         return entry
     settled = {each.id for each in journal.select("id > ?", entry.id) if each.files or each.kind == RESTORE}
-    meanwhile = journal.changes("checkpoint > ?", entry.before)
-    journal.add_changes((each.checkpoint, each.path, entry.id) for each in meanwhile if each.entry not in settled)
+    for checkpoint, other, paths in journal.changes.select("checkpoint > ?", entry.before):
+        if other not in settled:
+            journal.changes.add(checkpoint, entry.id, paths)
     return journal.update(entry, role=FOREGROUND)
+
+
+def doubt(journal: Journal, checkpoints: Checkpoints, entry: Entry, is_sibling: Callable[[Entry], bool]) -> bool:
+    """For a call that may never have run. It yields to its siblings, and what only it would explain is unsure.
+
+    Says whether there is any such change.
+    """
+    is_unsure = False
+    for id, _, own in journal.changes.select("entry = ?", entry.id):
+        alone = set(own)
+        for _, other, paths in journal.changes.select("checkpoint = ? AND entry != ?", id, entry.id):
+            alone.difference_update(paths)
+            if (rival := journal.get(other)) and is_sibling(rival):
+                journal.changes.remove(id, entry.id, paths)
+        if alone and (checkpoint := checkpoints.get(id)):
+            journal.changes.add(id, _add_outside(journal, checkpoint), alone)
+            is_unsure = True
+    return is_unsure

@@ -35,7 +35,7 @@ def check_steps(ws: Workspace, steps: Sequence[Step]) -> None:
 
 
 def _check_content(ws: Workspace, wanted: Sequence[tuple[bytes, Item]]) -> None:
-    whole = ws.vault.read_packed([item.hash for _, item in wanted if item.size <= 1 << 18])
+    whole = ws.read_whole([item for _, item in wanted if item.size <= 1 << 18])
     for path, item in wanted:
         try:
             for _ in () if item.hash in whole else ws.chunks(item):

@@ -164,18 +164,18 @@ def _check_matches(ws: Workspace, pathspec: Pathspec, *states: State) -> None:
 
 def _keeping_outside(ws: Workspace, current: State, goal: Goal, since: int, selected: Callable[[bytes], bool]) -> Goal:
     outside = {entry.id for entry in ws.journal.select("kind = ? AND after > ?", OUTSIDE, since)}
-    changes = ws.journal.changes("checkpoint > ?", since)
-    kept = {change[:2] for change in changes if change.entry in outside and selected(change.path)}
+    changes = list(ws.journal.changes.select("checkpoint > ?", since))
+    kept = {(at, path) for at, entry, changed in changes if entry in outside for path in changed if selected(path)}
     edited = {path for _, path in kept}
 
     def is_edited(path: bytes) -> bool:
         """Also within a directory that was made outside, which must not go along with its contents."""
         return path in edited or not edited.isdisjoint(paths.ancestors(path))
 
-    steps = defaultdict(set)
-    for change in changes:
-        if is_edited(change.path) and selected(change.path) and change[:2] not in kept:
-            steps[change.checkpoint].add(change.path)
+    steps: dict[int, set[bytes]] = defaultdict(set)
+    for at, _, changed in changes:
+        if taken := [path for path in changed if is_edited(path) and selected(path) and (at, path) not in kept]:
+            steps[at].update(taken)
 
     merge = Merge(ws)
     state = carry_over(merge, current, current, goal.source, lambda path: selected(path) and not is_edited(path))

@@ -1,20 +1,18 @@
 """What a restore did, or would do, and what it leaves standing."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from git_ckpt.enabling import enabled_since
 from git_ckpt.git.head import Head
 from git_ckpt.journal.entries import COMMAND, OUTSIDE, TOOL, Effect, Entry
+from git_ckpt.paths import ancestors
 from git_ckpt.workspace import Workspace
 
 # A fact: the time before which gc has forgotten entries.
 FORGOTTEN_BEFORE = "forgotten_before"
-
-
-_MOST_LOOKED_UP = 2000  # for more paths than this, reading the whole interval is quicker
 
 
 class Origin(NamedTuple):
@@ -70,30 +68,44 @@ class Report(NamedTuple):
         return list(dict.fromkeys(self.entries[id].source for id in origin.entries)) or [OUTSIDE]
 
 
+_Candidate = tuple[int, bytes, int]  # a checkpoint, a path below the one in question or else nothing, and an entry
+
+
 def origins_of(
     ws: Workspace, changed: Sequence[bytes], since: int | None, steps: Collection[int] | None = None
 ) -> list[Origin]:
     """Who changed each path, or failing that anything below it, after checkpoint `since`."""
     if since is None:
         return [Origin()] * len(changed)
-    by_path = defaultdict(list)
-    for change in ws.journal.changes("checkpoint > ?", since) if len(changed) > _MOST_LOOKED_UP else ():
-        by_path[change.path].append(change)
-    alone = cache(lambda entry: Origin((entry,)))
+    found: dict[bytes, list[_Candidate]] = {path: [] for path in changed}
+    for at, entry, paths in ws.journal.changes.select("checkpoint > ?", since) if found else ():
+        candidate = at, b"", entry
+        for path in filter(found.__contains__, paths):
+            found[path].append(candidate)
+    if directories := {path for path, candidates in found.items() if not candidates}:
+        for at, entry, paths in ws.journal.changes.select("checkpoint > ?", since):
+            for directory, path in _inside(directories, paths):
+                found[directory].append((at, path, entry))
 
-    def origin(path: bytes) -> Origin:
-        rows = (
-            by_path.get(path)
-            or ws.journal.changes("path = ? AND checkpoint > ?", path, since)
-            or ws.journal.changes("path > ? AND path < ? AND +checkpoint > ?", path + b"/", path + b"0", since)
+    @cache
+    def origin(*candidates: _Candidate) -> Origin:
+        counted = [each for each in candidates if steps is None or each[0] in steps]
+        return Origin(
+            tuple(sorted({entry for _, _, entry in counted})), len({each[:2] for each in counted}) < len(counted)
         )
-        if steps is not None:
-            rows = [row for row in rows if row.checkpoint in steps]
-        if len(rows) == 1:
-            return alone(rows[0].entry)
-        return Origin(tuple(sorted({row.entry for row in rows})), len({row[:2] for row in rows}) < len(rows))
 
-    return list(map(origin, changed))
+    return [origin(*found[path]) for path in changed]
+
+
+def _inside(directories: set[bytes], ordered: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """Each path with each of the directories that it is in, at a cost that goes by whichever are fewer."""
+    if len(ordered) < len(directories):
+        yield from ((top, path) for path in ordered for top in directories.intersection(ancestors(path)))
+        return
+    for top in directories:
+        yield from (
+            (top, path) for path in ordered[bisect_left(ordered, top + b"/") : bisect_left(ordered, top + b"0")]
+        )
 
 
 def coverage(ws: Workspace, since: float) -> str:

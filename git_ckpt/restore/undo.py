@@ -1,18 +1,18 @@
 """The goals of `undo`, `redo` and `revert`: each takes back some entries and keeps later work."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
 from git_ckpt.git.head import leaves_pushed_commit
-from git_ckpt.journal.entries import BACKGROUND, COMMAND, FOREGROUND, OUTSIDE, RESTORE, TOOL, Change, Entry
+from git_ckpt.journal.entries import BACKGROUND, COMMAND, FOREGROUND, OUTSIDE, RESTORE, TOOL, Entry
 from git_ckpt.restore import goals
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.merge import Merge
-from git_ckpt.restore.report import Gap, entries_of
+from git_ckpt.restore.report import Gap
 from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.workspace import Workspace
 
@@ -88,30 +88,26 @@ def revert(ws: Workspace, current: State, entry: Entry) -> Goal:
 def _share_of(ws: Workspace, group: Sequence[Entry]) -> _Share:
     ids, share = {entry.id for entry in group}, _Share(defaultdict(set), set())
     for entry in group:
-        own = ws.journal.changes("entry = ?", entry.id)
-        rivals = defaultdict(set)
-        for checkpoint in {change.checkpoint for change in own}:
-            for change in ws.journal.changes("checkpoint = ? AND +entry != ?", checkpoint, entry.id):
-                if change.entry not in ids:
-                    rivals[change[:2]].add(change.entry)
-        known = entries_of(ws, set().union(*rivals.values()))
-        for change in own:
-            if any(_is_likelier(ws, known[id], entry, change) for id in rivals.get(change[:2], ())):
-                share.others.add(change.path)
-            else:
-                share.steps[change.checkpoint].add(change.path)
+        for at, _, own in ws.journal.changes.select("entry = ?", entry.id):
+            lost = set[bytes]()
+            for _, id, changed in ws.journal.changes.select("checkpoint = ?", at):
+                if id not in ids and (rival := ws.journal.get(id)):
+                    lost.update(_likelier_of(ws, rival, entry, set(own).intersection(changed)))
+            share.others.update(lost)
+            if won := set(own) - lost:
+                share.steps[at].update(won)
     return share
 
 
-def _is_likelier(ws: Workspace, rival: Entry, entry: Entry, change: Change) -> bool:
-    """Whether a change with two candidates is rather the rival's: a server's log, say, or an editor's save."""
-    if os.fsdecode(paths.split(change.path)[1]) in entry.command:
-        return False
-    if entry.role == BACKGROUND:
-        return True
+def _likelier_of(ws: Workspace, rival: Entry, entry: Entry, disputed: set[bytes]) -> list[bytes]:
+    """Of the changes with both as candidates, those that are rather the rival's: a server's log, say."""
+    unnamed = [path for path in disputed if os.fsdecode(paths.split(path)[1]) not in entry.command]
+    if not unnamed or entry.role == BACKGROUND:
+        return unnamed
     if rival.kind == OUTSIDE or "passed" not in rival.details or rival.id > entry.id:
-        return False
-    return len(ws.journal.changes("entry = ? AND path = ?", rival.id, change.path)) > 2
+        return []
+    times = Counter(path for each in ws.journal.changes.select("entry = ?", rival.id) for path in each.paths)
+    return [path for path in unnamed if times[path] > 2]
 
 
 def _taking_back(ws: Workspace, current: State, verb: str, group: Sequence[Entry], share: _Share) -> Goal:

@@ -13,10 +13,9 @@ from git_ckpt.workspace import Workspace
 
 
 def report_on(ws: Workspace, safety: State, goal: Goal, plan: Plan) -> Report:
-    gaps = [
-        gap._replace(origin=origins_of(ws, [gap.path], goal.since)[0]) if gap.path else gap
-        for gap in (*plan.gaps, *goal.gaps)
-    ]
+    gaps = [*plan.gaps, *goal.gaps]
+    culprits = iter(origins_of(ws, [gap.path for gap in gaps if gap.path], goal.since))
+    gaps = [gap._replace(origin=next(culprits)) if gap.path else gap for gap in gaps]
     differences = ws.manifests.changes(safety.manifest, goal.state.manifest)
     made = [difference for difference in differences if difference[0] in plan.touched]
     found = origins_of(ws, [path for path, _, _ in made], goal.since, goal.steps)

@@ -8,7 +8,7 @@ from typing import Any
 from git_ckpt import files
 from git_ckpt.errors import NewerFormatError
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "journal.db"
 
 INTENT = "intent"  # the fact that holds an unfinished restore

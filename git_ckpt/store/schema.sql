@@ -1,4 +1,4 @@
--- The journal, format 1. docs/formats.md explains each table.
+-- The journal, format 2. docs/formats.md explains each table.
 
 CREATE TABLE workspaces (
     id TEXT PRIMARY KEY,
@@ -55,15 +55,14 @@ CREATE INDEX entries_missed ON entries (workspace, ended) WHERE missed;
 CREATE INDEX entries_by_after ON entries (after);
 CREATE INDEX entries_with_states ON entries (id) WHERE details LIKE '%"states"%';
 
--- One row for each candidate origin of each path that a checkpoint found changed.
+-- The paths that a checkpoint found changed, and that an entry is a candidate for.
 CREATE TABLE changes (
-    entry INTEGER NOT NULL,
     checkpoint INTEGER NOT NULL,
-    path BLOB NOT NULL,
-    PRIMARY KEY (checkpoint, path, entry)
-) WITHOUT ROWID;
+    entry INTEGER NOT NULL,
+    paths BLOB NOT NULL,  -- sorted, each after a NUL
+    PRIMARY KEY (checkpoint, entry)
+);
 CREATE INDEX changes_by_entry ON changes (entry);
-CREATE INDEX changes_by_path ON changes (path);
 
 CREATE TABLE effects (
     entry INTEGER NOT NULL,

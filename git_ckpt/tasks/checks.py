@@ -47,6 +47,7 @@ def _was_disturbed(ws: Workspace, entry: Entry) -> bool:
     for each in reversed(list(ws.journal.select("id > ?", entry.id))):
         if each.parent in inside:
             inside.add(each.id)
-    changes = ws.journal.changes("checkpoint > ? AND checkpoint <= ?", entry.before, entry.after)
-    own = {change[:2] for change in changes if change.entry in inside}
-    return any(change[:2] not in own and change.path not in (paths.INDEX, paths.HEAD) for change in changes)
+    own, others = set[tuple[int, bytes]](), set[tuple[int, bytes]]()
+    for at, id, changed in ws.journal.changes.select("checkpoint > ? AND checkpoint <= ?", entry.before, entry.after):
+        (own if id in inside else others).update((at, path) for path in changed)
+    return any(path not in (paths.INDEX, paths.HEAD) for _, path in others - own)

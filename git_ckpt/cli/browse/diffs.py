@@ -38,7 +38,7 @@ def since(ws: Workspace, entry: Entry) -> list[Difference]:
 def made_by(ws: Workspace, entry: Entry) -> list[Difference]:
     """A prompt's changes are those of its tool calls. What others changed meanwhile is left out."""
     group = ws.journal.of_turn(entry.id) if entry.kind == PROMPT else [entry]
-    own = {path for each in group for path in ws.journal.paths_of(each.id)}
+    own = {path for each in group for path in ws.journal.changes.paths_of(each.id)}
     if not own:
         return []
     last = max(group, key=lambda each: (each.ended is None, each.after or 0))

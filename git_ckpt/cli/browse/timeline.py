@@ -57,8 +57,7 @@ class Timeline:
         return True
 
     def _grouped(self, entries: Sequence[Entry]) -> list[Row]:
-        query = "SELECT id FROM entries WHERE workspace = ? AND EXISTS (SELECT 1 FROM changes WHERE entry = id)"
-        busy = {id for (id,) in self._ws.db.execute(query, (self._ws.id,))} | self.effects.keys()
+        busy = self._ws.journal.changes.entries() | self.effects.keys()
         calls: dict[int | None, list[Row]] = {entry.id: [] for entry in entries if entry.kind == PROMPT}
         rows: list[Row] = []
         for entry in entries:
@@ -73,16 +72,12 @@ class Timeline:
         """Keeps the entries that have every word, in their text or a changed path, each with its prompt or calls."""
         rows = [row for row in self.everything if not row.is_idle] if hide_idle else self.everything
         for word in search.split():
-            lowered, by_path = word.lower(), self._changing(word)
+            lowered, by_path = word.lower(), self._ws.journal.changes.entries(os.fsencode(word))
             found = [row for row in rows if row.entry.id in by_path or lowered in self._text(row.entry)]
             ids = {row.entry.id for row in found}
             shown = ids.union(row.entry.turn for row in found if row.is_call and row.entry.turn)
             rows = [row for row in rows if row.entry.id in shown or (row.is_call and row.entry.turn in ids)]
         self.rows = rows
-
-    def _changing(self, word: str) -> set[int]:
-        query = "SELECT DISTINCT entry FROM changes NOT INDEXED WHERE instr(CAST(lower(path) AS BLOB), ?)"
-        return {id for (id,) in self._ws.db.execute(query, (os.fsencode(word).lower(),))}
 
     def _text(self, entry: Entry) -> str:
         if entry.id not in self._texts:
@@ -112,7 +107,7 @@ class Timeline:
             block = [row.entry for row in self.rows[start : start + _BLOCK]]
             gone = history.gone(self._ws, block)
             for entry in block:
-                changed = self._ws.journal.paths_of(entry.id)
+                changed = self._ws.journal.changes.paths_of(entry.id)
                 self._details[entry.id] = Details(changed, self._unstored(entry, changed), entry.id in gone)
         return self._details[self.rows[position].entry.id]
 
