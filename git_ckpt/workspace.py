@@ -229,7 +229,7 @@ class Workspace:
 
     def forget_caches(self) -> None:
         self.__dict__.pop("table", None)
-        self.manifests.node.cache_clear()
+        self.manifests.forget()
         self.objects.forget_trees()
         self._memo.clear()
 
@@ -275,8 +275,3 @@ class Workspace:
             blobs = ((in_git[oid], data) for oid, data in self.objects.read_many(in_git).items())
             found.update((hash, data) for hash, data in blobs if hash_of(data) == hash)
         return found
-
-    def read_many(self, items: Sequence["Item"]) -> list[bytes]:
-        """The content of some hundred small items."""
-        found = self.read_whole(items)
-        return [found[item.hash] if item.hash in found else self.read(item) for item in items]

@@ -84,8 +84,8 @@ typedef struct {
     uint32_t has_mtime; /* if not, the file gets the current time */
 } ckpt_new_file;
 
-/* Creates `count` files from contents that lie back to back. It replaces nothing, and stops
- * at the first error, leaving what it has made. */
+/* Creates `count` files from contents that lie back to back, and reads each back: EIO if it
+ * differs. It replaces nothing, and stops at the first error, leaving what it has made. */
 int ckpt_write_files(int directory, const char *paths, const ckpt_new_file *files, size_t count,
                      const char *contents);
 

@@ -10,9 +10,24 @@
 
 #define SECOND INT64_C(1000000000)
 
+/* EIO if the file does not hold the content. */
+static int read_back(int fd, const char *content, size_t size)
+{
+    char found[32 << 10];
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(fd, found, size - done < sizeof found ? size - done : sizeof found, (off_t)done);
+        if (got < 0 && errno == EINTR)
+            continue;
+        if (got <= 0 || memcmp(found, content + done, (size_t)got) != 0)
+            return got < 0 ? errno : EIO;
+        done += (size_t)got;
+    }
+    return 0;
+}
+
 static int write_file(int directory, const char *path, const ckpt_new_file *file, const char *content)
 {
-    int fd = openat(directory, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int fd = openat(directory, path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return errno;
     int error = 0;
@@ -23,6 +38,8 @@ static int write_file(int directory, const char *path, const ckpt_new_file *file
         else if (errno != EINTR)
             error = errno;
     }
+    if (!error)
+        error = read_back(fd, content, file->size);
     int64_t fraction = (file->mtime % SECOND + SECOND) % SECOND;
     struct timespec time = {(time_t)((file->mtime - fraction) / SECOND), (long)fraction};
     if (!error && (fchmod(fd, (mode_t)file->mode) < 0 ||

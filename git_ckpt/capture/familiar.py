@@ -1,7 +1,7 @@
 """Recognises files whose content is kept already, which spares them the classifier, the budget and the vault.
 
-That is nearly every file in a first save, after a `touch`, and when a restore reads back a whole directory.
-Each is still read and hashed. One that turns out to be something else goes the usual way.
+That is nearly every file in a first save, or after a `touch`. Each is still read and hashed.
+One that turns out to be something else goes the usual way.
 """
 
 from collections.abc import Mapping
@@ -14,8 +14,7 @@ from git_ckpt.git import rules
 from git_ckpt.scan.digests import Digests
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope.classifier import Classifier
-from git_ckpt.store.items import FILE, PLAIN, Item, Reason, as_item
-from git_ckpt.store.manifest import EMPTY, below
+from git_ckpt.store.items import FILE, PLAIN, Item, as_item
 from git_ckpt.store.vault import LARGE
 from git_ckpt.workspace import Workspace
 
@@ -33,10 +32,9 @@ class Stranger(NamedTuple):
 class Familiar:
     """Each `take` returns the names that it takes on, and their hashing begins. `recognise` gives the outcome."""
 
-    def __init__(self, ws: Workspace, classifier: Classifier, expected: bytes = EMPTY) -> None:
+    def __init__(self, ws: Workspace, classifier: Classifier) -> None:
         self._ws = ws
         self._classifier = classifier
-        self._expected = {b"": expected}  # for each directory, a node that its new files are likely to be in
         self._most = min(LARGE, ws.config["scope.max_size"])
         self._digests = Digests(ws.root_fd, ws.repo.hasher)
         self._files: list[tuple[bytes, Stat, Item | str]] = []  # each with the item, or the blob, that it may be
@@ -49,15 +47,9 @@ class Familiar:
     def close(self) -> None:
         self._digests.close()
 
-    def take_new(self, directory: bytes, reason: int, stats: Stats) -> list[bytes]:
-        """New files are likely to be what is staged or expected there, which would also settle their tier."""
-        if reason == PLAIN:
-            return self._take(directory, stats, self._classifier.plainly_tracked(directory), are_staged=True)
-        if reason != Reason.IGNORED or (expected := self._expected_in(directory)) == EMPTY:
-            return []
-        return self._take(
-            directory, stats, self._classifier.plainly_ignored(directory, self._ws.manifests.node(expected))
-        )
+    def take_new(self, directory: bytes, stats: Stats) -> list[bytes]:
+        """New files in a directory of the git tier are likely to be what is staged, which would settle their tier."""
+        return self._take(directory, stats, self._classifier.plainly_tracked(directory), are_staged=True)
 
     def take_touched(self, directory: bytes, stats: Stats, previous: Mapping[bytes, Item]) -> list[bytes]:
         """Files that have kept their tier and their size are likely to have kept their content."""
@@ -65,12 +57,6 @@ class Familiar:
         names = self._take(directory, stats, likely) if likely else []
         self._previous.update({paths.join(directory, name): likely[name] for name in names})
         return names
-
-    def _expected_in(self, directory: bytes) -> bytes:
-        if directory not in self._expected:
-            parent, name = paths.split(directory)
-            self._expected[directory] = below(self._ws.manifests.node(self._expected_in(parent)).get(name))
-        return self._expected[directory]
 
     def _take(
         self, directory: bytes, stats: Stats, likely: Mapping[bytes, Item | str], *, are_staged: bool = False

@@ -11,6 +11,7 @@ from git_ckpt.capture.budget import Budget, divert_bulk, weight
 from git_ckpt.capture.contents import Contents
 from git_ckpt.capture.found import Unread, watched_item
 from git_ckpt.capture.walk import Walk
+from git_ckpt.capture.written import Written, vouch
 from git_ckpt.errors import DamageError
 from git_ckpt.git.head import read_operation
 from git_ckpt.scan.table import Stat
@@ -30,7 +31,7 @@ class Hints(NamedTuple):
     trees: Collection[bytes] = ()  # directories to list again with all below them
     before_listing: Callable[[Collection[bytes]], None] | None = None
     included: tuple[bytes, ...] | None = None  # roots to use, whatever the settings have become
-    expected: bytes = EMPTY  # a manifest whose content is in the vault, and that the new paths are likely to match
+    written: Collection[Written] = ()  # ignored directories, all of whose content is in the vault
 
 
 FULL_SCAN = Hints(is_complete=False)
@@ -47,9 +48,16 @@ def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: 
 
     rules_changed = gitstate.rules_changed(ws)
     classifier = Classifier(ws, staged, restaged)
-    walk = Walk(ws, classifier, base, hints.expected)
+    written = () if start_over else hints.written
+    known, base = base, ws.manifests.patch(base, {each.path: each.item for each in written})
+    walk = Walk(ws, classifier, base)
     ws.table.now = ws.clock()
-    table_was_valid = _align_table(ws, walk, base)
+    table_was_valid = _align_table(ws, walk, known)
+    for each in written:
+        for path in (each.path, *vouch(ws, each)):
+            walk.reread(path)
+        if not classifier.is_uniform(each.path):
+            walk.retier_below(each.path)
     is_full = not (hints.is_complete and table_was_valid)
     for path in (*hints.paths, *(previous.unsettled if previous else ())):
         walk.reread(path)
@@ -77,7 +85,7 @@ def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: 
     state = State(manifest, head, staged, operation, gitstate.nested_heads(ws, nested), frozenset(unsettled), reach)
     # A root that has just shrunk below its budget is only now known to have.
     if is_full and (shrunk := {*_worth_retrying(ws, manifest)} - edits.keys()):
-        return observe(ws, state, hints._replace(is_complete=True, paths=shrunk, trees=()))
+        return observe(ws, state, hints._replace(is_complete=True, paths=shrunk, trees=(), written=()))
     return state
 
 

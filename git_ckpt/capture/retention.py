@@ -176,7 +176,7 @@ def sweep(ws: Workspace, marks: Marks, dropped: Iterable[Checkpoint], tolerated_
         ws.checkpoints.mark_gone(checkpoint.id)
     ws.vault.remove(marks.unmarked)
     ws.vault.compact(tolerated_waste)
-    ws.manifests.node.cache_clear()
+    ws.manifests.forget()
 
 
 def keep_within(marks: Marks, candidates: list[Checkpoint], size: float) -> list[Checkpoint]:

@@ -19,7 +19,7 @@ from git_ckpt.git.rules import RULE_FILES
 from git_ckpt.records import maker
 from git_ckpt.scan.table import Listing, Stat
 from git_ckpt.scope.classifier import Classifier, Question
-from git_ckpt.store.items import DIRECTORY, SKIPPED, WATCHED, Item, Kind, Reason
+from git_ckpt.store.items import DIRECTORY, PLAIN, SKIPPED, WATCHED, Item, Kind, Reason
 from git_ckpt.store.manifest import EMPTY, as_root, below
 from git_ckpt.workspace import Workspace
 
@@ -29,7 +29,7 @@ _question, _unread = maker(Question), maker(Unread)
 class Walk:
     """Say what to look at, then `run`. The results are `edits` and `unread`."""
 
-    def __init__(self, ws: Workspace, classifier: Classifier, base: bytes, expected: bytes = EMPTY) -> None:
+    def __init__(self, ws: Workspace, classifier: Classifier, base: bytes) -> None:
         self._ws = ws
         self._classifier = classifier
         self._base = base
@@ -42,7 +42,7 @@ class Walk:
         self._items: dict[bytes, Item | None] = {b"": as_root(base)}
         self._most_files = ws.config["scope.max_files"]
         self._starts: list[Question] = []
-        self._familiar = Familiar(ws, classifier, expected)
+        self._familiar = Familiar(ws, classifier)
         self.passages: Collection[bytes] = ()  # directories that are never listed
         self.edits: dict[bytes, Item | None] = {}
         self.unread: list[Unread] = []
@@ -166,9 +166,8 @@ class Walk:
         previous = {name: old for name in stats.keys() - new if (old := node.get(name))}
         settled = {name: old for name, old in previous.items() if name not in retier and self._holds(old, stats[name])}
         taken = self._familiar.take_touched(directory, stats, settled) if settled else []
-        if new:
-            newcomers = {name: stats[name] for name in new} if previous else stats
-            taken += self._familiar.take_new(directory, own.reason, newcomers)
+        if new and own.reason == PLAIN:
+            taken += self._familiar.take_new(directory, {name: stats[name] for name in new} if previous else stats)
 
         questions = []
         for name in sorted(stats.keys() - taken):

@@ -118,7 +118,7 @@ class Service:
             ws.save_table()
             ws.objects.close()
             ws.objects.forget_trees()
-            ws.manifests.node.cache_clear()
+            ws.manifests.forget()
             return {}
 
         if self._ws:

@@ -6,20 +6,21 @@ from contextlib import contextmanager
 from itertools import count
 from typing import NamedTuple
 
-from git_ckpt import paths
 from git_ckpt.capture import checkpoint, gitstate
 from git_ckpt.capture.publish import publish
+from git_ckpt.capture.written import Written, vouch
 from git_ckpt.errors import CkptError
 from git_ckpt.git.head import Head
 from git_ckpt.layers import branches, portable, submodules, worktree
 from git_ckpt.restore import fetched, goals, targets
 from git_ckpt.restore.apply import Applier
-from git_ckpt.restore.plan import Op, Plan, Step
+from git_ckpt.restore.create import Creator
+from git_ckpt.restore.plan import Plan
 from git_ckpt.restore.report import Gap
 from git_ckpt.restore.targets import Target
 from git_ckpt.scope import included
 from git_ckpt.store.items import Item
-from git_ckpt.store.manifest import EMPTY
+from git_ckpt.store.manifest import EMPTY, as_root
 from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.workspace import Workspace
 
@@ -79,13 +80,15 @@ def _fill(source: Workspace, fork: Workspace, target: Target, head: Head, *, own
         goal = state._replace(manifest=fork.manifests.patch(manifest, edits), head=head, nested={})
         plan = Plan(fork, goal._replace(manifest=EMPTY, operation=""), goal)
         staged = _fill_index(fork, state, head)
-        late = Applier(fork, {}, lambda _: False, keep_times=True).run(plan.steps)
+        late = Applier(fork, Creator(fork, {}, keep_times=True), {}, lambda _: False).run(plan.steps)
         if late:
             raise CkptError(f"something else is writing in '{fork.repo.root}'")
         roots = [root for root in state.nested if fork.manifests.lookup(goal.manifest, root + b"/.git")]
         nested = gitstate.nested_heads(fork, roots)
         checkpoint.add(fork, goal._replace(staged=staged, operation="", nested=nested, unsettled=frozenset()))
-        _vouch(fork, goal.manifest, plan.steps)
+        # So the fork's next checkpoint need not read what was just written.
+        fork.table.suspects.update(vouch(fork, Written(b"", as_root(goal.manifest), fork.clock())))
+        fork.table.manifest = goal.manifest
     publish(fork)
     return [*gaps, *absent, *plan.gaps]
 
@@ -100,11 +103,3 @@ def _fill_index(fork: Workspace, state: State, head: Head) -> StoredIndex:
     if unusual := index.unusual():
         fork.index.write(unusual)
     return state.staged
-
-
-def _vouch(fork: Workspace, manifest: bytes, steps: Sequence[Step]) -> None:
-    """Fills the stat table, so that the fork's next checkpoint need not read what was just written."""
-    fork.table.now = fork.clock()
-    inside = (paths.join(step.path, path) for step in steps for path, item in step.contents if item.is_directory)
-    fork.table.scan([b"", *(step.path for step in steps if step.op in (Op.CREATE, Op.MKDIR)), *inside])
-    fork.table.manifest = manifest

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 from git_ckpt import paths
+from git_ckpt.capture.written import Written
 from git_ckpt.restore.create import Creator
 from git_ckpt.restore.plan import Op, Step
 from git_ckpt.restore.report import Gap
@@ -97,12 +98,13 @@ class Applier:
     """
 
     def __init__(
-        self, ws: Workspace, saved: Mapping[bytes, Stat], rescue: Callable[[bytes], bool], *, keep_times: bool
+        self, ws: Workspace, creator: Creator, saved: Mapping[bytes, Stat], rescue: Callable[[bytes], bool]
     ) -> None:
         self._ws = ws
+        self._creator = creator
         self._saved = saved
         self._rescue = rescue
-        self._creator = Creator(ws, keep_times=keep_times)
+        self.written: list[Written] = []
 
     def run(self, steps: Sequence[Step], passages: Collection[bytes] = ()) -> list[Gap]:
         gaps, directories = [], _Directories(self._ws.root_fd, passages)
@@ -160,7 +162,9 @@ class Applier:
                 self._create(fd, step)
             if step.op is Op.WRITE:
                 self._make_safe(fd, name, step.path)
+            made = [Written(step.path, step.want, self._ws.clock())] if step.op is Op.CREATE else []
             os.rename(paths.TEMPORARY, name, src_dir_fd=fd, dst_dir_fd=fd)  # a directory replaces only an empty one
+            self.written += made
         except BaseException:
             with suppress(OSError):
                 _discard(fd, paths.TEMPORARY)

@@ -7,24 +7,36 @@ from git_ckpt import paths
 from git_ckpt.errors import CkptError, DamageError
 from git_ckpt.git.index import Edits
 from git_ckpt.restore.plan import Op, Step
+from git_ckpt.scan import batches
 from git_ckpt.sizes import format_size
-from git_ckpt.store.items import Item
+from git_ckpt.store.items import DIRECTORY, Item
 from git_ckpt.store.state import State
+from git_ckpt.store.vault import LARGE
 from git_ckpt.workspace import Workspace
 
-_CHECKED_AT_ONCE = 256
+_MOST_KEPT = 64 << 20
 
 
-def check_steps(ws: Workspace, steps: Sequence[Step]) -> None:
-    """All content must be whole, and the disk must have room."""
+def check_steps(ws: Workspace, steps: Sequence[Step]) -> dict[bytes, bytes]:
+    """All content must be whole, and the disk must have room.
+
+    Returns, by hash, as much of the smallest content as it is reasonable to keep for writing.
+    """
     writes = [(step.path, step.now, step.want) for step in steps if step.op is Op.WRITE and step.want]
     for step in steps:
-        writes += [(step.path + b"/" + path, None, item) for path, item in step.contents if not item.is_directory]
-    unique = list({want.hash: (path, want) for path, _, want in writes}.values())
-    for start in range(0, len(unique), _CHECKED_AT_ONCE):
-        ws.progress("Checking", start, len(unique))
-        _check_content(ws, unique[start : start + _CHECKED_AT_ONCE])
+        writes += [(step.path + b"/" + path, None, item) for path, item in step.contents if item.kind != DIRECTORY]
+    unique = sorted({want.hash: (path, want) for path, _, want in writes}.values(), key=lambda each: each[1].size)
+    kept, room = {}, _MOST_KEPT
+    for part in batches.split([item.size for _, item in unique]):
+        ws.progress("Checking", part.start, len(unique))
+        whole = _check_content(ws, unique[part])
+        if (room := room - sum(map(len, whole.values()))) >= 0:
+            kept.update(whole)
+    _check_room(ws, writes)
+    return kept
 
+
+def _check_room(ws: Workspace, writes: Sequence[tuple[bytes, Item | None, Item]]) -> None:
     # Each file is written beside the one that it replaces.
     needed = sum(max(0, want.size - (now.size if now else 0)) for _, now, want in writes)
     needed += max((min(now.size, want.size) for _, now, want in writes if now), default=0)
@@ -34,8 +46,8 @@ def check_steps(ws: Workspace, steps: Sequence[Step]) -> None:
         raise CkptError(f"the restore needs {format_size(needed)} and the disk has {format_size(free)} free")
 
 
-def _check_content(ws: Workspace, wanted: Sequence[tuple[bytes, Item]]) -> None:
-    whole = ws.read_whole([item for _, item in wanted if item.size <= 1 << 18])
+def _check_content(ws: Workspace, wanted: Sequence[tuple[bytes, Item]]) -> dict[bytes, bytes]:
+    whole = ws.read_whole([item for _, item in wanted if item.size <= LARGE])
     for path, item in wanted:
         try:
             for _ in () if item.hash in whole else ws.chunks(item):
@@ -43,6 +55,7 @@ def _check_content(ws: Workspace, wanted: Sequence[tuple[bytes, Item]]) -> None:
         except DamageError as error:
             reason = f"cannot restore {paths.quoted(path)}, so nothing was changed: {error.message}"
             raise DamageError(reason) from None
+    return whole
 
 
 def index_edits(ws: Workspace, current: State, goal: State) -> Edits:

@@ -68,7 +68,7 @@ class Plan:
         for step in self.steps:
             if step.op is not Op.PURGE:
                 touched[step.path] = step.want
-                touched.update((step.path + b"/" + path, item) for path, item in step.contents)
+                touched.update({step.path + b"/" + path: item for path, item in step.contents})
         return touched
 
     def endangered(self) -> list[bytes]:

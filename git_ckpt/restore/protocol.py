@@ -16,6 +16,7 @@ from git_ckpt.journal.entries import CKPT, RESTORE, Entry
 from git_ckpt.restore import checks, verdict
 from git_ckpt.restore import intent as intents
 from git_ckpt.restore.apply import Applier
+from git_ckpt.restore.create import Creator
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.mtimes import may_keep_times
 from git_ckpt.restore.plan import Plan
@@ -106,7 +107,7 @@ class _Restore:
                 break
         if self._safety != aimed_at:
             self._plan = self._make_plan()
-        checks.check_steps(ws, self._plan.steps)
+        self._at_hand = checks.check_steps(ws, self._plan.steps)
         self._index_edits = checks.index_edits(ws, self._safety, self._goal.state)
 
     def report(self) -> Report:
@@ -144,8 +145,10 @@ class _Restore:
 
     def carry_out(self) -> list[Gap]:
         ws, goal, was = self._ws, self._goal, self._safety
-        applier = Applier(ws, self._saved, self._rescue, keep_times=may_keep_times(ws, was, goal, self._plan))
+        creator = Creator(ws, self._at_hand, keep_times=may_keep_times(ws, was, goal, self._plan))
+        applier = Applier(ws, creator, self._saved, self._rescue)
         gaps = applier.run(self._plan.steps, included.passages(was.included))
+        self._written = applier.written
         if goal.state.head != was.head:
             move_head(ws.repo.git, goal.state.head)
         if goal.state.staged != was.staged:
@@ -155,7 +158,7 @@ class _Restore:
     def finish(self, known_gaps: Sequence[Gap]) -> list[Gap]:
         ws, goal = self._ws, self._goal
         with ws.transaction(durable=True):
-            after, gaps = read_back(ws, self.entry.id, goal.state, self._plan, {gap.path for gap in known_gaps})
+            after, gaps = read_back(ws, self.entry.id, goal.state, self._plan, self._written, known_gaps)
             self.entry = ws.journal.update(self.entry, ended=time.time(), exit=0, after=after.id)
             for id, is_undone in goal.marks.items():
                 if entry := ws.journal.get(id):

@@ -1,24 +1,31 @@
 """Reads back all that a restore touched, which also makes the checkpoint after it."""
 
+from collections.abc import Sequence
+
 from git_ckpt import paths
 from git_ckpt.capture import checkpoint
 from git_ckpt.capture.observe import Hints, pin
+from git_ckpt.capture.written import Written
 from git_ckpt.journal.origins import Witness
 from git_ckpt.restore.plan import Plan
 from git_ckpt.restore.report import Gap
 from git_ckpt.store.checkpoints import Checkpoint
-from git_ckpt.store.items import Item, Tier, same_content
+from git_ckpt.store.items import Item, Reason, Tier, same_content
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
 
 def read_back(
-    ws: Workspace, entry: int, goal: State, plan: Plan, known_gaps: set[bytes | None]
+    ws: Workspace, entry: int, goal: State, plan: Plan, written: Sequence[Written], known_gaps: Sequence[Gap]
 ) -> tuple[Checkpoint, list[Gap]]:
     touched = plan.touched
     witness = Witness(restore=entry, restored=touched.keys() | {paths.INDEX, paths.HEAD})
-    written = [step.path for step in plan.steps]
-    hints = Hints(is_complete=True, paths=written, included=goal.included, expected=goal.manifest)
+    hints = Hints(
+        is_complete=True,
+        paths=[step.path for step in plan.steps],
+        included=goal.included,
+        written=[each for each in written if _is_plainly_ignored(ws, goal, each)],
+    )
     after = checkpoint.take(ws, hints, witness)
     state = ws.state(after)
     differing = [path for path, _, _ in ws.manifests.diff(goal.manifest, state.manifest) if path in touched]
@@ -28,14 +35,22 @@ def read_back(
         state = pin(ws, state, demoted)[0]
         after = checkpoint.add(ws, state, witness)
 
+    failed = {gap.path for gap in known_gaps}
     gaps = [
         Gap("changed", path, "it does not read back as it was written")
         for path in differing
-        if known_gaps.isdisjoint((path, *paths.ancestors(path))) and not _is_done(ws, state, path, touched[path])
+        if failed.isdisjoint((path, *paths.ancestors(path))) and not _is_done(ws, state, path, touched[path])
     ]
     if state.head != goal.head or state.staged != goal.staged:
         gaps.append(Gap("index", None, "HEAD or the index changed during the restore"))
     return after, gaps
+
+
+def _is_plainly_ignored(ws: Workspace, goal: State, written: Written) -> bool:
+    """As `node_modules` is. In any other directory, tiers and blob ids have to be worked out afresh."""
+    if written.item.reason != Reason.IGNORED or ws.manifests.totals(written.item).files[Tier.GIT]:
+        return False
+    return not any(paths.is_within(root, written.path) for root in goal.nested)
 
 
 def _is_done(ws: Workspace, state: State, path: bytes, want: Item | None) -> bool:

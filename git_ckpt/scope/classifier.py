@@ -14,8 +14,7 @@ from git_ckpt.git.reader import GITLINK, TREE
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope import builtin, included
 from git_ckpt.scope.patterns import Patterns
-from git_ckpt.store.items import FILE, PLAIN, Item, Reason, Tier
-from git_ckpt.store.manifest import Node
+from git_ckpt.store.items import PLAIN, Item, Reason, Tier
 from git_ckpt.store.state import StoredIndex
 from git_ckpt.workspace import Workspace
 
@@ -69,11 +68,9 @@ class Classifier:
         staged = self._ws.objects.directory(self._staged.tree, directory) if self._ordinary else {}
         return builtin.only_ordinary({name: oid for name, (mode, oid) in staged.items() if S_ISREG(mode)})
 
-    def plainly_ignored(self, directory: bytes, node: Node) -> dict[bytes, Item]:
-        """In an ignored directory: those of a node's files that would get the reason which they have there."""
-        if not self._ordinary or self._index_mode(directory) or self._intended:
-            return {}
-        return builtin.only_ordinary({name: item for name, item in node.items() if item[:2] == (FILE, _IGNORED)})
+    def is_uniform(self, directory: bytes) -> bool:
+        """Whether no pattern, and nothing in the index, can set a path in an ignored directory apart."""
+        return bool(self._ordinary) and not (self._index_mode(directory) or self._intended)
 
     def classify(self, questions: Sequence[Question]) -> list[int]:
         """A reason for each. git is asked twice at most, and only about paths that could be in its tier."""

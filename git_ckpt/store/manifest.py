@@ -66,6 +66,10 @@ class Node:
     def items(self) -> Iterator[tuple[bytes, Item]]:
         return zip(self.names, map(as_item, _RECORD.iter_unpack(self.records())), strict=True)
 
+    def directories(self) -> list[tuple[bytes, Item]]:
+        kinds = self.records()[:: _RECORD.size].tobytes()
+        return [(self.names[at], self.at(at)) for at, kind in enumerate(kinds) if kind == DIRECTORY]
+
 
 _EMPTY_NODE = Node(_HEADER.pack(_MAGIC, 0, *[0] * 9))
 EMPTY = hash_of(_EMPTY_NODE.data)
@@ -86,6 +90,11 @@ class Manifests:
         self._vault = vault
         self._in_hand: dict[bytes, bytes] = {}
         self.node = lru_cache(maxsize=8192)(self._load)
+        self._whole = lru_cache(maxsize=1)(self._leaves)  # a restore asks three times about a directory that it makes
+
+    def forget(self) -> None:
+        self.node.cache_clear()
+        self._whole.cache_clear()
 
     def _load(self, manifest: bytes) -> Node:
         if manifest == EMPTY:
@@ -223,7 +232,7 @@ class Manifests:
                 if (a and a.is_skipped) or (b and b.is_skipped):
                     continue
                 if not (a and b):
-                    whole = self._leaves(path, a or b)
+                    whole = self._whole(path, a or b) if below(a or b) != EMPTY else [(path, a or b)]
                     found.extend([(each, item, None) if a else (each, None, item) for each, item in whole])
                 elif name != b".git":
                     both_directories = a.is_directory and b.is_directory

@@ -82,7 +82,7 @@ def _verify_blobs(ws: Workspace, sizes: dict[bytes, int]) -> int:
 
 def _reindex(ws: Workspace) -> None:
     ws.vault.reindex()
-    ws.manifests.node.cache_clear()
+    ws.manifests.forget()
 
 
 def _check_refs(ws: Workspace, repair: bool) -> Iterator[str]:
