@@ -1,19 +1,17 @@
 """Turns checkpoints into commits that plain git can read, and points our refs at them."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.errors import CkptError, DamageError
 from git_ckpt.git.reader import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, TreeItem
+from git_ckpt.git.writer import ObjectWriter
 from git_ckpt.store.checkpoints import UNPUBLISHABLE, Checkpoint
 from git_ckpt.store.commits import commit_message, state_hash
 from git_ckpt.store.items import FILE, PLAIN, Item, Kind, Tier
 from git_ckpt.store.manifest import EMPTY, Node
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
-
-if TYPE_CHECKING:
-    from git_ckpt.git.writer import ObjectWriter
 
 
 class Published(NamedTuple):
@@ -37,8 +35,6 @@ def publish(ws: Workspace, *, start_over: bool = False) -> None:
     """
     if ws.is_preview or not ws.checkpoints.unpublished():
         return
-    from git_ckpt.git.writer import ObjectWriter
-
     with ws.transaction():
         commits = {}
         with ObjectWriter(ws.repo) as writer:
@@ -57,8 +53,6 @@ def publish(ws: Workspace, *, start_over: bool = False) -> None:
 
 def labelled_commit(ws: Workspace, checkpoint: Checkpoint, subject: str, when: float, **trailers: object) -> str:
     """A commit of a checkpoint with a message of its own, for the caller to point a ref at."""
-    from git_ckpt.git.writer import ObjectWriter
-
     publish(ws)
     published = ws.checkpoints.get(checkpoint.id)
     commit = ws.objects.commit(published.commit) if published and published.commit else None
@@ -72,7 +66,7 @@ def labelled_commit(ws: Workspace, checkpoint: Checkpoint, subject: str, when: f
 class Publisher:
     """Writes consecutive checkpoints, each at the cost of what differs from the one before."""
 
-    def __init__(self, ws: Workspace, writer: "ObjectWriter", *, start_over: bool = False) -> None:
+    def __init__(self, ws: Workspace, writer: ObjectWriter, *, start_over: bool = False) -> None:
         self._ws = ws
         self._writer = writer
         self._trusts_mode = ws.repo.is_on("core.filemode", True)

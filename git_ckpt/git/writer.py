@@ -1,7 +1,7 @@
-"""Writes git objects with dulwich: a few loose, many as one pack. All are on disk when `finish` returns.
+"""Writes git objects: a few loose, many as one pack. All are on disk when `finish` returns.
 
-dulwich's object stores are not used. They hold each object whole in memory, sync nothing by default,
-and leave a lock behind when killed.
+dulwich encodes packs. Its object stores hold each object whole in memory, sync nothing by default and leave a
+lock behind when killed, and importing its trees and commits would be a sixth of a small save.
 """
 
 import os
@@ -11,18 +11,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import BinaryIO
 
-from dulwich.object_format import get_object_format
-from dulwich.objects import Blob, Commit, ObjectID, Tree, object_header, serialize_tree
-
 from git_ckpt import files, threads
 from git_ckpt.git.process import EMAIL, NAME
 from git_ckpt.git.reader import TREE, TreeItem
 from git_ckpt.git.repository import Repository
 
+_COMMIT, _TREE, _BLOB = b"commit", b"tree", b"blob"
+_PACK_TYPES = {_COMMIT: 1, _TREE: 2, _BLOB: 3}
 _MOST_LOOSE = 200
 _MOST_HELD = 8 << 20
 _COMPRESSION = 1  # git's own level for loose objects
 _LOOSE_AT_ONCE = 4  # each waits for the disk, which can take several in one go
+
+
+def _header(kind: bytes, data: bytes) -> bytes:
+    return b"%s %d\0" % (kind, len(data))
 
 
 def _compressed(parts: Iterable[bytes], level: int = _COMPRESSION) -> Iterator[bytes]:
@@ -42,7 +45,7 @@ class ObjectWriter:
         self._temporaries = [f"{self._objects}/tmp_obj_ckpt{lane}" for lane in range(_LOOSE_AT_ONCE)]
         self._shared = repo.settings.get("core.sharedrepository", "umask") not in ("umask", "false", "0")
         self._seen: set[str] = set()
-        self._held: list[tuple[str, int, bytes]] = []
+        self._held: list[tuple[str, bytes, bytes]] = []
         self._held_size = 0
         self._pack: BinaryIO | None = None
         self._pack_entries: list[tuple[bytes, int, int | None]] = []
@@ -63,32 +66,29 @@ class ObjectWriter:
 
     def add_blob(self, oid: str, size: int, chunks: Iterable[bytes]) -> None:
         """Adds content whose id is known, without holding it whole if it is large."""
-        self._add(oid, Blob.type_num, size, chunks)
+        self._add(oid, _BLOB, size, chunks)
 
     def add_bytes(self, data: bytes) -> str:
-        return self._add_whole(Blob.type_num, data)
+        return self._add_whole(_BLOB, data)
 
     def add_tree(self, items: Mapping[bytes, TreeItem]) -> str:
         ordered = sorted(items.items(), key=lambda item: item[0] + b"/" if item[1][0] == TREE else item[0])
-        rows = ((name, mode, ObjectID(oid.encode())) for name, (mode, oid) in ordered)
-        return self._add_whole(Tree.type_num, b"".join(serialize_tree(rows)))
+        rows = [b"%o %s\0%s" % (mode, name, bytes.fromhex(oid)) for name, (mode, oid) in ordered]
+        return self._add_whole(_TREE, b"".join(rows))
 
     def add_commit(self, tree: str, parents: Sequence[str], message: str, when: float) -> str:
-        commit = Commit()
-        commit.tree = ObjectID(tree.encode())
-        commit.parents = [ObjectID(parent.encode()) for parent in parents]
-        commit.author = commit.committer = f"{NAME} <{EMAIL}>".encode()
-        commit.author_time = commit.commit_time = int(when)
-        commit.author_timezone = commit.commit_timezone = time.localtime(when).tm_gmtoff // 60 * 60
-        commit.message = message.replace("\0", "").encode(errors="surrogateescape")
-        return self._add_whole(Commit.type_num, commit.as_raw_string())
+        offset = time.localtime(when).tm_gmtoff // 60
+        zone = "{}{:02}{:02}".format("-" if offset < 0 else "+", *divmod(abs(offset), 60))
+        signed = [f"{role} {NAME} <{EMAIL}> {int(when)} {zone}" for role in ("author", "committer")]
+        lines = [f"tree {tree}", *(f"parent {parent}" for parent in parents), *signed, "", message.replace("\0", "")]
+        return self._add_whole(_COMMIT, "\n".join(lines).encode(errors="surrogateescape"))
 
-    def _add_whole(self, kind: int, data: bytes) -> str:
-        oid = self._hasher(object_header(kind, len(data)) + data).hexdigest()
+    def _add_whole(self, kind: bytes, data: bytes) -> str:
+        oid = self._hasher(_header(kind, data) + data).hexdigest()
         self._add(oid, kind, len(data), [data])
         return oid
 
-    def _add(self, oid: str, kind: int, size: int, chunks: Iterable[bytes]) -> None:
+    def _add(self, oid: str, kind: bytes, size: int, chunks: Iterable[bytes]) -> None:
         if oid in self._seen:
             return
         self._seen.add(oid)
@@ -104,11 +104,12 @@ class ObjectWriter:
             self._held.clear()
         self._append(self._pack, oid, kind, size, chunks)
 
-    def _append(self, pack: BinaryIO, oid: str, kind: int, size: int, chunks: Iterable[bytes]) -> None:
+    def _append(self, pack: BinaryIO, oid: str, kind: bytes, size: int, chunks: Iterable[bytes]) -> None:
+        from dulwich.object_format import get_object_format
         from dulwich.pack import pack_object_header
 
         offset = pack.tell()
-        header = pack_object_header(kind, None, size, get_object_format(self._format))
+        header = pack_object_header(_PACK_TYPES[kind], None, size, get_object_format(self._format))
         pack.write(header)
         crc = zlib.crc32(header)
         for part in _compressed(chunks):
@@ -154,9 +155,9 @@ class ObjectWriter:
 
     def _write_loose(self, lane: int, lanes: int) -> None:
         for oid, kind, data in self._held[lane::lanes]:
-            level = 0 if kind == Tree.type_num else _COMPRESSION  # a tree is mostly ids, which do not shrink
+            level = 0 if kind == _TREE else _COMPRESSION  # a tree is mostly ids, which do not shrink
             with self._create(self._temporaries[lane]) as file:
-                file.writelines(_compressed([object_header(kind, len(data)), data], level))
+                file.writelines(_compressed([_header(kind, data), data], level))
                 self._install(file, f"{self._objects}/{oid[:2]}", oid[2:])
 
     def _finish_pack(self, pack: BinaryIO) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from git_ckpt.errors import CkptError, DamageError, NewerFormatError
 from git_ckpt.git.reader import REGULAR
 from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.git.writer import ObjectWriter
 from git_ckpt.tasks import model
 from git_ckpt.tasks.model import MalformedTaskError, Task
 from git_ckpt.workspace import Workspace
@@ -131,8 +132,6 @@ def history(ws: Workspace, tip: Revision) -> Iterator[Revision]:
 
 
 def write(ws: Workspace, name: str, task: Task, event: str, parents: Sequence[str]) -> Revision:
-    from git_ckpt.git.writer import ObjectWriter
-
     task = task._replace(event=event, time=time.time(), by=ws.repo.settings.get("user.name", ""))
     with ObjectWriter(ws.repo) as writer:
         tree = writer.add_tree({os.fsencode(_FILE): (REGULAR, writer.add_bytes(task.encode()))})

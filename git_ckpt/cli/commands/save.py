@@ -1,7 +1,6 @@
 """`save`."""
 
 from argparse import ArgumentParser, Namespace
-from importlib import import_module
 
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
@@ -27,7 +26,6 @@ def run(args: Namespace, console: Console) -> int:
     with context.workspace(console) as ws, ws.scanning_ahead():
         from git_ckpt.capture import saves
 
-        import_module("git_ckpt.git.writer")  # and dulwich with it, which the scan's time hides
         saved = saves.save(ws, args.name, args.message, force=args.force)
         state = ws.state(ws.checkpoints.newest())
         watched = survey.roots(ws, state, Tier.WATCHED)
