@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from git_ckpt import files, trust
-from git_ckpt.errors import CkptError
+from git_ckpt.errors import CkptError, did_you_mean
 from git_ckpt.git.repository import Repository
 from git_ckpt.settings import ACTORS, HARMLESS, KINDS, MODES, SETTINGS
 from git_ckpt.sizes import MIB, format_size
@@ -89,11 +89,11 @@ class Config:
 
 
 def user_directory() -> str:
-    return os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git-ckpt")
+    return os.path.join(files.config_home(), "git-ckpt")
 
 
 def settings_paths(repo: Repository) -> list[str]:
-    return [f"{user_directory()}/config.toml", f"{repo.root}/{COMMITTED}", f"{repo.common_dir}/ckpt/config.toml"]
+    return [f"{user_directory()}/config.toml", f"{repo.root}/{COMMITTED}", f"{repo.store_dir}/config.toml"]
 
 
 def config_paths(repo: Repository) -> list[str]:
@@ -109,7 +109,7 @@ def load(repo: Repository, *, lenient: bool) -> Config:
     """
     config = Config()
     for position, path in enumerate(settings_paths(repo)):
-        last_good = f"{repo.git_dir}/ckpt/last-good-{position}.toml"
+        last_good = f"{repo.own_dir}/last-good-{position}.toml"
         content: bytes | None
         try:
             content = read(path)
@@ -165,9 +165,7 @@ def parse(content: bytes, path: str) -> dict[str, Any]:
     values = {}
     for key, value in _flatten(document):
         if key not in SETTINGS:
-            from difflib import get_close_matches
-
-            hints = [f"did you mean '{each}'?" for each in get_close_matches(key, SETTINGS, 1)]
+            hints = did_you_mean(key, SETTINGS)
             raise ConfigError(f"unknown key '{key}' in {path}", *hints)
         try:
             values[key] = SETTINGS[key].check(value)

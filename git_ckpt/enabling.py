@@ -17,8 +17,8 @@ def is_home(repo: Repository) -> bool:
 
 def enabled_since(repo: Repository) -> float | None:
     """Since when hooks have been on without a break. None if they are off."""
-    markers = [f"{repo.common_dir}/ckpt/enabled"]
-    if not (os.path.exists(f"{repo.common_dir}/ckpt/disabled") or is_home(repo)):
+    markers = [f"{repo.store_dir}/enabled"]
+    if not (os.path.exists(f"{repo.store_dir}/disabled") or is_home(repo)):
         markers.append(_everywhere())
     for marker in markers:
         with suppress(OSError):
@@ -28,8 +28,8 @@ def enabled_since(repo: Repository) -> float | None:
 
 def set_enabled(repo: Repository, is_on: bool) -> None:
     wanted, unwanted = ("enabled", "disabled") if is_on else ("disabled", "enabled")
-    _create(f"{repo.common_dir}/ckpt/{wanted}")
-    files.remove_if_present(f"{repo.common_dir}/ckpt/{unwanted}")
+    _create(f"{repo.store_dir}/{wanted}")
+    files.remove_if_present(f"{repo.store_dir}/{unwanted}")
 
 
 def set_enabled_everywhere(is_on: bool) -> None:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Iterable
 
 
 class CkptError(Exception):
@@ -29,6 +30,13 @@ class NewerFormatError(CkptError):
 
     def __init__(self, what: str, version: object) -> None:
         super().__init__(f"{what} has format {version}, which is newer than this release", "upgrade git ckpt")
+
+
+def did_you_mean(word: str, choices: Iterable[str], likeness: float = 0.6) -> list[str]:
+    """A hint, if one of the choices is close."""
+    from difflib import get_close_matches
+
+    return [f"did you mean '{guess}'?" for guess in get_close_matches(word[:300], choices, 1, likeness)]
 
 
 def explain(error: Exception) -> CkptError | None:

@@ -57,3 +57,17 @@ def signature(path: str) -> Signature:
     except OSError:
         return ()
     return (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
+def is_within(place: str, top: str) -> bool:
+    """For absolute, normal paths."""
+    return place == top or place.startswith(top.rstrip("/") + "/")
+
+
+def home(variable: str, usual: str) -> str:
+    """A directory of the user's, which a variable can move."""
+    return os.environ.get(variable) or os.path.expanduser(usual)
+
+
+def config_home() -> str:
+    return home("XDG_CONFIG_HOME", "~/.config")

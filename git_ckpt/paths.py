@@ -4,7 +4,7 @@ An included path is absolute. In a manifest, `/` is one more directory in the ro
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 # The journal records a change of the index or HEAD under these names, which no workspace path can have.
 INDEX = b".git/index"
@@ -63,6 +63,20 @@ def is_within(path: bytes, top: bytes) -> bool:
 def quoted(path: bytes) -> str:
     """A path for a message. Escaping control characters is left to whoever prints it."""
     return f"'{os.fsdecode(path)}'"
+
+
+def listed(some: Collection[bytes]) -> str:
+    """The first few of some paths, for a message."""
+    return ", ".join(map(quoted, sorted(some)[:5])) + f" and {len(some) - 5} more" * (len(some) > 5)
+
+
+def as_text(data: bytes) -> str:
+    """Bytes as JSON can hold them, whatever the locale: those that are not UTF-8 become U+DC80 to U+DCFF."""
+    return data.decode(errors="surrogateescape")
+
+
+def as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def is_sqlite(location: bytes) -> bool:

@@ -10,12 +10,13 @@ import os
 from git_ckpt import files
 from git_ckpt.errors import NewerFormatError
 from git_ckpt.git.repository import Repository
+from git_ckpt.paths import as_bytes, as_text
 
 _FORMAT = 1
 
 
 def record_path(repo: Repository) -> str:
-    return f"{repo.common_dir}/ckpt/trusted.json"
+    return f"{repo.store_dir}/trusted.json"
 
 
 def _worktree(repo: Repository) -> str:
@@ -29,7 +30,7 @@ def _read(repo: Repository) -> dict[str, bytes]:
         if record["format"] > _FORMAT:
             raise NewerFormatError(record_path(repo), record["format"])
         return {
-            worktree: content.encode(errors="surrogateescape")
+            worktree: as_bytes(content)
             for worktree, content in record["accepted"].items()
             if os.path.isdir(f"{repo.common_dir}/{worktree}")
         }
@@ -38,7 +39,7 @@ def _read(repo: Repository) -> dict[str, bytes]:
 
 
 def _write(repo: Repository, accepted: dict[str, bytes]) -> None:
-    texts = {worktree: content.decode(errors="surrogateescape") for worktree, content in accepted.items()}
+    texts = {worktree: as_text(content) for worktree, content in accepted.items()}
     files.replace(record_path(repo), json.dumps({"format": _FORMAT, "accepted": texts}).encode())
 
 

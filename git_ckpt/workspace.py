@@ -17,7 +17,7 @@ from git_ckpt.git.repository import Repository
 from git_ckpt.journal.entries import Journal
 from git_ckpt.store import database
 from git_ckpt.store.checkpoints import Checkpoint, Checkpoints
-from git_ckpt.store.commits import ref_prefix
+from git_ckpt.store.commits import auto_ref, saved_ref
 from git_ckpt.store.identity import identify
 from git_ckpt.store.lock import Lock
 from git_ckpt.store.vault import Vault, hash_of
@@ -42,8 +42,7 @@ class Workspace:
     def __init__(self, repo: Repository, progress: Progress | None = None, *, lenient: bool = False) -> None:
         self.repo = repo
         self.progress: Progress = progress or (lambda *_: None)
-        self.store_dir = f"{repo.common_dir}/ckpt"
-        self.own_dir = f"{repo.git_dir}/ckpt"  # caches and sockets; the store's too, in the main worktree
+        self.store_dir, self.own_dir = repo.store_dir, repo.own_dir
         self.is_preview = False
         self.after_commit: list[Callable[[], None]] = []  # run, still locked, if this transaction commits
         self.is_lenient = lenient  # about a broken settings file
@@ -71,11 +70,13 @@ class Workspace:
         except BaseException:
             self.close()
             raise
-        self.auto_ref = f"{ref_prefix(self.id)}auto"
-        self.saved_prefix = f"{ref_prefix(self.id)}saved/"
+        self.auto_ref = auto_ref(self.id)
+        self.saved_prefix = saved_ref(self.id)
         self.checkpoints = Checkpoints(self.db, self.id)
         self.journal = Journal(self.db, self.id)
         self.facts = database.Facts(self.db, self.id)
+        self.shared_facts = database.Facts(self.db)
+        self.private = database.PrivatePaths(self.db)
 
     def __enter__(self) -> "Workspace":
         return self

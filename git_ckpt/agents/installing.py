@@ -13,6 +13,7 @@ from git_ckpt.agents.adapters.base import Adapter
 from git_ckpt.agents.jsonc import Document
 from git_ckpt.errors import CkptError, NewerFormatError
 from git_ckpt.git.repository import Repository
+from git_ckpt.paths import as_bytes, as_text
 
 _RECEIPT_FORMAT = 1
 _MOST_BYTES = 4 << 20
@@ -33,7 +34,7 @@ class Installation:
     def __init__(self, adapter: Adapter, repo: Repository | None) -> None:
         self._adapter, self._repo = adapter, repo
         self.path = f"{repo.root}/{adapter.project_file}" if repo else os.path.abspath(adapter.user_file())
-        self._receipt = f"{f'{repo.git_dir}/ckpt' if repo else config.user_directory()}/installed/{adapter.name}.json"
+        self._receipt = f"{repo.own_dir if repo else config.user_directory()}/installed/{adapter.name}.json"
 
     def is_present(self) -> bool:
         text = self._read()
@@ -99,7 +100,7 @@ class Installation:
                 raise ValueError("it is too large to be settings")
             if b"\0" in content:
                 raise ValueError("it is not UTF-8 text")
-        return content.decode(errors="surrogateescape")
+        return as_text(content)
 
     @contextmanager
     def _editing(self) -> Iterator[None]:
@@ -172,7 +173,7 @@ def _write(path: str, text: str) -> None:
         with open(temporary, "xb") as file:
             with suppress(FileNotFoundError):
                 os.fchmod(file.fileno(), stat.S_IMODE(os.stat(path).st_mode))
-            file.write(text.encode(errors="surrogateescape"))
+            file.write(as_bytes(text))
             file.flush()
             os.fsync(file.fileno())
         os.rename(temporary, path)

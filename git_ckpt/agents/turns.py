@@ -185,4 +185,4 @@ class Turns:
         has_changes = origins.doubt(self._journal, self._ws.checkpoints, entry, self._is_ours)
         if never_ran and not has_changes and not self._journal.newest("missed AND id >= ?", entry.id):
             entry = gate.withdraw(self._ws, entry)
-            self._journal.update(entry, details={**entry.details, "refused": True})
+            self._journal.annotate(entry, refused=True)

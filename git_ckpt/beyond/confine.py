@@ -42,10 +42,6 @@ def _refusal(reason: str, *hints: str) -> CkptError:
     return CkptError(f"cannot confine the command, so it was not run: {reason}", *hints)
 
 
-def _is_within(path: str, top: str) -> bool:
-    return os.path.commonpath([path, top]) == top
-
-
 def _protected(ws: Workspace) -> list[str]:
     """What lies in the workspace, and decides what git or git ckpt will run or believe afterwards."""
     repo, root, tip = ws.repo, ws.repo.root, ws.checkpoints.tip()
@@ -55,7 +51,7 @@ def _protected(ws: Workspace) -> list[str]:
     names = [".git", *(f"{os.fsdecode(each)}/.git" for each in nested), *map(os.fsdecode, hooks)]
     own = repo.git_dir, repo.common_dir, config.user_directory()
     places = {os.path.realpath(os.path.join(root, name)) for name in (*names, *own)}
-    return sorted(place for place in places if place != root and _is_within(place, root) and os.path.exists(place))
+    return sorted(place for place in places if place != root and files.is_within(place, root) and os.path.exists(place))
 
 
 class Sandbox:
@@ -68,7 +64,7 @@ class Sandbox:
             raise _refusal(f"that needs Linux on {' or '.join(seccomp.MACHINES)}")
         self._filter = seccomp.program(machine)
         # An earlier confined command may have left a `bwrap` of its own in .venv/bin.
-        places = [each for each in map(os.path.realpath, os.get_exec_path()) if not _is_within(each, ws.repo.root)]
+        places = [each for each in map(os.path.realpath, os.get_exec_path()) if not files.is_within(each, ws.repo.root)]
         if (program := shutil.which("bwrap", path=os.pathsep.join(places))) is None:
             raise _refusal("bubblewrap is not installed", "install the package 'bubblewrap'")
         self._program = program
@@ -105,7 +101,7 @@ class Sandbox:
             "not_enforced": ["reading", "standard streams", "named pipes", "existing hard links"],
         }
         with ws.transaction():
-            entry = ws.journal.update(entry, details={**entry.details, "confined": enforced})
+            entry = ws.journal.annotate(entry, confined=enforced)
         return entry, self._wrap(ws, words, directory)
 
     def _wrap(self, ws: Workspace, words: Sequence[str], directory: str) -> list[str]:

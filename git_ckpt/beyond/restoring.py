@@ -178,10 +178,8 @@ class States:
         if done or self._stands:
             with ws.transaction(durable=True):
                 ws.journal.update(entry, details=captures.as_details(entry.details, PUT_BACK, done))
-                ws.db.executemany(
-                    "UPDATE effects SET settled = ? WHERE entry = ? AND kind = ? AND rule = ?",
-                    ((None if stands else e.settled or entry.id, *e[:3]) for e, stands in self._verdicts().items()),
-                )
+                for effect, stands in self._verdicts().items():
+                    ws.journal.settle_effect(*effect[:3], by=None if stands else effect.settled or entry.id)
         failed = self._writes.keys() - done.keys()
         states = [each._replace(outcome="failed") if each.name in failed else each for each in report.states]
         return report._replace(gaps=[*report.gaps, *gaps], states=states)

@@ -6,6 +6,7 @@ from git_ckpt import paths
 from git_ckpt.errors import CkptError, DamageError
 from git_ckpt.git.reader import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, TreeItem
 from git_ckpt.git.writer import ObjectWriter
+from git_ckpt.journal.entries import Entry
 from git_ckpt.store.checkpoints import UNPUBLISHABLE, Checkpoint
 from git_ckpt.store.commits import commit_message, state_hash
 from git_ckpt.store.items import FILE, PLAIN, Item, Kind, Tier
@@ -59,8 +60,19 @@ def labelled_commit(ws: Workspace, checkpoint: Checkpoint, subject: str, when: f
     if commit is None or checkpoint.state is None:
         raise CkptError("git has pruned objects that this checkpoint needs", "try again")
     with ObjectWriter(ws.repo) as writer:
-        message = commit_message(subject, ws.state(checkpoint), checkpoint.state, trailers)
+        message = commit_message(subject, ws.state(checkpoint).head, {"Manifest": checkpoint.state.hex(), **trailers})
         return writer.add_commit(commit.tree, commit.parents, message, when)
+
+
+def label(ws: Workspace, entry: Entry, ref: str, subject: str, **details: object) -> str:
+    """Points a ref at the checkpoint after an entry, and notes the commit in the entry. The caller holds the lock."""
+    checkpoint = ws.checkpoints.get(entry.after)
+    assert checkpoint is not None
+    commit = labelled_commit(ws, checkpoint, subject, entry.began, Entry=entry.id)
+    ws.refs.update([(ref, commit)])
+    with ws.transaction():
+        ws.journal.annotate(entry, **details, commit=commit)
+    return commit
 
 
 class Publisher:
@@ -95,7 +107,9 @@ class Publisher:
         old = _Sources(last.state.manifest, last.state.staged.tree, last.tree) if last else None
         tree = self._tree(b"", _Sources(state.manifest, state.staged.tree), old) or self._writer.add_tree({})
         self._last = Published(state, tree, parents)
-        message = commit_message(f"checkpoint on {state.head.describe()}", state, checkpoint.state)
+        message = commit_message(
+            f"checkpoint on {state.head.describe()}", state.head, {"Manifest": checkpoint.state.hex()}
+        )
         return self._writer.add_commit(tree, parents, message, checkpoint.time)
 
     def _parents(self, state: State, when: float) -> list[str]:

@@ -12,7 +12,7 @@ from git_ckpt.errors import CkptError
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.journal.entries import RESTORE
 from git_ckpt.store.checkpoints import Checkpoint
-from git_ckpt.store.commits import ref_prefix, state_hash
+from git_ckpt.store.commits import REMOTES, auto_ref, state_hash
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.items import Tier
 from git_ckpt.store.manifest import EMPTY, Difference, below
@@ -123,12 +123,12 @@ def intents(ws: Workspace, leaving_out: Collection[str] = ()) -> list[tuple[byte
 
 def local_refs(ws: Workspace) -> dict[str, str]:
     """Our refs, less the fetched ones: those have no state in this vault, whatever their commits claim."""
-    return {ref: oid for ref, oid in ws.refs.list(NAMESPACE).items() if not ref.startswith(f"{NAMESPACE}remotes/")}
+    return {ref: oid for ref, oid in ws.refs.list(NAMESPACE).items() if not ref.startswith(REMOTES)}
 
 
 def referenced_states(ws: Workspace, abandoned: Collection[str] = ()) -> dict[bytes, str]:
     """The states that some ref of ours names, each with a commit of it."""
-    doomed = {f"{ref_prefix(workspace)}auto" for workspace in abandoned}
+    doomed = {auto_ref(workspace) for workspace in abandoned}
     commits = (ws.objects.commit(oid) for ref, oid in local_refs(ws).items() if ref not in doomed)
     return {hash: commit.oid for commit in commits if commit and (hash := state_hash(commit))}
 

@@ -3,12 +3,11 @@
 import os
 import re
 
-from git_ckpt.capture import record
-from git_ckpt.capture.publish import labelled_commit
+from git_ckpt.capture import publish, record
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import CKPT, SAVE, Entry
 from git_ckpt.journal.redact import redact
-from git_ckpt.store.commits import Saved, default_subject, describe, state_hash
+from git_ckpt.store.commits import Saved, default_subject, describe, saved_ref, state_hash
 from git_ckpt.workspace import Workspace
 
 MOST_NAME = 200
@@ -51,16 +50,9 @@ def save(ws: Workspace, name: str | None = None, message: str = "", *, force: bo
 
 def label(ws: Workspace, entry: Entry, name: str | None, message: str = "") -> Saved:
     """Gives the checkpoint after an entry a ref of its own."""
-    checkpoint = ws.checkpoints.get(entry.after)
-    assert checkpoint is not None
-    ref = ws.saved_prefix + (name or str(entry.id))
+    ref = saved_ref(ws.id, name or entry.id)
     with ws.locked():
-        commit = labelled_commit(
-            ws, checkpoint, message or default_subject(name, entry.id), entry.began, Entry=entry.id
-        )
-        ws.refs.update([(ref, commit)])
-        with ws.transaction():
-            ws.journal.update(entry, details={**entry.details, "commit": commit})
+        commit = publish.label(ws, entry, ref, message or default_subject(name, entry.id))
     return Saved(entry.id, name, ref, commit, entry.began, message)
 
 

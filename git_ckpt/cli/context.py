@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from git_ckpt import files
 from git_ckpt.cli.console import Console
 from git_ckpt.daemon import control
 from git_ckpt.enabling import enabled_since, is_home
@@ -42,7 +43,7 @@ def repository(console: Console) -> Repository:
 def _where_hooks_journal(inner: Repository) -> Repository:
     """What is typed in a submodule or nested repository with no journal goes to the enabled workspace around it."""
     repo = inner
-    while not os.path.exists(f"{repo.common_dir}/ckpt") and repo.root != "/":
+    while not os.path.exists(repo.store_dir) and repo.root != "/":
         try:
             outer = discover(os.path.dirname(repo.root), obey_environment=False)
         except CkptError:
@@ -63,7 +64,7 @@ def workspace(
     if follow_hooks and (outer := _where_hooks_journal(repo)) is not repo:
         console.hint(f"this repository has no journal, so this is about the workspace around it, '{outer.root}'")
         repo = outer
-    control.ask(f"{repo.git_dir}/ckpt", "status")  # an end hook does not wait, and may not be in the journal yet
+    control.ask(repo.own_dir, "status")  # an end hook does not wait, and may not be in the journal yet
     with Workspace(repo, console.progress, lenient=lenient) as ws:
         if os.path.exists(f"{ws.own_dir}/hook-settings"):
             control.write_hook_settings(ws)
@@ -92,7 +93,7 @@ def pathspec(ws: Workspace, specs: Sequence[str]) -> "Pathspec":
     from git_ckpt.pathspec import Pathspec
 
     directory = os.path.realpath(current_directory())
-    is_inside = os.path.commonpath([directory, ws.repo.root]) == ws.repo.root
+    is_inside = files.is_within(directory, ws.repo.root)
     beyond = bool(ws.config["scope.include"])
     return Pathspec(specs, ws.repo.root, directory if is_inside else ws.repo.root, beyond=beyond)
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from git_ckpt import paths
 from git_ckpt.journal.entries import Effect, Entry
+from git_ckpt.paths import as_text
 
 if TYPE_CHECKING:
     from git_ckpt.git.head import Head
@@ -17,18 +18,13 @@ Document = dict[str, Any]
 TIERS = ("git", "vault", "watched", "skipped")
 
 
-def text(path: bytes) -> str:
-    """Bytes that are not UTF-8 come out as the lone surrogates U+DC80 to U+DCFF."""
-    return path.decode(errors="surrogateescape")
-
-
 def of_saved(saved: "Saved") -> Document:
     return saved._asdict()
 
 
 def of_covered(covered: "Covered", reason: str) -> Document:
     return {
-        "path": text(covered.path),
+        "path": as_text(covered.path),
         "tier": TIERS[covered.tier],
         "reason": reason,
         "files": covered.files,
@@ -39,7 +35,7 @@ def of_covered(covered: "Covered", reason: str) -> Document:
 def of_entry(ws: "Workspace", entry: Entry, *, is_gone: bool = False) -> Document:
     changed = ws.journal.changes.paths_of(entry.id)
     details = {key: value for key, value in entry.details.items() if key not in ("passed", "private", "later")}
-    effects = ws.db.execute("SELECT kind, reason, settled FROM effects WHERE entry = ?", (entry.id,))
+    effects = ws.journal.effects_of(entry.id).items()
     return {
         **details,
         "id": entry.id,
@@ -50,10 +46,10 @@ def of_entry(ws: "Workspace", entry: Entry, *, is_gone: bool = False) -> Documen
         "began": entry.began,
         "ended": entry.ended,
         "exit": entry.exit,
-        "paths": [text(path) for path in changed if path not in (paths.INDEX, paths.HEAD)],
+        "paths": [as_text(path) for path in changed if path not in (paths.INDEX, paths.HEAD)],
         "index": paths.INDEX in changed,
         "head": paths.HEAD in changed,
-        "effects": [{"kind": kind, "reason": reason, "settled": settled} for kind, reason, settled in effects],
+        "effects": [{"kind": each.kind, "reason": each.reason, "settled": settled} for each, settled in effects],
         "parent": entry.parent,
         "turn": entry.turn,
         "background": entry.role == "background",
@@ -70,7 +66,7 @@ def of_effect(effect: Effect, entry: Entry) -> Document:
 def _of_gap(report: "Report", gap: "Gap") -> Document:
     commands = [f"#{id} {report.entries[id].command}" for id in gap.origin.entries if report.entries[id].command]
     reason = gap.reason + f"; changed by {', '.join(commands[-3:])}" * bool(commands)
-    return {"kind": gap.kind, "path": gap.path and text(gap.path), "reason": reason, "entries": gap.origin.entries}
+    return {"kind": gap.kind, "path": gap.path and as_text(gap.path), "reason": reason, "entries": gap.origin.entries}
 
 
 def _branch(head: "Head") -> str | None:
@@ -98,7 +94,7 @@ def of_report(report: "Report") -> Document:
         "index": report.index_restored,
         "changes": [
             {
-                "path": text(path),
+                "path": as_text(path),
                 "action": action,
                 "sources": report.sources(origin),
                 "entries": origin.entries,
@@ -106,7 +102,7 @@ def of_report(report: "Report") -> Document:
             }
             for path, action, origin in report.changes
         ],
-        "kept": [text(path) for path in report.kept],
+        "kept": [as_text(path) for path in report.kept],
         "states": [each._asdict() for each in report.states],
         "gaps": [_of_gap(report, gap) for gap in report.gaps],
         "effects": [of_effect(effect, report.entries[effect.entry]) for effect in report.effects],

@@ -10,33 +10,20 @@ from git_ckpt.pathspec import Pathspec
 from git_ckpt.workspace import Workspace
 
 _PAUSE = 100  # milliseconds between looks
-# All that can change about an entry.
-_STANDINGS = (
-    "SELECT id, ended, after, role, missed, undone, details, (SELECT count(settled) FROM effects WHERE entry = id)"
-    " FROM entries WHERE workspace = ?"
-)
 
 
 def batches(ws: Workspace, pathspec: Pathspec, most: int | None) -> Iterator[list[Entry]]:
     """The newest `most` entries, then those that are new or changed, oldest first. Ends when our reader goes."""
     output = select.poll()
     output.register(1, 0)  # errors and hang-ups are always reported
-    version, known = _version(ws), _standings(ws)
+    version, known = ws.journal.revision(), ws.journal.fingerprints()
     yield history.entries(ws, pathspec, most)[::-1]
     while not output.poll(_PAUSE):
         if ws.is_outdated:
             raise CkptError("the journal was deleted or replaced", "start following it again")
-        if (latest := _version(ws)) != version:
-            version, before, known = latest, known, _standings(ws)
+        if (latest := ws.journal.revision()) != version:
+            version, before, known = latest, known, ws.journal.fingerprints()
             ids = {id for id, standing in known.items() if before.get(id) != standing}
             if pathspec and ids:
                 ids &= {entry.id for entry in history.entries(ws, pathspec)}
             yield [entry for id in sorted(ids) if (entry := ws.journal.get(id))]
-
-
-def _version(ws: Workspace) -> int:
-    return int(ws.db.execute("PRAGMA data_version").fetchone()[0])
-
-
-def _standings(ws: Workspace) -> dict[int, int]:
-    return {row[0]: hash(row) for row in ws.db.execute(_STANDINGS, (ws.id,))}

@@ -6,13 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from git_ckpt import files
 from git_ckpt.capture import record
 from git_ckpt.cli import child
 from git_ckpt.cli.console import Console, escape
-from git_ckpt.cli.documents import Document, text
+from git_ckpt.cli.documents import Document
 from git_ckpt.cli.words import fold
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
 from git_ckpt.journal.redact import redact
+from git_ckpt.paths import as_text
 from git_ckpt.restore.report import Gap
 from git_ckpt.workspace import Workspace
 
@@ -21,7 +23,7 @@ _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "G
 
 
 def of_gaps(gaps: Sequence[Gap]) -> list[Document]:
-    return [{"kind": gap.kind, "path": gap.path and text(gap.path), "reason": gap.reason} for gap in gaps]
+    return [{"kind": gap.kind, "path": gap.path and as_text(gap.path), "reason": gap.reason} for gap in gaps]
 
 
 def gap_lines(console: Console, heading: str, gaps: Sequence[Gap]) -> list[str]:
@@ -59,7 +61,7 @@ def environment(ws: Workspace, fork: Workspace, directory: str) -> dict[str, str
     """Ours, for a command in a fork. A search path or an active environment in the workspace becomes the fork's."""
 
     def moved(path: str) -> str:
-        is_inside = path == ws.repo.root or path.startswith(f"{ws.repo.root}/")
+        is_inside = files.is_within(path, ws.repo.root)
         return fork.repo.root + path.removeprefix(ws.repo.root) if is_inside else path
 
     kept = {name: value for name, value in os.environ.items() if name not in _REDIRECTS}

@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from git_ckpt.cli.console import escape
-from git_ckpt.cli.documents import Document, text
+from git_ckpt.cli.documents import Document
 from git_ckpt.cli.words import ago, fold, shorten, title
 from git_ckpt.journal.entries import OUTSIDE
+from git_ckpt.paths import as_text
 from git_ckpt.restore.report import Origin
 from git_ckpt.tasks.model import COMPLETED, SUPERSEDED, Task
 from git_ckpt.tasks.standing import CHANGED, Judged, Standing, is_in
@@ -48,11 +49,11 @@ def of_standing(standing: Standing) -> Document:
     document = of_revision(standing.revision)
     for shown, judged in zip(document["checks"], standing.checks, strict=True):
         shown["stale"] = judged.is_stale
-        shown["outdated_by"] = [text(path) for path in judged.outdated_by]
+        shown["outdated_by"] = [as_text(path) for path in judged.outdated_by]
         shown["checkpoint"] = judged.target and judged.target.commit
     changed = [
         {
-            "path": text(path),
+            "path": as_text(path),
             "action": action,
             "sources": list(dict.fromkeys(standing.entries[id].source for id in origin.entries)),
             "entries": origin.entries,

@@ -10,7 +10,7 @@ from typing import NoReturn
 from git_ckpt import __version__, files
 from git_ckpt.cli.commands import COMMANDS, GROUPS
 from git_ckpt.cli.console import FAILED, USAGE, Console
-from git_ckpt.errors import CkptError, UsageError, explain
+from git_ckpt.errors import CkptError, UsageError, did_you_mean, explain
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
@@ -29,10 +29,8 @@ class Parser(argparse.ArgumentParser):
     def _guesses(self, message: str) -> list[str]:
         stray = message.partition("unrecognized arguments: ")[2].partition(" ")[0]
         if stray.startswith("--"):
-            from difflib import get_close_matches
-
             options = [option for action in self._actions for option in action.option_strings]
-            return [f"did you mean '{guess}'?" for guess in get_close_matches(stray[:50], options, 1, 0.75)]
+            return did_you_mean(stray, options, 0.75)
         return ["a path goes after '--'"] * bool(self.get_default("takes_rest") and os.path.lexists(stray))
 
 
@@ -73,9 +71,7 @@ def _dispatch(words: Sequence[str], console: Console) -> int:
         console.write(f"git ckpt {__version__}\n")
         return 0
     if command not in COMMANDS:
-        from difflib import get_close_matches
-
-        guesses = [f"did you mean '{guess}'?" for guess in get_close_matches(command[:50], COMMANDS, 1)]
+        guesses = did_you_mean(command, COMMANDS)
         raise UsageError(f"'{command}' is not a git ckpt command", *guesses, "'git ckpt -h' lists them")
 
     parser, rest = parser_for(command), []

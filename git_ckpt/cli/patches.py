@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from git_ckpt import patch
 from git_ckpt.cli.console import Console, escape
-from git_ckpt.cli.documents import TIERS, Document, text
+from git_ckpt.cli.documents import TIERS, Document
+from git_ckpt.paths import as_text
 from git_ckpt.store.manifest import Difference
 from git_ckpt.workspace import Workspace
 
@@ -45,9 +46,9 @@ def render(ws: Workspace, console: Console, args: Namespace, changes: Sequence[D
 def document(changes: Sequence[Difference], output: bytes) -> Document:
     return {
         "changes": [
-            {"path": text(path), "action": patch.action(old, new), "tier": TIERS[item.tier]}
+            {"path": as_text(path), "action": patch.action(old, new), "tier": TIERS[item.tier]}
             for path, old, new in changes
             if (item := new or old)
         ],
-        "patch": text(output),
+        "patch": as_text(output),
     }

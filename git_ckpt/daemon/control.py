@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from git_ckpt import files
 from git_ckpt.daemon import protocol
-from git_ckpt.git.repository import git_directories
+from git_ckpt.git.repository import git_directories, ours_in
 from git_ckpt.settings import ACTORS
 from git_ckpt.workspace import Workspace
 
@@ -65,4 +65,4 @@ def stop(own_dir: str) -> int | None:
 def stop_all(common_dir: str) -> None:
     """Stops the daemon of each worktree of a repository."""
     for git_dir in git_directories(common_dir):
-        stop(f"{git_dir}/ckpt")
+        stop(ours_in(git_dir))

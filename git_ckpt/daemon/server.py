@@ -49,10 +49,10 @@ def serve_connection(service: Service, connection: socket.socket) -> str:
 class Server:
     def __init__(self, repo: Repository, listener: socket.socket) -> None:
         self._listener = listener
-        self._socket_path = f"{repo.git_dir}/ckpt/{SOCKET}"
+        self._socket_path = f"{repo.own_dir}/{SOCKET}"
         self._places = [self._socket_path, repo.root]
         self._inodes = self._find_inodes()
-        self._watcher = Watcher(repo.root, f"{repo.git_dir}/ckpt")
+        self._watcher = Watcher(repo.root, repo.own_dir)
         self._service = Service(repo, self._watcher)
 
     def _find_inodes(self) -> list[files.Signature]:

@@ -71,7 +71,7 @@ class Service:
             self.close()
             if (explained := explain(error)) is None:
                 traceback.print_exc()
-                explained = CkptError(f"an internal error; {self._repo.git_dir}/ckpt/daemon.log has the details")
+                explained = CkptError(f"an internal error; {self._repo.own_dir}/daemon.log has the details")
             return {
                 "error": "".join(
                     each if each.isprintable() else "?" for each in "; ".join([explained.message, *explained.hints])
@@ -88,7 +88,7 @@ class Service:
             raise ProtocolError(f"unknown request '{verb[:40]}'")
         reply = self._guarded(lambda ws: _HANDLERS[verb](Hook(ws, fields, self._watcher)))
         if "error" in reply:  # the client does not wait to hear this of an end hook
-            with suppress(OSError), open(f"{self._repo.git_dir}/ckpt/missed", "wb"):
+            with suppress(OSError), open(f"{self._repo.own_dir}/missed", "wb"):
                 pass
         return reply
 

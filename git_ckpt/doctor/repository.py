@@ -12,6 +12,7 @@ from git_ckpt.capture.hook import number
 from git_ckpt.daemon import control
 from git_ckpt.doctor import NOTE, OK, PROBLEM, Finding
 from git_ckpt.errors import CkptError, explain
+from git_ckpt.git.refs import EXPIRY
 from git_ckpt.git.repository import Repository
 from git_ckpt.restore import intent
 from git_ckpt.sizes import MIB, format_size
@@ -29,9 +30,9 @@ def check(repo: Repository) -> Iterator[Finding]:
     else:
         yield Finding("hooks", OK, "they are on in this repository")
     yield from _settings(repo)
-    if not os.path.isdir(f"{repo.common_dir}/ckpt"):  # looking must not make a store
+    if not os.path.isdir(repo.store_dir):  # looking must not make a store
         return
-    yield _daemon(f"{repo.git_dir}/ckpt")
+    yield _daemon(repo.own_dir)
     try:
         with Workspace(repo, lenient=True) as ws:
             for each in (_watches, _disk, _restore, _expiry):
@@ -108,7 +109,7 @@ def _restore(ws: Workspace) -> Iterator[Finding]:
 
 
 def _expiry(ws: Workspace) -> Iterator[Finding]:
-    keys = [f"gc.refs/ckpt/*.{name}" for name in ("reflogexpire", "reflogexpireunreachable")]
+    keys = [key.lower() for key in EXPIRY]
     if ws.checkpoints.last_published() and any(ws.repo.settings.get(key) != "never" for key in keys):
         fix = " && ".join(f"git config '{key}' never" for key in keys)
         yield Finding("git gc", PROBLEM, "it would expire automatic checkpoints", fix)

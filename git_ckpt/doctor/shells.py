@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from git_ckpt import files
 from git_ckpt.doctor import NOTE, OK, PROBLEM, Finding
 from git_ckpt.doctor.probe import PATIENCE, Probe
 
@@ -33,7 +34,7 @@ _INSIDE_ALREADY = {"TMUX": f"{os.devnull},0,0", "STY": "git-ckpt-doctor", "ZELLI
 def _rc_files(shell: str) -> list[str]:
     """The first is where our line belongs."""
     home = os.path.expanduser("~")
-    settings = os.environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
+    settings = files.config_home()
     directory, *patterns = {
         "bash": [home, ".bashrc", ".bash_profile", ".bash_aliases", ".profile", ".bashrc.d/*"],
         "zsh": [os.environ.get("ZDOTDIR") or home, ".zshrc", ".zshenv", ".zprofile", ".zlogin"],

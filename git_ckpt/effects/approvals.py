@@ -51,7 +51,7 @@ def approve(ws: Workspace, entry: Entry) -> None:
         if key is None:
             raise CkptError(f"entry {entry.id} is not waiting for approval", "'git ckpt approve --list' shows what is")
         ws.facts.set(_HELD, {each: held for each, held in waiting.items() if each != key})
-        ws.journal.update(entry, details={**entry.details, "approved_at": time.time()})
+        ws.journal.annotate(entry, approved_at=time.time())
         os.makedirs(os.path.dirname(_path(ws, key)), 0o700, exist_ok=True)
         files.replace(_path(ws, key), durable=False)
 

@@ -14,13 +14,11 @@ _REVERSAL = "compensation"  # the rule of the effect that a compensating action 
 def standing(ws: Workspace, entry: Entry) -> list[Effect]:
     if entry.ended is None:
         raise CkptError(f"entry {entry.id} is still running")
-    query = "SELECT entry, kind, rule, reason, settled FROM effects WHERE entry = ?"
-    rows = ws.db.execute(query, (entry.id,)).fetchall()
-    if not rows:
+    if not (settled := ws.journal.effects_of(entry.id)):
         raise CkptError(f"entry {entry.id} has no recorded effect", "'git ckpt effects' lists those that stand")
-    if effects := [Effect(*row[:4]) for row in rows if row[4] is None]:
+    if effects := [effect for effect, by in settled.items() if by is None]:
         return effects
-    raise CkptError(f"entry {entry.id} was already compensated for, in entry {max(row[4] for row in rows)}")
+    raise CkptError(f"entry {entry.id} was already compensated for, in entry {max(filter(None, settled.values()))}")
 
 
 def actions(ws: Workspace, effects: Sequence[Effect]) -> dict[str, list[Effect]]:
@@ -50,7 +48,6 @@ def settle(ws: Workspace, effects: Sequence[Effect], by: Entry, *, has_acted: bo
     """An action changes the world as well: a checkpoint between the effect and it no longer matches."""
     with ws.transaction(durable=True):
         for effect in effects:
-            query = "UPDATE effects SET settled = ? WHERE entry = ? AND kind = ? AND rule = ?"
-            ws.db.execute(query, (by.id, *effect[:3]))
+            ws.journal.settle_effect(*effect[:3], by=by.id)
             if has_acted:
                 ws.journal.add_effect(Effect(by.id, effect.kind, _REVERSAL, f"took back #{effect.entry}"))

@@ -152,7 +152,7 @@ def begin(
 def withdraw(ws: Workspace, entry: Entry) -> Entry:
     """For an entry that was opened, but is known not to have run: it has no effects."""
     with ws.transaction():
-        ws.db.execute("DELETE FROM effects WHERE entry = ?", (entry.id,))
+        ws.journal.remove_effects(entry.id)
         return _decided(ws, entry, DECLINED)
 
 
@@ -165,4 +165,4 @@ def confirm(ws: Workspace, entry: Entry) -> Entry:
 def _decided(ws: Workspace, entry: Entry, decision: str) -> Entry:
     if entry.details.get("gate") != ASKED:
         return entry
-    return ws.journal.update(entry, details={**entry.details, "gate": decision})
+    return ws.journal.annotate(entry, gate=decision)

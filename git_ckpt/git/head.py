@@ -87,15 +87,22 @@ def move_head(git: Git, goal: Head) -> None:
         git.run("symbolic-ref", "-m", _REFLOG_MESSAGE, "HEAD", goal.branch)
 
 
+def pointed_at(pointer: bytes) -> str:
+    """The git directory that a `.git` file's content names, perhaps from the directory that it is in."""
+    return os.fsdecode(pointer.partition(b"\n")[0].replace(b"\0", b"")).removeprefix("gitdir: ").strip()
+
+
+def git_dir_in(directory: str) -> str:
+    place = f"{directory}/.git"
+    pointer = _first_line(place) if os.path.isfile(place) else ""
+    return os.path.join(directory, pointed_at(os.fsencode(pointer))) if pointer else place
+
+
 class NestedRepository:
     """A submodule or other repository inside the workspace. It is only ever read."""
 
     def __init__(self, directory: str) -> None:
-        self._directory = directory
-        self._git_dir = f"{directory}/.git"
-        if os.path.isfile(self._git_dir):
-            pointer = _first_line(self._git_dir).removeprefix("gitdir: ")
-            self._git_dir = os.path.join(directory, pointer)
+        self._git_dir = git_dir_in(directory)
         self._git = Git(directory, {"GIT_DIR": self._git_dir, "GIT_WORK_TREE": directory})
 
     def signature(self) -> list[files.Signature]:

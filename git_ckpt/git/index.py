@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from git_ckpt import files
 from git_ckpt.errors import CkptError
-from git_ckpt.git.process import GitError, nul_joined, nul_split
+from git_ckpt.git.process import GitError, configured, nul_joined, nul_split
 from git_ckpt.git.reader import ObjectReader
 from git_ckpt.git.repository import Repository
 from git_ckpt.paths import ancestors
@@ -84,8 +84,7 @@ class IndexFile:
         lines = set(nul_split(old.extras)) ^ set(nul_split(new.extras))
         changed = {line.partition(b"\t")[2] for line in lines}
         if old.tree != new.tree:
-            options = ("-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none")
-            changed.update(nul_split(self._repo.git.run("diff-tree", *options, old.tree, new.tree)))
+            changed.update(self._objects.differing(old.tree, new.tree))
         return changed
 
     def merge(self, base: Index, ours: Index, theirs: Index) -> tuple[Edits, list[bytes]]:
@@ -154,9 +153,8 @@ class IndexFile:
             "core.untrackedCache=keep",
             "core.fsync=loose-object",
         )
-        settings = [word for setting in config for word in ("-c", setting)]
         return self._repo.git.run(
-            "-C", environment["GIT_WORK_TREE"], *settings, *arguments, stdin=stdin, env=environment
+            "-C", environment["GIT_WORK_TREE"], *configured(*config), *arguments, stdin=stdin, env=environment
         )
 
     def _describe(self) -> Index:

@@ -11,8 +11,9 @@ from typing import IO, NamedTuple
 
 from git_ckpt import files
 from git_ckpt.errors import DamageError
-from git_ckpt.git.process import Dialogue, GitError
+from git_ckpt.git.process import Dialogue, GitError, nul_split
 from git_ckpt.git.repository import Repository
+from git_ckpt.paths import as_bytes, as_text
 
 TREE, GITLINK, SYMLINK, REGULAR, EXECUTABLE = 0o040000, 0o160000, 0o120000, 0o100644, 0o100755
 _CHUNK = 1 << 20
@@ -29,7 +30,8 @@ class Commit(NamedTuple):
     message: str
 
     def trailer(self, key: str) -> str | None:
-        """A value from the message's last paragraph, where no text of a user's can be."""
+        """One of ours. It is taken from the message's last paragraph, where no text of a user's can be."""
+        key = f"Ckpt-{key}"
         for line in self.message.rstrip("\n").rpartition("\n\n")[2].split("\n"):
             if line.startswith(f"{key}: "):
                 return line[len(key) + 2 :]
@@ -69,7 +71,7 @@ class ObjectReader:
         self._process = self._process or self._repo.git.converse("cat-file", "--batch")
         pipe = self._process.answers
         with suppress(BrokenPipeError):
-            files.write_all(self._process.requests.fileno(), name.encode(errors="surrogateescape") + b"\n")
+            files.write_all(self._process.requests.fileno(), as_bytes(name) + b"\n")
         fields = pipe.readline().split()
         if not fields:  # git gives up on a corrupt object, and on one that it may not fetch
             self.close()
@@ -121,7 +123,7 @@ class ObjectReader:
         data = b"".join(self._body(pipe, fields)) if fields else b""
         if not fields or fields[1] != b"commit":
             return None
-        header, _, message = data.decode(errors="surrogateescape").partition("\n\n")
+        header, _, message = as_text(data).partition("\n\n")
         lines = [line.split(" ") for line in header.split("\n")]
         parents = [words[1] for words in lines if words[0] == "parent"]
         time = next((words[-2] for words in lines if words[0] == "committer" and len(words) > 2), "")
@@ -144,6 +146,11 @@ class ObjectReader:
     def lookup(self, oid: str | None, path: bytes) -> TreeItem | None:
         directory, _, name = path.rpartition(b"/")
         return self.tree(self.subtree(oid, directory)).get(name)
+
+    def differing(self, old: str, new: str, *options: str) -> list[bytes]:
+        """The files and gitlinks that differ between two trees."""
+        listing = ("-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none")
+        return nul_split(self._repo.git.run("diff-tree", *listing, *options, old, new))
 
     def missing(self, oids: Sequence[str]) -> set[str]:
         """Which of these objects the repository lacks."""

@@ -12,7 +12,7 @@ from git_ckpt.git.process import GitError
 from git_ckpt.git.repository import Repository
 
 NAMESPACE = "refs/ckpt/"
-_EXPIRY = (f"gc.{NAMESPACE}*.reflogExpire", f"gc.{NAMESPACE}*.reflogExpireUnreachable")
+EXPIRY = (f"gc.{NAMESPACE}*.reflogExpire", f"gc.{NAMESPACE}*.reflogExpireUnreachable")
 _DURABLE = ("-c", "core.fsync=reference", "-c", "core.filesRefLockTimeout=500", "-c", "reftable.lockTimeout=5000")
 
 
@@ -87,7 +87,7 @@ class Refs:
 
     def _keep_reflogs(self) -> None:
         """Plain `git gc` would expire automatic checkpoints after 30 days, whatever our settings say."""
-        for key in _EXPIRY:
+        for key in EXPIRY:
             if self._repo.settings.get(key.lower()) != "never":
                 with suppress(GitError):  # a locked or read-only config must not cost a save. The next one retries.
                     self._repo.git.run("config", "--local", key, "never", keep_open=self._lock)

@@ -27,6 +27,8 @@ class Repository:
         self.root = root
         self.git_dir = git_dir
         self.common_dir = common_dir
+        self.store_dir = ours_in(common_dir)
+        self.own_dir = ours_in(git_dir)  # caches and sockets; the store's too, in the main worktree
         self.object_format = object_format
         self.oid_size = 32 if object_format == "sha256" else 20
         self.git = Git(root, {"GIT_DIR": git_dir, "GIT_WORK_TREE": root})
@@ -65,6 +67,10 @@ class Repository:
     def is_on(self, key: str, default: bool) -> bool:
         value = self.settings.get(key)
         return default if value is None else value.lower() not in ("false", "no", "off", "0", "")
+
+
+def ours_in(git_dir: str) -> str:
+    return f"{git_dir}/ckpt"
 
 
 def git_directories(common_dir: str) -> list[str]:

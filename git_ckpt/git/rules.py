@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 
+from git_ckpt import files
 from git_ckpt.git.process import GitError, nul_joined, nul_split
 from git_ckpt.git.repository import Repository
 
@@ -49,7 +50,7 @@ def ask_filtered(repo: Repository, paths: Sequence[bytes]) -> Callable[[], set[b
 
 def outside_rule_files(repo: Repository) -> list[str]:
     """The ignore and attribute files that are not in the worktree."""
-    defaults = os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git")
+    defaults = os.path.join(files.config_home(), "git")
     return [
         f"{repo.common_dir}/info/exclude",
         f"{repo.common_dir}/info/attributes",

@@ -2,6 +2,7 @@
 
 import os
 
+from git_ckpt import files
 from git_ckpt.errors import CkptError
 from git_ckpt.git.process import Git
 
@@ -10,7 +11,7 @@ _EXCLUDED = (".env", ".env.*", "node_modules/", ".venv/", "venv/")
 
 
 def shadows_directory() -> str:
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    state = files.home("XDG_STATE_HOME", "~/.local/state")
     return os.path.join(state, "git-ckpt", "shadows")
 
 

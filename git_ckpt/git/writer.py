@@ -15,6 +15,7 @@ from git_ckpt import files, threads
 from git_ckpt.git.process import EMAIL, NAME
 from git_ckpt.git.reader import TREE, TreeItem
 from git_ckpt.git.repository import Repository
+from git_ckpt.paths import as_bytes
 
 _COMMIT, _TREE, _BLOB = b"commit", b"tree", b"blob"
 _PACK_TYPES = {_COMMIT: 1, _TREE: 2, _BLOB: 3}
@@ -81,7 +82,7 @@ class ObjectWriter:
         zone = "{}{:02}{:02}".format("-" if offset < 0 else "+", *divmod(abs(offset), 60))
         signed = [f"{role} {NAME} <{EMAIL}> {int(when)} {zone}" for role in ("author", "committer")]
         lines = [f"tree {tree}", *(f"parent {parent}" for parent in parents), *signed, "", message.replace("\0", "")]
-        return self._add_whole(_COMMIT, "\n".join(lines).encode(errors="surrogateescape"))
+        return self._add_whole(_COMMIT, as_bytes("\n".join(lines)))
 
     def _add_whole(self, kind: bytes, data: bytes) -> str:
         oid = self._hasher(_header(kind, data) + data).hexdigest()

@@ -3,10 +3,11 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from git_ckpt.journal.changes import ChangeLog
+from git_ckpt.paths import as_bytes, as_text
 
 # Kinds.
 SAVE, COMMAND, TOOL, PROMPT, RESTORE, OUTSIDE = "save", "command", "tool", "prompt", "restore", "outside"
@@ -14,8 +15,6 @@ SAVE, COMMAND, TOOL, PROMPT, RESTORE, OUTSIDE = "save", "command", "tool", "prom
 AGENT, SHELL, CKPT = "agent", "shell", "ckpt"
 # Roles. A host only runs other entries, or only `git ckpt`, and is never the origin of a change.
 FOREGROUND, BACKGROUND, HOST = "", "background", "host"
-
-_NOT_TEXT = "surrogateescape"
 
 
 class Entry(NamedTuple):
@@ -43,7 +42,7 @@ class Entry(NamedTuple):
     @property
     def files(self) -> list[bytes]:
         """The paths that an edit tool said it would write."""
-        return [path.encode(errors=_NOT_TEXT) for path in self.details.get("files", ())]
+        return [as_bytes(path) for path in self.details.get("files", ())]
 
 
 class Effect(NamedTuple):
@@ -58,13 +57,13 @@ _COLUMNS = ", ".join(Entry._fields)
 
 def _stored(column: str, value: Any) -> object:
     if column in ("command", "directory"):
-        return value.encode(errors=_NOT_TEXT)
+        return as_bytes(value)
     return json.dumps(value) if column == "details" else value
 
 
 def _entry(row: tuple[Any, ...]) -> Entry:
     kind, source, command, directory, *middle, details, id, workspace = row
-    texts = command.decode(errors=_NOT_TEXT), directory.decode(errors=_NOT_TEXT)
+    texts = as_text(command), as_text(directory)
     return Entry._make((kind, source, *texts, *middle, {} if details == "{}" else json.loads(details), id, workspace))
 
 
@@ -88,10 +87,16 @@ class Journal:
         self._db.execute(query, [*(_stored(*pair) for pair in columns.items()), entry.id])
         return updated
 
+    def annotate(self, entry: Entry, **details: object) -> Entry:
+        return self.update(entry, details={**entry.details, **details})
+
     def get(self, id: int | None) -> Entry | None:
         """An entry of any workspace."""
         row = self._db.execute(f"SELECT {_COLUMNS} FROM entries WHERE id = ?", (id,)).fetchone()
         return _entry(row) if row else None
+
+    def get_many(self, ids: Iterable[int]) -> dict[int, Entry]:
+        return {id: entry for id in set(ids) if (entry := self.get(id))}
 
     def select(self, condition: str = "1", *values: object) -> Iterator[Entry]:
         """Newest first, read as they are asked for."""
@@ -111,8 +116,30 @@ class Journal:
             map(_entry, self._db.execute(f"SELECT {_COLUMNS} FROM entries WHERE turn = ? ORDER BY id", (turn,)))
         )
 
+    def revision(self) -> int:
+        """Changes whenever another process has written to the journal."""
+        return int(self._db.execute("PRAGMA data_version").fetchone()[0])
+
+    def fingerprints(self) -> dict[int, int]:
+        """For each entry, a number that changes when anything about it does."""
+        settled = "(SELECT count(settled) FROM effects WHERE entry = id)"
+        query = f"SELECT id, ended, after, role, missed, undone, details, {settled} FROM entries WHERE workspace = ?"
+        return {row[0]: hash(row) for row in self._db.execute(query, (self._workspace,))}
+
     def add_effect(self, effect: Effect) -> None:
         self._db.execute("INSERT OR IGNORE INTO effects VALUES (?, ?, ?, ?, NULL)", effect)
+
+    def effects_of(self, entry: int) -> dict[Effect, int | None]:
+        """Each with the entry that settled it, if any has."""
+        rows = self._db.execute("SELECT entry, kind, rule, reason, settled FROM effects WHERE entry = ?", (entry,))
+        return {Effect._make(row[:4]): row[4] for row in rows}
+
+    def settle_effect(self, entry: int, kind: str, rule: str, *, by: int | None) -> None:
+        query = "UPDATE effects SET settled = ? WHERE entry = ? AND kind = ? AND rule = ?"
+        self._db.execute(query, (by, entry, kind, rule))
+
+    def remove_effects(self, entry: int) -> None:
+        self._db.execute("DELETE FROM effects WHERE entry = ?", (entry,))
 
     def standing_effects(self, since: float) -> list[Effect]:
         """Effects of the entries that were running at some time after `since`, less those compensated for.

@@ -7,7 +7,7 @@ from git_ckpt.git.reader import Commit, ObjectReader
 from git_ckpt.git.refs import NAMESPACE, Refs
 from git_ckpt.journal.entries import CKPT, SAVE, Entry, Journal
 from git_ckpt.store.commits import Saved, describe, owner_of, state_hash
-from git_ckpt.store.database import Facts
+from git_ckpt.store.database import Facts, PrivatePaths
 from git_ckpt.store.items import Item, Reason, Tier
 from git_ckpt.store.manifest import Manifests
 from git_ckpt.store.state import State
@@ -53,7 +53,7 @@ def from_refs(db: sqlite3.Connection, vault: Vault, refs: Refs, objects: ObjectR
     for _, state in tips.values():
         _remember_private(db, vault, state)
     if found or saved:
-        Facts(db, "").set(REBUILT, True)
+        Facts(db).set(REBUILT, True)
 
 
 def _state_of(commit: Commit) -> bytes | None:
@@ -85,6 +85,6 @@ def _remember_private(db: sqlite3.Connection, vault: Vault, state: bytes) -> Non
     try:
         for path, item in manifests.walk(State.load(vault, state).manifest, enter):
             if item.reason in _PRIVATE:
-                db.execute("INSERT OR IGNORE INTO private VALUES (?)", (path,))
+                PrivatePaths(db).add(path)
     except DamageError:  # fsck will say so
         pass

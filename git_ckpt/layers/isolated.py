@@ -14,11 +14,10 @@ from git_ckpt.capture.observe import pin
 from git_ckpt.capture.publish import labelled_commit
 from git_ckpt.errors import CkptError
 from git_ckpt.git.head import Head
-from git_ckpt.git.repository import discover, git_directories
+from git_ckpt.git.repository import discover, git_directories, ours_in
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
 from git_ckpt.layers import fork as forks
 from git_ckpt.layers import portable, worktree
-from git_ckpt.layers.onto import listed
 from git_ckpt.restore import goals, protocol, targets
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.merge import Merge
@@ -60,7 +59,7 @@ class _Outcome(NamedTuple):
 
 
 def _forks_directory() -> str:
-    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "git-ckpt/isolated")
+    return os.path.join(files.home("XDG_CACHE_HOME", "~/.cache"), "git-ckpt/isolated")
 
 
 @contextmanager
@@ -90,7 +89,7 @@ def clear_abandoned(ws: Workspace) -> list[str]:
     names = []
     for git_dir in git_directories(ws.repo.common_dir)[1:]:
         with suppress(ValueError, TypeError, OSError, CkptError):
-            marker = Marker.load(f"{git_dir}/ckpt")
+            marker = Marker.load(ours_in(git_dir))
             if marker.format > _FORMAT or marker.workspace != ws.id or processes.is_alive(marker.owner):
                 continue
             repo = discover(marker.root, obey_environment=False)
@@ -172,7 +171,7 @@ class Throwaway:
             state = self._with_git_state(self._laid_on(ws, merge, current), merge.conflicts)
             if merge.conflicts:
                 raise CkptError(
-                    f"the command's changes conflict with what happened meanwhile in {listed(merge.conflicts)}",
+                    f"the command's changes conflict with what happened meanwhile in {paths.listed(merge.conflicts)}",
                     "nothing was changed",
                 )
             subject, gaps = f"--isolated -- {self._entry.command}", self._outcome.gaps
@@ -232,5 +231,5 @@ class Throwaway:
             commit = labelled_commit(fork, kept, f"{what_happened}: {entry.command}", time.time())
             fork.refs.update([(self._ws.saved_prefix + name, commit)])
             with fork.transaction():
-                fork.journal.update(entry, details={**entry.details, "kept": name})
+                fork.journal.annotate(entry, kept=name)
         return name

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
 from git_ckpt.git import head
-from git_ckpt.git.process import nul_split
 from git_ckpt.git.reader import GITLINK, TREE
 from git_ckpt.layers.staging import Staging
 from git_ckpt.restore import protocol
@@ -38,15 +37,10 @@ def commits_left_behind(ws: Workspace, base: str | None, onto: str) -> int:
     return int(ws.repo.git.text("rev-list", "--count", base, f"^{onto}", "--")) if base else 0
 
 
-def listed(conflicts: Sequence[bytes] | set[bytes]) -> str:
-    shown = ", ".join(map(paths.quoted, sorted(conflicts)[:5]))
-    return shown + f" and {len(conflicts) - 5} more" * (len(conflicts) > 5)
-
-
 def replay(fork: Workspace, base: str | None, onto: str, name: str) -> Sequence[Gap]:
     """`fork` has HEAD at `onto`, which the user calls `name`, and files that were made on `base`."""
     old, new = (_tree_of(fork, commit) for commit in (base, onto))
-    changed = nul_split(fork.repo.git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", old, new))
+    changed = fork.objects.differing(old, new)
 
     def aim(current: State) -> Goal:
         merge = Merge(fork)
@@ -54,7 +48,7 @@ def replay(fork: Workspace, base: str | None, onto: str, name: str) -> Sequence[
         state = current._replace(manifest=merge.run(was, current.manifest, now))
         if merge.conflicts:
             raise CkptError(
-                f"cannot replay the work onto '{name}': both have changed {listed(merge.conflicts)}",
+                f"cannot replay the work onto '{name}': both have changed {paths.listed(merge.conflicts)}",
                 "nothing was made",
                 f"to settle that by hand, 'git ckpt promote' the checkpoint and rebase the commit onto '{name}'",
             )

@@ -8,7 +8,6 @@ from git_ckpt import paths
 from git_ckpt.capture.publish import if_same_shape
 from git_ckpt.errors import CkptError
 from git_ckpt.git import head, rules
-from git_ckpt.git.process import nul_split
 from git_ckpt.git.reader import GITLINK, TreeItem
 from git_ckpt.layers import branches
 from git_ckpt.layers.staging import Staging, failure
@@ -65,7 +64,7 @@ def promote(
         raise failure("git could not make the commit", done.stderr)
     made = done.stdout.decode().strip()
     branches.point(ws.repo, ref, made, old, f"promote {branches.slug(target.label)}")
-    return Promoted(made, ref, parents, list(_differing(ws, base.tree, tree)), selection.left_out, selection.gaps)
+    return Promoted(made, ref, parents, ws.objects.differing(base.tree, tree), selection.left_out, selection.gaps)
 
 
 def _parents(ws: Workspace, target: Target) -> list[str]:
@@ -95,11 +94,6 @@ def _branch(ws: Workspace, target: Target, name: str | None) -> tuple[str, str |
     return ref, tip
 
 
-def _differing(ws: Workspace, old: str, new: str) -> list[bytes]:
-    options = ("-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none")
-    return nul_split(ws.repo.git.run("diff-tree", *options, old, new))
-
-
 class _Selection:
     """What differs from a checkpoint's index, and belongs in a commit. `tree` is the checkpoint's own."""
 
@@ -112,7 +106,7 @@ class _Selection:
         ]
         self._removed: list[bytes] = []
         self._added: dict[bytes, Item] = {}
-        for path in _differing(ws, state.staged.tree, tree):
+        for path in ws.objects.differing(state.staged.tree, tree):
             item = ws.manifests.lookup(state.manifest, path)
             if item and item.tier == Tier.GIT and not item.is_directory:
                 self._added[path] = item
@@ -152,14 +146,11 @@ class _Selection:
             reason = f"the commit has it as it was staged, since it is not stored ({WORDS[item.reason]})"
             self.gaps.append(Gap("watched", path, reason))
         elif is_content and (
-            staged or (item.reason in (Reason.FILTERED, Reason.LARGE) and not self._was_ignored(path))
+            staged or (item.reason in (Reason.FILTERED, Reason.LARGE) and path not in self._ws.private)
         ):
             self._added[path] = item
         elif item.reason != Reason.IGNORED:
             self.left_out.append((path, WORDS[item.reason]))
-
-    def _was_ignored(self, path: bytes) -> bool:
-        return self._ws.db.execute("SELECT 1 FROM private WHERE path = ?", (path,)).fetchone() is not None
 
     def _context(self) -> dict[bytes, Item]:
         """What git needs around the added files: the attributes, and for a filter, whatever script it may be."""

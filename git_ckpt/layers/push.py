@@ -8,14 +8,13 @@ from git_ckpt import paths
 from git_ckpt.capture import saves
 from git_ckpt.errors import CkptError
 from git_ckpt.git import rules
-from git_ckpt.git.process import nul_split
 from git_ckpt.git.writer import ObjectWriter
 from git_ckpt.layers.remote import HANDOFFS, SAVED, TASKS, Remote
+from git_ckpt.paths import as_text
 from git_ckpt.restore import targets
 from git_ckpt.restore.fetched import LEFT_OUT
-from git_ckpt.store.commits import FORMAT
+from git_ckpt.store.commits import commit_message, subject_of
 from git_ckpt.store.items import Reason, Tier
-from git_ckpt.store.state import as_text
 from git_ckpt.tasks import states, store
 from git_ckpt.workspace import Workspace
 
@@ -103,18 +102,11 @@ def _parcel(ws: Workspace, ref: str) -> _Parcel:
     """The same checkpoint always gives the same commit, which is how a second push knows it."""
     target, commit = targets.resolve(ws, ref), ws.objects.commit(ref)
     assert commit is not None
-    options = ("-r", "-z", "--name-only", "--no-renames", "--diff-filter=A")
-    untracked = nul_split(ws.repo.git.run("diff-tree", *options, target.state.staged.tree, commit.tree))
+    untracked = ws.objects.differing(target.state.staged.tree, commit.tree, "--diff-filter=A")
     if target.fetched:
         return _Parcel(commit.oid, untracked, sorted(target.fetched.left_out or ()))
     left_out = sorted(_staying(ws, target.state.manifest))
-    trailers = {
-        "Ckpt-Format": FORMAT,
-        "Ckpt-Branch": target.state.head.branch or "(detached)",
-        LEFT_OUT: json.dumps([as_text(path) for path in left_out]),
-    }
-    subject = commit.message.rstrip("\n").rpartition("\n\n")[0]
-    message = f"{subject}\n\n" + "".join(f"{key}: {value}\n" for key, value in trailers.items())
+    message = commit_message(subject_of(commit), target.state.head, {LEFT_OUT: json.dumps([*map(as_text, left_out)])})
     with ObjectWriter(ws.repo) as writer:
         return _Parcel(writer.add_commit(commit.tree, commit.parents, message, commit.time), untracked, left_out)
 

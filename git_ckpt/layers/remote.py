@@ -9,7 +9,7 @@ from git_ckpt.errors import CkptError
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.layers import branches
 from git_ckpt.layers.staging import failure
-from git_ckpt.restore.fetched import REMOTES
+from git_ckpt.store.commits import REMOTES
 from git_ckpt.workspace import Workspace
 
 SAVED, TASKS, HANDOFFS = SHARED = "saved", "tasks", "handoffs"  # all that ever travels, below `refs/ckpt/`

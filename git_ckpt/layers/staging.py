@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
-from git_ckpt.git.process import nul_joined
+from git_ckpt.git.process import configured, nul_joined
 from git_ckpt.store.items import Item, Kind
 from git_ckpt.workspace import Workspace
 
@@ -44,7 +44,7 @@ class Staging:
     def git(self, *arguments: str, names: Iterable[bytes] | None = None) -> str:
         root = os.fsdecode(self.root)
         done = self._ws.repo.git.as_user(
-            *("-C", root, *(word for setting in _SETTINGS for word in ("-c", setting))),
+            *("-C", root, *configured(*_SETTINGS)),
             *(*arguments, *(() if names is None else ("-z", "--stdin"))),
             stdin=nul_joined(list(names or ())),
             env={"GIT_INDEX_FILE": f"{self._directory}/index", "GIT_WORK_TREE": root},

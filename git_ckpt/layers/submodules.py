@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 
+from git_ckpt.git.head import pointed_at
 from git_ckpt.git.process import Git, GitError
 from git_ckpt.restore.report import Gap
 from git_ckpt.store.items import Item, Kind
@@ -24,7 +25,7 @@ def pointers(source: Workspace, fork: Workspace, state: State) -> Iterator[tuple
         item = fork.manifests.lookup(state.manifest, path)
         if not item or item.kind != Kind.FILE:
             continue
-        pointer = os.fsdecode(fork.read(item).partition(b"\n")[0].replace(b"\0", b"")).removeprefix("gitdir: ").strip()
+        pointer = pointed_at(fork.read(item))
         original = os.path.normpath(os.path.join(source.repo.root, os.fsdecode(root), pointer))
         inside = os.fsencode(os.path.relpath(original, source.repo.root))
         if not os.path.isabs(pointer) and fork.manifests.lookup(state.manifest, inside):

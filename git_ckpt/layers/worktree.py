@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from git_ckpt import files
 from git_ckpt.daemon import control
 from git_ckpt.errors import CkptError
 from git_ckpt.git.head import Head
@@ -18,7 +19,7 @@ def check_free(ws: Workspace, directory: str) -> None:
         raise CkptError(f"'{directory}' already exists and is not an empty directory")
     if not os.path.isdir(parent := os.path.dirname([directory, *_missing_parents(directory)][-1])):
         raise CkptError(f"'{parent}' is not a directory")
-    if os.path.commonpath([directory, ws.repo.common_dir]) == ws.repo.common_dir:
+    if files.is_within(directory, ws.repo.common_dir):
         raise CkptError(f"'{directory}' is inside the git directory")
 
 

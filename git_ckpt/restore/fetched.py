@@ -13,17 +13,17 @@ from git_ckpt.errors import CkptError, NewerFormatError
 from git_ckpt.git.head import Head
 from git_ckpt.git.reader import GITLINK, SYMLINK, TREE, Commit
 from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.paths import as_bytes
 from git_ckpt.restore.report import Gap
 from git_ckpt.scope.builtin import is_reserved
 from git_ckpt.scope.classifier import MOST_DEPTH, MOST_PATH
-from git_ckpt.store.commits import FORMAT
+from git_ckpt.store.commits import FORMAT, REMOTES
 from git_ckpt.store.items import Item, Kind, Reason, Tier, same_content
 from git_ckpt.store.manifest import EMPTY, below
-from git_ckpt.store.state import State, StoredIndex, as_bytes
+from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.workspace import Workspace
 
-REMOTES = f"{NAMESPACE}remotes/"
-LEFT_OUT = "Ckpt-Left-Out"  # the trailer that `push` puts in place of the manifest's hash
+LEFT_OUT = "Left-Out"  # the trailer that `push` puts in place of the manifest's hash
 _MOST_NAME, _MOST_LINK = 255, 4095
 
 
@@ -55,7 +55,7 @@ def is_foreign(ws: Workspace, commit: Commit, ref: str | None) -> bool:
 
 
 def load(ws: Workspace, commit: Commit, label: str) -> Fetched:
-    version = commit.trailer("Ckpt-Format") or ""
+    version = commit.trailer("Format") or ""
     if version.isascii() and version.isdigit() and int(version[:9]) > FORMAT:
         raise NewerFormatError(f"checkpoint {label}", version[:9])
     parents = [ws.objects.commit(parent) for parent in commit.parents[:2]]
@@ -84,7 +84,7 @@ def _left_out(commit: Commit) -> frozenset[bytes] | None:
 
 
 def _branch(ws: Workspace, commit: Commit) -> str | None:
-    name = commit.trailer("Ckpt-Branch") or ""
+    name = commit.trailer("Branch") or ""
     if not name.startswith("refs/heads/") or "\0" in name or len(name) > MOST_PATH:
         return None
     return name if ws.repo.git.text("check-ref-format", "--normalize", name, accept=(0, 1)) == name else None
@@ -128,7 +128,7 @@ class _Trees:
         for name, mode, oid in items:
             path = paths.join(directory, name)
             is_odd = name in (b"", b".", b"..", paths.TEMPORARY) or b"/" in name or len(name) > _MOST_NAME
-            if is_odd or is_reserved(name, mode == SYMLINK) or mode & 0o170000 not in (TREE, GITLINK, SYMLINK, 1 << 15):
+            if is_odd or is_reserved(name, mode) or mode & 0o170000 not in (TREE, GITLINK, SYMLINK, 1 << 15):
                 raise self._refusal(f"it holds the unsafe path {paths.quoted(path)}")
             if name in seen:
                 raise self._refusal(f"it holds {paths.quoted(path)} twice")

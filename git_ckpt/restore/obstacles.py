@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from git_ckpt import paths, processes
 from git_ckpt.capture.found import watched_item
-from git_ckpt.git.head import head_in
+from git_ckpt.git.head import head_in, pointed_at
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope import included
 from git_ckpt.store.items import Item, Kind, Reason, Tier, same_content
@@ -67,7 +67,7 @@ def head_on_return(ws: Workspace, root: bytes, goal: State) -> str:
     pointer = ws.manifests.lookup(goal.manifest, root + b"/.git")
     if not (pointer and pointer.kind == Kind.FILE and pointer.is_stored):
         return goal.nested[root]
-    target = ws.read(pointer).partition(b"\n")[0].removeprefix(b"gitdir: ").replace(b"\0", b"").strip()
+    target = os.fsencode(pointed_at(ws.read(pointer)))
     top = os.fsencode(ws.repo.root)
     git_dir = os.path.normpath(os.path.join(top, root, target))
     comes_too = not os.path.exists(git_dir) and ws.manifests.lookup(goal.manifest, os.path.relpath(git_dir, top))

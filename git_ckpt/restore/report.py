@@ -1,7 +1,7 @@
 """What a restore did, or would do, and what it leaves standing."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -127,7 +127,3 @@ def coverage(ws: Workspace, since: float) -> str:
     if ws.journal.newest(f"{later} AND details LIKE ?", since, '%"unread": true%'):
         return "some"
     return "full" if hooked and not missed and enabled is not None and max(enabled, forgotten) <= since else "some"
-
-
-def entries_of(ws: Workspace, ids: Iterable[int]) -> dict[int, Entry]:
-    return {id: entry for id in set(ids) if (entry := ws.journal.get(id))}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from git_ckpt.capture import saves
 from git_ckpt.capture.publish import publish
-from git_ckpt.errors import CkptError
+from git_ckpt.errors import CkptError, did_you_mean
 from git_ckpt.git.reader import Commit
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.journal.entries import SAVE, Entry
@@ -14,7 +14,7 @@ from git_ckpt.restore import fetched
 from git_ckpt.restore.fetched import Fetched
 from git_ckpt.store import commits
 from git_ckpt.store.checkpoints import Checkpoint, Checkpoints
-from git_ckpt.store.commits import ref_prefix, state_hash
+from git_ckpt.store.commits import saved_ref, state_hash
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
@@ -76,7 +76,7 @@ def _resolve_in(ws: Workspace, workspace: str, name: str, label: str) -> Target:
         if entry is None:
             raise CkptError(f"'{name[:-1]}' is no entry, so there is no checkpoint before it")
         return of_entry(ws, entry, before=True)._replace(label=label)
-    prefix = f"{ref_prefix(workspace)}saved/"
+    prefix = saved_ref(workspace)
     if re.fullmatch(r"[0-9]{1,18}\^?", name) and (entry := ws.journal.get(int(name.rstrip("^")))):
         if entry.workspace != workspace:
             raise CkptError(f"entry {entry.id} belongs to another worktree", f"call it '{entry.workspace}/{name}'")
@@ -100,10 +100,8 @@ def _resolve_in(ws: Workspace, workspace: str, name: str, label: str) -> Target:
 
 
 def _unknown(ws: Workspace, name: str) -> CkptError:
-    from difflib import get_close_matches
-
     known = [ref.rpartition("/")[2] for ref in ws.refs.list(ws.saved_prefix)]
-    hints = [f"did you mean '{each}'?" for each in get_close_matches(name[:300], [*known, "latest"], 1)]
+    hints = did_you_mean(name, [*known, "latest"])
     hints += ["a path goes after '--', as in 'git ckpt diff latest -- PATH'"] * os.path.lexists(name)
     return CkptError(
         f"unknown checkpoint '{name}'", *hints, "'git ckpt list' shows saved checkpoints, 'git ckpt log' all entries"
@@ -115,7 +113,7 @@ def of_entry(ws: Workspace, entry: Entry, *, before: bool) -> Target:
     if not before and entry.ended is None:
         raise CkptError(f"entry {entry.id} is still running", f"'{entry.id}^' is the checkpoint before it")
     if oid := entry.details.get("commit") if entry.kind == SAVE else None:
-        ref = f"{ref_prefix(entry.workspace)}saved/{entry.details.get('name') or entry.id}"
+        ref = saved_ref(entry.workspace, entry.details.get("name") or entry.id)
         if (commit := ws.objects.commit(ref)) and commit.oid == oid:
             return _of_commit(ws, label, commit, ref)
         if entry.details.get("dropped"):

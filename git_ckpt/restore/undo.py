@@ -76,9 +76,8 @@ def revert(ws: Workspace, current: State, entry: Entry) -> Goal:
         raise CkptError(f"entry {entry.id} changed nothing", "'git ckpt log' shows what each entry changed")
     goal = _taking_back(ws, current, "revert", group, share)
     if conflicts := [gap.path for gap in goal.gaps if gap.kind == "conflict" and gap.path]:
-        shown = ", ".join(map(paths.quoted, conflicts[:5])) + f" and {len(conflicts) - 5} more" * (len(conflicts) > 5)
         raise CkptError(
-            f"cannot revert entry {entry.id}: later changes conflict with it in {shown}",
+            f"cannot revert entry {entry.id}: later changes conflict with it in {paths.listed(conflicts)}",
             "nothing was changed",
             f"'git ckpt restore {entry.id}^ -- PATH' takes a file back whole, later changes included",
         )

@@ -7,7 +7,7 @@ from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import Effect
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.plan import Plan
-from git_ckpt.restore.report import Changed, Report, coverage, entries_of, origins_of
+from git_ckpt.restore.report import Changed, Report, coverage, origins_of
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
@@ -45,7 +45,7 @@ def report_on(ws: Workspace, safety: State, goal: Goal, plan: Plan) -> Report:
         kept=goal.kept,
         gaps=gaps,
         effects=effects,
-        entries=entries_of(ws, referred),
+        entries=ws.journal.get_many(referred),
     )
 
 

@@ -7,9 +7,9 @@ from functools import cached_property
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import NamedTuple
 
-from git_ckpt import files, paths
+from git_ckpt import paths
 from git_ckpt.git import rules
-from git_ckpt.git.head import NestedRepository
+from git_ckpt.git.head import NestedRepository, git_dir_in
 from git_ckpt.git.reader import GITLINK, TREE
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope import builtin, included
@@ -150,18 +150,15 @@ class Classifier:
     def _untracked(self, question: Question, is_ignored: bool) -> int:
         path, stat, _, previous, _ = question
         if is_ignored:
-            self._ws.db.execute("INSERT OR IGNORE INTO private VALUES (?)", (path,))
+            self._ws.private.add(path)
             return Reason.IGNORED
         if S_ISDIR(stat.mode) and self._index_mode(path):
             return Reason.PLAIN
         if stat.size > self._large:
             return Reason.LARGE
-        if (previous and previous.reason in _STAYS_PRIVATE) or self._was_private(path):
+        if (previous and previous.reason in _STAYS_PRIVATE) or path in self._ws.private:
             return Reason.WAS_PRIVATE
         return Reason.PLAIN
-
-    def _was_private(self, path: bytes) -> bool:
-        return self._ws.db.execute("SELECT 1 FROM private WHERE path = ?", (path,)).fetchone() is not None
 
     @cached_property
     def _intended(self) -> set[bytes]:
@@ -193,10 +190,6 @@ class Classifier:
         return at < len(tracked) and tracked[at].startswith(prefix)
 
     def _is_other_worktree(self, path: bytes) -> bool:
-        directory = os.path.join(self._ws.repo.root, os.fsdecode(path))
-        target = f"{directory}/.git"
-        if os.path.isfile(target) and os.access(target, os.R_OK) and os.path.getsize(target) < 8192:
-            pointer = os.fsdecode(files.read_if_present(target) or b"").removeprefix("gitdir: ").strip()
-            target = os.path.join(directory, pointer.replace("\0", ""))
-        target, common = os.path.realpath(target), self._ws.repo.common_dir
+        target = os.path.realpath(git_dir_in(os.path.join(self._ws.repo.root, os.fsdecode(path))))
+        common = self._ws.repo.common_dir
         return target == common or os.path.dirname(target) == f"{common}/worktrees"

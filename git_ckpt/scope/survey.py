@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.git import rules
+from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.pathspec import Pathspec
 from git_ckpt.scope import included
 from git_ckpt.scope.patterns import Patterns
@@ -119,7 +120,7 @@ def disk_use(ws: Workspace) -> dict[str, int]:
     """Bytes in the store, and in the objects that only checkpoints keep in git (where git can say)."""
     names = (f"{ws.store_dir}/journal.db", f"{ws.own_dir}/table")
     use = {"vault": ws.vault.size(), "journal": sum(os.path.getsize(name) for name in names if os.path.exists(name))}
-    if refs := list(ws.refs.list("refs/ckpt/").values()):
+    if refs := list(ws.refs.list(NAMESPACE).values()):
         ours = "\n".join([*refs, *(each.commit for each in ws.refs.logged(ws.auto_ref))]).encode() + b"\n"
         options = (
             "--objects",
@@ -127,7 +128,7 @@ def disk_use(ws: Workspace) -> dict[str, int]:
             "--missing=allow-any",
             "--stdin",
             "--not",
-            "--exclude=refs/ckpt/*",
+            f"--exclude={NAMESPACE}*",
             "--all",
         )
         if size := ws.repo.git.run("rev-list", *options, stdin=ours, accept=(0, 128, 129)).strip():

@@ -9,10 +9,11 @@ from git_ckpt.git.reader import Commit
 from git_ckpt.git.refs import NAMESPACE
 
 if TYPE_CHECKING:
-    from git_ckpt.store.state import State
+    from git_ckpt.git.head import Head
 
 FORMAT = 1
 MAIN = "main"  # the id of the main worktree's workspace
+REMOTES, TASKS, HANDOFFS = (f"{NAMESPACE}{kind}/" for kind in ("remotes", "tasks", "handoffs"))
 
 
 class Saved(NamedTuple):
@@ -24,8 +25,17 @@ class Saved(NamedTuple):
     message: str
 
 
-def ref_prefix(workspace: str) -> str:
+def _prefix(workspace: str) -> str:
     return NAMESPACE if workspace == MAIN else f"{NAMESPACE}worktrees/{workspace}/"
+
+
+def auto_ref(workspace: str) -> str:
+    return f"{_prefix(workspace)}auto"
+
+
+def saved_ref(workspace: str, name: object = "") -> str:
+    """With no name, what all of them begin with."""
+    return f"{_prefix(workspace)}saved/{name}"
 
 
 def owner_of(ref: str) -> tuple[str, str | None] | None:
@@ -34,14 +44,19 @@ def owner_of(ref: str) -> tuple[str, str | None] | None:
     return (match[1] or MAIN, match[2]) if match else None
 
 
-def commit_message(subject: str, state: "State", hash: bytes, extra: Mapping[str, object] = {}) -> str:
-    trailers = {"Format": FORMAT, "Branch": state.head.branch or "(detached)", "Manifest": hash.hex(), **extra}
+def commit_message(subject: str, head: "Head", trailers: Mapping[str, object]) -> str:
+    trailers = {"Format": FORMAT, "Branch": head.branch or "(detached)", **trailers}
     return f"{subject.strip()}\n\n" + "".join(f"Ckpt-{key}: {value}\n" for key, value in trailers.items())
+
+
+def subject_of(commit: Commit) -> str:
+    """All of its message but the trailers."""
+    return commit.message.rstrip("\n").rpartition("\n\n")[0]
 
 
 def state_hash(commit: Commit) -> bytes | None:
     """The hash of the state that a commit stands for. None if it is no checkpoint."""
-    version, hash = commit.trailer("Ckpt-Format") or "", commit.trailer("Ckpt-Manifest") or ""
+    version, hash = commit.trailer("Format") or "", commit.trailer("Manifest") or ""
     if version.isdecimal() and int(version) > FORMAT:
         raise NewerFormatError(f"checkpoint {commit.oid[:7]}", version)
     try:
@@ -55,7 +70,7 @@ def default_subject(name: str | None, entry: int | None) -> str:
 
 
 def describe(ref: str, commit: Commit) -> Saved:
-    number, last = commit.trailer("Ckpt-Entry") or "", ref.rpartition("/")[2]
+    number, last = commit.trailer("Entry") or "", ref.rpartition("/")[2]
     entry, name = int(number) if number.isdecimal() else None, None if last.isdecimal() else last
-    message = commit.message.rstrip("\n").rpartition("\n\n")[0]
+    message = subject_of(commit)
     return Saved(entry, name, ref, commit.oid, commit.time, "" if message == default_subject(name, entry) else message)

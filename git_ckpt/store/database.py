@@ -49,9 +49,9 @@ def make_durable(directory: str) -> None:
 
 
 class Facts:
-    """Small named values of one workspace."""
+    """Small named values of one workspace, or with none, of the repository."""
 
-    def __init__(self, db: sqlite3.Connection, workspace: str) -> None:
+    def __init__(self, db: sqlite3.Connection, workspace: str = "") -> None:
         self._db = db
         self._workspace = workspace
 
@@ -66,3 +66,16 @@ class Facts:
             self._db.execute("DELETE FROM facts WHERE workspace = ? AND key = ?", (self._workspace, key))
         else:
             self._db.execute("REPLACE INTO facts VALUES (?, ?, ?)", (self._workspace, key, json.dumps(value)))
+
+
+class PrivatePaths:
+    """Those that have been ignored, and so stay out of git's objects until they are tracked."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def add(self, path: bytes) -> None:
+        self._db.execute("INSERT OR IGNORE INTO private VALUES (?)", (path,))
+
+    def __contains__(self, path: bytes) -> bool:
+        return self._db.execute("SELECT 1 FROM private WHERE path = ?", (path,)).fetchone() is not None

@@ -14,7 +14,7 @@ from git_ckpt.store.lock import Lock
 def identify(repo: Repository, db: sqlite3.Connection, lock: Lock) -> str:
     """Also tells the journal what the workspace is called now."""
     name = os.path.basename(repo.root)
-    id = _linked_id(f"{repo.git_dir}/ckpt/id", name, lock) if repo.is_linked else MAIN
+    id = _linked_id(f"{repo.own_dir}/id", name, lock) if repo.is_linked else MAIN
     row = (id, name.encode(errors="replace").decode())
     if not db.execute("SELECT 1 FROM workspaces WHERE id = ? AND name = ?", row).fetchone():
         with lock.held():

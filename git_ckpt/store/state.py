@@ -8,6 +8,7 @@ from typing import NamedTuple
 from git_ckpt.errors import DamageError, NewerFormatError
 from git_ckpt.git.head import Head
 from git_ckpt.git.index import Index
+from git_ckpt.paths import as_bytes, as_text
 from git_ckpt.store.vault import Vault
 
 FORMAT = 1
@@ -83,12 +84,3 @@ class State(NamedTuple):
             and (branch.startswith("refs/") if branch is not None else commit is not None)
             and all(isinstance(each, str) for each in (extras, self.operation, *self.nested.values()))
         )
-
-
-def as_text(data: bytes) -> str:
-    """Bytes as JSON can hold them, whatever the locale."""
-    return data.decode(errors="surrogateescape")
-
-
-def as_bytes(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")

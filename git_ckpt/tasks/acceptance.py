@@ -5,13 +5,10 @@ It goes by content, not by where a ref is: a fetched command stays unaccepted ho
 
 from collections.abc import Iterable
 
-from git_ckpt.store.database import Facts
-from git_ckpt.store.state import as_bytes
+from git_ckpt.paths import as_bytes
 from git_ckpt.store.vault import hash_of
 from git_ckpt.tasks.model import Task
 from git_ckpt.workspace import Workspace
-
-_WHOLE_REPOSITORY = ""
 
 
 def _digest(field: str, text: str) -> str:
@@ -25,7 +22,7 @@ def texts(task: Task) -> list[tuple[str, str]]:
 
 
 def _known(ws: Workspace, name: str) -> set[str]:
-    return set(Facts(ws.db, _WHOLE_REPOSITORY).get(f"accepted:{name!a}") or ())
+    return set(ws.shared_facts.get(f"accepted:{name!a}") or ())
 
 
 def unaccepted(ws: Workspace, name: str, task: Task) -> list[str]:
@@ -37,9 +34,9 @@ def unaccepted(ws: Workspace, name: str, task: Task) -> list[str]:
 def accept(ws: Workspace, name: str, accepted: Iterable[tuple[str, str]]) -> None:
     with ws.transaction():
         digests = _known(ws, name).union(_digest(*pair) for pair in accepted)
-        Facts(ws.db, _WHOLE_REPOSITORY).set(f"accepted:{name!a}", sorted(digests))
+        ws.shared_facts.set(f"accepted:{name!a}", sorted(digests))
 
 
 def forget(ws: Workspace, name: str) -> None:
     with ws.transaction():
-        Facts(ws.db, _WHOLE_REPOSITORY).set(f"accepted:{name!a}", None)
+        ws.shared_facts.set(f"accepted:{name!a}", None)

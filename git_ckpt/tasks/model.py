@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from git_ckpt.errors import CkptError, NewerFormatError
+from git_ckpt.paths import as_bytes
 
 FORMAT = 1
 MOST_BYTES = 1 << 20
@@ -69,7 +70,7 @@ def _typed(value: object, kind: type[T]) -> T:
         return value  # type: ignore[return-value]
     if type(value) is not kind or kind is float:
         raise TypeError
-    if isinstance(value, str) and b"\0" in value.encode(errors="surrogateescape"):
+    if isinstance(value, str) and b"\0" in as_bytes(value):
         raise ValueError
     return value
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt.journal.entries import Entry
 from git_ckpt.restore import fetched
-from git_ckpt.restore.report import Changed, entries_of, origins_of
+from git_ckpt.restore.report import Changed, origins_of
 from git_ckpt.restore.targets import Target
 from git_ckpt.scope import included
 from git_ckpt.store.items import Tier
@@ -47,7 +47,7 @@ def of(ws: Workspace, revision: Revision, current: State) -> Standing:
     kept = {key: states.target(ws, refs.get(key)) for key in task.keys}
     since = {key: _changes(ws, target, current) for key, target in kept.items() if target}
     changed = since.get(task.checkpoint, [])
-    entries = entries_of(ws, (id for each in since.values() for change in each for id in change.origin.entries))
+    entries = ws.journal.get_many(id for each in since.values() for change in each for id in change.origin.entries)
 
     def outdates(change: Changed) -> bool:
         """An ignored file that only checks have written, such as a coverage report, outdates none."""

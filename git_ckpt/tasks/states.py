@@ -2,26 +2,19 @@
 
 import os
 
-from git_ckpt.capture.publish import labelled_commit
+from git_ckpt.capture import publish
 from git_ckpt.errors import CkptError
-from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.journal.entries import Entry
 from git_ckpt.restore import targets
-from git_ckpt.restore.fetched import REMOTES
 from git_ckpt.restore.targets import Target
+from git_ckpt.store.commits import HANDOFFS, REMOTES
 from git_ckpt.workspace import Workspace
-
-HANDOFFS = f"{NAMESPACE}handoffs/"
 
 
 def keep(ws: Workspace, name: str, entry: Entry) -> str:
     """Keeps the checkpoint after an entry for a task, and returns its key. The caller holds the lock."""
-    checkpoint, key = ws.checkpoints.get(entry.after), os.urandom(8).hex()
-    assert checkpoint is not None
-    commit = labelled_commit(ws, checkpoint, f"checkpoint of task {name}", entry.began, Entry=entry.id)
-    ws.refs.update([(f"{HANDOFFS}{name}/{key}", commit)])
-    with ws.transaction():
-        ws.journal.update(entry, details={**entry.details, "task": name, "commit": commit})
+    key = os.urandom(8).hex()
+    publish.label(ws, entry, f"{HANDOFFS}{name}/{key}", f"checkpoint of task {name}", task=name)
     return key
 
 

@@ -6,16 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
-from git_ckpt.errors import CkptError, DamageError, NewerFormatError
+from git_ckpt.errors import CkptError, DamageError, NewerFormatError, did_you_mean
 from git_ckpt.git.reader import REGULAR
-from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.git.writer import ObjectWriter
+from git_ckpt.store.commits import REMOTES, TASKS
 from git_ckpt.tasks import model
 from git_ckpt.tasks.model import MalformedTaskError, Task
 from git_ckpt.workspace import Workspace
 
-TASKS = f"{NAMESPACE}tasks/"
-_REMOTES = f"{NAMESPACE}remotes/"
 _FILE = "task.json"
 
 
@@ -35,18 +33,18 @@ class Revision(NamedTuple):
 
 
 def ref_of(name: str, remote: str | None = None) -> str:
-    return f"{_REMOTES}{remote}/tasks/{name}" if remote else TASKS + name
+    return f"{REMOTES}{remote}/tasks/{name}" if remote else TASKS + name
 
 
 def tips(ws: Workspace) -> dict[tuple[str, str | None], str]:
     """The commit of each task, by name and remote. This repository's own come first."""
     found: dict[tuple[str, str | None], str] = {}
-    refs = ws.refs.list(TASKS, _REMOTES)
-    for ref in sorted(refs, key=lambda ref: ref.startswith(_REMOTES)):
+    refs = ws.refs.list(TASKS, REMOTES)
+    for ref in sorted(refs, key=lambda ref: ref.startswith(REMOTES)):
         place, _, name = ref.rpartition("/")
         if f"{place}/" == TASKS:
             found[name, None] = refs[ref]
-        elif ref.startswith(_REMOTES) and (remote := place[len(_REMOTES) :]).endswith("/tasks"):
+        elif ref.startswith(REMOTES) and (remote := place[len(REMOTES) :]).endswith("/tasks"):
             found[name, remote.removesuffix("/tasks")] = refs[ref]
     return found
 
@@ -85,10 +83,7 @@ def lookup(ws: Workspace, label: str) -> Revision | None:
 def find(ws: Workspace, label: str) -> Revision:
     if revision := lookup(ws, label):
         return revision
-    from difflib import get_close_matches
-
-    guesses = get_close_matches(label[:300], [name for name, _ in tips(ws)], 1)
-    hints = [f"did you mean '{guess}'?" for guess in guesses]
+    hints = did_you_mean(label, [name for name, _ in tips(ws)])
     raise CkptError(f"unknown task '{label}'", *hints, "'git ckpt task list' shows them")
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from git_ckpt import files
 from git_ckpt.capture import record, saves
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import CKPT, SAVE, Entry
@@ -33,7 +34,7 @@ def artifact_name(ws: Workspace, given: str, directory: str) -> str:
         return given
     parent, name = os.path.split(os.path.normpath(os.path.join(directory, given)))
     path = os.path.join(os.path.realpath(parent), name)
-    return os.path.relpath(path, ws.repo.root) if os.path.commonpath([path, ws.repo.root]) == ws.repo.root else path
+    return os.path.relpath(path, ws.repo.root) if files.is_within(path, ws.repo.root) else path
 
 
 def _to_build_on(ws: Workspace, revision: Revision) -> Revision:

@@ -14,7 +14,7 @@ def drop(ws: Workspace, target: Target) -> None:
         ws.refs.delete(target.ref)
         if entry and entry.kind == SAVE:  # any other only loses a name that it was given
             with ws.transaction():
-                ws.journal.update(entry, details={**entry.details, "dropped": True})
+                ws.journal.annotate(entry, dropped=True)
         return
     if entry and entry.kind == SAVE and not target.is_before:
         raise CkptError(f"checkpoint {target.label} is not saved any more")

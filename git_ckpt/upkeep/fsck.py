@@ -9,9 +9,9 @@ from typing import NamedTuple
 from blake3 import blake3
 
 from git_ckpt import files
-from git_ckpt.capture import checkpoint, gitstate
+from git_ckpt.capture import checkpoint, gitstate, publish
 from git_ckpt.capture.observe import FULL_SCAN, observe
-from git_ckpt.capture.publish import Publisher, labelled_commit
+from git_ckpt.capture.publish import Publisher
 from git_ckpt.errors import CkptError, DamageError
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.git.writer import ObjectWriter
@@ -19,7 +19,7 @@ from git_ckpt.journal import rebuild
 from git_ckpt.journal.entries import SAVE, Entry, Journal
 from git_ckpt.store import commits
 from git_ckpt.store.checkpoints import Checkpoint, Checkpoints
-from git_ckpt.store.commits import ref_prefix
+from git_ckpt.store.commits import auto_ref, default_subject
 from git_ckpt.store.database import Facts
 from git_ckpt.store.items import Item, Kind, Tier
 from git_ckpt.store.state import State
@@ -54,9 +54,9 @@ def check(ws: Workspace, *, repair: bool = True, drop: bool = False) -> Verdict:
             found = damage.find(ws, subjects)
             if found and not bad:  # the files may hold what the index has lost
                 _reindex(ws)
-            if Facts(ws.db, "").get(rebuild.REBUILT):
+            if ws.shared_facts.get(rebuild.REBUILT):
                 notes.append("the journal was rebuilt from the refs and the vault, without its record of commands")
-                Facts(ws.db, "").set(rebuild.REBUILT, None)
+                ws.shared_facts.set(rebuild.REBUILT, None)
         left, dropped = found, []
         if repair and found:
             left = _repair(ws, found)
@@ -236,12 +236,10 @@ def _rewrite_commits(ws: Workspace, found: Sequence[Damaged]) -> None:
                 commit = Publisher(ws, writer, start_over=True).add(source)
             if commit != source.commit:
                 ws.checkpoints.set_commit(source.id, commit)
-                ws.refs.update([(f"{ref_prefix(source.workspace)}auto", commit)], logged=True)
+                ws.refs.update([(auto_ref(source.workspace), commit)], logged=True)
             if entry and subject.ref and not ws.objects.commit(subject.ref):
-                message = entry.details.get("message") or f"checkpoint {entry.details.get('name') or entry.id}"
-                commit = labelled_commit(ws, source, message, entry.began, Entry=entry.id)
-                ws.refs.update([(subject.ref, commit)])
-                ws.journal.update(entry, details={**entry.details, "commit": commit})
+                subject_line = entry.details.get("message") or default_subject(entry.details.get("name"), entry.id)
+                publish.label(ws, entry, subject.ref, subject_line)
 
 
 def _drop(ws: Workspace, damaged: Sequence[Damaged]) -> None:
@@ -252,9 +250,9 @@ def _drop(ws: Workspace, damaged: Sequence[Damaged]) -> None:
             if subject.checkpoint:
                 ws.checkpoints.mark_gone(subject.checkpoint.id)
             elif subject.ref and (entry := _entry_of(ws, subject.ref)):
-                ws.journal.update(entry, details={**entry.details, "dropped": True})
+                ws.journal.annotate(entry, dropped=True)
     gc.trim_reflogs(ws)
     if any(each.has_broken_commit for each in damaged):
-        for ref in ws.refs.list(*(f"{ref_prefix(each)}auto" for each in worktrees.known(ws))):
+        for ref in ws.refs.list(*(auto_ref(each) for each in worktrees.known(ws))):
             ws.refs.unlog_broken(ref)
     checkpoint.take(ws)

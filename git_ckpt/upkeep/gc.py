@@ -17,7 +17,7 @@ from git_ckpt.capture.retention import DAY
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.store.checkpoints import Checkpoint
-from git_ckpt.store.commits import ref_prefix
+from git_ckpt.store.commits import auto_ref
 from git_ckpt.store.database import Facts
 from git_ckpt.upkeep import worktrees
 from git_ckpt.workspace import Workspace
@@ -41,7 +41,7 @@ def is_due(ws: Workspace) -> bool:
     """Once a day, or sooner if a tenth of gc.max_count has been added."""
     if not ws.config["gc.auto"]:
         return False
-    last = Facts(ws.db, "").get(_LAST_GC) or ws.db.execute("SELECT time, id FROM checkpoints ORDER BY id").fetchone()
+    last = ws.shared_facts.get(_LAST_GC) or ws.db.execute("SELECT time, id FROM checkpoints ORDER BY id").fetchone()
     if last is None:
         return False
     return bool(abs(time.time() - last[0]) > DAY or _newest_id(ws) - last[1] >= max(ws.config["gc.max_count"] / 10, 10))
@@ -56,7 +56,7 @@ def run_if_due(ws: Workspace, is_in_the_way: Callable[[], bool] = lambda: False)
 
     Marking takes seconds in a long history. It stops as soon as `is_in_the_way`, and the gc is then still due.
     """
-    report, facts = ws.progress, Facts(ws.db, "")
+    report, facts = ws.progress, ws.shared_facts
 
     def progress(label: str, done: int, total: int) -> None:
         if is_in_the_way():
@@ -84,7 +84,7 @@ def _newest_id(ws: Workspace) -> int:
 
 
 def _note_run(ws: Workspace) -> None:
-    Facts(ws.db, "").set(_LAST_GC, [time.time(), _newest_id(ws)])
+    ws.shared_facts.set(_LAST_GC, [time.time(), _newest_id(ws)])
 
 
 def collect(ws: Workspace, *, dry_run: bool = False, automatic: bool = False) -> Collected:
@@ -123,7 +123,7 @@ def trim_reflogs(ws: Workspace, effort: float = math.inf) -> None:
     """Lets git have the commits of checkpoints that are gone."""
     live = {commit for (commit,) in ws.db.execute("SELECT commit_id FROM checkpoints WHERE state NOT NULL")}
     for workspace in worktrees.known(ws):
-        ws.refs.unlog(f"{ref_prefix(workspace)}auto", lambda each: each.commit not in live, effort=effort)
+        ws.refs.unlog(auto_ref(workspace), lambda each: each.commit not in live, effort=effort)
 
 
 def _abandoned(ws: Workspace, now: float, cutoff: float) -> set[str]:
@@ -139,7 +139,7 @@ def _abandoned(ws: Workspace, now: float, cutoff: float) -> set[str]:
 
 
 def _delete_auto_refs(ws: Workspace, workspaces: Collection[str]) -> None:
-    if workspaces and (refs := ws.refs.list(*(f"{ref_prefix(each)}auto" for each in workspaces))):
+    if workspaces and (refs := ws.refs.list(*(auto_ref(each) for each in workspaces))):
         ws.refs.delete(*refs)
 
 

@@ -19,7 +19,7 @@ _MALFORMED = """
 
 def journal_fault(repo: Repository) -> str | None:
     """What is wrong with the journal's file, if anything."""
-    directory = f"{repo.common_dir}/ckpt"
+    directory = repo.store_dir
     if not os.path.exists(f"{directory}/{database.FILE_NAME}"):
         return None
     try:
@@ -44,7 +44,7 @@ def journal_fault(repo: Repository) -> str | None:
 
 def set_aside_if_damaged(repo: Repository) -> str | None:
     """Returns the fault, if there was one. Opening the workspace then makes a new journal."""
-    directory = f"{repo.common_dir}/ckpt"
+    directory = repo.store_dir
     if not os.path.isdir(directory):
         return None
     with lock.holding(directory):

@@ -24,7 +24,7 @@ from git_ckpt.pathspec import Pathspec
 from git_ckpt.restore.intent import WAYS_OUT
 from git_ckpt.store import commits
 from git_ckpt.store.checkpoints import Checkpoint
-from git_ckpt.store.commits import ref_prefix
+from git_ckpt.store.commits import auto_ref, saved_ref
 from git_ckpt.store.database import Facts
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State
@@ -91,7 +91,7 @@ def _move_to(
     commits: Mapping[str, str],
     moved: Mapping[str, str],
 ) -> None:
-    automatic = [f"{ref_prefix(workspace)}auto" for workspace in worktrees.known(ws)]
+    automatic = [auto_ref(workspace) for workspace in worktrees.known(ws)]
     added = {ref: _log_again(ws, ref, commits) for ref in automatic}
     if saved := [(ref, commit) for ref, commit in moved.items() if not _is_automatic(ref)]:
         ws.refs.update(saved)
@@ -105,9 +105,9 @@ def _move_to(
         for workspace in worktrees.known(ws):
             journal = Journal(ws.db, workspace)
             for entry in list(journal.select("kind = ?", SAVE)):
-                commit = ws.objects.commit(f"{ref_prefix(workspace)}saved/{entry.details.get('name') or entry.id}")
-                if commit and commit.trailer("Ckpt-Entry") == str(entry.id):
-                    journal.update(entry, details={**entry.details, "commit": commit.oid})
+                commit = ws.objects.commit(saved_ref(workspace, entry.details.get("name") or entry.id))
+                if commit and commit.trailer("Entry") == str(entry.id):
+                    journal.annotate(entry, commit=commit.oid)
             if any(old != new for old, new in states.items()):
                 Facts(ws.db, workspace).set(checkpoint.START_OVER, True)
     for ref, count in added.items():

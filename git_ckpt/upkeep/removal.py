@@ -12,7 +12,7 @@ from git_ckpt import files
 from git_ckpt.errors import CkptError
 from git_ckpt.git import shadow
 from git_ckpt.git.refs import NAMESPACE, Refs
-from git_ckpt.git.repository import Repository, git_directories
+from git_ckpt.git.repository import Repository, git_directories, ours_in
 from git_ckpt.restore.intent import WAYS_OUT
 from git_ckpt.store import commits, database, lock
 from git_ckpt.upkeep import worktrees
@@ -30,14 +30,14 @@ def find(repo: Repository) -> Traces:
     refs = repo.git.text("for-each-ref", "--format=%(refname)", NAMESPACE).split()
     size = 0
     for git_dir in git_directories(repo.common_dir):
-        for directory, _, names in os.walk(f"{git_dir}/ckpt"):
+        for directory, _, names in os.walk(ours_in(git_dir)):
             size += sum(sum(files.signature(f"{directory}/{name}")[1:2]) for name in names)
     return Traces(refs, sum(bool((owner := commits.owner_of(ref)) and owner[1]) for ref in refs), size)
 
 
 def remove(repo: Repository, unhook: Callable[[], None]) -> None:
     """The store goes last, so that a removal that is killed leaves no ref without its state."""
-    store = f"{repo.common_dir}/ckpt"
+    store = repo.store_dir
     _refuse_amid_a_restore(store)
     os.makedirs(store, 0o700, exist_ok=True)
     files.remove_if_present(f"{store}/enabled")
@@ -52,7 +52,7 @@ def remove(repo: Repository, unhook: Callable[[], None]) -> None:
         worktrees.remove_temporaries(repo.common_dir)
         doomed = [f"{repo.common_dir}/{NAMESPACE}", f"{repo.common_dir}/logs/{NAMESPACE}"]
         for git_dir in reversed(git_directories(repo.common_dir)):
-            doomed += (f"{git_dir}/ckpt-empty", f"{git_dir}/ckpt")
+            doomed += (f"{git_dir}/ckpt-empty", ours_in(git_dir))
         for directory in filter(os.path.isdir, doomed):
             shutil.rmtree(directory)
     # A plain directory's git directory is ours too, unless `promote` has made a branch or `fork` a worktree there.

@@ -7,7 +7,7 @@ from contextlib import suppress
 from git_ckpt import files
 from git_ckpt.errors import CkptError
 from git_ckpt.git.refs import NAMESPACE
-from git_ckpt.git.repository import Repository, discover, git_directories
+from git_ckpt.git.repository import Repository, discover, git_directories, ours_in
 from git_ckpt.store.commits import MAIN
 from git_ckpt.workspace import Workspace
 
@@ -27,7 +27,7 @@ def reachable(repo: Repository) -> list[Repository]:
 
 def present(ws: Workspace) -> set[str]:
     """A worktree whose files are missing still counts until `git worktree prune`: its disk may come back."""
-    ids = (files.read_if_present(f"{each}/ckpt/id") for each in git_directories(ws.repo.common_dir)[1:])
+    ids = (files.read_if_present(f"{ours_in(each)}/id") for each in git_directories(ws.repo.common_dir)[1:])
     return {MAIN, ws.id, *(id.decode(errors="replace").strip() for id in ids if id)}
 
 

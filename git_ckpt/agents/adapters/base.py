@@ -109,10 +109,6 @@ class Adapter(ABC):
         return Fork(place.id, {f"{place.spare}/{place.id}{os.path.splitext(original.path)[1]}": original.content})
 
 
-def home(variable: str, usual: str) -> str:
-    return os.environ.get(variable) or os.path.expanduser(usual)
-
-
 def replace_field(content: bytes, keys: Sequence[str], old: str, new: str) -> bytes:
     """Changes the JSON fields that have one of these keys and exactly this value, and no other byte."""
     was, now = (json.dumps(each, ensure_ascii=False).encode(errors="replace") for each in (old, new))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import ClassVar
 
-from git_ckpt.agents.adapters.base import Adapter, Fork, Line, Original, Place, exit_in, home, replace_field
+from git_ckpt.agents.adapters.base import Adapter, Fork, Line, Original, Place, exit_in, replace_field
 from git_ckpt.agents.events import (
     AFTER,
     BEFORE,
@@ -21,6 +21,7 @@ from git_ckpt.agents.events import (
     table,
     text,
 )
+from git_ckpt.files import home
 
 
 class ClaudeStyle(Adapter):

@@ -5,9 +5,10 @@ import time
 from collections.abc import Mapping
 from typing import ClassVar
 
-from git_ckpt.agents.adapters.base import Fork, Line, Original, Place, home, replace_field
+from git_ckpt.agents.adapters.base import Fork, Line, Original, Place, replace_field
 from git_ckpt.agents.adapters.claude import ClaudeStyle
 from git_ckpt.agents.events import AFTER, BEFORE, END, PROMPT, START, STOP, Call, Event, Json, table, text
+from git_ckpt.files import home
 
 
 class Codex(ClaudeStyle):

@@ -8,9 +8,10 @@ from contextlib import suppress
 from typing import ClassVar
 
 from git_ckpt.agents import process
-from git_ckpt.agents.adapters.base import TIMEOUT, Adapter, Fork, Line, Original, Place, exit_in, home, replace_field
+from git_ckpt.agents.adapters.base import TIMEOUT, Adapter, Fork, Line, Original, Place, exit_in, replace_field
 from git_ckpt.agents.events import AFTER, BEFORE, END, PROMPT, START, STOP, Answer, Event, Json, array, table, text
 from git_ckpt.capture.hook import number
+from git_ckpt.files import home
 
 # Its payloads do not name their event, but the first of these fields that one has gives it away.
 _TELLTALES = {

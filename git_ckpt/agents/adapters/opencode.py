@@ -8,7 +8,8 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from git_ckpt.agents.adapters.base import Fork, Line, Original, Place, home
+from git_ckpt import files
+from git_ckpt.agents.adapters.base import Fork, Line, Original, Place
 from git_ckpt.agents.adapters.neutral import Neutral
 from git_ckpt.agents.events import Json, table, text
 
@@ -29,7 +30,7 @@ class Opencode(Neutral):
     plugin = "opencode.js"
 
     def user_file(self) -> str:
-        return f"{home('XDG_CONFIG_HOME', '~/.config')}/opencode/plugins/git-ckpt.js"
+        return f"{files.config_home()}/opencode/plugins/git-ckpt.js"
 
     def line(self, record: Json) -> Line:
         message, part = table(record.get("message")), table(record.get("part"))

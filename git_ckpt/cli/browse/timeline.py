@@ -34,14 +34,14 @@ class Timeline:
 
     def __init__(self, ws: Workspace) -> None:
         self._ws = ws
-        self._version = None
+        self._version: int | None = None
         self.rows: list[Row] = []
         self.reload()
 
     def reload(self, *, force: bool = False) -> bool:
         """Reads the journal again if anyone has written to it, and says whether they had."""
         ws = self._ws
-        version = ws.db.execute("PRAGMA data_version").fetchone()
+        version = ws.journal.revision()
         if version == self._version and not force:
             return False
         self._version = version

@@ -9,6 +9,7 @@ from git_ckpt.cli.commands import COMMANDS
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.main import parser_for
 from git_ckpt.errors import UsageError, explain
+from git_ckpt.store.commits import TASKS
 
 _RECENT_ENTRIES = 20
 FILES = ":files"  # tells the script to complete file names itself
@@ -91,7 +92,6 @@ def _from_repository(metavar: str, command: str) -> Iterator[Candidate]:
     from git_ckpt import history
     from git_ckpt.cli.context import current_directory
     from git_ckpt.cli.words import title
-    from git_ckpt.git.refs import NAMESPACE
     from git_ckpt.git.repository import discover
     from git_ckpt.restore import fetched
     from git_ckpt.workspace import Workspace
@@ -100,7 +100,7 @@ def _from_repository(metavar: str, command: str) -> Iterator[Candidate]:
     if metavar in ("REMOTE", "BRANCH"):
         listing = ("remote",) if metavar == "REMOTE" else ("for-each-ref", "--format=%(refname:short)", "refs/heads")
         yield from ((name, "") for name in repo.git.text(*listing).split())
-    if not os.path.isdir(f"{repo.common_dir}/ckpt"):
+    if not os.path.isdir(repo.store_dir):
         return
     with Workspace(repo, lenient=True) as ws:
         if metavar == "CKPT" or command == "push":
@@ -111,4 +111,4 @@ def _from_repository(metavar: str, command: str) -> Iterator[Candidate]:
         if metavar in ("CKPT", "ENTRY"):
             yield from ((str(entry.id), title(entry)) for entry in history.entries(ws, most=_RECENT_ENTRIES))
         elif command in ("task", "push") and metavar in ("NAME", "OLD", "NEW"):
-            yield from ((ref.rpartition("/")[2], "task") for ref in ws.refs.list(f"{NAMESPACE}tasks/"))
+            yield from ((ref.rpartition("/")[2], "task") for ref in ws.refs.list(TASKS))

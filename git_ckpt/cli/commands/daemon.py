@@ -16,7 +16,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
-    own_dir = f"{context.repository(console).git_dir}/ckpt"
+    own_dir = context.repository(console).own_dir
     if args.action == "stop":
         pid = control.stop(own_dir)
         if args.json:

@@ -50,7 +50,7 @@ def _list(ws: Workspace, console: Console, name: str | None) -> None:
 
     since = targets.resolve(ws, name).time if name else 0
     effects = ws.journal.standing_effects(since)
-    entries = report.entries_of(ws, (effect.entry for effect in effects))
+    entries = ws.journal.get_many(effect.entry for effect in effects)
     if console.wants_json:
         console.json([documents.of_effect(effect, entries[effect.entry]) for effect in effects])
     for effect in effects:

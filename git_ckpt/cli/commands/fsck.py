@@ -3,10 +3,11 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 
-from git_ckpt.cli import context, documents
+from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, FAILED, Console, escape
 from git_ckpt.cli.words import count, fold
 from git_ckpt.errors import CkptError
+from git_ckpt.paths import as_text
 from git_ckpt.upkeep import fsck, journal_file
 from git_ckpt.upkeep.damage import Damaged
 
@@ -55,7 +56,7 @@ def run(args: Namespace, console: Console) -> int:
 
 
 def _document(damaged: Damaged) -> dict[str, object]:
-    subject, paths = damaged.subject, [documents.text(path) for path in sorted(damaged.lost)]
+    subject, paths = damaged.subject, [as_text(path) for path in sorted(damaged.lost)]
     return {"checkpoint": subject.name, "ref": subject.ref, "paths": paths, "reasons": damaged.faults}
 
 

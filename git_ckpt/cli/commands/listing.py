@@ -6,6 +6,7 @@ from git_ckpt.capture import saves
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.words import ago
+from git_ckpt.paths import as_bytes
 from git_ckpt.restore import fetched
 
 
@@ -20,7 +21,7 @@ def run(args: Namespace, console: Console) -> int:
     if args.json:
         console.json([documents.of_saved(each) for each in saved])
     elif args.nul:
-        console.write(b"".join(each.ref.rpartition("/")[2].encode(errors="surrogateescape") + b"\0" for each in saved))
+        console.write(b"".join(as_bytes(each.ref.rpartition("/")[2]) + b"\0" for each in saved))
     elif saved:
         rows = [
             (

@@ -12,6 +12,7 @@ from git_ckpt.cli.documents import Document
 from git_ckpt.cli.words import SOURCE_STYLES, clock, count, fold, shorten, title, wrapped
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.journal.entries import COMMAND, PROMPT, SAVE, TOOL, Entry
+from git_ckpt.paths import as_bytes
 from git_ckpt.pathspec import Pathspec
 from git_ckpt.store.database import INTENT
 from git_ckpt.workspace import Workspace
@@ -82,7 +83,7 @@ def _rows(ws: Workspace, entries: Sequence[Entry]) -> list[Row]:
 
 def _narrowed(rows: list[Row], pathspec: Pathspec) -> list[Row]:
     for _, document in rows if pathspec else ():
-        document["paths"] = [path for path in document["paths"] if pathspec.matches(_bytes(path))]
+        document["paths"] = [path for path in document["paths"] if pathspec.matches(as_bytes(path))]
     return rows
 
 
@@ -100,10 +101,6 @@ def _follow(ws: Workspace, console: Console, pathspec: Pathspec, most: int | Non
                 told.add(entry.id)
                 console.say(*lines(console, _narrowed([(entry, document)], pathspec), folded=False))
     return DONE
-
-
-def _bytes(path: str) -> bytes:
-    return path.encode(errors="surrogateescape")
 
 
 def _is_idle(row: Row) -> bool:
@@ -163,7 +160,7 @@ def _entry(console: Console, row: Row, indent: str, digits: int) -> Iterator[str
         + console.paint(f" ({note})", "red") * bool(note)
     )
     phrases = (
-        fold(map(_bytes, document["paths"]), most=5) + ["the index"] * document["index"] + ["HEAD"] * document["head"]
+        fold(map(as_bytes, document["paths"]), most=5) + ["the index"] * document["index"] + ["HEAD"] * document["head"]
     )
     if phrases:
         yield from (

@@ -2,11 +2,12 @@
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
-from git_ckpt.cli import context, documents, forking
+from git_ckpt.cli import context, forking
 from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
 from git_ckpt.cli.words import count
 from git_ckpt.layers.branches import HEADS
 from git_ckpt.layers.promote import promote
+from git_ckpt.paths import as_text
 from git_ckpt.restore.report import Gap
 
 
@@ -31,8 +32,8 @@ def run(args: Namespace, console: Console) -> int:
                 "commit": done.commit,
                 "branch": branch,
                 "parents": done.parents,
-                "paths": [documents.text(path) for path in done.changed],
-                "left_out": [{"path": documents.text(path), "reason": reason} for path, reason in done.left_out],
+                "paths": [as_text(path) for path in done.changed],
+                "left_out": [{"path": as_text(path), "reason": reason} for path, reason in done.left_out],
                 "gaps": forking.of_gaps(done.gaps),
             }
         )

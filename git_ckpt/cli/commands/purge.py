@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from git_ckpt import enabling
 from git_ckpt.agents.adapters import AGENTS, adapter_for
 from git_ckpt.agents.installing import Installation
-from git_ckpt.cli import context, documents
+from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
 from git_ckpt.cli.words import count, fold
 from git_ckpt.daemon import control
 from git_ckpt.errors import CkptError, UsageError
 from git_ckpt.git.repository import Repository
+from git_ckpt.paths import as_text
 from git_ckpt.sizes import format_size
 from git_ckpt.upkeep import purge, removal, worktrees
 
@@ -48,10 +49,10 @@ def _paths(args: Namespace, console: Console) -> int:
     if args.json:
         console.json(
             {
-                "paths": list(map(documents.text, done.paths)),
+                "paths": list(map(as_text, done.paths)),
                 "checkpoints": done.checkpoints,
                 "refs": done.saved,
-                "remains": {key: list(map(documents.text, paths)) for key, paths in remains.items()},
+                "remains": {key: list(map(as_text, paths)) for key, paths in remains.items()},
                 "prune": prune,
             }
         )

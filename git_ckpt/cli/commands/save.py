@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.words import count
+from git_ckpt.paths import as_text
 from git_ckpt.scope import survey
 from git_ckpt.scope.reasons import WORDS
 from git_ckpt.sizes import format_size
@@ -32,7 +33,7 @@ def run(args: Namespace, console: Console) -> int:
         states = _capture_states(ws, console, saved.id) if saved.id and ws.config["state"] else []
         if args.json:
             not_stored = [documents.of_covered(each, WORDS[each.reason]) for each in watched]
-            unsettled = sorted(map(documents.text, state.unsettled))
+            unsettled = sorted(map(as_text, state.unsettled))
             more = {"states": states}
             console.json({**documents.of_saved(saved), "not_stored": not_stored, "unsettled": unsettled, **more})
         stored = [str(each["name"]) for each in states if each["stored"]]

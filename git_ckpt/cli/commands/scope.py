@@ -9,6 +9,7 @@ from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.documents import TIERS, Document
 from git_ckpt.cli.words import count, shorten
+from git_ckpt.paths import as_text
 from git_ckpt.restore import targets
 from git_ckpt.scope import survey
 from git_ckpt.scope.reasons import WORDS
@@ -60,10 +61,10 @@ def _document(ws: Workspace, state: State, specs: list[str]) -> Document:
     return {
         "tiers": tiers,
         "paths": [
-            {"path": documents.text(path), "tier": "absent" if tier is None else TIERS[tier], "reason": reason}
+            {"path": as_text(path), "tier": "absent" if tier is None else TIERS[tier], "reason": reason}
             for path, tier, reason in survey.explain(ws, state, context.pathspec(ws, specs))
         ],
-        "unsettled": sorted(map(documents.text, state.unsettled)),
+        "unsettled": sorted(map(as_text, state.unsettled)),
         "head": state.head.describe(),
         "not_covered": list(survey.NEVER_COVERED),
     }

@@ -4,13 +4,14 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
-from git_ckpt.cli import context, documents
+from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.words import count, fold
 from git_ckpt.errors import UsageError
 from git_ckpt.layers import fetch, push
 from git_ckpt.layers.push import Outgoing
 from git_ckpt.layers.remote import Remote
+from git_ckpt.paths import as_text
 from git_ckpt.workspace import Workspace
 
 _MOST_LISTED = 100
@@ -53,8 +54,8 @@ def _push(ws: Workspace, console: Console, remote: Remote, args: Namespace) -> N
                 "kind": each.kind,
                 "name": each.name,
                 "sent": bool(each.refs),
-                "untracked": [documents.text(path) for path in each.untracked],
-                "left_out": [documents.text(path) for path in each.left_out],
+                "untracked": [as_text(path) for path in each.untracked],
+                "left_out": [as_text(path) for path in each.left_out],
             }
             for each in outgoing
         ]

@@ -12,6 +12,7 @@ from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.words import ago, title
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import SAVE
+from git_ckpt.paths import as_text
 from git_ckpt.pathspec import Pathspec
 from git_ckpt.restore import targets
 from git_ckpt.restore.targets import Target
@@ -81,7 +82,7 @@ def _print_file(ws: Workspace, console: Console, target: Target, name: str) -> i
             f"checkpoint {target.label} holds no file '{name}'", f"'git ckpt scope {target.label} -- {name}' says why"
         )
     if console.wants_json:
-        console.json({"path": name, "content": documents.text(ws.read(item))})
+        console.json({"path": name, "content": as_text(ws.read(item))})
     else:
         for chunk in ws.chunks(item):
             console.write(chunk)

@@ -25,7 +25,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 def run(args: Namespace, console: Console) -> int:
     # Not `context.workspace`, whose warnings would be about the very file that is being accepted.
     repo = context.repository(console)
-    control.ask(f"{repo.git_dir}/ckpt", "status")
+    control.ask(repo.own_dir, "status")
     path = f"{repo.root}/{config.COMMITTED}"
     with Workspace(repo, console.progress, lenient=True) as ws, ws.locked():
         content = b"" if args.revoke else config.read(path)  # read once: what is shown is what is accepted
