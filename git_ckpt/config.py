@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from git_ckpt import files, trust
@@ -96,11 +96,6 @@ def settings_paths(repo: Repository) -> list[str]:
     return [f"{user_directory()}/config.toml", f"{repo.root}/{COMMITTED}", f"{repo.store_dir}/config.toml"]
 
 
-def config_paths(repo: Repository) -> list[str]:
-    """Every file that the settings depend on."""
-    return [*settings_paths(repo), trust.record_path(repo)]
-
-
 def load(repo: Repository, *, lenient: bool) -> Config:
     """Reads the settings.
 
@@ -131,6 +126,35 @@ def load(repo: Repository, *, lenient: bool) -> Config:
                 config.tighten(parse(trust.last_accepted(repo), path))
             config.apply_untrusted(values, path)
     return config
+
+
+class Follower:
+    """Keeps up with a repository's settings, for as long as a process lives."""
+
+    def __init__(self, repo: Repository) -> None:
+        self._repo = repo
+        self._paths = [*settings_paths(repo), trust.record_path(repo)]
+        self._loaded: tuple[list[files.Signature], Config] | None = None
+        self._is_held = self._is_current = False
+
+    def current(self, *, lenient: bool) -> Config:
+        if self._loaded and self._is_current:
+            return self._loaded[1]
+        signatures = [files.signature(path) for path in self._paths]
+        if self._loaded is None or self._loaded[0] != signatures:
+            self._loaded = signatures, load(self._repo, lenient=lenient)
+        self._is_current = self._is_held
+        return self._loaded[1]
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """The settings are read once, and stay so until this ends."""
+        was_held, self._is_held = self._is_held, True
+        try:
+            yield
+        finally:
+            self._is_held = was_held
+            self._is_current &= was_held
 
 
 def read(path: str) -> bytes:

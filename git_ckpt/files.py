@@ -1,7 +1,10 @@
 """Small, careful file operations for our own files."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
+
+CHUNK = 1 << 20
 
 Signature = tuple[int, ...]
 
@@ -18,6 +21,16 @@ def read_if_present(path: str) -> bytes | None:
             return file.readall()
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+
+def chunks(path: str) -> Iterator[bytes]:
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(CHUNK):
+            yield chunk
+
+
+def names_in(directory: str) -> list[str]:
+    return sorted(os.listdir(directory)) if os.path.isdir(directory) else []
 
 
 def remove_if_present(path: str) -> None:

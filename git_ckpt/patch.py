@@ -10,16 +10,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from blake3 import blake3
-
 from git_ckpt import paths
 from git_ckpt.git.process import nul_split
 from git_ckpt.git.reader import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, TreeItem
 from git_ckpt.git.writer import ObjectWriter
 from git_ckpt.pathspec import Pathspec
+from git_ckpt.scope import included
 from git_ckpt.sizes import MIB, format_size
+from git_ckpt.store.hashes import measure
 from git_ckpt.store.items import Item, Kind, Reason, Tier
-from git_ckpt.store.manifest import Difference
+from git_ckpt.store.node import Difference
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
@@ -27,8 +27,8 @@ _MOST_SHOWN = 64 * MIB
 SCRATCH_PREFIX = "diff-"
 
 
-def differences(ws: Workspace, old: bytes, new: bytes, pathspec: Pathspec) -> list[Difference]:
-    return [change for change in ws.manifests.changes(old, new) if pathspec.matches(change[0])]
+def differences(ws: Workspace, old: State, new: State, pathspec: Pathspec) -> list[Difference]:
+    return [change for change in included.changes(ws, old, new) if pathspec.matches(change[0])]
 
 
 def since_head(ws: Workspace, state: State, commit: str, pathspec: Pathspec) -> list[Difference]:
@@ -60,12 +60,9 @@ def since_head(ws: Workspace, state: State, commit: str, pathspec: Pathspec) -> 
 
 
 def _from_git(ws: Workspace, mode: int, oid: str) -> Item:
-    hasher, size = blake3(), 0
-    for chunk in ws.objects.chunks(oid):
-        hasher.update(chunk)
-        size += len(chunk)
+    hash, size = measure(ws.objects.chunks(oid))
     kind = Kind.SYMLINK if mode == SYMLINK else Kind.FILE
-    return Item(kind, Reason.PLAIN, mode & 0o777, size, 0, hasher.digest(), bytes.fromhex(oid))
+    return Item(kind, Reason.PLAIN, mode & 0o777, size, 0, hash, bytes.fromhex(oid))
 
 
 def action(old: Item | None, new: Item | None) -> str:
@@ -127,7 +124,7 @@ def _tree(ws: Workspace, writer: ObjectWriter, items: Sequence[tuple[bytes, Item
             level = root
             for directory in directories:
                 level = level.setdefault(directory, {})
-            level[name] = _mode(item), writer.add_bytes(ws.read(item))
+            level[name] = _mode(item), writer.add_bytes(ws.blobs.read(item))
 
     def write(level: dict[bytes, Any]) -> str:
         entries: dict[bytes, TreeItem] = {

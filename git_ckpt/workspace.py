@@ -2,12 +2,10 @@
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
-
-from blake3 import blake3
 
 from git_ckpt import config, files, threads
 from git_ckpt.errors import CkptError, DamageError
@@ -20,13 +18,13 @@ from git_ckpt.store.checkpoints import Checkpoint, Checkpoints
 from git_ckpt.store.commits import auto_ref, saved_ref
 from git_ckpt.store.identity import identify
 from git_ckpt.store.lock import Lock
-from git_ckpt.store.vault import Vault, hash_of
+from git_ckpt.store.vault import Vault
 
 if TYPE_CHECKING:
     # `log` and its like need none of these, so each is loaded when it is first used.
     from git_ckpt.git.index import IndexFile
     from git_ckpt.scan.table import StatTable
-    from git_ckpt.store.items import Item
+    from git_ckpt.store.blobs import Blobs
     from git_ckpt.store.manifest import Manifests
     from git_ckpt.store.state import State
 
@@ -46,9 +44,8 @@ class Workspace:
         self.is_preview = False
         self.after_commit: list[Callable[[], None]] = []  # run, still locked, if this transaction commits
         self.is_lenient = lenient  # about a broken settings file
-        self._config: tuple[list[files.Signature], config.Config] | None = None
-        self._config_paths = config.config_paths(repo)
-        self._is_config_held = self._is_config_current = False
+        self._settings = config.Follower(repo)
+        self.holding_config = self._settings.holding  # as each transaction does
         self._memo: dict[str, tuple[object, Any]] = {}
         self._loading_table: Callable[[], StatTable] | None = None
 
@@ -111,8 +108,10 @@ class Workspace:
                 migration.upgrade(self.repo, self.db)
 
     def _create_database(self) -> None:
+        from git_ckpt.store import repack
+
         database.begin_creating(self.db)
-        self.vault.reindex()  # the vault may have outlived an earlier journal
+        repack.reindex(self.vault)  # the vault may have outlived an earlier journal
         if self.refs.list(NAMESPACE):
             from git_ckpt.journal import rebuild
 
@@ -122,29 +121,19 @@ class Workspace:
     @property
     def config(self) -> config.Config:
         """The settings as they are now, unless they are being held still."""
-        if self._config and self._is_config_current:
-            return self._config[1]
-        signatures = [files.signature(path) for path in self._config_paths]
-        if self._config is None or self._config[0] != signatures:
-            self._config = signatures, config.load(self.repo, lenient=self.is_lenient)
-        self._is_config_current = self._is_config_held
-        return self._config[1]
-
-    @contextmanager
-    def holding_config(self) -> Iterator[None]:
-        """The settings are read once, and stay so until this ends. Each transaction holds them."""
-        was_held, self._is_config_held = self._is_config_held, True
-        try:
-            yield
-        finally:
-            self._is_config_held = was_held
-            self._is_config_current &= was_held
+        return self._settings.current(lenient=self.is_lenient)
 
     @cached_property
     def manifests(self) -> "Manifests":
         from git_ckpt.store.manifest import Manifests
 
         return Manifests(self.vault)
+
+    @cached_property
+    def blobs(self) -> "Blobs":
+        from git_ckpt.store.blobs import Blobs
+
+        return Blobs(self.vault, self.objects, self.repo.oid_size)
 
     @cached_property
     def index(self) -> "IndexFile":
@@ -249,30 +238,3 @@ class Workspace:
         if self.manifests.node(state.manifest).get(b".git"):
             raise DamageError("a manifest holds the workspace's own '.git'")
         return state
-
-    def oid(self, item: "Item") -> str:
-        return item.oid[: self.repo.oid_size].hex()
-
-    def chunks(self, item: "Item") -> Iterator[bytes]:
-        """A stored item's content, checked against its hash by the time that it ends."""
-        if not item.is_in_git or self.vault.has(item.hash):
-            yield from self.vault.chunks(item.hash)
-            return
-        hasher = blake3()
-        for chunk in self.objects.chunks(self.oid(item)):
-            hasher.update(chunk)
-            yield chunk
-        if hasher.digest() != item.hash:
-            raise DamageError(f"git object {self.oid(item)} is corrupt")
-
-    def read(self, item: "Item") -> bytes:
-        return b"".join(self.chunks(item))
-
-    def read_whole(self, items: Sequence["Item"]) -> dict[bytes, bytes]:
-        """By hash, the content of those of some hundred small items that can be had at one go, and is whole."""
-        found = self.vault.read_packed([item.hash for item in items])
-        if len(found) < len(items):
-            in_git = {self.oid(item): item.hash for item in items if item.is_in_git and item.hash not in found}
-            blobs = ((in_git[oid], data) for oid, data in self.objects.read_many(in_git).items())
-            found.update((hash, data) for hash, data in blobs if hash_of(data) == hash)
-        return found

@@ -66,7 +66,7 @@ def test_a_reader_follows_a_blob_that_a_gc_has_just_moved(project, monkeypatch):
             return real(path, *rest, **options)
 
         monkeypatch.setattr(os, "open", open_after_a_gc)
-        assert ws.read(item) == b"wanted\n"
+        assert ws.blobs.read(item) == b"wanted\n"
 
 
 def test_saves_hooks_restores_and_both_gcs_in_three_worktrees(project, tmp_path):

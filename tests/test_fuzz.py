@@ -21,8 +21,8 @@ from git_ckpt.daemon.service import Service
 from git_ckpt.errors import CkptError, DamageError, NewerFormatError
 from git_ckpt.git.repository import discover
 from git_ckpt.scan.table import StatTable
-from git_ckpt.store import database
-from git_ckpt.store.manifest import Node
+from git_ckpt.store import database, repack
+from git_ckpt.store.node import Node
 from git_ckpt.store.state import State
 from git_ckpt.store.vault import Vault
 from git_ckpt.workspace import Workspace
@@ -187,7 +187,7 @@ def test_vault_packs(project):
         for data in mutations(valid, 1000):
             pack.write_bytes(data)
             try:
-                vault.reindex()
+                repack.reindex(vault)
             except NewerFormatError:
                 continue
             survivors = {hash for hash, blob in blobs.items() if hash + struct.pack("<I", len(blob)) + blob in data[4:]}

@@ -10,6 +10,7 @@ from stat import S_ISDIR
 
 import oracle
 import pytest
+from bench.tables import first_walk
 from blake3 import blake3
 
 from git_ckpt._native import lib
@@ -118,7 +119,7 @@ def test_a_saved_table_grows_by_what_changed_and_outlives_a_torn_end(root, tmp_p
     (top, fd), file = root, tmp_path / "table"
     for number in range(50):
         (top / str(number)).mkdir()
-    table = StatTable.first_walk(os.fsencode(top))
+    table = first_walk(os.fsencode(top))
     table.manifest = EMPTY
     table.save(str(file))
     first = file.read_bytes()
@@ -147,7 +148,7 @@ def test_a_new_name_is_found_in_a_directory_that_had_settled(root):
     (top / "old").touch()
     while time.clock_gettime_ns(CLOCK_REALTIME_COARSE) <= top.stat().st_ctime_ns:  # until its stamp counts
         pass
-    table = StatTable.first_walk(os.fsencode(top))
+    table = first_walk(os.fsencode(top))
     assert table.scan() == []
     times = top.stat()
     (top / "old").rename(top / "new")

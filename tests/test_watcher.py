@@ -37,7 +37,9 @@ def check(project, ws, watcher):
     hinted = take(ws, hints)
     items = dict(ws.manifests.walk(ws.state(hinted).manifest))
     recorded = {
-        os.fsdecode(path): ws.read(item) for path, item in items.items() if item.kind <= Kind.SYMLINK and item.is_stored
+        os.fsdecode(path): ws.blobs.read(item)
+        for path, item in items.items()
+        if item.kind <= Kind.SYMLINK and item.is_stored
     }
     on_disk = {path: content for path, (_, content) in project.snapshot().items() if content is not None}
     assert recorded == {

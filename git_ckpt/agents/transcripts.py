@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 from git_ckpt.capture.retention import BLOB_LIST
 from git_ckpt.errors import DamageError, NewerFormatError
-from git_ckpt.store.vault import CHUNK, Vault, hash_of
+from git_ckpt.files import CHUNK
+from git_ckpt.store.hashes import hash_of
+from git_ckpt.store.vault import Vault
 
 _PIECE = b"ckpt-transcript 1\n"
 _SAMPLE = 4096

@@ -21,7 +21,7 @@ from git_ckpt.effects.gate import Verdict
 from git_ckpt.journal import origins
 from git_ckpt.journal.entries import AGENT, PROMPT, SHELL, TOOL, Entry
 from git_ckpt.journal.redact import redact
-from git_ckpt.store.vault import hash_of
+from git_ckpt.store.hashes import hash_of
 
 REQUEST_FORMAT = 1
 _ECHO_SECONDS = 2

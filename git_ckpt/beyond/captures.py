@@ -9,12 +9,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from git_ckpt import files
-from git_ckpt.beyond.drivers import Driver, StateError, driver_for, hash_of_file
+from git_ckpt.beyond.drivers import Driver, StateError, driver_for
 from git_ckpt.capture import budget
 from git_ckpt.journal.entries import RESTORE, Entry
 from git_ckpt.scope.reasons import WORDS
+from git_ckpt.store.hashes import measure
 from git_ckpt.store.items import Reason
-from git_ckpt.store.vault import CHUNK, LARGE
 from git_ckpt.workspace import Workspace
 
 BEFORE, PUT_BACK = "states", "beyond"
@@ -111,15 +111,9 @@ def _check_budget(ws: Workspace, size: int) -> None:
 
 
 def _store(ws: Workspace, path: str) -> bytes:
-    hash = hash_of_file(path)
+    hash, size = measure(files.chunks(path))
     ws.vault.remove_if_damaged(hash)
-    with open(path, "rb") as file:
-        if os.path.getsize(path) <= LARGE:
-            return ws.vault.put(file.read())
-        with ws.vault.staging() as fd:
-            while chunk := file.read(CHUNK):
-                files.write_all(fd, chunk)
-            ws.vault.adopt(fd, hash)
+    ws.vault.add_chunks(hash, size, files.chunks(path))
     ws.vault.fresh.add(hash)
     return hash
 

@@ -12,6 +12,7 @@ from blake3 import blake3
 from git_ckpt import files
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.redact import MASK, redact
+from git_ckpt.store.hashes import measure
 from git_ckpt.workspace import Workspace
 
 _COMMANDS = ("fingerprint", "capture", "restore")
@@ -41,12 +42,8 @@ def driver_for(ws: Workspace, table: Mapping[str, str]) -> "Driver":
     return Driver(ws, table)
 
 
-def hash_of_file(path: str) -> bytes:
-    hasher = blake3()
-    with open(path, "rb") as file:
-        while chunk := file.read(1 << 20):
-            hasher.update(chunk)
-    return hasher.digest()
+def _hash_of_file(path: str) -> str:
+    return measure(files.chunks(path))[0].hex()
 
 
 def _expanded(text: str) -> str:
@@ -96,12 +93,12 @@ class Driver:
             if "fingerprint" not in self._table:
                 return self.capture(path)
             self._shell("fingerprint", stdout=path)
-            return hash_of_file(path).hex()
+            return _hash_of_file(path)
 
     def capture(self, path: str) -> str:
         """Writes the state to a new file, and returns its fingerprint."""
         self._shell("capture", stdout=path)
-        return self.fingerprint() if "fingerprint" in self._table else hash_of_file(path).hex()
+        return self.fingerprint() if "fingerprint" in self._table else _hash_of_file(path)
 
     def restore(self, path: str) -> None:
         self._shell("restore", stdin=path)

@@ -5,8 +5,8 @@ from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
 from typing import NamedTuple
 
 from git_ckpt.scan.table import Stat
+from git_ckpt.store.hashes import hash_of
 from git_ckpt.store.items import FILE, Item, Kind
-from git_ckpt.store.vault import hash_of
 
 GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 

@@ -8,8 +8,8 @@ from git_ckpt import files
 from git_ckpt.errors import CkptError
 from git_ckpt.git import head, rules
 from git_ckpt.git.process import GitError
+from git_ckpt.store.hashes import hash_of
 from git_ckpt.store.state import State, StoredIndex
-from git_ckpt.store.vault import hash_of
 from git_ckpt.workspace import Workspace
 
 

@@ -10,7 +10,8 @@ from git_ckpt.journal.entries import Entry
 from git_ckpt.store.checkpoints import UNPUBLISHABLE, Checkpoint
 from git_ckpt.store.commits import commit_message, state_hash
 from git_ckpt.store.items import FILE, PLAIN, Item, Kind, Tier
-from git_ckpt.store.manifest import EMPTY, Node
+from git_ckpt.store.manifest import EMPTY
+from git_ckpt.store.node import Node
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
@@ -212,9 +213,9 @@ class Publisher:
         return staged[name] if name in staged and staged[name][0] == GITLINK else None
 
     def _blob(self, item: Item, staged: TreeItem | None, known: TreeItem | None) -> TreeItem:
-        oid = self._ws.oid(item)
+        oid = self._ws.blobs.oid(item)
         if not (staged and staged[1] == oid) and not (known and known[1] == oid):
-            self._writer.add_blob(oid, item.size, self._ws.chunks(item))
+            self._writer.add_blob(oid, item.size, self._ws.blobs.chunks(item))
             self._blobs += 1
             self._ws.progress("Writing git objects", self._blobs, 0)
         if item.kind != FILE or (not self._has_links and staged and staged[0] == SYMLINK):

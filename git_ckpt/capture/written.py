@@ -7,7 +7,7 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt.scan.table import STAT, Listing
 from git_ckpt.store.items import DIRECTORY, FILE, PLAIN, Item
-from git_ckpt.store.manifest import Node
+from git_ckpt.store.node import Node
 from git_ckpt.store.vault import LARGE
 from git_ckpt.workspace import Workspace
 

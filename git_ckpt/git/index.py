@@ -134,7 +134,7 @@ class IndexFile:
         files.remove_if_present(self._copy)
         files.remove_if_present(f"{self._copy}.lock")
         with suppress(FileNotFoundError), open(self._path, "rb") as source, open(self._copy, "xb") as copy:
-            while chunk := source.read(1 << 20):
+            while chunk := source.read(files.CHUNK):
                 copy.write(chunk)
             copy.flush()
             # git tells which entries are racily clean by the index's own mtime.

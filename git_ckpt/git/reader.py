@@ -16,7 +16,6 @@ from git_ckpt.git.repository import Repository
 from git_ckpt.paths import as_bytes, as_text
 
 TREE, GITLINK, SYMLINK, REGULAR, EXECUTABLE = 0o040000, 0o160000, 0o120000, 0o100644, 0o100755
-_CHUNK = 1 << 20
 _WORTH_A_RUN = 32  # objects, whose round trips take as long as starting git
 
 TreeItem = tuple[int, str]  # mode and hex object id
@@ -81,7 +80,7 @@ class ObjectReader:
         left = int(fields[2])
         try:
             while left:
-                chunk = pipe.read(min(left, _CHUNK))
+                chunk = pipe.read(min(left, files.CHUNK))
                 if not chunk:
                     raise DamageError(f"git object {fields[0].decode()} is corrupt")
                 left -= len(chunk)

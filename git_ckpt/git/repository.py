@@ -76,7 +76,7 @@ def ours_in(git_dir: str) -> str:
 def git_directories(common_dir: str) -> list[str]:
     """The git directory of each worktree that git knows of, the main one first."""
     linked = f"{common_dir}/worktrees"
-    return [common_dir, *(f"{linked}/{name}" for name in sorted(os.listdir(linked) if os.path.isdir(linked) else ()))]
+    return [common_dir, *(f"{linked}/{name}" for name in files.names_in(linked))]
 
 
 def discover(directory: str, *, obey_environment: bool = True) -> Repository:

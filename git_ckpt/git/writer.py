@@ -168,7 +168,7 @@ class ObjectWriter:
         write_pack_header(pack.write, len(self._pack_entries))
         pack.seek(0)
         checksum = self._hasher(b"")
-        while chunk := pack.read(1 << 20):
+        while chunk := pack.read(files.CHUNK):
             checksum.update(chunk)
         pack.write(checksum.digest())
         directory, name = f"{self._objects}/pack", f"pack-{checksum.hexdigest()}"

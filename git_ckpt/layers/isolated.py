@@ -130,7 +130,7 @@ class Throwaway:
             before, after = (self._state(id) for id in (entry.before, entry.after))
             assert before is not None and after is not None
             before, after = included.without(fork, before), included.without(fork, after)
-            changes = list(fork.manifests.changes(before.manifest, after.manifest))
+            changes = fork.manifests.changes(before.manifest, after.manifest)
             watched = [p for p, _, new in changes if new and new.tier == Tier.WATCHED and new.kind != Kind.SPECIAL]
             after = pin(fork, after, watched)[0]
             before = self._turned_outward(before, ((path, old) for path, old, _ in changes))

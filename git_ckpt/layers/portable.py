@@ -37,7 +37,7 @@ def obstacles(ws: Workspace, manifest: bytes, directory: bytes = b"") -> Iterato
         if item.is_skipped:
             yield path, None
         elif not any(files[: Tier.WATCHED]) and (files[Tier.WATCHED] or item.reason == Reason.WATCH_PATTERN):
-            reason = _watched_reason(ws, item)
+            reason = ws.manifests.reason_for(item, Tier.WATCHED)
             yield path, Gap("watched", path, f"it is not stored ({WORDS[reason]}); {how_to_rebuild(path, reason)}")
         elif name == b".git" and files[Tier.WATCHED]:
             yield path, Gap("nested", path, "not all of this .git is stored")
@@ -48,16 +48,11 @@ def obstacles(ws: Workspace, manifest: bytes, directory: bytes = b"") -> Iterato
             yield from obstacles(ws, item.hash, path)
 
 
-def _watched_reason(ws: Workspace, item: Item) -> int:
-    inside = (each for _, each in ws.manifests.walk(item.hash)) if item.is_directory else ()
-    return next(each.reason for each in (item, *inside) if each.tier == Tier.WATCHED)
-
-
 def relinked(ws: Workspace, items: Iterable[tuple[bytes, Item | None]], old: str, new: str) -> dict[bytes, Item]:
     """Those links that name a path below `old` absolutely, as they would be for `new`. Runs inside a transaction."""
     found, top = {}, os.fsencode(old)
     for path, item in items:
-        if item and item.kind == Kind.SYMLINK and item.is_stored and paths.is_within(link := ws.read(item), top):
+        if item and item.kind == Kind.SYMLINK and item.is_stored and paths.is_within(link := ws.blobs.read(item), top):
             link = os.fsencode(new) + link[len(top) :]
             oid = hashlib.new(ws.repo.object_format, b"blob %d\0%s" % (len(link), link)).digest().ljust(32, b"\0")
             found[path] = item._replace(

@@ -58,8 +58,8 @@ class Staging:
         os.makedirs(os.path.join(self.root, paths.parent(path)), exist_ok=True)
         place = os.path.join(self.root, path)
         if item.kind == Kind.SYMLINK:
-            os.symlink(self._ws.read(item), place)
+            os.symlink(self._ws.blobs.read(item), place)
             return
         with open(place, "xb") as file:
-            file.writelines(self._ws.chunks(item))
+            file.writelines(self._ws.blobs.chunks(item))
             os.fchmod(file.fileno(), item.mode & 0o777 | 0o600)

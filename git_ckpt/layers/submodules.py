@@ -25,7 +25,7 @@ def pointers(source: Workspace, fork: Workspace, state: State) -> Iterator[tuple
         item = fork.manifests.lookup(state.manifest, path)
         if not item or item.kind != Kind.FILE:
             continue
-        pointer = pointed_at(fork.read(item))
+        pointer = pointed_at(fork.blobs.read(item))
         original = os.path.normpath(os.path.join(source.repo.root, os.fsdecode(root), pointer))
         inside = os.fsencode(os.path.relpath(original, source.repo.root))
         if not os.path.isabs(pointer) and fork.manifests.lookup(state.manifest, inside):

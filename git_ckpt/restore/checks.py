@@ -47,10 +47,10 @@ def _check_room(ws: Workspace, writes: Sequence[tuple[bytes, Item | None, Item]]
 
 
 def _check_content(ws: Workspace, wanted: Sequence[tuple[bytes, Item]]) -> dict[bytes, bytes]:
-    whole = ws.read_whole([item for _, item in wanted if item.size <= LARGE])
+    whole = ws.blobs.read_many([item for _, item in wanted if item.size <= LARGE])
     for path, item in wanted:
         try:
-            for _ in () if item.hash in whole else ws.chunks(item):
+            for _ in () if item.hash in whole else ws.blobs.chunks(item):
                 pass
         except DamageError as error:
             reason = f"cannot restore {paths.quoted(path)}, so nothing was changed: {error.message}"

@@ -5,8 +5,8 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 
 from git_ckpt import files, threads
-from git_ckpt._native import ffi, lib
 from git_ckpt.errors import DamageError
+from git_ckpt.native import ffi, lib
 from git_ckpt.scan import batches
 from git_ckpt.store.items import DIRECTORY, FILE, Item, Kind, Reason
 from git_ckpt.store.vault import LARGE
@@ -31,7 +31,7 @@ class Creator:
         """Makes a file or link, under a name that is free."""
         times = (item.mtime, item.mtime) if item.reason in self._dated else None
         if item.kind == Kind.SYMLINK:
-            if b"\0" in (target := self._ws.read(item)):
+            if b"\0" in (target := self._ws.blobs.read(item)):
                 raise DamageError("a manifest has a file where it says that there is a link")
             os.symlink(target, name, dir_fd=directory)
             if times:
@@ -39,7 +39,7 @@ class Creator:
             return
         fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory)
         try:
-            for chunk in [self._at_hand[item.hash]] if item.hash in self._at_hand else self._ws.chunks(item):
+            for chunk in [self._at_hand[item.hash]] if item.hash in self._at_hand else self._ws.blobs.chunks(item):
                 files.write_all(fd, chunk)
             os.fchmod(fd, item.mode)
             if times:
@@ -79,11 +79,11 @@ class Creator:
 
     def _content(self, items: Sequence[Item]) -> list[bytes]:
         at_hand = self._at_hand
-        found = self._ws.read_whole([item for item in items if item.hash not in at_hand])
+        found = self._ws.blobs.read_many([item for item in items if item.hash not in at_hand])
         content = [at_hand.get(item.hash) or found.get(item.hash) or self._read_alone(item) for item in items]
         if [len(each) for each in content] != [item.size for item in items]:
             raise DamageError("a manifest has the wrong size for a file")
         return content
 
     def _read_alone(self, item: Item) -> bytes:
-        return self._ws.read(item) if item.size else b""
+        return self._ws.blobs.read(item) if item.size else b""

@@ -6,8 +6,6 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from blake3 import blake3
-
 from git_ckpt import paths
 from git_ckpt.errors import CkptError, NewerFormatError
 from git_ckpt.git.head import Head
@@ -18,6 +16,7 @@ from git_ckpt.restore.report import Gap
 from git_ckpt.scope.builtin import is_reserved
 from git_ckpt.scope.classifier import MOST_DEPTH, MOST_PATH
 from git_ckpt.store.commits import FORMAT, REMOTES
+from git_ckpt.store.hashes import measure
 from git_ckpt.store.items import Item, Kind, Reason, Tier, same_content
 from git_ckpt.store.manifest import EMPTY, below
 from git_ckpt.store.state import State, StoredIndex
@@ -155,16 +154,14 @@ class _Trees:
 
     def _blob(self, path: bytes, mode: int, oid: str, known: Item | None) -> Item:
         kind, bits = (Kind.SYMLINK, 0o777) if mode == SYMLINK else (Kind.FILE, self._modes[bool(mode & 0o100)])
-        if known and known.kind == kind and known.tier == Tier.GIT and self._ws.oid(known) == oid:
+        if known and known.kind == kind and known.tier == Tier.GIT and self._ws.blobs.oid(known) == oid:
             return known._replace(mode=bits)
-        hasher, size, has_nul = blake3(), 0, False
-        for chunk in self._ws.objects.chunks(oid):
-            hasher.update(chunk)
-            size += len(chunk)
-            has_nul = has_nul or b"\0" in chunk
-        if kind == Kind.SYMLINK and (has_nul or not 0 < size <= _MOST_LINK):
+        hash, size = measure(self._ws.objects.chunks(oid))
+        if kind == Kind.SYMLINK and not (
+            0 < size <= _MOST_LINK and b"\0" not in b"".join(self._ws.objects.chunks(oid))
+        ):
             raise self._refusal(f"the link {paths.quoted(path)} has no valid target")
-        return Item(kind, Reason.PLAIN, bits, size, 0, hasher.digest(), bytes.fromhex(oid).ljust(32, b"\0"))
+        return Item(kind, Reason.PLAIN, bits, size, 0, hash, bytes.fromhex(oid).ljust(32, b"\0"))
 
 
 def missing(fetched: Fetched, *, ws: Workspace | None = None, local: bytes = EMPTY) -> Iterator[Gap]:

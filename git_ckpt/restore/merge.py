@@ -9,7 +9,8 @@ from collections.abc import Callable
 from git_ckpt import paths
 from git_ckpt.git.process import GitError
 from git_ckpt.store.items import Item, Kind, Reason, same_content
-from git_ckpt.store.manifest import EMPTY, Node, as_root, below
+from git_ckpt.store.manifest import EMPTY, as_root, below
+from git_ckpt.store.node import Node
 from git_ckpt.workspace import Workspace
 
 _MOST_MERGED = 64 << 20
@@ -132,7 +133,7 @@ class Merge:
         try:
             for name, item in zip(names, sides, strict=True):
                 with open(name, "wb") as file:
-                    file.writelines(self._ws.chunks(item))
+                    file.writelines(self._ws.blobs.chunks(item))
             return self._ws.repo.git.run("merge-file", "--stdout", "--quiet", *names)
         except GitError:  # a conflict, or a binary file
             return None

@@ -21,8 +21,7 @@ def only_watched(ws: Workspace, item: Item, *, replaceable: bool) -> int | None:
             not totals.files[Tier.WATCHED] or any(totals.files[: Tier.WATCHED])
         ):
             return None
-        inside = (each.reason for _, each in ws.manifests.walk(item.hash) if each.tier == Tier.WATCHED)
-        return next(inside, Reason.WATCH_PATTERN)
+        return ws.manifests.reason_for(item, Tier.WATCHED)
     # A file that the checkpoint holds comes back even so. What it replaces is saved first.
     can_be_saved = item.kind in (Kind.FILE, Kind.SYMLINK) and item.reason != Reason.UNREADABLE
     return None if item.is_stored or (replaceable and can_be_saved) else item.reason
@@ -67,7 +66,7 @@ def head_on_return(ws: Workspace, root: bytes, goal: State) -> str:
     pointer = ws.manifests.lookup(goal.manifest, root + b"/.git")
     if not (pointer and pointer.kind == Kind.FILE and pointer.is_stored):
         return goal.nested[root]
-    target = os.fsencode(pointed_at(ws.read(pointer)))
+    target = os.fsencode(pointed_at(ws.blobs.read(pointer)))
     top = os.fsencode(ws.repo.root)
     git_dir = os.path.normpath(os.path.join(top, root, target))
     comes_too = not os.path.exists(git_dir) and ws.manifests.lookup(goal.manifest, os.path.relpath(git_dir, top))

@@ -5,9 +5,10 @@ import os
 from git_ckpt import paths, processes
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import Effect
+from git_ckpt.restore.evidence import attributed, coverage, origins_of
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.plan import Plan
-from git_ckpt.restore.report import Changed, Report, coverage, origins_of
+from git_ckpt.restore.report import Report
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
@@ -18,11 +19,7 @@ def report_on(ws: Workspace, safety: State, goal: Goal, plan: Plan) -> Report:
     gaps = [gap._replace(origin=next(culprits)) if gap.path else gap for gap in gaps]
     differences = ws.manifests.changes(safety.manifest, goal.state.manifest)
     made = [difference for difference in differences if difference[0] in plan.touched]
-    found = origins_of(ws, [path for path, _, _ in made], goal.since, goal.steps)
-    changes = [
-        Changed(path, "modify" if now and want else "create" if want else "delete", origin)
-        for (path, now, want), origin in zip(made, found, strict=True)
-    ]
+    changes = attributed(ws, made, goal.since, goal.steps)
     involved = {id for change in changes for id in change.origin.entries}.union(each.id for each in goal.taken_back)
     effects = _effects_so_far(ws, goal.time)
     if goal.only_own_effects:
@@ -40,7 +37,7 @@ def report_on(ws: Workspace, safety: State, goal: Goal, plan: Plan) -> Report:
         head_was=safety.head,
         head_now=goal.state.head,
         index_restored=goal.state.staged != safety.staged,
-        is_mix=any(ws.manifests.changes(goal.source.manifest, goal.state.manifest)),
+        is_mix=bool(ws.manifests.changes(goal.source.manifest, goal.state.manifest)),
         changes=changes,
         kept=goal.kept,
         gaps=gaps,

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 GitHash = Callable[[bytes], "_Hash"]
 
-_CHUNK = 1 << 20
 _FICLONE = 0x40049409
 
 
@@ -124,7 +123,7 @@ class Reader:
 
 def _chunks(fd: int, size: int) -> Iterator[bytes]:
     done = 0
-    while done < size and (chunk := os.pread(fd, min(_CHUNK, size - done), done)):
+    while done < size and (chunk := os.pread(fd, min(files.CHUNK, size - done), done)):
         done += len(chunk)
         yield chunk
 

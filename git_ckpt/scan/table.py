@@ -4,13 +4,12 @@ import os
 import struct
 from collections.abc import Collection, Iterator, Set
 from contextlib import suppress
-from stat import S_ISDIR
 from typing import NamedTuple
 
 from blake3 import blake3
 
-from git_ckpt import files, paths, threads
-from git_ckpt._native import ffi, lib
+from git_ckpt import files, threads
+from git_ckpt.native import ffi, lib, output
 from git_ckpt.records import maker
 
 STAT = struct.Struct("=QQqqII")
@@ -106,7 +105,7 @@ class StatTable:
         """Adds what has changed to the file, or writes it afresh. The caller keeps other writers out."""
         assert self.manifest is not None
         can_add, self._file = bool(self._file) and self._file == files.signature(path), None
-        body = _output(lib.ckpt_table_dump, self._table, can_add)
+        body = output(lib.ckpt_table_dump, self._table, can_add)
         if can_add and not body and self._saved == (self.manifest, self.suspects):
             pass
         elif can_add and len(body) < self._room:
@@ -115,7 +114,7 @@ class StatTable:
                 file.write(b"".join(segment))
             self._room -= sum(map(len, segment))
         else:
-            body = _output(lib.ckpt_table_dump, self._table, False) if can_add else body
+            body = output(lib.ckpt_table_dump, self._table, False) if can_add else body
             files.replace(path, *self._segment(body), durable=False)
             self._room = len(body) // 8
         self._file, self._saved = files.signature(path), (self.manifest, {*self.suspects})
@@ -125,23 +124,8 @@ class StatTable:
         head = _HEADER.pack(self.manifest, len(suspects), len(body)) + suspects
         return _SEAL.pack(_MAGIC, blake3(head).update(body).digest()) + head, body
 
-    @classmethod
-    def first_walk(cls, root: bytes) -> "StatTable":
-        """A table of every directory below `root`, with no regard to scope. For tests and benchmarks."""
-        table = cls(os.open(root, os.O_RDONLY | os.O_DIRECTORY))
-        table.now = 2**62
-        directories = [b""]
-        while directories:
-            directories = [
-                paths.join(listing.directory, name)
-                for listing in table.scan(directories)
-                for position, name in enumerate(listing.names)
-                if S_ISDIR(listing.stat(position).mode)
-            ]
-        return table
-
     def directories(self) -> list[bytes]:
-        return _output(lib.ckpt_table_directories, self._table).split(b"\0")[:-1]
+        return output(lib.ckpt_table_directories, self._table).split(b"\0")[:-1]
 
     def forget(self, directory: bytes) -> None:
         lib.ckpt_table_forget(self._table, directory)
@@ -156,22 +140,11 @@ class StatTable:
             return listings
         wanted = ffi.NULL if directories is None else b"".join(each + b"\0" for each in directories)
         count = len(directories or ())
-        reports = _output(lib.ckpt_scan, self._table, self._root_fd, wanted, count, self.now, threads.COUNT)
+        reports = output(lib.ckpt_scan, self._table, self._root_fd, wanted, count, self.now, threads.COUNT)
         listings = list(_parse(reports))
         if any(listing.error for listing in listings):  # and so forgotten
             self._file = None
         return listings
-
-
-def _output(function: "ffi.CData", *arguments: object) -> bytes:
-    """Calls a function of the C core that fills a buffer."""
-    out = ffi.new("ckpt_buffer *")
-    try:
-        if error := function(*arguments, out):
-            raise OSError(error, os.strerror(error))
-        return bytes(ffi.buffer(out.data, out.size)) if out.size else b""
-    finally:
-        lib.ckpt_buffer_free(out)
 
 
 def _parse(reports: bytes) -> Iterator[Listing]:

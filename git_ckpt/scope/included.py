@@ -11,6 +11,7 @@ from collections.abc import Collection
 from git_ckpt import paths
 from git_ckpt.store.items import Item, Kind, Reason
 from git_ckpt.store.manifest import EMPTY
+from git_ckpt.store.node import Difference
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
@@ -76,3 +77,8 @@ def fitted(ws: Workspace, state: State, to: State) -> State:
 def without(ws: Workspace, state: State) -> State:
     """The workspace alone, for a state that is to be carried somewhere else."""
     return fitted(ws, state, state._replace(included=()))
+
+
+def changes(ws: Workspace, old: State, new: State) -> list[Difference]:
+    """A path that has come into scope was not created, nor one that has left it deleted."""
+    return ws.manifests.changes(fitted(ws, old, new).manifest, new.manifest)

@@ -52,8 +52,7 @@ def roots(ws: Workspace, state: State, tier: Tier) -> list[Covered]:
             if item.is_directory and item.tier != tier and (others or item.tier == Tier.GIT):
                 visit(path, item.hash)
             else:
-                inside = (each for _, each in ws.manifests.walk(item.hash) if each.tier == tier)
-                reason = item.reason if item.tier == tier else next(inside).reason
+                reason = ws.manifests.reason_for(item, tier)
                 is_directory = item.kind in (Kind.DIRECTORY, Kind.UNLISTED)
                 found.append(Covered(path, is_directory, tier, reason, count, totals.sizes[tier]))
 
@@ -98,7 +97,7 @@ def _explain(ws: Workspace, state: State, path: bytes) -> Explained:
         return Explained(path, None, "not there")
     reason, totals = item.reason, ws.manifests.totals(item)
     if item.is_directory and totals.files[Tier.WATCHED] and not sum(totals.files[: Tier.WATCHED]):
-        reason = next(each.reason for _, each in ws.manifests.walk(item.hash) if each.tier == Tier.WATCHED)
+        reason = ws.manifests.reason_for(item, Tier.WATCHED)
     words = WORDS[reason]
     if reason == Reason.PLAIN:
         words = "tracked" if ws.objects.lookup(state.staged.tree, path) else "untracked, and not ignored"

@@ -12,6 +12,7 @@ FORMAT = 2
 FILE_NAME = "journal.db"
 
 INTENT = "intent"  # the fact that holds an unfinished restore
+FORGOTTEN_BEFORE = "forgotten_before"  # the fact that holds the time before which gc has forgotten entries
 
 
 def connect(directory: str) -> sqlite3.Connection:

@@ -3,29 +3,20 @@
 A manifest is named by its root node's hash. Editing and comparing cost what differs, not what exists.
 """
 
-import struct
-from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import starmap
+from itertools import chain
 from operator import add, sub
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from git_ckpt import paths
-from git_ckpt._native import ffi, lib
-from git_ckpt.errors import DamageError
-from git_ckpt.store.items import DIRECTORY, PASSING, SKIPPED, Item, Kind, Reason, Tier, as_item, same_content
-from git_ckpt.store.vault import Vault, hash_of
+from git_ckpt.store.hashes import hash_of
+from git_ckpt.store.items import DIRECTORY, PASSING, SKIPPED, Item, Kind, same_content
+from git_ckpt.store.node import EMPTY_NODE, Difference, Edits, Node
+from git_ckpt.store.vault import Vault
 
-_MAGIC = b"CKN1"
-_HEADER = struct.Struct("<4sI9q")
-_RECORD = struct.Struct("<BBHqq32s32s")
-# By offset in a record: the kind, the reason, and the highest bytes of the mode and the size.
-_VALID_BYTES = ((0, bytes(Kind)), (1, bytes(Reason)), (3, bytes(range(0o20))), (11, bytes(range(128))))
-
-Edits = Mapping[bytes, Item | None]  # None removes
-Difference = tuple[bytes, Item | None, Item | None]
+EMPTY = hash_of(EMPTY_NODE.data)
 
 
 class Totals(NamedTuple):
@@ -34,45 +25,6 @@ class Totals(NamedTuple):
     files: tuple[int, ...]  # by tier
     sizes: tuple[int, ...]
     passing: int
-
-
-class Node:
-    """One directory's items, sorted by name."""
-
-    __slots__ = ("data", "names", "sums")
-
-    def __init__(self, data: bytes) -> None:
-        if lib.ckpt_manifest_check(data, len(data)):
-            raise DamageError("a manifest is malformed, or holds a name that leaves its directory")
-        _, count, *self.sums = _HEADER.unpack_from(data)
-        self.data = data
-        self.names = data[_HEADER.size + count * _RECORD.size :].split(b"\0")[:-1]
-        records = data[_HEADER.size : _HEADER.size + count * _RECORD.size]
-        if any(records[offset :: _RECORD.size].translate(None, valid) for offset, valid in _VALID_BYTES):
-            raise DamageError("a manifest holds an impossible kind, reason, mode or size")
-        if (git := self.get(b".git")) and git.tier == Tier.GIT:
-            raise DamageError("a manifest holds a '.git' that is not a nested repository's")
-
-    def at(self, position: int) -> Item:
-        return as_item(_RECORD.unpack_from(self.data, _HEADER.size + position * _RECORD.size))
-
-    def get(self, name: bytes) -> Item | None:
-        position = bisect_left(self.names, name)
-        return self.at(position) if position < len(self.names) and self.names[position] == name else None
-
-    def records(self) -> memoryview:
-        return memoryview(self.data)[_HEADER.size : _HEADER.size + len(self.names) * _RECORD.size]
-
-    def items(self) -> Iterator[tuple[bytes, Item]]:
-        return zip(self.names, map(as_item, _RECORD.iter_unpack(self.records())), strict=True)
-
-    def directories(self) -> list[tuple[bytes, Item]]:
-        kinds = self.records()[:: _RECORD.size].tobytes()
-        return [(self.names[at], self.at(at)) for at, kind in enumerate(kinds) if kind == DIRECTORY]
-
-
-_EMPTY_NODE = Node(_HEADER.pack(_MAGIC, 0, *[0] * 9))
-EMPTY = hash_of(_EMPTY_NODE.data)
 
 
 def as_root(manifest: bytes) -> Item:
@@ -98,7 +50,7 @@ class Manifests:
 
     def _load(self, manifest: bytes) -> Node:
         if manifest == EMPTY:
-            return _EMPTY_NODE
+            return EMPTY_NODE
         return Node(self._in_hand.get(manifest) or self._vault.read(manifest))
 
     def _store(self, data: bytes) -> bytes:
@@ -121,6 +73,11 @@ class Manifests:
             path = paths.parent(path)
         return path, item
 
+    def reason_for(self, item: Item, tier: int) -> int:
+        """The item's own, if it is in that tier, or else that of the first path below it that is. There must be one."""
+        inside = (each for _, each in self.walk(below(item)))
+        return next(each.reason for each in chain([item], inside) if each.tier == tier)
+
     def totals(self, item: Item | None) -> Totals:
         sums = self._sums([item] if item else [])
         return Totals(tuple(sums[:4]), tuple(sums[4:8]), sums[8])
@@ -141,32 +98,10 @@ class Manifests:
     def edit(self, manifest: bytes, edits: Edits) -> bytes:
         """Stores one node with some names changed."""
         node = self.node(manifest)
-        names, records, sums = self._spliced(node, edits) if node.names else self._gathered(edits)
-        if not names:
-            return EMPTY
-        data = b"".join((_HEADER.pack(_MAGIC, len(names), *sums), records, b"\0".join(names), b"\0"))
-        return manifest if data == node.data else self._store(data)
-
-    def _gathered(self, edits: Edits) -> tuple[list[bytes], bytes, list[int]]:
-        """The names, records and sums of a new directory."""
-        names = sorted([name for name, item in edits.items() if item])
-        items = cast("list[Item]", list(map(edits.__getitem__, names)))
-        return names, b"".join(starmap(_RECORD.pack, items)), self._sums(items)
-
-    def _spliced(self, node: Node, edits: Edits) -> tuple[list[bytes], bytes, list[int]]:
-        names, records, replaced = node.names.copy(), bytearray(node.records()), []
-        for name, item in sorted(edits.items()):
-            position = bisect_left(names, name)
-            start = end = position * _RECORD.size
-            if position < len(names) and names[position] == name:
-                replaced.append(as_item(_RECORD.unpack_from(records, start)))
-                end += _RECORD.size
-                del names[position]
-            if item:
-                names.insert(position, name)
-            records[start:end] = _RECORD.pack(*item) if item else b""
-        gained, lost = self._sums(filter(None, edits.values())), self._sums(replaced)
-        return names, bytes(records), list(map(sub, map(add, node.sums, gained), lost))
+        replaced = [old for name in edits if (old := node.get(name))] if node.names else []
+        sums = map(sub, map(add, node.sums, self._sums(filter(None, edits.values()))), self._sums(replaced))
+        data = node.edited(edits, sums)
+        return manifest if data == node.data else EMPTY if data == EMPTY_NODE.data else self._store(data)
 
     def patch(self, manifest: bytes, edits: Edits) -> bytes:
         """Stores a manifest with some paths changed. An edit below something that is no directory is void."""
@@ -194,22 +129,7 @@ class Manifests:
 
     def compare(self, old: bytes, new: bytes) -> list[Difference]:
         """The names whose items differ between two nodes."""
-        if old == new:
-            return []
-        a, b = self.node(old), self.node(new)
-        if old == EMPTY:
-            return [(name, None, item) for name, item in b.items()]
-        out = ffi.new("ckpt_buffer *")
-        try:
-            if lib.ckpt_manifest_diff(a.data, len(a.data), b.data, len(b.data), out):
-                raise MemoryError
-            pairs = ffi.buffer(out.data, out.size)[:] if out.size else b""
-        finally:
-            lib.ckpt_buffer_free(out)
-        return [
-            (a.names[i] if i >= 0 else b.names[j], a.at(i) if i >= 0 else None, b.at(j) if j >= 0 else None)
-            for i, j in struct.iter_unpack("=ii", pairs)
-        ]
+        return [] if old == new else self.node(old).compare(self.node(new))
 
     def diff(self, old: bytes, new: bytes, directory: bytes = b"") -> Iterator[Difference]:
         """Every path whose item differs in any way, parents first."""

@@ -6,7 +6,7 @@ It goes by content, not by where a ref is: a fetched command stays unaccepted ho
 from collections.abc import Iterable
 
 from git_ckpt.paths import as_bytes
-from git_ckpt.store.vault import hash_of
+from git_ckpt.store.hashes import hash_of
 from git_ckpt.tasks.model import Task
 from git_ckpt.workspace import Workspace
 

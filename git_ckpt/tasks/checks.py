@@ -37,7 +37,7 @@ def _private_values(ws: Workspace) -> list[str]:
     for path, item in ws.manifests.walk(manifest, lambda _, item: item.tier == Tier.GIT):
         is_small = item.kind == Kind.FILE and item.size < 1 << 16
         if item.tier == Tier.VAULT and is_small and b".env" in paths.split(path)[1]:
-            values.update(_ASSIGNED.findall(os.fsdecode(ws.read(item))))
+            values.update(_ASSIGNED.findall(os.fsdecode(ws.blobs.read(item))))
     return sorted(values, key=len, reverse=True)
 
 

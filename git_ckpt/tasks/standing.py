@@ -7,7 +7,8 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt.journal.entries import Entry
 from git_ckpt.restore import fetched
-from git_ckpt.restore.report import Changed, origins_of
+from git_ckpt.restore.evidence import attributed
+from git_ckpt.restore.report import Changed
 from git_ckpt.restore.targets import Target
 from git_ckpt.scope import included
 from git_ckpt.store.items import Tier
@@ -69,12 +70,8 @@ def _changes(ws: Workspace, target: Target, current: State) -> list[Changed]:
     then = fetched.laid_over(ws, current, target.fetched)[0] if target.fetched else target.state
     since = target.checkpoint.id if target.checkpoint and target.checkpoint.workspace == ws.id else None
     with ws.transaction():
-        changes = list(ws.manifests.changes(included.fitted(ws, then, current).manifest, current.manifest))
-    origins = origins_of(ws, [path for path, _, _ in changes], since)
-    return [
-        Changed(path, "modify" if old and new else "create" if new else "delete", origin)
-        for (path, old, new), origin in zip(changes, origins, strict=True)
-    ]
+        changes = included.changes(ws, then, current)
+    return attributed(ws, changes, since)
 
 
 def is_in(path: bytes, artifact: str) -> bool:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from blake3 import blake3
-
 from git_ckpt.capture import retention
 from git_ckpt.errors import DamageError
 from git_ckpt.git.process import GitError
@@ -12,6 +10,7 @@ from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.store import commits
 from git_ckpt.store.checkpoints import Checkpoint
 from git_ckpt.store.commits import MAIN, state_hash
+from git_ckpt.store.hashes import is_whole
 from git_ckpt.store.items import Item, Tier
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State
@@ -113,16 +112,6 @@ def _has_tree(ws: Workspace, oid: str) -> bool:
     return True
 
 
-def is_whole_in_git(ws: Workspace, item: Item) -> bool:
-    hasher = blake3()
-    try:
-        for chunk in ws.objects.chunks(ws.oid(item)):
-            hasher.update(chunk)
-    except DamageError:
-        return False
-    return hasher.digest() == item.hash
-
-
 class _Walk:
     """Goes from each manifest to the next by what differs, and so reads each piece of content once."""
 
@@ -148,7 +137,7 @@ class _Walk:
         if item.tier != Tier.GIT or (not self._is_published and self._ws.vault.has(item.hash)):
             return True
         if item.hash not in self._in_git:
-            self._in_git[item.hash] = is_whole_in_git(self._ws, item)
+            self._in_git[item.hash] = is_whole(self._ws.objects.chunks(self._ws.blobs.oid(item)), item.hash)
         return self._in_git[item.hash]
 
 

@@ -16,10 +16,12 @@ from git_ckpt.capture.publish import publish
 from git_ckpt.capture.retention import DAY
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.store import repack
 from git_ckpt.store.checkpoints import Checkpoint
 from git_ckpt.store.commits import auto_ref
 from git_ckpt.store.database import Facts
 from git_ckpt.upkeep import worktrees
+from git_ckpt.upkeep.forgetting import forget
 from git_ckpt.workspace import Workspace
 
 _LAST_GC = "last_gc"  # a fact of the repository: the time, and the newest checkpoint's id then
@@ -103,7 +105,7 @@ def collect(ws: Workspace, *, dry_run: bool = False, automatic: bool = False) ->
             marks, dropped, horizons = _choose(ws, abandoned, cutoff, automatic)
             # This frees only whole files, which takes no room on a full disk.
             retention.sweep(ws, marks, dropped, tolerated_waste=1)
-            forgotten = sum(_forget(ws, workspace, horizon) for workspace, horizon in horizons.items())
+            forgotten = sum(forget(ws, workspace, horizon) for workspace, horizon in horizons.items())
             for workspace in abandoned:
                 _retire(ws, workspace)
             (kept,) = ws.db.execute("SELECT count(state) FROM checkpoints").fetchone()
@@ -114,7 +116,9 @@ def collect(ws: Workspace, *, dry_run: bool = False, automatic: bool = False) ->
 
         trim_reflogs(ws, _REFLOG_EFFORT if automatic else 10 * _REFLOG_EFFORT)
         with ws.transaction():
-            ws.vault.compact(_TOLERATED_WASTE if automatic and ws.vault.size() <= ws.config["vault.max_size"] else 0)
+            repack.compact(
+                ws.vault, _TOLERATED_WASTE if automatic and ws.vault.size() <= ws.config["vault.max_size"] else 0
+            )
         ws.db.executescript("PRAGMA incremental_vacuum")
         return Collected(len(dropped), kept, forgotten, ended, size_before, ws.vault.size())
 
@@ -179,44 +183,6 @@ def _lean_on_refs(ws: Workspace, expired: Sequence[Checkpoint], abandoned: Colle
         is_free = checkpoint.workspace in abandoned or not (checkpoint.id in protected or checkpoint.commit in in_use)
         if checkpoint.state in saved and is_free:
             ws.checkpoints.set_commit(checkpoint.id, saved[checkpoint.state])
-
-
-_FORGETTABLE = """
-    SELECT id, coalesce(ended, began) FROM entries AS e
-    WHERE workspace = :workspace AND coalesce(ended, CASE WHEN :is_abandoned THEN began END) <= :horizon
-    AND NOT EXISTS (SELECT 1 FROM checkpoints WHERE id IN (e.before, e.after) AND state NOT NULL)
-    -- Restoring an older checkpoint must still name the effects that stand.
-    AND NOT (coalesce(e.after, e.before, 0) >= :oldest
-        AND EXISTS (SELECT 1 FROM effects WHERE entry = e.id
-            AND (settled IS NULL OR settled IN (SELECT entry FROM effects))))
-"""
-
-# The row after a live checkpoint stays, or a time in the hole would be taken for that checkpoint.
-_UNUSED_CHECKPOINTS = """
-    DELETE FROM checkpoints WHERE workspace = :workspace AND state IS NULL AND time <= :horizon
-    AND id NOT IN (SELECT max(id) FROM checkpoints GROUP BY workspace)
-    AND id NOT IN (SELECT before FROM entries WHERE before NOT NULL)
-    AND id NOT IN (SELECT after FROM entries WHERE after NOT NULL)
-    AND id NOT IN (SELECT checkpoint FROM changes)
-    AND coalesce(previous, 0) NOT IN (SELECT id FROM checkpoints WHERE state NOT NULL)
-"""
-
-
-def _forget(ws: Workspace, workspace: str, horizon: float) -> int:
-    """Deletes the old entries that no checkpoint is left of, and returns how many."""
-    from git_ckpt.restore.report import FORGOTTEN_BEFORE
-
-    query = "SELECT coalesce(min(id), 1e18) FROM checkpoints WHERE workspace = ? AND state NOT NULL"
-    (oldest,) = ws.db.execute(query, (workspace,)).fetchone()
-    values = {"workspace": workspace, "horizon": horizon, "oldest": oldest, "is_abandoned": horizon == math.inf}
-    ended = dict(ws.db.execute(_FORGETTABLE, values))
-    for table, column in (("changes", "entry"), ("effects", "entry"), ("entries", "id")):
-        ws.db.executemany(f"DELETE FROM {table} WHERE {column} = ?", ((id,) for id in ended))
-    ws.db.execute(_UNUSED_CHECKPOINTS, values)
-    if ended:
-        facts = Facts(ws.db, workspace)
-        facts.set(FORGOTTEN_BEFORE, max(facts.get(FORGOTTEN_BEFORE) or 0, *ended.values()))
-    return len(ended)
 
 
 def _retire(ws: Workspace, workspace: str) -> None:

@@ -8,6 +8,7 @@ from git_ckpt import files
 from git_ckpt.errors import CkptError
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.git.repository import Repository, discover, git_directories, ours_in
+from git_ckpt.store import repack
 from git_ckpt.store.commits import MAIN
 from git_ckpt.workspace import Workspace
 
@@ -37,7 +38,7 @@ def known(ws: Workspace) -> set[str]:
 
 def remove_leftovers(ws: Workspace) -> None:
     """Call it under the lock, outside a transaction."""
-    ws.vault.remove_strays()
+    repack.remove_strays(ws.vault)
     remove_temporaries(ws.repo.common_dir)
 
 

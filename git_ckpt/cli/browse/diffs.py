@@ -16,23 +16,18 @@ from git_ckpt.journal.entries import PROMPT, SAVE, Entry
 from git_ckpt.restore import targets
 from git_ckpt.scope import included
 from git_ckpt.store.items import Tier
-from git_ckpt.store.manifest import Difference
-from git_ckpt.store.state import State
+from git_ckpt.store.node import Difference
 from git_ckpt.workspace import Workspace
 
 _MOST_FILES, _MOST_BYTES, _MOST_LINES, _MOST_COLUMNS = 60, 1 << 20, 3000, 500
 _STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "dim"}
 
 
-def _between(ws: Workspace, old: State, new: State) -> list[Difference]:
-    return list(ws.manifests.changes(included.fitted(ws, old, new).manifest, new.manifest))
-
-
 def since(ws: Workspace, entry: Entry) -> list[Difference]:
     """From the checkpoint after an entry to the workspace as it is. It needs a preview transaction."""
     then = targets.of_entry(ws, entry, before=entry.ended is None).state
     with context.present_state(ws) as now:
-        return _between(ws, then, now)
+        return included.changes(ws, then, now)
 
 
 def made_by(ws: Workspace, entry: Entry) -> list[Difference]:
@@ -43,7 +38,9 @@ def made_by(ws: Workspace, entry: Entry) -> list[Difference]:
         return []
     last = max(group, key=lambda each: (each.ended is None, each.after or 0))
     after = ws.state(ws.checkpoints.newest()) if last.ended is None else targets.of_entry(ws, last, before=False).state
-    return [each for each in _between(ws, targets.of_entry(ws, entry, before=True).state, after) if each[0] in own]
+    return [
+        each for each in included.changes(ws, targets.of_entry(ws, entry, before=True).state, after) if each[0] in own
+    ]
 
 
 def files(ws: Workspace, entry: Entry) -> list[tuple[bytes, bool]]:

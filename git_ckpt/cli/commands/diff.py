@@ -8,8 +8,7 @@ from git_ckpt import patch
 from git_ckpt.cli import context, patches
 from git_ckpt.cli.console import DONE, Console
 from git_ckpt.restore import fetched, targets
-from git_ckpt.scope import included
-from git_ckpt.store.manifest import Difference
+from git_ckpt.store.node import Difference
 from git_ckpt.workspace import Workspace
 
 
@@ -30,7 +29,7 @@ def compared(ws: Workspace, args: Namespace) -> Iterator[list[Difference]]:
         with ws.transaction(preview=True), present as new:
             # A fetched checkpoint knows nothing of ignored files, so they are no difference.
             old = fetched.laid_over(ws, new, target.fetched)[0] if target.fetched else target.state
-            yield patch.differences(ws, included.fitted(ws, old, new).manifest, new.manifest, pathspec)
+            yield patch.differences(ws, old, new, pathspec)
 
 
 def run(args: Namespace, console: Console) -> int:

@@ -16,7 +16,7 @@ from git_ckpt.cli.commands.diff import compared
 from git_ckpt.cli.console import DONE, FAILED, Console, escape
 from git_ckpt.errors import UsageError
 from git_ckpt.store.items import Item
-from git_ckpt.store.manifest import Difference
+from git_ckpt.store.node import Difference
 from git_ckpt.workspace import Workspace
 
 
@@ -90,6 +90,6 @@ def _write(ws: Workspace, side: str, path: bytes, item: Item | None) -> str:
     copy = os.path.join(side, os.fsdecode(b"beyond" + path if paths.is_beyond(path) else path))
     os.makedirs(os.path.dirname(copy), exist_ok=True)
     with open(copy, "xb") as file:
-        file.writelines(ws.chunks(item))
+        file.writelines(ws.blobs.chunks(item))
         os.fchmod(file.fileno(), 0o400 | item.mode & 0o100)
     return copy

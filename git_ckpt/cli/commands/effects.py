@@ -46,7 +46,7 @@ def _explain(ws: Workspace, console: Console, line: str) -> None:
 
 
 def _list(ws: Workspace, console: Console, name: str | None) -> None:
-    from git_ckpt.restore import report, targets
+    from git_ckpt.restore import evidence, targets
 
     since = targets.resolve(ws, name).time if name else 0
     effects = ws.journal.standing_effects(since)
@@ -61,7 +61,7 @@ def _list(ws: Workspace, console: Console, name: str | None) -> None:
         )
     if not effects:
         console.say("No recorded effect stands.")
-    if name and (coverage := report.coverage(ws, since)) != "full":
+    if name and (coverage := evidence.coverage(ws, since)) != "full":
         console.say(f"{'Commands were not' if coverage == 'none' else 'Not all commands were'} recorded since then.")
     if effects:
         console.hint("'git ckpt compensate ENTRY' takes one back; with --done it records that you have")

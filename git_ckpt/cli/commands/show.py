@@ -16,9 +16,9 @@ from git_ckpt.paths import as_text
 from git_ckpt.pathspec import Pathspec
 from git_ckpt.restore import targets
 from git_ckpt.restore.targets import Target
-from git_ckpt.scope import included, survey
+from git_ckpt.scope import survey
 from git_ckpt.store.items import Tier
-from git_ckpt.store.manifest import Difference
+from git_ckpt.store.node import Difference
 from git_ckpt.workspace import Workspace
 
 
@@ -53,7 +53,7 @@ def _changes(ws: Workspace, target: Target, pathspec: Pathspec) -> list[Differen
     if entry and entry.kind != SAVE and not target.is_before:
         before = targets.of_entry(ws, entry, before=True).state
         with ws.transaction(preview=True):
-            return patch.differences(ws, included.fitted(ws, before, state).manifest, state.manifest, pathspec)
+            return patch.differences(ws, before, state, pathspec)
     return patch.since_head(ws, state, targets.published(ws, target), pathspec)
 
 
@@ -82,8 +82,8 @@ def _print_file(ws: Workspace, console: Console, target: Target, name: str) -> i
             f"checkpoint {target.label} holds no file '{name}'", f"'git ckpt scope {target.label} -- {name}' says why"
         )
     if console.wants_json:
-        console.json({"path": name, "content": as_text(ws.read(item))})
+        console.json({"path": name, "content": as_text(ws.blobs.read(item))})
     else:
-        for chunk in ws.chunks(item):
+        for chunk in ws.blobs.chunks(item):
             console.write(chunk)
     return DONE

@@ -14,9 +14,10 @@ from tools import Ckpt, Committer, Git, Jj, JjAlone, Tool
 FLOOR_SOURCE = Path(__file__).resolve().parents[1] / "floor.c"
 TIME_A_SCAN = """
 import os, sys, time
-from git_ckpt.scan.table import StatTable
+sys.path.append(sys.argv[2])
+from tables import first_walk
 
-table = StatTable.first_walk(os.fsencode(sys.argv[1]))
+table = first_walk(os.fsencode(sys.argv[1]))
 start = time.perf_counter()
 changed = table.scan()
 seconds = time.perf_counter() - start
@@ -40,7 +41,7 @@ def scan(lab: Lab) -> list[Row]:
 
         def product() -> float:
             settle()  # The last run's probe changed the root.
-            return float(lab.box.run(product_python(), "-c", TIME_A_SCAN, box.cwd).stdout)
+            return float(lab.box.run(product_python(), "-c", TIME_A_SCAN, box.cwd, FLOOR_SOURCE.parent).stdout)
 
         def floor() -> float:
             seen, seconds = box.run(program, box.cwd, str(len(os.sched_getaffinity(0)))).stdout.split()
