@@ -7,6 +7,13 @@ from git_ckpt.errors import CkptError
 
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
 
+# For each shell, the line that loads our hook, and the file that it usually goes in.
+RC_LINES = {
+    "bash": ('eval "$(git ckpt init bash)"', "~/.bashrc"),
+    "zsh": ('eval "$(git ckpt init zsh)"', "~/.zshrc"),
+    "fish": ("git ckpt init fish | source", "~/.config/fish/config.fish"),
+}
+
 
 def client_words() -> list[str]:
     """How a hook calls the native client."""

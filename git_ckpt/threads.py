@@ -1,19 +1,21 @@
-"""Work on threads, for calls that release the GIL. `concurrent.futures` would cost each command its import."""
+"""Work on threads, for calls that release the GIL.
+
+`concurrent.futures`, `threading` and `queue` would each cost every command their import.
+"""
 
 import os
+from _queue import SimpleQueue
+from _thread import start_new_thread
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 COUNT = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-if TYPE_CHECKING:
-    from queue import SimpleQueue
-
-    Reply = SimpleQueue[tuple[Result] | BaseException]
+Reply = SimpleQueue[tuple[Result] | BaseException]
 
 
 def _answer(reply: "Reply[Result]", work: Callable[..., Result], *arguments: object) -> None:
@@ -31,11 +33,8 @@ def _outcome(reply: "Reply[Result]") -> Result:
 
 def meanwhile(work: Callable[[], Result]) -> Callable[[], Result]:
     """Begins some work on a thread. Call what this returns, once, to wait for its result."""
-    import threading
-    from queue import SimpleQueue
-
     reply: Reply[Result] = SimpleQueue()
-    threading.Thread(target=_answer, args=(reply, work), daemon=True).start()
+    start_new_thread(_answer, (reply, work))
     return lambda: _outcome(reply)
 
 
@@ -45,7 +44,6 @@ def in_order(work: Callable[[Job], Result], jobs: Iterable[Job], count: int = CO
     No thread is left once this is exhausted or closed.
     """
     import threading
-    from queue import SimpleQueue
 
     waiting: SimpleQueue[tuple[Job, Reply[Result]] | None] = SimpleQueue()
     ahead: deque[Reply[Result]] = deque()

@@ -30,6 +30,28 @@ struct ckpt_table {
     size_t count;
 };
 
+/* Where and when a scan takes place. */
+typedef struct {
+    int root;
+    int64_t now;
+    dev_t device;          /* the root's */
+    int64_t stamps_before; /* a directory there whose ctime is older gets a stamp */
+} ckpt_ground;
+
+/* One directory as it is now. Its buffers serve one directory after another. */
+typedef struct {
+    const ckpt_ground *ground;
+    ckpt_buffer stats, names;
+    ckpt_stamp stamp;
+    int failure; /* ENOMEM, which is no fault of the directory's */
+} ckpt_listing;
+
+ckpt_ground ckpt_ground_of(int root, int64_t now);
+/* Returns why the directory could not be listed, or 0. With `may_skip`, it is not read if its
+ * stamp shows that its names are as known. */
+int ckpt_list(ckpt_listing *listing, const ckpt_directory *known, int may_skip);
+int ckpt_stamp_same(ckpt_stamp a, ckpt_stamp b);
+
 /* Returns 0 or ENOMEM. */
 int ckpt_buffer_add(ckpt_buffer *buffer, const void *data, size_t size);
 

@@ -54,7 +54,7 @@ def unchecked(hook: Hook, event: Event, call: Call) -> Verdict:
     if (subject := _subject(hook, event, call)) is None:
         return _NOTHING_TO_DECIDE
     verdict = gate.assess(hook.ws, gate.AGENTS, subject, _directory(event, call), hook.fields.get("PATH"))
-    return verdict._replace(action=gate.RUN, decision=verdict.decision and gate.UNCHECKED)
+    return verdict.unchecked()
 
 
 def answer_of(verdict: Verdict) -> Answer:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.capture import gitstate, retention
-from git_ckpt.capture.beyond import look_beyond
 from git_ckpt.capture.budget import Budget, divert_bulk, weight
 from git_ckpt.capture.contents import Contents
 from git_ckpt.capture.found import Unread, watched_item
+from git_ckpt.capture.included import look_beyond
 from git_ckpt.capture.walk import Walk
 from git_ckpt.capture.written import Written, vouch
 from git_ckpt.errors import DamageError
@@ -96,7 +96,7 @@ def _align_table(ws: Workspace, walk: Walk, base: bytes) -> bool:
     try:
         if table.manifest is not None and base != EMPTY:
             for path, old, new in ws.manifests.diff(table.manifest, base):
-                if not (old and new and old.is_directory and old._replace(hash=new.hash) == new):
+                if not (old and new and old.is_directory and old.with_node(new.hash) == new):
                     suspects.add(path)
             for path in suspects:
                 walk.reread(path)

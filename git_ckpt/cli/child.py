@@ -3,7 +3,8 @@
 import errno
 import signal
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from git_ckpt.cli.console import Console
 from git_ckpt.errors import CkptError
@@ -81,3 +82,16 @@ def run(
         for number, handler in previous.items():
             signal.signal(number, handler)
     return status if status >= 0 else 128 - status
+
+
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """Being told to end is like Ctrl-C, so that whatever is half made is taken away."""
+    numbers = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)

@@ -1,6 +1,7 @@
 """Entries, saves and reports as JSON. Scripts rely on these keys: add to them, never rename."""
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from git_ckpt import paths
@@ -61,6 +62,10 @@ def of_entry(ws: "Workspace", entry: Entry, *, is_gone: bool = False) -> Documen
 
 def of_effect(effect: Effect, entry: Entry) -> Document:
     return {"entry": effect.entry, "kind": effect.kind, "command": entry.command, "reason": effect.reason}
+
+
+def of_gaps(gaps: Sequence["Gap"]) -> list[Document]:
+    return [{"kind": gap.kind, "path": gap.path and as_text(gap.path), "reason": gap.reason} for gap in gaps]
 
 
 def _of_gap(report: "Report", gap: "Gap") -> Document:

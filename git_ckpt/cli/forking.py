@@ -1,60 +1,19 @@
-"""What `fork`, `run --isolated` and `promote` share: gaps for people, and setting up a fork."""
+"""Runs commands in a fork: their environment, and `fork.setup`."""
 
 import os
-import signal
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from git_ckpt import files
 from git_ckpt.capture import record
 from git_ckpt.cli import child
 from git_ckpt.cli.console import Console, escape
-from git_ckpt.cli.documents import Document
-from git_ckpt.cli.words import fold
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
 from git_ckpt.journal.redact import redact
-from git_ckpt.paths import as_text
 from git_ckpt.restore.report import Gap
 from git_ckpt.workspace import Workspace
 
 _REBUILDABLE = ("watched", "unportable", "missing")
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "OLDPWD")
-
-
-def of_gaps(gaps: Sequence[Gap]) -> list[Document]:
-    return [{"kind": gap.kind, "path": gap.path and as_text(gap.path), "reason": gap.reason} for gap in gaps]
-
-
-def gap_lines(console: Console, heading: str, gaps: Sequence[Gap]) -> list[str]:
-    groups: dict[str, list[bytes]] = defaultdict(list)
-    for gap in gaps:
-        groups[gap.reason] += filter(None, [gap.path])
-    lines = [
-        f"  {', '.join(fold(found, most=4))}: {escape(reason)}" if found else f"  {escape(reason)}"
-        for reason, found in groups.items()
-    ]
-    return [console.paint(heading, "bold"), *lines] if lines else []
-
-
-def show_gaps(console: Console, heading: str, gaps: Sequence[Gap], *, aside: bool = False) -> None:
-    """Even when asked for quiet. With `aside`, standard output is a command's."""
-    if not console.wants_json:
-        lines = gap_lines(console, heading, gaps)
-        console.write("".join(f"{line}\n" for line in lines), 2 if aside or console.is_quiet else 1)
-
-
-@contextmanager
-def unwinding_on_signals() -> Iterator[None]:
-    """Being told to end is like Ctrl-C, so that a half-made fork is taken away."""
-    numbers = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
-    for number in numbers:
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
 
 
 def environment(ws: Workspace, fork: Workspace, directory: str) -> dict[str, str]:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from git_ckpt.beyond.confine import Sandbox
 from git_ckpt.cli import child, documents, forking, gating
 from git_ckpt.cli.console import FAILED, PARTIAL, Console, escape
+from git_ckpt.cli.gaps import show_gaps
 from git_ckpt.cli.words import count, fold
 from git_ckpt.errors import CkptError, explain
+from git_ckpt.forks import isolated
+from git_ckpt.forks.throwaway import Throwaway
 from git_ckpt.journal.entries import Entry
-from git_ckpt.layers import isolated
-from git_ckpt.layers.isolated import Throwaway
 from git_ckpt.restore.report import Report
 from git_ckpt.workspace import Workspace
 
@@ -20,7 +21,7 @@ def run(ws: Workspace, console: Console, entry: Entry, words: Sequence[str], san
     verdict = gating.decide(ws, console, words, entry, is_confined=bool(sandbox))
     for name in isolated.clear_abandoned(ws):
         console.warn(f"an earlier isolated run was killed; what it had done is saved as '{name}'")
-    with forking.unwinding_on_signals(), isolated.throwaway(ws) as copy:
+    with child.unwinding_on_signals(), isolated.throwaway(ws) as copy:
         _prepare(ws, console, copy)
         directory = os.path.normpath(os.path.join(copy.fork.repo.root, entry.directory))
         os.makedirs(directory, exist_ok=True)  # it may be a skipped one
@@ -46,7 +47,7 @@ def run(ws: Workspace, console: Console, entry: Entry, words: Sequence[str], san
     if console.wants_json:
         outcome = {"applied": report is not None, "checkpoint": kept, "error": refusal and refusal.message}
         console.json(
-            {**documents.of_entry(ws, entry), **outcome, "gaps": forking.of_gaps(report.gaps if report else ())}
+            {**documents.of_entry(ws, entry), **outcome, "gaps": documents.of_gaps(report.gaps if report else ())}
         )
     if report:
         _tell_success(console, entry, report)
@@ -65,7 +66,7 @@ def _prepare(ws: Workspace, console: Console, copy: Throwaway) -> None:
         status, gaps = forking.set_up(ws, console, copy.fork, gaps)
         if status:
             raise CkptError(f"fork.setup failed with exit {status}, so the command did not run")
-    forking.show_gaps(console, "Missing in the throwaway copy:", gaps, aside=True)
+    show_gaps(console, "Missing in the throwaway copy:", gaps, aside=True)
 
 
 def _conclude(copy: Throwaway, status: int) -> tuple[Entry, Report | None, CkptError | None]:
@@ -87,4 +88,4 @@ def _tell_success(console: Console, entry: Entry, report: Report) -> None:
         parts += ["the index"] * report.index_restored
         parts += [f"HEAD, now {escape(report.head_now.describe())}"] * (report.head_now != report.head_was)
         console.write(f"Brought over as entry {entry.id}: {', '.join(parts) or 'no change'}\n", 2)
-    forking.show_gaps(console, "Not brought over:", report.gaps, aside=True)
+    show_gaps(console, "Not brought over:", report.gaps, aside=True)

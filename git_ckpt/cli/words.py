@@ -53,6 +53,16 @@ def title(entry: Entry) -> str:
     return escape(entry.command)
 
 
+def troubles(entry: Entry) -> list[str]:
+    """What any list of entries should say of this one."""
+    marks = {
+        f"exit {entry.exit}": entry.exit,
+        "running": entry.ended is None,
+        "undone": entry.undone and entry.undone != entry.id,
+    }
+    return [mark for mark, applies in marks.items() if applies]
+
+
 def fold(paths: Iterable[bytes], notes: Mapping[bytes, str] = {}, most: int = 8) -> list[str]:
     """Paths, with each crowded directory as one. A path's note follows it, and a directory's if all in it agree."""
     groups = _groups(sorted(paths))
@@ -94,3 +104,9 @@ def wrapped(lead: str, lead_width: int, phrases: Sequence[str], width: int) -> l
         lines[-1] += phrase
         used += len(phrase)
     return [line.rstrip() for line in lines]
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[list[str]]:
+    """The cells of a table, each but the last padded to the width of its column."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [[*map(str.ljust, row[:-1], widths), row[-1]] for row in rows]

@@ -51,7 +51,7 @@ def _verdict(hook: Hook) -> gate.Verdict:
         return verdict._replace(action=gate.DENY, decision=decision)
     if decision in (gate.CONFIRMED, gate.APPROVED):
         return verdict._replace(action=gate.RUN, decision=decision)
-    return verdict._replace(action=gate.RUN, decision=verdict.decision and gate.UNCHECKED)
+    return verdict.unchecked()
 
 
 def begin(hook: Hook) -> Fields:

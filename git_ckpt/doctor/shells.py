@@ -19,13 +19,9 @@ from pathlib import Path
 from git_ckpt import files
 from git_ckpt.doctor import NOTE, OK, PROBLEM, Finding
 from git_ckpt.doctor.probe import PATIENCE, Probe
+from git_ckpt.installation import RC_LINES
 
 _LOADS_OURS = re.compile(rb"^[^#\n]*ckpt['\"]? +init\b", re.MULTILINE)
-_LINES = {
-    "bash": 'eval "$(git ckpt init bash)"',
-    "zsh": 'eval "$(git ckpt init zsh)"',
-    "fish": "git ckpt init fish | source",
-}
 _NO_HISTORY = {"zsh": ["-o", "hist_ignore_space"], "fish": ["--private"]}
 # An rc file that attaches to a multiplexer would have us type into the user's session. These make it think it has.
 _INSIDE_ALREADY = {"TMUX": f"{os.devnull},0,0", "STY": "git-ckpt-doctor", "ZELLIJ": "0"}
@@ -53,7 +49,7 @@ def _loads_ours(path: str) -> bool:
 def check(probe: Probe) -> Iterator[Finding]:
     """Each shell whose rc files name our hook, and the login shell, which may load it by way of another file."""
     login = os.environ.get("SHELL", "")
-    for shell, line in _LINES.items():
+    for shell, (line, _) in RC_LINES.items():
         is_login = os.path.basename(login) == shell
         program, rc_files = shutil.which(login if is_login else shell), _rc_files(shell)
         loader = next(filter(_loads_ours, rc_files), None)

@@ -54,6 +54,10 @@ class Verdict(NamedTuple):
         way_out = "; a person can let it through once with 'git ckpt approve' in a terminal of their own"
         return f"git ckpt denied this: {reason}{way_out * bool(self.key)}"
 
+    def unchecked(self) -> "Verdict":
+        """For something that is running already, whatever the gate would have said."""
+        return self._replace(action=RUN, decision=self.decision and UNCHECKED)
+
     def answered(self, answer: bool | None) -> "Verdict":
         """What follows from asking. None means that nobody was there."""
         if answer is None:

@@ -45,6 +45,12 @@ class GitError(CkptError):
         super().__init__(f"git {command} failed: {first_line or 'no reason given'}")
 
 
+def failure(what: str, stderr: bytes) -> CkptError:
+    """An error that has, as hints, what the user's git said."""
+    lines = (line.strip().removeprefix("fatal: ").removeprefix("error: ") for line in os.fsdecode(stderr).splitlines())
+    return CkptError(what, *[line for line in lines if line and not line.startswith("hint:")][-10:])
+
+
 def configured(*settings: str) -> list[str]:
     """The options that give git some settings for one run."""
     return [word for setting in settings for word in ("-c", setting)]

@@ -1,5 +1,6 @@
 """A goal is the state that a request wants the workspace in. These are the goals of `restore`."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -38,6 +39,11 @@ class Goal(NamedTuple):
     gaps: Sequence[Gap] = ()
     kept: Sequence[bytes] = ()
     whole_repositories: Collection[bytes] = ()  # nested ones that an interrupted restore left half done
+
+
+def of_state(verb: str, subject: str, state: State, gaps: Sequence[Gap] = ()) -> Goal:
+    """For a state that was worked out just now, and is no way back to an earlier one."""
+    return Goal(verb, subject, state, state, time.time(), None, only_own_effects=True, gaps=gaps)
 
 
 def of_target(

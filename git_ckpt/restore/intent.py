@@ -63,7 +63,7 @@ def resume(ws: Workspace, current: State, *, abort: bool) -> Goal:
     for path, now, want in ws.manifests.diff(current.manifest, end.manifest):
         if path in concerned or path.endswith(paths.TEMPORARY):
             both_directories = now and want and now.is_directory and want.is_directory
-            edits[path] = want._replace(hash=now.hash) if both_directories and now and want else want
+            edits[path] = want.with_node(now.hash) if both_directories and now and want else want
     state = end._replace(
         manifest=ws.manifests.patch(current.manifest, edits),
         head=end.head if safety.head != goal.head else current.head,

@@ -90,7 +90,7 @@ class Merge:
             source = theirs or base
             # A directory comes for its contents' sake, or else because it is new and has none.
             is_wanted = manifest != EMPTY or (not base and all(item.is_skipped for _, item in nodes[2].items()))
-            return source._replace(hash=manifest) if source and is_wanted else None
+            return source.with_node(manifest) if source and is_wanted else None
         follows = is_selected and base and ours.mode == base.mode
         return ours._replace(hash=manifest, mode=theirs.mode if theirs and follows else ours.mode)
 

@@ -177,3 +177,9 @@ def published(ws: Workspace, target: Target) -> str:
     if commit := target.commit or (checkpoint and checkpoint.commit):
         return commit
     raise CkptError(f"checkpoint {target.label} has no commit yet", "run any 'git ckpt save' in its worktree")
+
+
+def commit_of(ws: Workspace, target: Target) -> Commit:
+    if commit := ws.objects.commit(published(ws, target)):
+        return commit
+    raise CkptError(f"checkpoint {target.label} is gone: git has pruned it")

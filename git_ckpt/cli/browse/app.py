@@ -26,8 +26,8 @@ from git_ckpt.cli.browse.widgets import Page, Picker, keys
 from git_ckpt.cli.console import escape
 from git_ckpt.cli.words import SOURCE_STYLES, clock, count, fold, title
 from git_ckpt.errors import CkptError
+from git_ckpt.forks import fork
 from git_ckpt.journal.entries import OUTSIDE, PROMPT, SAVE, Entry
-from git_ckpt.layers import fork
 from git_ckpt.workspace import Workspace
 
 _SIDE_BY_SIDE = 110  # columns; in fewer, the diff goes below

@@ -10,17 +10,18 @@ from git_ckpt import paths
 from git_ckpt.agents import rewind
 from git_ckpt.beyond.restoring import States
 from git_ckpt.capture import saves
-from git_ckpt.cli import context, conversation, forking, report
-from git_ckpt.cli.commands.save import not_stored_lines, summary
+from git_ckpt.cli import context, conversation, report
 from git_ckpt.cli.console import Console, escape
+from git_ckpt.cli.gaps import gap_lines
+from git_ckpt.cli.holdings import not_stored_lines, summary
 from git_ckpt.errors import CkptError
+from git_ckpt.forks import fork, portable, worktree
+from git_ckpt.git import branches
 from git_ckpt.journal.entries import Entry
-from git_ckpt.layers import branches, fork, portable, worktree
 from git_ckpt.restore import goals, protocol, targets, undo
 from git_ckpt.restore.protocol import Aim
 from git_ckpt.restore.targets import Target
-from git_ckpt.scope import included, survey
-from git_ckpt.store.items import Tier
+from git_ckpt.scope import included
 from git_ckpt.workspace import Workspace
 
 FILES, BOTH, CONVERSATION = "files", "files and conversation", "conversation"
@@ -106,7 +107,7 @@ def _fork(ws: Workspace, request: Request, console: Console, target: Target) -> 
     with ws.transaction(preview=True):
         state = included.without(ws, target.state)
         holds, left_out = summary(ws, state), portable.strip(ws, state.manifest)[1]
-        unstored = list(not_stored_lines(survey.roots(ws, state, Tier.WATCHED), state))
+        unstored = not_stored_lines(ws, state)
     place = os.path.relpath(directory, here)
     lines = [
         f"{console.paint('Would fork', 'bold')} {target.label} into a new worktree, and leave this one as it is.",
@@ -115,7 +116,7 @@ def _fork(ws: Workspace, request: Request, console: Console, target: Target) -> 
         f"  branch   {escape(branch)}, new, from {escape(state.head.describe())}",
         f"  holds    {holds}",
         *unstored,
-        *forking.gap_lines(console, "Missing:", left_out),
+        *gap_lines(console, "Missing:", left_out),
     ]
     if (left_out or unstored) and ws.config["fork.setup"]:
         lines.append(f"Then fork.setup would run there: {escape(ws.config['fork.setup'])}")
@@ -134,7 +135,7 @@ def _save(ws: Workspace, request: Request, console: Console, target: Target) -> 
         "",
         f"  ref      {escape(ws.saved_prefix + request.name)}",
         f"  holds    {summary(ws, target.state)}",
-        *not_stored_lines(survey.roots(ws, target.state, Tier.WATCHED), target.state),
+        *not_stored_lines(ws, target.state),
     ]
     return Plan(lines, [])
 

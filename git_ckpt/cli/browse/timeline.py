@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from git_ckpt import history, paths
 from git_ckpt.capture import saves
+from git_ckpt.cli.words import troubles
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import COMMAND, HOST, PROMPT, TOOL, Entry
 from git_ckpt.scope import survey
@@ -89,9 +90,7 @@ class Timeline:
     def marks(self, entry: Entry) -> list[str]:
         """What went wrong with an entry, or still stands."""
         marks = {
-            f"exit {entry.exit}": entry.exit,
-            "running": entry.ended is None,
-            "undone": entry.undone and entry.undone != entry.id,
+            **dict.fromkeys(troubles(entry), True),
             "gap: checkpoint missed": entry.missed,
             f"gate: {entry.details.get('gate')}": entry.details.get("gate"),
             **{f"effect: {kind}": True for kind in self.effects.get(entry.id, ())},

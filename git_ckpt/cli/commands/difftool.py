@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from git_ckpt import patch, paths
-from git_ckpt.cli import child, context, forking
+from git_ckpt.cli import child, context
 from git_ckpt.cli.commands.diff import compared
 from git_ckpt.cli.console import DONE, FAILED, Console, escape
 from git_ckpt.errors import UsageError
@@ -41,7 +41,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 def run(args: Namespace, console: Console) -> int:
     if args.json:
         raise UsageError("difftool prints no JSON", "'git ckpt diff --json' does")
-    with forking.unwinding_on_signals(), tempfile.TemporaryDirectory(prefix="git-ckpt-") as directory:
+    with child.unwinding_on_signals(), tempfile.TemporaryDirectory(prefix="git-ckpt-") as directory:
         sides = f"{directory}/old", f"{directory}/new"
         with context.workspace(console, lenient=True, follow_hooks=True) as ws, compared(ws, args) as changes:
             shown, root = _copy(ws, console, changes, sides), ws.repo.root

@@ -4,7 +4,7 @@ import tempfile
 from argparse import ArgumentParser, Namespace
 
 from git_ckpt.cli.console import DONE, FAILED, Console, escape
-from git_ckpt.cli.scratch import COMMANDS, Scratch, differing
+from git_ckpt.cli.drill.scratch import COMMANDS, Scratch, differing
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
@@ -13,9 +13,9 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     if args.interactive:
-        from git_ckpt.cli import guided_drill
+        from git_ckpt.cli.drill import guided
 
-        return guided_drill.run(console)
+        return guided.run(console)
     checks: list[dict[str, object]] = []
 
     def check(claim: str, problems: list[str]) -> None:

@@ -7,21 +7,14 @@ from git_ckpt import enabling
 from git_ckpt.capture import checkpoint, record
 from git_ckpt.capture.publish import publish
 from git_ckpt.cli import context
-from git_ckpt.cli.commands.save import not_stored_lines, summary
 from git_ckpt.cli.console import DONE, Console, escape
+from git_ckpt.cli.holdings import not_stored_lines, summary
 from git_ckpt.daemon import control
 from git_ckpt.errors import CkptError, UsageError
 from git_ckpt.git import shadow
 from git_ckpt.git.repository import NoWorkspaceError
-from git_ckpt.scope import survey
-from git_ckpt.store.items import Tier
+from git_ckpt.installation import RC_LINES
 from git_ckpt.workspace import Workspace
-
-_RC_LINES = {
-    "bash": 'eval "$(git ckpt init bash)" in ~/.bashrc',
-    "zsh": 'eval "$(git ckpt init zsh)" in ~/.zshrc',
-    "fish": "git ckpt init fish | source in ~/.config/fish/config.fish",
-}
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
@@ -55,8 +48,8 @@ def run(args: Namespace, console: Console) -> int:
     if args.json:
         console.json({"enabled": is_on, "all": args.all, "workspace": root})
     if is_on:
-        line = _RC_LINES.get(os.path.basename(os.environ.get("SHELL", "")), _RC_LINES["bash"])
-        console.hint(f"typed commands are journaled once you have the line {line}")
+        line, file = RC_LINES.get(os.path.basename(os.environ.get("SHELL", "")), RC_LINES["bash"])
+        console.hint(f"typed commands are journaled once you have the line {line} in {file}")
     return DONE
 
 
@@ -90,7 +83,7 @@ def _first_checkpoint(ws: Workspace, console: Console) -> None:
     state = ws.state(checkpoint.take(ws))
     publish(ws)
     console.say(f"Hooks are on in {escape(ws.repo.root)}: {summary(ws, state)}")
-    console.say(*not_stored_lines(survey.roots(ws, state, Tier.WATCHED), state))
+    console.say(*not_stored_lines(ws, state))
 
 
 def _disable(ws: Workspace, console: Console) -> None:

@@ -3,14 +3,16 @@
 import os
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
-from git_ckpt.cli import context, forking
-from git_ckpt.cli.commands.save import summary
+from git_ckpt.cli import child, context, documents, forking
 from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
 from git_ckpt.cli.documents import Document
+from git_ckpt.cli.gaps import gap_lines, show_gaps
+from git_ckpt.cli.holdings import summary
 from git_ckpt.cli.words import count
 from git_ckpt.errors import CkptError, UsageError
+from git_ckpt.forks import fork, worktree
+from git_ckpt.git import branches
 from git_ckpt.git.head import Head
-from git_ckpt.layers import branches, fork, worktree
 from git_ckpt.restore import targets
 from git_ckpt.restore.report import Gap
 from git_ckpt.restore.targets import Target
@@ -34,7 +36,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 def run(args: Namespace, console: Console) -> int:
     if args.base is not None and args.onto is None:
         raise UsageError("--base goes with --onto")
-    with context.workspace(console) as ws, forking.unwinding_on_signals():
+    with context.workspace(console) as ws, child.unwinding_on_signals():
         has_setup = bool(ws.config["fork.setup"])
         if args.setup and not has_setup:
             raise CkptError("there is no setup command", "set 'fork.setup'; a committed one needs 'git ckpt trust'")
@@ -47,7 +49,7 @@ def run(args: Namespace, console: Console) -> int:
         ref = branches.new(ws.repo, args.branch, branches.slug(os.path.basename(directory)))
         start = base = target.state.head.commit
         if args.onto is not None:
-            from git_ckpt.layers import onto
+            from git_ckpt.forks import onto
 
             start = onto.commit_named(ws, args.onto)
             base = base if args.base is None else onto.commit_named(ws, args.base)
@@ -75,11 +77,11 @@ def run(args: Namespace, console: Console) -> int:
     branch, rebuilt = ref.removeprefix(branches.HEADS), [gap for gap in gaps if gap not in left]
     if args.json:
         places = {"path": directory, "branch": branch, "head": start, "checkpoint": target.label}
-        outcome = {"gaps": forking.of_gaps(left), "rebuilt": forking.of_gaps(rebuilt), "setup": status}
+        outcome = {"gaps": documents.of_gaps(left), "rebuilt": documents.of_gaps(rebuilt), "setup": status}
         console.json({**places, "verdict": "partial" if left else "exact", **outcome, **more})
     console.say(f"Forked {escape(target.label)} into {escape(directory)}, on branch {escape(branch)}: {holds}")
-    console.say(*forking.gap_lines(console, "Made afresh:", [gap._replace(reason="by fork.setup") for gap in rebuilt]))
-    forking.show_gaps(console, "Missing:", left)
+    console.say(*gap_lines(console, "Made afresh:", [gap._replace(reason="by fork.setup") for gap in rebuilt]))
+    show_gaps(console, "Missing:", left)
     if args.conversation:
         console.say(*conversation.lines(point, rewound))
     if behind := more.get("commits_left_behind") if args.base is None else 0:

@@ -10,10 +10,7 @@ from git_ckpt.errors import UsageError
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
-    parser.epilog = (
-        'In ~/.bashrc: eval "$(git ckpt init bash)". In ~/.zshrc: eval "$(git ckpt init zsh)". '
-        "In config.fish: git ckpt init fish | source."
-    )
+    parser.epilog = " ".join(f"In {file}: {line}." for line, file in installation.RC_LINES.values())
     parser.add_argument("shell", nargs="?", choices=("bash", "zsh", "fish"), metavar="SHELL", help="bash, zsh or fish")
     parser.add_argument("--client", action="store_true", help="print the hook client's command, a word to a line")
 

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from git_ckpt.capture import saves
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
-from git_ckpt.cli.words import ago
+from git_ckpt.cli.words import ago, aligned
 from git_ckpt.paths import as_bytes
 from git_ckpt.restore import fetched
 
@@ -32,9 +32,7 @@ def run(args: Namespace, console: Console) -> int:
             )
             for each in saved
         ]
-        widths = [max(len(row[column]) for row in rows) for column in range(3)]
-        padded = ([cell.ljust(width) for cell, width in zip(row, [*widths, 0], strict=True)] for row in rows)
-        console.page("  ".join([console.paint(id, "yellow"), *rest]).rstrip() for id, *rest in padded)
+        console.page("  ".join([console.paint(id, "yellow"), *rest]).rstrip() for id, *rest in aligned(rows))
     elif not from_elsewhere:
         console.hint("nothing is saved yet; 'git ckpt save NAME' saves the workspace")
     if from_elsewhere and not args.nul:

@@ -9,7 +9,7 @@ from git_ckpt import history
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.documents import Document
-from git_ckpt.cli.words import SOURCE_STYLES, clock, count, fold, shorten, title, wrapped
+from git_ckpt.cli.words import SOURCE_STYLES, clock, count, fold, shorten, title, troubles, wrapped
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.journal.entries import COMMAND, PROMPT, SAVE, TOOL, Entry
 from git_ckpt.paths import as_bytes
@@ -139,9 +139,7 @@ def lines(console: Console, rows: Sequence[Row], *, folded: bool) -> Iterator[st
 def _entry(console: Console, row: Row, indent: str, digits: int) -> Iterator[str]:
     entry, document = row
     marks = {
-        f"exit {entry.exit}": entry.exit,
-        "running": entry.ended is None,
-        "undone": entry.undone and entry.undone != entry.id,
+        **dict.fromkeys(troubles(entry), True),
         "checkpoint missed": entry.missed and entry.command,
         "gone": document["gone"],
         f"gate: {document.get('gate')}": document.get("gate"),

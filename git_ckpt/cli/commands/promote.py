@@ -2,12 +2,13 @@
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
-from git_ckpt.cli import context, forking
+from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
+from git_ckpt.cli.gaps import gap_lines, show_gaps
 from git_ckpt.cli.words import count
-from git_ckpt.layers.branches import HEADS
-from git_ckpt.layers.promote import promote
+from git_ckpt.git.branches import HEADS
 from git_ckpt.paths import as_text
+from git_ckpt.promote import promote
 from git_ckpt.restore.report import Gap
 
 
@@ -34,11 +35,11 @@ def run(args: Namespace, console: Console) -> int:
                 "parents": done.parents,
                 "paths": [as_text(path) for path in done.changed],
                 "left_out": [{"path": as_text(path), "reason": reason} for path, reason in done.left_out],
-                "gaps": forking.of_gaps(done.gaps),
+                "gaps": documents.of_gaps(done.gaps),
             }
         )
     changed = count(len(done.changed), "path")
     console.say(f"Promoted {escape(args.checkpoint)} to {done.commit[:7]} on {escape(branch)}: {changed}")
-    console.say(*forking.gap_lines(console, "Left out:", [Gap("file", *each) for each in done.left_out]))
-    forking.show_gaps(console, "Not as the workspace had it:", done.gaps)
+    console.say(*gap_lines(console, "Left out:", [Gap("file", *each) for each in done.left_out]))
+    show_gaps(console, "Not as the workspace had it:", done.gaps)
     return PARTIAL if done.gaps else DONE

@@ -8,10 +8,10 @@ from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.words import count, fold
 from git_ckpt.errors import UsageError
-from git_ckpt.layers import fetch, push
-from git_ckpt.layers.push import Outgoing
-from git_ckpt.layers.remote import Remote
 from git_ckpt.paths import as_text
+from git_ckpt.sharing import fetch, push
+from git_ckpt.sharing.push import Outgoing
+from git_ckpt.sharing.remote import Remote
 from git_ckpt.workspace import Workspace
 
 _MOST_LISTED = 100

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from git_ckpt import patch
 from git_ckpt.cli import context, documents, patches
-from git_ckpt.cli.commands.save import not_stored_lines, summary
 from git_ckpt.cli.console import DONE, Console, escape
+from git_ckpt.cli.holdings import not_stored_lines, summary
 from git_ckpt.cli.words import ago, title
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import SAVE
@@ -16,8 +16,6 @@ from git_ckpt.paths import as_text
 from git_ckpt.pathspec import Pathspec
 from git_ckpt.restore import targets
 from git_ckpt.restore.targets import Target
-from git_ckpt.scope import survey
-from git_ckpt.store.items import Tier
 from git_ckpt.store.node import Difference
 from git_ckpt.workspace import Workspace
 
@@ -68,7 +66,7 @@ def _heading(ws: Workspace, console: Console, target: Target) -> Iterator[str]:
     yield f"Date:   {time.strftime('%a %b %d %H:%M:%S %Y', time.localtime(target.time))} ({ago(target.time)})"
     yield f"HEAD:   {escape(target.state.head.describe())}"
     yield f"Holds:  {summary(ws, target.state)}"
-    yield from not_stored_lines(survey.roots(ws, target.state, Tier.WATCHED), target.state)
+    yield from not_stored_lines(ws, target.state)
     if entry and entry.details.get("message"):
         yield from ("", *(f"    {escape(line)}" for line in entry.details["message"].split("\n")))
 

@@ -10,8 +10,9 @@ from git_ckpt.capture import checkpoint, gitstate
 from git_ckpt.capture.publish import publish
 from git_ckpt.capture.written import Written, vouch
 from git_ckpt.errors import CkptError
+from git_ckpt.forks import portable, submodules, worktree
+from git_ckpt.git import branches
 from git_ckpt.git.head import Head
-from git_ckpt.layers import branches, portable, submodules, worktree
 from git_ckpt.restore import fetched, goals, targets
 from git_ckpt.restore.apply import Applier
 from git_ckpt.restore.create import Creator
@@ -47,7 +48,7 @@ def made(
 
     The two workspaces share one lock, so the caller must not hold it, and never takes it for both at once.
     """
-    stand_in = "" if head.commit else _empty_commit(ws, target)
+    stand_in = "" if head.commit else targets.commit_of(ws, target).parents[0]
     with worktree.created(ws, directory, head, stand_in) as fork:
         if claim:
             claim(fork)
@@ -55,13 +56,6 @@ def made(
             gaps = _fill(ws, fork, target, head, own_links=bool(claim))
         yield Fork(fork, gaps)
         fork.save_table()
-
-
-def _empty_commit(ws: Workspace, target: Target) -> str:
-    commit = ws.objects.commit(targets.published(ws, target))
-    if commit is None:
-        raise CkptError(f"checkpoint {target.label} is gone: git has pruned it")
-    return commit.parents[0]
 
 
 def _fill(source: Workspace, fork: Workspace, target: Target, head: Head, *, own_links: bool) -> list[Gap]:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from git_ckpt.errors import CkptError
-from git_ckpt.layers.remote import HANDOFFS, SAVED, TASKS, Remote
+from git_ckpt.sharing.remote import HANDOFFS, SAVED, TASKS, Remote
 from git_ckpt.tasks import store
 from git_ckpt.workspace import Workspace
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from git_ckpt.errors import CkptError
+from git_ckpt.git import branches
+from git_ckpt.git.process import failure
 from git_ckpt.git.refs import NAMESPACE
-from git_ckpt.layers import branches
-from git_ckpt.layers.staging import failure
 from git_ckpt.store.commits import REMOTES
 from git_ckpt.workspace import Workspace
 

@@ -5,7 +5,7 @@ import sys
 import tempfile
 
 from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
-from git_ckpt.cli.scratch import COMMANDS, Scratch, differing
+from git_ckpt.cli.drill.scratch import COMMANDS, Scratch, differing
 from git_ckpt.cli.words import count
 from git_ckpt.errors import CkptError
 

@@ -6,19 +6,18 @@ the same, and costs only that difference.
 
 import os
 import stat
-import time
 from collections.abc import Sequence
 
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
 from git_ckpt.git import head
 from git_ckpt.git.reader import GITLINK, TREE
-from git_ckpt.layers.staging import Staging
-from git_ckpt.restore import protocol
-from git_ckpt.restore.fetched import checkout_mode
+from git_ckpt.git.staging import Staging
+from git_ckpt.restore import goals, protocol
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.merge import Merge
 from git_ckpt.restore.report import Gap
+from git_ckpt.restore.untrusted import checkout_mode
 from git_ckpt.store.items import Item, Kind, Reason
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State
@@ -52,7 +51,7 @@ def replay(fork: Workspace, base: str | None, onto: str, name: str) -> Sequence[
                 "nothing was made",
                 f"to settle that by hand, 'git ckpt promote' the checkpoint and rebase the commit onto '{name}'",
             )
-        return Goal("fork", f"--onto {name}", state, state, time.time(), None, only_own_effects=True)
+        return goals.of_state("fork", f"--onto {name}", state)
 
     if not changed:
         return ()
@@ -79,7 +78,7 @@ def _checked_out(ws: Workspace, tree: str, wanted: Sequence[bytes], like: bytes)
         known = ws.manifests.lookup(like, directory)
         mode = known.mode if known and known.is_directory else checkout_mode(True)
         edits[directory] = Item(Kind.DIRECTORY, Reason.PLAIN, mode, hash=EMPTY)
-    with Staging(ws, tree) as staging:
+    with Staging(ws.repo, tree) as staging:
         staging.git("checkout-index", names=present)
         for path in present:
             edits[path] = _stored(ws, os.path.join(staging.root, path), ws.manifests.lookup(like, path))

@@ -1,54 +1,28 @@
-"""A throwaway fork for one command, and the way back for what it changed."""
+"""What one command did in a throwaway fork, and the way back for it."""
 
-import json
 import os
-import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from git_ckpt import files, paths, processes
+from git_ckpt import paths
 from git_ckpt.capture import checkpoint, record
 from git_ckpt.capture.observe import pin
 from git_ckpt.capture.publish import labelled_commit
 from git_ckpt.errors import CkptError
+from git_ckpt.forks import portable
+from git_ckpt.forks.marker import Marker
 from git_ckpt.git.head import Head
-from git_ckpt.git.repository import discover, git_directories, ours_in
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
-from git_ckpt.layers import fork as forks
-from git_ckpt.layers import portable, worktree
 from git_ckpt.restore import goals, protocol, targets
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.merge import Merge
 from git_ckpt.restore.report import Gap, Report
-from git_ckpt.restore.targets import Target
 from git_ckpt.scope import included
 from git_ckpt.store.checkpoints import Checkpoint
 from git_ckpt.store.items import Item, Kind, Tier
 from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.workspace import Workspace
-
-_MARKER = "throwaway"  # in the fork's own directory
-_FORMAT = 1
-
-
-class Marker(NamedTuple):
-    """What a later run needs to clear up after one that was killed."""
-
-    owner: str
-    workspace: str
-    root: str
-    origin: int  # the checkpoint that the fork was made from
-    entry: int | None = None  # the command's, in the fork's journal
-    format: int = _FORMAT
-
-    def store(self, fork: Workspace) -> None:
-        files.replace(f"{fork.own_dir}/{_MARKER}", json.dumps(self._asdict()).encode())
-
-    @classmethod
-    def load(cls, own_dir: str) -> "Marker":
-        return cls(**json.loads(files.read_if_present(f"{own_dir}/{_MARKER}") or b""))
 
 
 class _Outcome(NamedTuple):
@@ -56,57 +30,6 @@ class _Outcome(NamedTuple):
     after: State
     comes_over: Callable[[bytes], bool]
     gaps: Sequence[Gap]
-
-
-def _forks_directory() -> str:
-    return os.path.join(files.home("XDG_CACHE_HOME", "~/.cache"), "git-ckpt/isolated")
-
-
-@contextmanager
-def throwaway(ws: Workspace) -> Iterator["Throwaway"]:
-    """A fork of the workspace as it is, which goes when the `with` ends. The caller holds no lock."""
-    with ws.transaction(durable=True):
-        origin = checkpoint.take(ws)
-        target = Target("the workspace", ws.state(origin), origin.time, origin)
-    os.makedirs(_forks_directory(), 0o700, exist_ok=True)
-    parent = os.path.realpath(tempfile.mkdtemp(dir=_forks_directory(), prefix="run-"))
-    root, head = f"{parent}/{os.path.basename(ws.repo.root)}", target.state.head
-    # A branch is checked out in one worktree only. An unborn HEAD cannot be detached, so it gets another.
-    head = Head(head.commit, None if head.commit else f"refs/heads/ckpt-{os.path.basename(parent)}")
-    marker = Marker(processes.owner_of(os.getpid()), ws.id, root, origin.id)
-    try:
-        with forks.made(ws, target, root, head, claim=marker.store) as made:
-            yield Throwaway(ws, made.ws, marker, made.gaps)
-            if head.branch:
-                ws.repo.git.run("update-ref", "-d", head.branch)
-            worktree.discard(ws, made.ws)
-    finally:
-        worktree.remove_tree(parent)
-
-
-def clear_abandoned(ws: Workspace) -> list[str]:
-    """Discards the forks of this workspace's killed runs. Returns the names that their states are saved under."""
-    names = []
-    for git_dir in git_directories(ws.repo.common_dir)[1:]:
-        with suppress(ValueError, TypeError, OSError, CkptError):
-            marker = Marker.load(ours_in(git_dir))
-            if marker.format > _FORMAT or marker.workspace != ws.id or processes.is_alive(marker.owner):
-                continue
-            repo = discover(marker.root, obey_environment=False)
-            if (repo.root, repo.git_dir) != (marker.root, git_dir):
-                continue
-            with Workspace(repo, ws.progress, lenient=True) as fork:
-                with fork.locked():  # two runs may have found it at once
-                    if Marker.load(fork.own_dir) != marker:
-                        continue
-                    marker._replace(owner=processes.owner_of(os.getpid())).store(fork)
-                if entry := fork.journal.get(marker.entry):
-                    left = Throwaway(ws, fork, marker)
-                    left.end(entry, None)
-                    names.append(left.keep(left.note(), "was killed"))
-                worktree.discard(ws, fork)
-            os.rmdir(os.path.dirname(marker.root))
-    return names
 
 
 class Throwaway:
@@ -174,8 +97,7 @@ class Throwaway:
                     f"the command's changes conflict with what happened meanwhile in {paths.listed(merge.conflicts)}",
                     "nothing was changed",
                 )
-            subject, gaps = f"--isolated -- {self._entry.command}", self._outcome.gaps
-            return Goal("run", subject, state, state, time.time(), None, only_own_effects=True, gaps=gaps)
+            return goals.of_state("run", f"--isolated -- {self._entry.command}", state, self._outcome.gaps)
 
         ws.is_lenient = True  # the command may have broken the settings, and must still be undoable
         with ws.locked():

@@ -9,10 +9,10 @@ from git_ckpt.capture import saves
 from git_ckpt.errors import CkptError
 from git_ckpt.git import rules
 from git_ckpt.git.writer import ObjectWriter
-from git_ckpt.layers.remote import HANDOFFS, SAVED, TASKS, Remote
 from git_ckpt.paths import as_text
 from git_ckpt.restore import targets
 from git_ckpt.restore.fetched import LEFT_OUT
+from git_ckpt.sharing.remote import HANDOFFS, SAVED, TASKS, Remote
 from git_ckpt.store.commits import commit_message, subject_of
 from git_ckpt.store.items import Reason, Tier
 from git_ckpt.tasks import states, store

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt.capture.publish import if_same_shape
 from git_ckpt.errors import CkptError
-from git_ckpt.git import head, rules
+from git_ckpt.git import branches, head, rules
+from git_ckpt.git.process import failure
 from git_ckpt.git.reader import GITLINK, TreeItem
-from git_ckpt.layers import branches
-from git_ckpt.layers.staging import Staging, failure
+from git_ckpt.git.staging import Staging
 from git_ckpt.restore import targets
 from git_ckpt.restore.report import Gap
 from git_ckpt.restore.targets import Target
@@ -37,9 +37,7 @@ def promote(
 ) -> Promoted:
     with ws.locked():
         target = targets.resolve(ws, name)
-        commit = ws.objects.commit(targets.published(ws, target))
-        if commit is None:
-            raise CkptError(f"checkpoint {target.label} is gone: git has pruned it")
+        commit = targets.commit_of(ws, target)
         state, parents = target.state, _parents(ws, target)
         ref, old = _branch(ws, target, branch)
         selection = _Selection(ws, state, commit.tree)
@@ -163,9 +161,19 @@ class _Selection:
         return {path: item for path, item in found if item and item.kind == Kind.FILE and item.is_stored}
 
     def tree(self) -> str:
-        with Staging(self._ws, self._state.staged.tree) as staging:
+        with Staging(self._ws.repo, self._state.staged.tree) as staging:
             for path, item in (self._context() | self._added).items():
-                staging.write(path, item)
+                self._write(os.path.join(staging.root, path), item)
             staging.git("update-index", "--force-remove", names=self._removed)
             staging.git("update-index", "--add", "--replace", names=self._added)
             return staging.git("write-tree")
+
+    def _write(self, place: bytes, item: Item) -> None:
+        """The paths come from one manifest, so none leads through a link that another has made."""
+        os.makedirs(os.path.dirname(place), exist_ok=True)
+        if item.kind == Kind.SYMLINK:
+            os.symlink(self._ws.blobs.read(item), place)
+            return
+        with open(place, "xb") as file:
+            file.writelines(self._ws.blobs.chunks(item))
+            os.fchmod(file.fileno(), item.mode & 0o777 | 0o600)

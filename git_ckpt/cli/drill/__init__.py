@@ -1,0 +1,1 @@
+"""The drills: ours, and the one that a person puts another tool through."""

@@ -1,0 +1,1 @@
+"""What `task` does, apart from its arguments."""

@@ -1,1 +1,0 @@
-"""Joins checkpoints to the layers around them: commits, worktrees and remotes."""
