@@ -22,6 +22,9 @@ int ckpt_watch_remove(int fd, int watch)
 }
 #else
 int ckpt_watch_open(int *fd) { return (void)fd, ENOSYS; }
-int ckpt_watch_add(int fd, const char *path, uint32_t mask, int *watch) { return (void)fd, (void)path, (void)mask, (void)watch, ENOSYS; }
+int ckpt_watch_add(int fd, const char *path, uint32_t mask, int *watch)
+{
+    return (void)fd, (void)path, (void)mask, (void)watch, ENOSYS;
+}
 int ckpt_watch_remove(int fd, int watch) { return (void)fd, (void)watch, ENOSYS; }
 #endif

@@ -2,9 +2,14 @@
 
 import os
 import shutil
+import signal
 
 import pytest
 from support import Project, isolated_environment, stop_daemons
+
+# A shell starts a background job deaf to these, and each program that we run would be so too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

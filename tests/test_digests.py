@@ -49,7 +49,7 @@ def answers(names, algorithm="sha1", before_asking=lambda: None, before_finishin
     with closing(Digests(root, getattr(hashlib, algorithm))) as asked:
         asked.ask(names, stats, with_oids=True)
         before_finishing()
-        found = list(asked.answers(lambda *_: None))
+        found = list(asked.answers())
     os.close(root)
     return found
 
@@ -63,7 +63,8 @@ def assert_all_gone(pids):
 @pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
 def test_helpers_alone_get_it_right(helpers, contents, monkeypatch, tmp_path, algorithm):
     (tmp_path / "blake3.py").write_text("raise SystemExit")  # the directory lends them no module
-    monkeypatch.setattr(digests._Desk, "tickets", lambda _: iter(()))  # we take none ourselves
+    monkeypatch.setattr(digests, "_work", lambda *_: pytest.fail("the helpers left work undone"))
+    monkeypatch.setattr(os, "read", lambda *_: b"")  # we take no ticket
     assert answers(list(contents), algorithm) == [expected(each, algorithm) for each in contents.values()]
     assert len(helpers) == 2
     assert_all_gone(helpers)
@@ -79,9 +80,10 @@ def test_a_file_that_is_not_as_it_was_listed_gets_no_answer(helpers, contents):
     assert found[:4] == [expected(contents[b"f0"]), NOTHING, NOTHING, expected(contents[b"f3"])]
 
 
-def test_helpers_that_die_leave_no_wrong_answer(helpers, contents):
+def test_what_dead_helpers_have_left_undone_is_done_here(helpers, contents, monkeypatch):
+    monkeypatch.setattr(os, "read", lambda *_: b"")  # as if they had taken every ticket
     found = answers(list(contents), before_finishing=lambda: [os.kill(pid, signal.SIGKILL) for pid in helpers])
-    assert all(each in (expected(content), NOTHING) for each, content in zip(found, contents.values(), strict=True))
+    assert found == [expected(content) for content in contents.values()]
     assert_all_gone(helpers)
 
 

@@ -184,6 +184,7 @@ def test_unsafe_trees_are_refused(tmp_path, remote, other):
     trees.append(tree(remote, ("40000", "deep", trees[1])))
     trees.append(tree(remote, ("120000", "twice", ".."), ("40000", "twice", inner)))
     trees.append(tree(remote, ("120000", "link", "a\0b")))
+    trees += [tree(remote, ("120000", ".gitmodules", "elsewhere")), tree(remote, ("40000", ".gitattributes", inner))]
     for _ in range(8):
         inner = tree(remote, *(("40000", str(number), inner) for number in range(10)))
     before = other.snapshot(), git_state(other)

@@ -4,8 +4,7 @@ That is nearly every file in a first save, or after a `touch`. Each is still rea
 One that turns out to be something else goes the usual way.
 """
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
 from stat import S_IMODE, S_ISREG
 from typing import NamedTuple
 
@@ -21,12 +20,19 @@ from git_ckpt.workspace import Workspace
 Stats = Mapping[bytes, Stat]  # of some names in one directory
 
 
-class Stranger(NamedTuple):
-    """A file that was not what it was taken for."""
+class _Taken(NamedTuple):
+    directory: bytes
+    names: list[bytes]
+    stats: list[Stat]
+    likely: Mapping[bytes, Item | str]  # what each was, or else the id of the blob that is staged
 
-    path: bytes
-    stat: Stat
-    previous: Item | None
+
+class Outcome(NamedTuple):
+    """For the files that were taken on in one directory."""
+
+    directory: bytes
+    items: dict[bytes, Item]  # of those that are new or have changed, as by a `chmod`
+    strangers: list[tuple[bytes, Stat, Item | None]]  # those that were not recognised, each with its previous item
 
 
 class Familiar:
@@ -37,12 +43,9 @@ class Familiar:
         self._classifier = classifier
         self._most = min(LARGE, ws.config["scope.max_size"])
         self._digests = Digests(ws.root_fd, ws.repo.hasher)
-        self._files: list[tuple[bytes, Stat, Item | str]] = []  # each with the item, or the blob, that it may be
+        self._taken: list[_Taken] = []
         self._staged: list[bytes] = []
-        self._previous: dict[bytes, Item] = {}
-
-    def __len__(self) -> int:
-        return len(self._files)
+        self.count = 0
 
     def close(self) -> None:
         self._digests.close()
@@ -54,39 +57,39 @@ class Familiar:
     def take_touched(self, directory: bytes, stats: Stats, previous: Mapping[bytes, Item]) -> list[bytes]:
         """Files that have kept their tier and their size are likely to have kept their content."""
         likely = {name: item for name, item in previous.items() if item.size == stats[name].size and item.is_stored}
-        names = self._take(directory, stats, likely) if likely else []
-        self._previous.update({paths.join(directory, name): likely[name] for name in names})
-        return names
+        return self._take(directory, stats, likely) if likely else []
 
     def _take(
         self, directory: bytes, stats: Stats, likely: Mapping[bytes, Item | str], *, are_staged: bool = False
     ) -> list[bytes]:
         most, prefix = self._most, paths.join(directory, b"")
         names = [name for name, stat in stats.items() if name in likely and S_ISREG(stat.mode) and stat.size <= most]
-        taken, their_stats = [prefix + name for name in names], list(map(stats.__getitem__, names))
-        self._digests.ask(taken, their_stats, with_oids=are_staged)
-        self._files += zip(taken, their_stats, map(likely.__getitem__, names), strict=True)
-        self._staged += taken if are_staged else ()
+        if names:
+            taken = _Taken(directory, names, list(map(stats.__getitem__, names)), likely)
+            their_paths = [prefix + name for name in names]
+            self._digests.ask(their_paths, taken.stats, with_oids=are_staged)
+            self._taken.append(taken)
+            self._staged += their_paths if are_staged else ()
+            self.count += len(names)
         return names
 
-    def recognise(self) -> tuple[dict[bytes, Item], list[Stranger]]:
-        """The items that are new or have changed, as by a `chmod`, and the files that were not recognised."""
-        filtering = rules.ask_filtered(self._ws.repo, self._staged)
-        try:
-            answers = self._digests.answers(partial(self._ws.progress, "Reading"))
-        finally:
-            filtered = filtering()
-        items, strangers = {}, []
-        for (path, stat, like), (hash, oid) in zip(self._files, answers, strict=True):
-            _, size, mtime, _, mode, _ = stat
-            if isinstance(like, str):
-                reason, is_same = PLAIN, oid.hex().startswith(like) and path not in filtered
-            else:
-                reason, oid, is_same = like.reason, like.oid, hash == like.hash
-            if is_same:
-                items[path] = as_item((FILE, reason, S_IMODE(mode), size, 0 if reason == PLAIN else mtime, hash, oid))
-            else:
-                strangers.append(Stranger(path, stat, self._previous.get(path)))
-        for path in [path for path, previous in self._previous.items() if items.get(path) == previous]:
-            del items[path]
-        return items, strangers
+    def recognise(self) -> Iterator[Outcome]:
+        """Later directories are still being hashed while the caller deals with one."""
+        filtered = rules.ask_filtered(self._ws.repo, self._staged)()
+        answers, done = self._digests.answers(), 0
+        for directory, names, stats, likely in self._taken:
+            self._ws.progress("Reading", done := done + len(names), self.count)
+            items, strangers = {}, []
+            for name, stat, (hash, oid) in zip(names, stats, answers, strict=False):
+                _, size, mtime, _, mode, _ = stat
+                if isinstance(like := likely[name], str):
+                    previous, reason, is_same = None, PLAIN, oid.hex().startswith(like)
+                    is_same &= not (filtered and paths.join(directory, name) in filtered)
+                else:
+                    previous, reason, oid, is_same = like, like.reason, like.oid, hash == like.hash
+                item = as_item((FILE, reason, S_IMODE(mode), size, 0 if reason == PLAIN else mtime, hash, oid))
+                if not is_same:
+                    strangers.append((name, stat, previous))
+                elif item != previous:
+                    items[name] = item
+            yield Outcome(directory, items, strangers)

@@ -12,7 +12,7 @@ from contextlib import closing
 from stat import S_IMODE, S_ISDIR
 
 from git_ckpt import paths
-from git_ckpt.capture.familiar import Familiar
+from git_ckpt.capture.familiar import Familiar, Outcome
 from git_ckpt.capture.found import GONE, Unread, kind_of, watched_item
 from git_ckpt.errors import CkptError
 from git_ckpt.git.rules import RULE_FILES
@@ -43,6 +43,7 @@ class Walk:
         self._most_files = ws.config["scope.max_files"]
         self._starts: list[Question] = []
         self._familiar = Familiar(ws, classifier)
+        self._all_familiar: dict[bytes, int] = {}  # new directories that hold nothing else, and how many
         self.passages: Collection[bytes] = ()  # directories that are never listed
         self.edits: dict[bytes, Item | None] = {}
         self.unread: list[Unread] = []
@@ -110,8 +111,7 @@ class Walk:
             while self._levels:
                 self._visit(self._levels.pop(min(self._levels)).difference(self.passages), listed)
                 self._check_count()
-            if self._familiar:
-                self._recognise()
+            self._recognise()
 
     def _visit(self, level: set[bytes], listed: Callable[[Collection[bytes]], list[Listing]]) -> None:
         entered = {each: item for each in level if (item := self.item(each)) and item.is_directory}
@@ -136,7 +136,7 @@ class Walk:
                 self.retier(directory)
 
     def _check_count(self) -> None:
-        found = len(self.edits) + len(self.unread) + len(self._familiar)
+        found = len(self.edits) + len(self.unread) + self._familiar.count
         self._ws.progress("Scanning", found, 0)
         if found > self._most_files:
             raise CkptError(
@@ -168,6 +168,8 @@ class Walk:
         taken = self._familiar.take_touched(directory, stats, settled) if settled else []
         if new and own.reason == PLAIN:
             taken += self._familiar.take_new(directory, {name: stats[name] for name in new} if previous else stats)
+            if directory and len(taken) == len(present) and not recorded:
+                self._all_familiar[directory] = len(taken)
 
         questions = []
         for name in sorted(stats.keys() - taken):
@@ -185,22 +187,29 @@ class Walk:
         if not (previous and self._holds(previous, stat)):
             return False
         with closing(Familiar(self._ws, self._classifier)) as one:
-            return bool(one.take_touched(directory, {name: stat}, {name: previous})) and not any(one.recognise())
+            one.take_touched(directory, {name: stat}, {name: previous})
+            return list(one.recognise()) == [Outcome(directory, {}, [])]
 
     def _holds(self, previous: Item, stat: Stat) -> bool:
         """Whether a path keeps its tier, given that no rule has changed."""
         return previous.kind == kind_of(stat) and self._classifier.still_holds(previous, stat)
 
     def _recognise(self) -> None:
-        items, strangers = self._familiar.recognise()
-        self.edits.update(items)
         questions = []
-        for path, stat, previous in strangers:
-            if previous:
-                self.unread.append(Unread(path, stat, previous.reason, previous))
-            elif parent := self.item(paths.parent(path)):
-                questions.append(Question(path, stat, parent.reason, None, True))
-        self._decide(questions)
+        for directory, items, strangers in self._familiar.recognise():
+            own = self.item(directory)
+            assert own is not None
+            if self._all_familiar.get(directory) == len(items):  # so its node can be made while hashing goes on
+                self.edits[directory] = self._items[directory] = own.with_node(self._ws.manifests.edit(EMPTY, items))
+            else:
+                self.edits.update({paths.join(directory, name): item for name, item in items.items()})
+            for name, stat, previous in strangers:
+                if previous:
+                    self.unread.append(Unread(paths.join(directory, name), stat, previous.reason, previous))
+                else:
+                    questions.append(Question(paths.join(directory, name), stat, own.reason, None, True))
+        if questions:
+            self._decide(questions)
 
     def _decide(self, questions: list[Question]) -> None:
         for question, reason in zip(questions, self._classifier.classify(questions), strict=True):
