@@ -4,6 +4,7 @@ import json
 import os
 import random
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -110,10 +111,9 @@ def test_a_required_checkpoint_stops_the_call(project):
     assert claude.said == {}
     project.configure("[hooks]\nrequired = true\ndeadline = 0.05\n")
     with stalled(project):
-        for agent in ALL:
-            assert (
-                "'hooks.required' is set" in hook(project, agent, before_shell(agent, project, PUSH), status=2).stderr
-            )
+        with ThreadPoolExecutor(len(ALL)) as pool:  # each waits for a while
+            calls = pool.map(lambda agent: hook(project, agent, before_shell(agent, project, PUSH), status=2), ALL)
+        assert ["'hooks.required' is set" in each.stderr for each in calls] == [True] * len(ALL)
         hook(project, "claude", {"hook_event_name": "UserPromptSubmit"})
     assert [(each["refused"], each["effects"]) for each in entries(project, "tool")[1:]] == [(True, [])] * len(ALL)
 

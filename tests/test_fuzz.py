@@ -90,6 +90,14 @@ def test_a_deeper_git_directory_is_refused_in_gits_tier(project, forge):
     assert not (project / "sub").exists()
 
 
+def test_a_file_is_never_filled_up_to_a_wrong_size(project, forge):
+    inside = forge.node(b"short", FILE, IGNORED, forge.put(b"ab"))  # its record says four bytes
+    forge.checkpoint(manifest=forge.node(b"new", DIRECTORY, IGNORED, inside).hex())
+    before = project.snapshot()
+    assert "so nothing was changed" in project.ckpt("restore", "forged", status=1).stderr
+    assert project.snapshot() == before
+
+
 def test_manifest_nodes(forge):
     accepted = 0
     for data in mutations(forge.root, 20_000):

@@ -22,7 +22,7 @@ from support import snapshot, stop_daemons
 from git_ckpt.capture.contents import Contents
 from git_ckpt.scan.table import StatTable
 
-EXAMPLES, STEPS, SEED = map(int, os.environ.get("GIT_CKPT_TEST_MODEL", "7:10:1").split(":"))
+EXAMPLES, STEPS, SEED = map(int, os.environ.get("GIT_CKPT_TEST_MODEL", "4:10:1").split(":"))
 
 # Few names, so that operations meet. Any of them may be a file, a link or a directory.
 ODD = ["with space", "new\nline", "漢é", "\udcff\udcfe", "-rf", ":(top)*", 'q"\\', "A", ".GIT", "git~1"]

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from git_ckpt import files
+from git_ckpt.cli import here
 from git_ckpt.cli.console import Console
 from git_ckpt.daemon import control
 from git_ckpt.enabling import enabled_since, is_home
@@ -21,21 +22,8 @@ if TYPE_CHECKING:
 WHAT_ADDS_ENTRIES = "'git ckpt save' and 'run' add to it, and so does each command or tool call that a hook sees"
 
 
-def current_directory() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        # A restore or an `rm -rf` has taken it away, which is just when an undo is wanted.
-        directory = os.environ.get("PWD", "")
-        while os.path.isabs(directory) and not os.path.isdir(directory):
-            directory = os.path.dirname(directory)
-        if not os.path.isabs(directory):
-            raise CkptError("the current directory no longer exists") from None
-        return directory
-
-
 def repository(console: Console) -> Repository:
-    repo = discover(current_directory())
+    repo = here.repository()
     console.settings = repo.settings
     return repo
 
@@ -92,7 +80,7 @@ def tidy_up(ws: Workspace, console: Console) -> None:
 def pathspec(ws: Workspace, specs: Sequence[str]) -> "Pathspec":
     from git_ckpt.pathspec import Pathspec
 
-    directory = os.path.realpath(current_directory())
+    directory = os.path.realpath(here.current_directory())
     is_inside = files.is_within(directory, ws.repo.root)
     beyond = bool(ws.config["scope.include"])
     return Pathspec(specs, ws.repo.root, directory if is_inside else ws.repo.root, beyond=beyond)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from hashlib import _Hash
 
 _WHERE = ("--show-toplevel", "--absolute-git-dir", "--git-common-dir")
+_LIST_SETTINGS = ("config", "-z", "--list")
 
 
 class NoWorkspaceError(CkptError):
@@ -48,11 +49,11 @@ class Repository:
     def settings(self) -> dict[str, str]:
         """git's configuration, by lowercase key. A key with no value reads as `true`."""
         self._settings_seen = self._settings_signature()
-        settings = {}
-        for item in nul_split(self.git.run("config", "-z", "--list")):
-            key, has_value, value = os.fsdecode(item).partition("\n")
-            settings[key] = value if has_value else "true"
-        return settings
+        return _parse_settings(self.git.run(*_LIST_SETTINGS))
+
+    def take_settings(self, listing: bytes) -> None:
+        """Spares a process that ends soon from asking git again."""
+        self._settings_seen, self.settings = self._settings_signature(), _parse_settings(listing)
 
     def _settings_signature(self) -> list[files.Signature]:
         home = os.path.expanduser("~")
@@ -69,6 +70,11 @@ class Repository:
         return default if value is None else value.lower() not in ("false", "no", "off", "0", "")
 
 
+def _parse_settings(listing: bytes) -> dict[str, str]:
+    pairs = (os.fsdecode(item).partition("\n") for item in nul_split(listing))
+    return {key: value if has_value else "true" for key, has_value, value in pairs}
+
+
 def ours_in(git_dir: str) -> str:
     return f"{git_dir}/ckpt"
 
@@ -80,26 +86,44 @@ def git_directories(common_dir: str) -> list[str]:
 
 
 def discover(directory: str, *, obey_environment: bool = True) -> Repository:
-    """The repository whose worktree holds `directory`.
+    """The repository whose worktree holds `directory`."""
+    return Discovery(directory, obey_environment=obey_environment).finish()
+
+
+class Discovery:
+    """Sets git to work on finding a repository, and perhaps its settings.
 
     `GIT_DIR` counts only together with `GIT_WORK_TREE`. Alone, it would make git take whatever
     directory we are in for that repository's worktree, and a restore would then fill it.
     """
-    names = ["GIT_CEILING_DIRECTORIES", "GIT_DISCOVERY_ACROSS_FILESYSTEM"]
-    if obey_environment and "GIT_WORK_TREE" in os.environ:
-        names += ["GIT_DIR", "GIT_WORK_TREE"]
-    variables = {name: os.environ[name] for name in names if name in os.environ}
-    if "GIT_WORK_TREE" not in variables and (found := shadow.find(directory)):
-        variables["GIT_WORK_TREE"], variables["GIT_DIR"] = found
-    git = Git(directory, variables)
-    try:
-        object_format, *places = git.text("rev-parse", "--show-object-format", *_WHERE).split("\n")
-        if len(places) != len(_WHERE):  # a newline in a directory's name
-            places = [git.text("rev-parse", option) for option in _WHERE]
-    except GitError as error:
-        raise _explain(error, git) from None
-    root, git_dir, common_dir = (os.path.realpath(os.path.join(directory, place)) for place in places)
-    return Repository(root, git_dir, common_dir, object_format)
+
+    def __init__(self, directory: str, *, obey_environment: bool = True, with_settings: bool = False) -> None:
+        names = ["GIT_CEILING_DIRECTORIES", "GIT_DISCOVERY_ACROSS_FILESYSTEM"]
+        if obey_environment and "GIT_WORK_TREE" in os.environ:
+            names += ["GIT_DIR", "GIT_WORK_TREE"]
+        variables = {name: os.environ[name] for name in names if name in os.environ}
+        if "GIT_WORK_TREE" not in variables and (found := shadow.find(directory)):
+            variables["GIT_WORK_TREE"], variables["GIT_DIR"] = found
+        self._directory, self._git = directory, Git(directory, variables)
+        self._places = self._git.start("rev-parse", "--show-object-format", *_WHERE)
+        # With `PWD`, an `includeIf` could match by way of a symlink here, and not in the daemon.
+        self._settings = self._git.start(*_LIST_SETTINGS, env={"PWD": ""}) if with_settings else None
+
+    def finish(self) -> Repository:
+        try:
+            try:
+                object_format, *places = os.fsdecode(self._places.finish()).removesuffix("\n").split("\n")
+            finally:
+                listing = self._settings.finish(accept=(0, 128)) if self._settings else b""
+            if len(places) != len(_WHERE):  # a newline in a directory's name
+                places = [self._git.text("rev-parse", option) for option in _WHERE]
+        except GitError as error:
+            raise _explain(error, self._git) from None
+        root, git_dir, common_dir = (os.path.realpath(os.path.join(self._directory, place)) for place in places)
+        repo = Repository(root, git_dir, common_dir, object_format)
+        if listing:
+            repo.take_settings(listing)
+        return repo
 
 
 def _explain(error: GitError, git: Git) -> CkptError:

@@ -50,8 +50,8 @@ def _check_content(ws: Workspace, wanted: Sequence[tuple[bytes, Item]]) -> dict[
     whole = ws.blobs.read_many([item for _, item in wanted if item.size <= LARGE])
     for path, item in wanted:
         try:
-            for _ in () if item.hash in whole else ws.blobs.chunks(item):
-                pass
+            if (len(whole[item.hash]) if item.hash in whole else sum(map(len, ws.blobs.chunks(item)))) != item.size:
+                raise DamageError("a manifest has the wrong size for it")
         except DamageError as error:
             reason = f"cannot restore {paths.quoted(path)}, so nothing was changed: {error.message}"
             raise DamageError(reason) from None

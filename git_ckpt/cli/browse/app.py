@@ -17,13 +17,13 @@ from textual.screen import Screen
 from textual.widgets import Input, Static
 
 from git_ckpt import paths
-from git_ckpt.cli import context
 from git_ckpt.cli.browse import diffs, jobs, plans
 from git_ckpt.cli.browse.dialogs import FileChoice, Help, PlanView, Question, error_lines
 from git_ckpt.cli.browse.plans import Request
 from git_ckpt.cli.browse.timeline import Timeline
 from git_ckpt.cli.browse.widgets import Page, Picker, keys
 from git_ckpt.cli.console import escape
+from git_ckpt.cli.here import current_directory
 from git_ckpt.cli.words import SOURCE_STYLES, clock, count, fold, title
 from git_ckpt.errors import CkptError
 from git_ckpt.forks import fork
@@ -217,7 +217,7 @@ class TimelineScreen(Screen[None]):
             choice = await ask(FileChoice(files, entry.id))
             return choice and Request("restore", entry, request.is_before or choice[1], path=choice[0])
         if request.verb == "fork":
-            usual = os.path.relpath(fork.default_directory(self._ws, str(entry.id)), context.current_directory())
+            usual = os.path.relpath(fork.default_directory(self._ws, str(entry.id)), current_directory())
             name = await ask(Question(f"Fork #{entry.id} into which directory?", usual if usual.isprintable() else ""))
             return None if name is None else request._replace(name=name)
         if request.verb == "save":

@@ -13,6 +13,7 @@ from git_ckpt.capture import saves
 from git_ckpt.cli import context, conversation, report
 from git_ckpt.cli.console import Console, escape
 from git_ckpt.cli.gaps import gap_lines
+from git_ckpt.cli.here import current_directory
 from git_ckpt.cli.holdings import not_stored_lines, summary
 from git_ckpt.errors import CkptError
 from git_ckpt.forks import fork, portable, worktree
@@ -100,7 +101,7 @@ def _restore(ws: Workspace, request: Request, console: Console, target: Target) 
 
 
 def _fork(ws: Workspace, request: Request, console: Console, target: Target) -> Plan:
-    here = context.current_directory()
+    here = current_directory()
     directory = os.path.join(here, os.path.expanduser(request.name) or fork.default_directory(ws, target.label))
     worktree.check_free(ws, directory := os.path.realpath(directory))
     branch = branches.new(ws.repo, None, branches.slug(os.path.basename(directory))).removeprefix(branches.HEADS)

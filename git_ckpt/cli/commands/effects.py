@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
+from git_ckpt.cli.here import current_directory
 from git_ckpt.cli.words import ago, shorten, title
 from git_ckpt.errors import UsageError
 from git_ckpt.settings import ACTORS
@@ -29,7 +30,7 @@ def _explain(ws: Workspace, console: Console, line: str) -> None:
     from git_ckpt.effects.classifier import classify
     from git_ckpt.effects.gate import describe
 
-    findings = classify(ws, line, context.current_directory(), os.environ.get("PATH")).findings
+    findings = classify(ws, line, current_directory(), os.environ.get("PATH")).findings
     gates = [{actor: ws.config.gate(actor, finding.kind) for actor in ACTORS} for finding in findings]
     if console.wants_json:
         effects = [

@@ -8,6 +8,7 @@ from git_ckpt.capture import checkpoint, record
 from git_ckpt.capture.publish import publish
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
+from git_ckpt.cli.here import current_directory
 from git_ckpt.cli.holdings import not_stored_lines, summary
 from git_ckpt.daemon import control
 from git_ckpt.errors import CkptError, UsageError
@@ -56,7 +57,7 @@ def run(args: Namespace, console: Console) -> int:
 def _make_shadow(args: Namespace) -> None:
     if args.all:
         raise UsageError("--shadow is for one directory, and does not go with --all")
-    root = os.path.realpath(context.current_directory())
+    root = os.path.realpath(current_directory())
     if not shadow.find(root):
         if root == os.path.realpath(os.path.expanduser("~")) and not args.force:
             raise _home_refusal("enable --shadow")

@@ -7,6 +7,7 @@ from git_ckpt.cli import child, context, documents, forking
 from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
 from git_ckpt.cli.documents import Document
 from git_ckpt.cli.gaps import gap_lines, show_gaps
+from git_ckpt.cli.here import current_directory
 from git_ckpt.cli.holdings import summary
 from git_ckpt.cli.words import count
 from git_ckpt.errors import CkptError, UsageError
@@ -44,7 +45,7 @@ def run(args: Namespace, console: Console) -> int:
         if args.directory is None:
             directory = fork.default_directory(ws, target.label)
         else:
-            directory = os.path.realpath(os.path.join(context.current_directory(), args.directory))
+            directory = os.path.realpath(os.path.join(current_directory(), args.directory))
         worktree.check_free(ws, directory)
         ref = branches.new(ws.repo, args.branch, branches.slug(os.path.basename(directory)))
         start = base = target.state.head.commit

@@ -9,6 +9,7 @@ from git_ckpt.capture import record
 from git_ckpt.capture.publish import publish
 from git_ckpt.cli import child, context, documents, gating, states
 from git_ckpt.cli.console import Console
+from git_ckpt.cli.here import current_directory
 from git_ckpt.errors import UsageError, explain
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
 from git_ckpt.journal.redact import redact_words
@@ -39,7 +40,7 @@ def run(args: Namespace, console: Console) -> int:
         raise UsageError("no command to run", "usage: git ckpt run -- CMD...")
     with context.workspace(console) as ws, _sandbox(ws) if args.confine else nullcontext() as sandbox:
         command = redact_words(words, ws.config["journal.redact"])
-        directory = record.directory_in(ws, context.current_directory())
+        directory = record.directory_in(ws, current_directory())
         entry = Entry(COMMAND, SHELL, command, directory)
         if args.isolated:
             from git_ckpt.cli import isolation
@@ -48,7 +49,7 @@ def run(args: Namespace, console: Console) -> int:
         entry = gating.open_entry(ws, gating.decide(ws, console, words, entry, is_confined=args.confine), entry)
         states.warn(ws, console, captures.of_entry(entry))
         if sandbox:
-            entry, words = sandbox.enclose(ws, entry, words, context.current_directory())
+            entry, words = sandbox.enclose(ws, entry, words, current_directory())
         status = child.run(console, words, before_exec=sandbox.before_exec if sandbox else None)
         ws.is_lenient = True  # the command may have broken the settings, and must still be undoable
         try:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
+from git_ckpt.cli.here import current_directory
 from git_ckpt.cli.words import count, fold
 from git_ckpt.errors import UsageError
 from git_ckpt.paths import as_text
@@ -32,7 +33,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     with context.workspace(console) as ws:
-        remote = Remote(ws, args.remote, context.current_directory())
+        remote = Remote(ws, args.remote, current_directory())
         if args.command == "fetch":
             _fetch(ws, console, remote, args)
         elif args.delete:

@@ -3,8 +3,8 @@
 import os
 from argparse import Namespace
 
-from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
+from git_ckpt.cli.here import current_directory
 from git_ckpt.cli.tasks import handoff
 from git_ckpt.cli.tasks.reading import report
 from git_ckpt.effects.approvals import require_person
@@ -18,7 +18,7 @@ def save(ws: Workspace, args: Namespace, console: Console) -> int:
     if not all((*args.artifact, *args.no_artifact)):
         raise UsageError("an artifact is a path or a URL, and cannot be empty")
     added, removed = (
-        [updates.artifact_name(ws, each, context.current_directory()) for each in given]
+        [updates.artifact_name(ws, each, current_directory()) for each in given]
         for given in (args.artifact, args.no_artifact)
     )
     edit = updates.Edit(args.goal, args.next, args.check, args.decision, added, removed)
