@@ -105,7 +105,7 @@ class Workspace:
             elif version < database.FORMAT:
                 from git_ckpt.journal import migration
 
-                migration.upgrade(self.repo, self.db)
+                migration.upgrade(self.db)
 
     def _create_database(self) -> None:
         from git_ckpt.store import repack

@@ -1,7 +1,7 @@
 """Writes git objects: a few loose, many as one pack. All are on disk when `finish` returns.
 
 dulwich encodes packs. Its object stores hold each object whole in memory, sync nothing by default and leave a
-lock behind when killed, and importing its trees and commits would be a sixth of a small save.
+lock behind when killed, and importing its trees and commits takes as long as starting Python.
 """
 
 import os

@@ -3,8 +3,6 @@
 import sqlite3
 from itertools import groupby
 
-from git_ckpt import files
-from git_ckpt.git.repository import Repository, git_directories, ours_in
 from git_ckpt.journal.changes import encode
 from git_ckpt.store import database
 
@@ -16,11 +14,8 @@ _TABLE = """CREATE TABLE changes (
 )"""
 
 
-def upgrade(repo: Repository, db: sqlite3.Connection) -> None:
+def upgrade(db: sqlite3.Connection) -> None:
     """From format 1, which had a row of `changes` for each path. All or nothing. The caller holds the lock."""
-    # An earlier release's daemon could only refuse hooks from now on. It ends when its socket goes.
-    for git_dir in git_directories(repo.common_dir):
-        files.remove_if_present(f"{ours_in(git_dir)}/socket")
     with db:
         db.execute("BEGIN IMMEDIATE")
         db.execute("ALTER TABLE changes RENAME TO old_changes")

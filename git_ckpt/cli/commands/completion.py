@@ -90,7 +90,7 @@ def _values(action: Action, command: str) -> Iterator[Candidate]:
 
 def _from_repository(metavar: str, command: str) -> Iterator[Candidate]:
     from git_ckpt import history
-    from git_ckpt.cli.context import current_directory
+    from git_ckpt.cli.here import current_directory
     from git_ckpt.cli.words import title
     from git_ckpt.git.repository import discover
     from git_ckpt.restore import fetched
