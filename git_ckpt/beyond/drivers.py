@@ -2,8 +2,6 @@
 
 import os
 import re
-import signal
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -120,6 +118,8 @@ class Driver:
         stdout: str = os.devnull,
         keep_open: Sequence[int] = (),
     ) -> None:
+        import signal
+        import subprocess
         import tempfile
 
         with ExitStack() as stack:

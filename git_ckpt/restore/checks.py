@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from git_ckpt import paths
 from git_ckpt.errors import CkptError, DamageError
 from git_ckpt.git.index import Edits
-from git_ckpt.restore.plan import Op, Step
+from git_ckpt.restore.plan import Op, Plan
 from git_ckpt.scan import batches
 from git_ckpt.sizes import format_size
 from git_ckpt.store.items import DIRECTORY, Item
@@ -14,45 +14,46 @@ from git_ckpt.store.state import State
 from git_ckpt.store.vault import LARGE
 from git_ckpt.workspace import Workspace
 
-_MOST_KEPT = 64 << 20
+_SMALL = 8 << 10
+_MOST_KEPT = 48 << 20
 
 
-def check_steps(ws: Workspace, steps: Sequence[Step]) -> dict[bytes, bytes]:
+def check_plan(ws: Workspace, plan: Plan) -> dict[bytes, bytes]:
     """All content must be whole, and the disk must have room.
 
-    Returns, by hash, as much of the smallest content as it is reasonable to keep for writing.
+    Returns, by hash, as much small content as it is reasonable to keep for writing.
     """
-    writes = [(step.path, step.now, step.want) for step in steps if step.op is Op.WRITE and step.want]
-    for step in steps:
-        writes += [(step.path + b"/" + path, None, item) for path, item in step.contents if item.kind != DIRECTORY]
-    unique = sorted({want.hash: (path, want) for path, _, want in writes}.values(), key=lambda each: each[1].size)
+    wanted = [item for item in plan.touched.values() if item and item.kind != DIRECTORY]
+    # Small ones first, and otherwise in order, since neighbours in a directory are neighbours in a pack.
+    unique = sorted({item.hash: item for item in wanted}.values(), key=lambda item: item.size > _SMALL)
     kept, room = {}, _MOST_KEPT
-    for part in batches.split([item.size for _, item in unique]):
+    for part in batches.split([item.size for item in unique]):
         ws.progress("Checking", part.start, len(unique))
-        whole = _check_content(ws, unique[part])
-        if (room := room - sum(map(len, whole.values()))) >= 0:
+        whole = _check_content(ws, plan, unique[part])
+        if (room := room - sum(map(len, whole.values()))) >= 0 and unique[part.start].size <= _SMALL:
             kept.update(whole)
-    _check_room(ws, writes)
+    _check_room(ws, plan, sum([item.size for item in wanted]))
     return kept
 
 
-def _check_room(ws: Workspace, writes: Sequence[tuple[bytes, Item | None, Item]]) -> None:
+def _check_room(ws: Workspace, plan: Plan, written: int) -> None:
     # Each file is written beside the one that it replaces.
-    needed = sum(max(0, want.size - (now.size if now else 0)) for _, now, want in writes)
-    needed += max((min(now.size, want.size) for _, now, want in writes if now), default=0)
+    freed = [min(now.size, want.size) for op, _, now, want, _ in plan.steps if op is Op.WRITE and now and want]
+    needed = written - sum(freed) + max(freed, default=0)
     disk = os.statvfs(ws.root_fd)
     free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
     if disk.f_blocks and needed > free:
         raise CkptError(f"the restore needs {format_size(needed)} and the disk has {format_size(free)} free")
 
 
-def _check_content(ws: Workspace, wanted: Sequence[tuple[bytes, Item]]) -> dict[bytes, bytes]:
-    whole = ws.blobs.read_many([item for _, item in wanted if item.size <= LARGE])
-    for path, item in wanted:
+def _check_content(ws: Workspace, plan: Plan, items: Sequence[Item]) -> dict[bytes, bytes]:
+    whole = ws.blobs.read_many([item for item in items if item.size <= LARGE])
+    for item in items:
         try:
             if (len(whole[item.hash]) if item.hash in whole else sum(map(len, ws.blobs.chunks(item)))) != item.size:
                 raise DamageError("a manifest has the wrong size for it")
         except DamageError as error:
+            path = next(path for path, each in plan.touched.items() if each is item)
             reason = f"cannot restore {paths.quoted(path)}, so nothing was changed: {error.message}"
             raise DamageError(reason) from None
     return whole

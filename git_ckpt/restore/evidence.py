@@ -7,11 +7,13 @@ from functools import cache
 from git_ckpt.enabling import enabled_since
 from git_ckpt.journal.entries import COMMAND, TOOL
 from git_ckpt.paths import ancestors
+from git_ckpt.records import maker
 from git_ckpt.restore.report import Changed, Origin
 from git_ckpt.store.database import FORGOTTEN_BEFORE
 from git_ckpt.store.node import Difference
 from git_ckpt.workspace import Workspace
 
+_changed = maker(Changed)
 _Candidate = tuple[int, bytes, int]  # a checkpoint, a path below the one in question or else nothing, and an entry
 
 
@@ -46,7 +48,7 @@ def attributed(
 ) -> list[Changed]:
     origins = origins_of(ws, [path for path, _, _ in differences], since, steps)
     return [
-        Changed(path, "modify" if old and new else "create" if new else "delete", origin)
+        _changed((path, "modify" if old and new else "create" if new else "delete", origin))
         for (path, old, new), origin in zip(differences, origins, strict=True)
     ]
 

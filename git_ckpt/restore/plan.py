@@ -9,7 +9,7 @@ from git_ckpt import paths
 from git_ckpt.restore import obstacles
 from git_ckpt.restore.report import Gap
 from git_ckpt.scope.reasons import WORDS, how_to_rebuild
-from git_ckpt.store.items import Item, Reason, Tier, same_content
+from git_ckpt.store.items import DIRECTORY, SKIPPED, Item, Reason, Tier, same_content
 from git_ckpt.store.manifest import EMPTY, below
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
@@ -167,8 +167,7 @@ class Plan:
         elif now and (want is None or want.is_directory):
             self.steps.append(Step(Op.REMOVE, path, now, None))
         if want and want.is_directory and not self._ws.manifests.totals(want).files[Tier.WATCHED]:
-            contents = [each for each in self._ws.manifests.walk(want.hash) if not each[1].is_skipped]
-            self.steps.append(Step(Op.CREATE, path, None, want, contents))
+            self.steps.append(Step(Op.CREATE, path, None, want, self._all_in(want.hash)))
         elif want and want.is_directory:
             self.steps.append(Step(Op.MKDIR, path, None, want))
             self._contents(path, EMPTY, below(want), is_going=False)
@@ -176,6 +175,16 @@ class Plan:
         elif want:
             self.steps.append(Step(Op.WRITE, path, now, want))
         return True
+
+    def _all_in(self, manifest: bytes, prefix: bytes = b"") -> list[tuple[bytes, Item]]:
+        """What a new directory is to hold, parents first."""
+        contents = []
+        for name, item in self._ws.manifests.node(manifest).items():
+            if item.kind == DIRECTORY:
+                contents += [(prefix + name, item), *self._all_in(item.hash, prefix + name + b"/")]
+            elif item.reason < SKIPPED:
+                contents.append((prefix + name, item))
+        return contents
 
     @cached_property
     def _open_databases(self) -> dict[bytes, str]:

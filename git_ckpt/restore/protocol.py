@@ -107,7 +107,7 @@ class _Restore:
                 break
         if self._safety != aimed_at:
             self._plan = self._make_plan()
-        self._at_hand = checks.check_steps(ws, self._plan.steps)
+        self._at_hand = checks.check_plan(ws, self._plan)
         self._index_edits = checks.index_edits(ws, self._safety, self._goal.state)
 
     def report(self) -> Report:
