@@ -257,7 +257,8 @@ def main():
     FIXTURE.mkdir(exist_ok=True)
     BUILT_IN.mkdir(mode=0o700)
     try:
-        venv = release_build.install_release(BUILT_IN)
+        venv = BUILT_IN / "venv"
+        release_build.install(release_build.wheel_of_release(BUILT_IN), venv)
         if "--surface" not in sys.argv:
             isolate(BUILT_IN / "home", venv)
             os.environ["GIT_CKPT_DAEMON"] = "0"

@@ -1,6 +1,7 @@
-"""Installs the release from this repository's history into a virtual environment."""
+"""Builds and installs the release, from this repository's history, and today's code."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -21,17 +22,26 @@ def history_has_release():
     return subprocess.run(words, env=_MACHINE, capture_output=True).returncode == 0
 
 
-def install(source, venv):
-    """Installs a source directory, in place of any git ckpt that is there."""
-    _run(sys.executable, "-m", "uv", "pip", "install", "--python", venv, "--reinstall-package", "git-ckpt", source)
+def _wheel(source):
+    _run(sys.executable, "-m", "uv", "build", "--wheel", "--python", sys.executable, source)
+    return next(source.glob("dist/*.whl"))
 
 
-def install_release(directory):
-    """Returns the environment, which it makes in `directory`."""
-    archive, source, venv = directory / "release.tar", directory / "release", directory / "venv"
+def wheel_of_release(directory):
+    archive, source = directory / "release.tar", directory / "release"
     source.mkdir()
     _run("git", "-C", CHECKOUT, "archive", "--output", archive, RELEASE)
     _run("tar", "-xf", archive, "-C", source)
-    _run(sys.executable, "-m", "venv", "--without-pip", venv)
-    install(source, venv)
-    return venv
+    return _wheel(source)
+
+
+def wheel_of_checkout(directory):
+    junk = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "*.so", "build", "dist", "git-ckpt-hook")
+    return _wheel(shutil.copytree(CHECKOUT, directory / "checkout", symlinks=True, ignore=junk))
+
+
+def install(wheel, venv):
+    """Makes the virtual environment if need be, and replaces any git ckpt that is in it."""
+    if not venv.exists():
+        _run(sys.executable, "-m", "venv", "--without-pip", venv)
+    _run(sys.executable, "-m", "uv", "pip", "install", "--python", venv, "--reinstall-package", "git-ckpt", wheel)
