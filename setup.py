@@ -3,7 +3,7 @@
 import os
 from glob import glob
 
-from setuptools import setup
+from setuptools import Distribution, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import LinkError
 
@@ -27,7 +27,14 @@ class BuildNative(build_ext):
         self.copy_file(os.path.join(self.build_lib, CLIENT), CLIENT)
 
 
+class WithManual(Distribution):
+    def has_data(self) -> bool:
+        """An editable install gets the man pages only if this says so: setuptools does not ask `has_data_files`."""
+        return self.has_data_files()
+
+
 setup(
+    distclass=WithManual,
     cffi_modules=["native/build_ffi.py:ffi"],
     cmdclass={"build_ext": BuildNative},
     options={"bdist_wheel": {"py_limited_api": "cp310"}},

@@ -32,6 +32,7 @@ def built(tmp_path_factory):
         install("git", "-C", source, *command)
     install(sys.executable, "-m", "build", "--outdir", directory, source)  # the wheel is made from the sdist
     return {
+        "source": source,
         "url": f"git+file://{source}",
         "sdist": next(directory.glob("*.tar.gz")),
         "wheel": next(directory.glob("*.whl")),
@@ -48,6 +49,13 @@ def with_pip(interpreter, package, directory, **variables):
     install(sys.executable, "-m", "pip", "--python", directory / "bin/python", "install", package, **variables)
 
 
+def with_editable_pip(interpreter, source, directory):
+    """As tests/run installs it."""
+    install(interpreter, "-m", "venv", "--without-pip", directory)
+    options = ("--no-deps", "--config-settings", "editable_mode=compat", "--editable")
+    install(sys.executable, "-m", "pip", "--python", directory / "bin/python", "install", *options, source)
+
+
 def with_pipx(interpreter, package, directory, **variables):
     places = {"PIPX_HOME": "pipx", "PIPX_BIN_DIR": "bin", "PIPX_MAN_DIR": "share/man"}
     variables.update({name: str(directory / place) for name, place in places.items()})
@@ -57,6 +65,17 @@ def with_pipx(interpreter, package, directory, **variables):
 def with_uv(interpreter, package, directory, **variables):
     variables.update(UV_TOOL_DIR=str(directory / "uv"), UV_TOOL_BIN_DIR=str(directory / "bin"))
     install(sys.executable, "-m", "uv", "tool", "install", "--python", interpreter, package, **variables)
+
+
+def path_with(directory, needs):
+    return {"PATH": os.pathsep.join([str(directory / "bin"), os.path.dirname(needs("git")), os.defpath])}
+
+
+def assert_the_manual_is_found(project, env):
+    assert project.git("help", "ckpt", env=env).startswith("GIT-CKPT(1)")
+    assert project.git("ckpt", "--help", env=env).startswith("GIT-CKPT(1)")
+    for page in CHECKOUT.glob("man/*.[157]"):
+        assert project.call("man", "-w", page.stem, env=env).stdout.strip().endswith(page.name)
 
 
 EVERY_WAY = [
@@ -76,7 +95,7 @@ def test_an_installation_works(built, tmp_path, needs, installer, form, version)
     installer(python(version), str(built[form]), directory, **no_compiler)
 
     project = Project.create(tmp_path / "project").populate()
-    env = {"PATH": os.pathsep.join([str(directory / "bin"), os.path.dirname(needs("git")), os.defpath])}
+    env = path_with(directory, needs)
     assert project.json("drill", env=env)["passed"]
     client, interpreter = project.json("init", "--client", env=env)["client"]
     assert Path(client).is_relative_to(directory) and f"python{version}" in client
@@ -91,6 +110,36 @@ def test_an_installation_works(built, tmp_path, needs, installer, form, version)
 
     assert project.json("effects", "--explain", "git push", env=env)["effects"]
     assert "_git_ckpt" in project.ckpt("completion", "bash", env=env).stdout
-    if installer is not with_uv:  # which installs no manuals
-        needs("man")
-        assert "GIT-CKPT(1)" in project.git("ckpt", "--help", env=env)
+    needs("man")
+    assert_the_manual_is_found(project, env)
+
+
+@pytest.mark.xdist_group("install")
+@pytest.mark.parametrize("installer", [with_pip, with_pipx, with_editable_pip])
+def test_the_manual_is_found_before_any_command_has_run(built, tmp_path, needs, installer):
+    needs("man")
+    package = built["source" if installer is with_editable_pip else "wheel"]
+    installer(sys.executable, str(package), tmp_path / "installed")
+    assert_the_manual_is_found(Project.create(tmp_path / "project"), path_with(tmp_path / "installed", needs))
+
+
+@pytest.mark.xdist_group("install")
+def test_after_uv_the_first_command_links_the_manual(built, tmp_path, needs):
+    needs("man")
+    directory = tmp_path / "installed here"
+    with_uv(sys.executable, str(built["wheel"]), directory)
+    project, env = Project.create(tmp_path / "project"), path_with(directory, needs)
+
+    (directory / "share").write_text("a file where the pages would go")
+    assert project.ckpt("--version", env=env).stderr == ""
+    finding = next(each for each in project.json("doctor", env=env)["findings"] if each["check"] == "manual")
+    fix = finding["fix"].partition(": ")[2]
+    assert project.call("sh", "-c", f"{fix}; git help ckpt", env=env).stdout.startswith("GIT-CKPT(1)")
+
+    (directory / "share").unlink()
+    own_page = directory / "share/man/man7/git-ckpt-scope.7"
+    own_page.parent.mkdir(parents=True)
+    own_page.write_text("the user's own")
+    project.ckpt("--version", env=env)
+    assert_the_manual_is_found(project, env)
+    assert own_page.read_text() == "the user's own"

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from git_ckpt import __version__, files
-from git_ckpt.cli import here
+from git_ckpt.cli import here, manual
 from git_ckpt.cli.commands import COMMANDS, GROUPS
 from git_ckpt.cli.console import FAILED, USAGE, Console
 from git_ckpt.errors import CkptError, UsageError, did_you_mean, explain
@@ -116,5 +116,6 @@ def run() -> NoReturn:
     gc.set_threshold(2_000_000)
     if sys.argv[1:2] in ([name] for name, _, _ in GROUPS["Everyday"]):
         here.look_ahead()
+    manual.link_pages(sys.argv[0])
     status = main(sys.argv[1:])
     os._exit(status)  # everything is written, and the interpreter's teardown would only cost time
