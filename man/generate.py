@@ -1,6 +1,8 @@
 """Brings the manuals up to date: `python man/generate.py`, or with `--check` only says whether they are.
 
-Each command's usage and options in docs/commands.md come from the parser. The pages in man/ come from docs/.
+Each command's usage and options in docs/reference/commands.md come from the parser. The pages in man/ come from docs/.
+A link in one of those pages must lead to another, since an installation has no other docs. Links to the rest belong in
+a last section called "See also", which the man page leaves out.
 """
 
 import argparse
@@ -14,12 +16,17 @@ from markdown_it.tree import SyntaxTreeNode
 
 from git_ckpt.cli.main import parser_for
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).resolve().parent.parent
+DOCS = ROOT / "docs"
 PAGES = {
-    "git-ckpt.1": ("commands.md", "checkpoints of the whole workspace"),
-    "git-ckpt-config.5": ("configuration.md", "the settings of git ckpt"),
-    "git-ckpt-formats.5": ("formats.md", "what git ckpt stores, and how"),
-    "git-ckpt-scope.7": ("scope.md", "what a checkpoint covers"),
+    "git-ckpt.1": ("reference/commands.md", "checkpoints of the whole workspace"),
+    "git-ckpt-config.5": ("reference/configuration.md", "the settings of git ckpt"),
+    "git-ckpt-formats.5": ("internals/formats.md", "what git ckpt stores, and how"),
+    "git-ckpt-effects.7": ("reference/effects.md", "what no restore takes back, the gate, and trust"),
+    "git-ckpt-glossary.7": ("reference/glossary.md", "the terms that git ckpt uses"),
+    "git-ckpt-interface.7": ("reference/interface.md", "the refs and JSON that scripts can rely on"),
+    "git-ckpt-restore.7": ("reference/restore.md", "what restore and undo do"),
+    "git-ckpt-scope.7": ("reference/scope.md", "what a checkpoint covers"),
 }
 _EVERYWHERE = {"help", "json", "quiet"}
 
@@ -60,6 +67,8 @@ def _inline(nodes: Sequence[SyntaxTreeNode]) -> str:
     def render(node: SyntaxTreeNode) -> str:
         if node.type in ("code_inline", "strong"):
             return rf"\fB{_inline(node.children) if node.children else _escaped(node.content)}\fR"
+        if node.type == "em":
+            return rf"\fI{_inline(node.children)}\fR"
         if node.type == "softbreak":
             return " "
         return _inline(node.children) if node.children else _escaped(node.content)
@@ -103,8 +112,25 @@ def _blocks(nodes: Sequence[SyntaxTreeNode]) -> Iterator[str]:
                 yield from (".TP", rf"\&{first}", "\n.br\n".join(rf"\&{cell}" for cell in cells))
 
 
+def _with_man_references(markdown: str, source: Path) -> str:
+    """Replaces each link by the name of the man page that it leads to."""
+    page_of = {DOCS / path: page for page, (path, _) in PAGES.items()}
+
+    def reference(link: re.Match[str]) -> str:
+        text, file = link[1], link[2].partition("#")[0]
+        if not file:
+            return text
+        if not (page := page_of.get((source.parent / file).resolve())):
+            raise SystemExit(f"{source.name} links to {file}, which is no man page: move the link under 'See also'")
+        name = f"**{page[:-2]}**({page[-1]})"
+        return name if text[0].isupper() else f"{text} (see {name})"  # a capital marks the page's own title
+
+    return re.sub(r"\[([^][]+)\]\(([^)]+)\)", reference, markdown)
+
+
 def roff(page: str, summary: str, markdown: str) -> str:
     name, section = page.split(".")
+    markdown = _with_man_references(markdown.partition("\n## See also\n")[0], DOCS / PAGES[page][0])
     tree = SyntaxTreeNode(MarkdownIt().enable("table").parse(markdown))
     others = ", ".join(rf"\fB{_escaped(each[:-2])}\fR({each[-1]})" for each in (*PAGES, "git.1") if each != page)
     lines = [
@@ -118,10 +144,10 @@ def roff(page: str, summary: str, markdown: str) -> str:
 
 
 def main(*, check: bool) -> int:
-    commands = ROOT / "docs/commands.md"
+    commands = DOCS / "reference/commands.md"
     wanted = {commands: with_options(commands.read_text("utf-8"))}
     for page, (source, summary) in PAGES.items():
-        path = ROOT / "docs" / source
+        path = DOCS / source
         wanted[ROOT / "man" / page] = roff(page, summary, wanted.get(path) or path.read_text("utf-8"))
     stale = [path for path, text in wanted.items() if not path.exists() or path.read_text("utf-8") != text]
     for path in stale:
