@@ -171,6 +171,19 @@ def move_a_nested_head(store):
     return state
 
 
+def save_during_a_conflict(store):
+    """Returns the state. The save also includes a file beyond the workspace."""
+    project = create(store, "merging")
+    project.configure(PRIVATE_SETTINGS + 'include = ["../data/queue"]\n')
+    for side in ("theirs", "ours"):
+        project.git("switch", "--quiet", "--create", side, "main")
+        project.write("README.md", f"{side}\n")
+        project.commit(side)
+    project.git("merge", "theirs", status=1)
+    project.ckpt("save", "conflict")
+    return state_of(project)
+
+
 def interrupt_a_restore(store, library):
     """Kills a restore when it has changed some of the files. Returns the states on either side of it."""
     project = create(store, "interrupted")
@@ -208,6 +221,7 @@ def make_store():
         "moments": history.moments,
         "transcript": transcript,
         "nesting": move_a_nested_head(store),
+        "merging": save_during_a_conflict(store),
         "interrupted": interrupt_a_restore(store, faults.build(BUILT_IN)),
         "listings": listings,
         "refs": store.project.git("for-each-ref", "--format=%(refname) %(objectname)", "refs/ckpt").splitlines(),
@@ -221,6 +235,7 @@ def make_store():
         "data",
         "transcripts",
         "nesting",
+        "merging",
         "interrupted",
         "postgresql",
         "stand-in",

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from released_store import Store, files_of, recorded, state_of, with_postgresql_stand_in
+from released_store import BUILT_IN, Store, files_of, recorded, state_of, with_postgresql_stand_in
 
 EXPECTED = recorded("expected")
 MOMENTS = EXPECTED["moments"]
@@ -112,6 +112,21 @@ def test_a_nested_head_is_a_gap_only_if_it_has_moved(store):
     project.call("rm", "-rf", "vendor")
     project.ckpt("restore", "one")
     assert state_of(project) == EXPECTED["nesting"]
+
+
+def test_a_conflict_comes_back_with_its_stages(store):
+    project = store["merging"]
+    project.write("README.md", "resolved\n")
+    project.git("add", "README.md")
+    gaps = project.json("restore", "conflict", status=3)["gaps"]
+    assert [(gap["kind"], gap["path"]) for gap in gaps] == [("excluded", f"{BUILT_IN}/data/queue")]
+    assert state_of(project) == EXPECTED["merging"]
+
+
+def test_an_included_file_can_be_read(store):
+    """It is stored under the absolute path that it had, so it cannot be restored here."""
+    shown = store["merging"].json("show", f"conflict:{BUILT_IN}/data/queue")
+    assert shown["content"] == store.outside_states()["queue"]
 
 
 def test_the_conversation_comes_back(store):

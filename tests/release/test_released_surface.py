@@ -9,6 +9,32 @@ import tours
 from released_store import Store, recorded
 
 SURFACE = recorded("surface")
+EVERY_SETTING = """
+scope.watch = ["watched"]
+scope.skip = ["skipped"]
+scope.capture = ["__pycache__/"]
+scope.include = ["../included"]
+scope.max_size = "1 MiB"
+scope.large_file = 1000
+scope.max_seconds = 60
+scope.max_files = 1000
+vault.max_size = "1 GiB"
+vault.keep_free_percent = 0
+gc.max_days = 7
+gc.max_count = 100
+gc.auto = false
+journal.redact = ["pin-(?P<secret>[0-9]+)"]
+hooks.deadline = 30.5
+hooks.required = true
+daemon.idle_seconds = 60
+gate.shell = "deny"
+gate.agents = "ask"
+gate.kinds = { other = { shell = "off" }, http = "deny" }
+rule = [{ id = "bill", kind = "other", reason = "charges", match = "true bill", unless = "-n", tools = ["bank/pay"] }]
+compensate = { bill = "touch refunded" }
+state = [{ name = "tally", path = "../included", fingerprint = "cat $CKPT_STATE_PATH", rule = "bill" }]
+fork.setup = "touch set-up"
+"""
 
 
 @pytest.mark.parametrize("name", SURFACE["tours"])
@@ -35,6 +61,24 @@ def test_each_released_setting_is_still_read(empty):
     for setting in SURFACE["settings"]:
         empty.configure(f"{setting} = 1979-05-27\n")  # no setting takes a date
         assert re.search(f"'{setting}' in .* must be", empty.ckpt("save", status=1).stderr)
+
+
+def test_the_settings_take_the_values_that_they_took(project):
+    assert re.findall(r"^\S+", EVERY_SETTING, re.MULTILINE) == SURFACE["settings"]
+    project.configure(EVERY_SETTING)
+    sizes = {"watched": 1, "skipped": 1, "__pycache__/a.pyc": 1, "large": 2000, "huge": 2 << 20, "../included": 1}
+    for path, size in sizes.items():
+        project.write(path, bytes(size))
+    project.ckpt("save", "one")
+    tiers = [project.json("scope", "one", "--", path)["paths"][0]["tier"] for path in sizes]
+    assert tiers == ["watched", "skipped", "git", "vault", "watched", "vault"]
+
+    assert "approve" in project.ckpt("run", "--", "git", "push", status=1).stderr
+    billed = project.json("run", "--", "true", "bill", "pin-1234")
+    assert (billed["command"], billed["effects"][0]["reason"]) == ("true bill pin-***", "charges")
+    project.ckpt("compensate", billed["id"])
+    project.ckpt("fork", "one", "../fork", "--setup", status=3)
+    assert (project / "refunded").exists() and (project / "../fork/set-up").exists()
 
 
 def test_the_module_runs(project):
