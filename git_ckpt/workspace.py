@@ -7,14 +7,15 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from git_ckpt import config, files, threads
+from git_ckpt.config import loader
 from git_ckpt.errors import CkptError, DamageError
-from git_ckpt.git.reader import ObjectReader
+from git_ckpt.git.objects import ObjectReader
 from git_ckpt.git.refs import NAMESPACE, Refs
 from git_ckpt.git.repository import Repository
+from git_ckpt.journal.checkpoints import Checkpoint, Checkpoints
 from git_ckpt.journal.entries import Journal
+from git_ckpt.platform import files, threads
 from git_ckpt.store import database
-from git_ckpt.store.checkpoints import Checkpoint, Checkpoints
 from git_ckpt.store.commits import auto_ref, saved_ref
 from git_ckpt.store.identity import identify
 from git_ckpt.store.lock import Lock
@@ -44,7 +45,7 @@ class Workspace:
         self.is_preview = False
         self.after_commit: list[Callable[[], None]] = []  # run, still locked, if this transaction commits
         self.is_lenient = lenient  # about a broken settings file
-        self._settings = config.Follower(repo)
+        self._settings = loader.Follower(repo)
         self.holding_config = self._settings.holding  # as each transaction does
         self._memo: dict[str, tuple[object, Any]] = {}
         self._loading_table: Callable[[], StatTable] | None = None
@@ -108,10 +109,10 @@ class Workspace:
                 migration.upgrade(self.db)
 
     def _create_database(self) -> None:
-        from git_ckpt.store import repack
+        from git_ckpt.store import vault
 
         database.begin_creating(self.db)
-        repack.reindex(self.vault)  # the vault may have outlived an earlier journal
+        vault.reindex(self.vault)  # the vault may have outlived an earlier journal
         if self.refs.list(NAMESPACE):
             from git_ckpt.journal import rebuild
 
@@ -119,7 +120,7 @@ class Workspace:
         self.db.execute("COMMIT")
 
     @property
-    def config(self) -> config.Config:
+    def config(self) -> loader.Config:
         """The settings as they are now, unless they are being held still."""
         return self._settings.current(lenient=self.is_lenient)
 

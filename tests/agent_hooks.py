@@ -6,7 +6,7 @@ import os
 from contextlib import contextmanager
 from pathlib import Path
 
-from git_ckpt.installation import client_words
+from git_ckpt.platform.installation import client_words
 
 
 def hook(project, agent, payload, *event, **options):

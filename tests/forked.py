@@ -21,7 +21,7 @@ _LAZY = (
     "encodings.utf_8_sig",
     "git_ckpt.cli.main",
     "git_ckpt.store.blobs",
-    "git_ckpt.store.repack",
+    "git_ckpt.store.vault",
     "tomli",
 )
 

@@ -3,7 +3,7 @@
 import os
 from contextlib import contextmanager
 
-from git_ckpt.installation import client_words
+from git_ckpt.platform.installation import client_words
 
 
 class Session:

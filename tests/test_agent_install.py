@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from inprocess import in_process  # noqa: F401
 from support import snapshot
 
-from git_ckpt import installation
 from git_ckpt.agents.adapters import AGENTS
 from git_ckpt.agents.jsonc import Document
+from git_ckpt.platform import installation
 
 CLAUDE, GEMINI = ".claude/settings.local.json", ".gemini/settings.json"
 THEIRS = """\

@@ -7,7 +7,7 @@ import labelled_lines
 import pytest
 from inprocess import in_process  # noqa: F401
 
-from git_ckpt import settings
+from git_ckpt.config import settings
 from git_ckpt.effects.classifier import classify
 from git_ckpt.effects.mcp import classify_tool
 from git_ckpt.effects.rulebook import built_in, listed

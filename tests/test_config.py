@@ -2,7 +2,7 @@ import pytest
 from inprocess import in_process as in_process
 from inprocess import tiers
 
-from git_ckpt.config import ConfigError, parse
+from git_ckpt.config.loader import ConfigError, parse
 
 SAMPLE = '[scope]\nwatch = ["data/"]\nmax_size = "1.5 GB"\n'
 

@@ -14,8 +14,8 @@ import pytest
 from hook_client import Session
 from support import Project
 
-from git_ckpt.daemon import protocol
-from git_ckpt.installation import client_words
+from git_ckpt.daemon import control
+from git_ckpt.platform.installation import client_words
 
 
 @pytest.fixture
@@ -176,7 +176,7 @@ def test_it_answers_no_other_user(project, session, monkeypatch):
         ours, theirs = socket.socketpair()
         with ours, monkeypatch.context() as patch:
             patch.setattr(os, "geteuid", lambda: uid)
-            ours.sendall(protocol.encode({"verb": "status"}))
+            ours.sendall(control.encode({"verb": "status"}))
             return server.serve_connection(Service(), theirs)
 
     assert answer_from_user(os.geteuid()) == "status"

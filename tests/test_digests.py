@@ -11,7 +11,7 @@ import pytest
 from blake3 import blake3
 from inprocess import in_process, sh  # noqa: F401
 
-from git_ckpt import spawning
+from git_ckpt.platform import spawning
 from git_ckpt.scan import batches, digests
 from git_ckpt.scan.digests import Digests
 from git_ckpt.scan.table import Stat
@@ -24,7 +24,7 @@ def helpers(monkeypatch):
     """Has two started for any amount of work, and lists their pids."""
     started, spawn = [], spawning.spawn
     monkeypatch.setattr(digests, "_WORTH_HELPERS", 0)
-    monkeypatch.setattr("git_ckpt.threads.COUNT", 3)
+    monkeypatch.setattr("git_ckpt.platform.threads.COUNT", 3)
     monkeypatch.setattr(spawning, "spawn", lambda *arguments: started.append(spawn(*arguments)) or started[-1])
     return started
 

@@ -9,10 +9,10 @@ import pytest
 from inprocess import in_process  # noqa: F401
 from shells import LOAD, SHELLS
 
-from git_ckpt import installation
 from git_ckpt.agents.adapters import AGENTS
 from git_ckpt.doctor import machine, repository
 from git_ckpt.git.repository import discover
+from git_ckpt.platform import installation
 from git_ckpt.restore.apply import Applier
 
 RC = {"bash": ".bashrc", "zsh": ".zshrc", "fish": ".config/fish/config.fish"}

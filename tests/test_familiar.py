@@ -2,7 +2,7 @@
 
 from inprocess import actions, all_objects, in_process, sh, tiers  # noqa: F401
 
-from git_ckpt.scope.classifier import Classifier
+from git_ckpt.scope.tiers import Classifier
 
 
 def test_a_first_save_keeps_edits_that_the_index_cannot_see(project):

@@ -16,13 +16,13 @@ from inprocess import in_process  # noqa: F401
 from store_support import vault_files
 from support import snapshot
 
-from git_ckpt.daemon import protocol
+from git_ckpt.daemon import control
 from git_ckpt.daemon.service import Service
 from git_ckpt.errors import CkptError, DamageError, NewerFormatError
 from git_ckpt.git.repository import discover
 from git_ckpt.scan.table import StatTable
-from git_ckpt.store import database, repack
-from git_ckpt.store.node import Node
+from git_ckpt.store import database
+from git_ckpt.store.manifest import Node
 from git_ckpt.store.state import State
 from git_ckpt.store.vault import Vault
 from git_ckpt.workspace import Workspace
@@ -195,7 +195,7 @@ def test_vault_packs(project):
         for data in mutations(valid, 1000):
             pack.write_bytes(data)
             try:
-                repack.reindex(vault)
+                vault.reindex(vault)
             except NewerFormatError:
                 continue
             survivors = {hash for hash, blob in blobs.items() if hash + struct.pack("<I", len(blob)) + blob in data[4:]}
@@ -207,10 +207,10 @@ def test_daemon_messages(project):
     project.ckpt("enable")
     fields = {"session": os.getpid(), "status": 0, "directory": project.root, "line": "make x", "deadline": 10**15}
     service, answered = Service(discover(str(project.root)), None), 0
-    requests = (mutations(protocol.encode({"verb": verb, **fields}), 600) for verb in ("begin", "end"))
+    requests = (mutations(control.encode({"verb": verb, **fields}), 600) for verb in ("begin", "end"))
     for data in itertools.chain.from_iterable(zip(*requests, strict=True)):
         try:
-            reply = service.answer(protocol.read(io.BytesIO(data).read))
+            reply = service.answer(control.read(io.BytesIO(data).read))
         except CkptError:
             continue
         assert "internal error" not in reply.get("error", ""), data

@@ -10,8 +10,8 @@ from inprocess import in_process  # noqa: F401
 from shells import CTRL_C, CTRL_Z, SHELLS
 from support import Project
 
-from git_ckpt.capture import record
-from git_ckpt.effects import approvals, gate
+from git_ckpt import gate
+from git_ckpt.capture import recording
 from git_ckpt.git.repository import discover
 from git_ckpt.journal.entries import TOOL, Entry
 from git_ckpt.workspace import Workspace
@@ -46,7 +46,9 @@ def ws(project):
 def call(ws, subject, *, can_ask=False, directory=""):
     """Begins an agent's tool call, with this process as the agent."""
     verdict = gate.review(ws, gate.AGENTS, subject, f"{ws.repo.root}/{directory}", can_ask=can_ask)
-    entry = gate.begin(ws, verdict, Entry(TOOL, "shell", "a call"), lambda entry: record.begin(ws, entry, os.getpid()))
+    entry = gate.begin(
+        ws, verdict, Entry(TOOL, "shell", "a call"), lambda entry: recording.begin(ws, entry, os.getpid())
+    )
     return verdict, entry
 
 
@@ -181,14 +183,14 @@ def test_an_approval_is_for_one_exact_call_and_lapses(project, ws):
     project.ckpt("approve")
     assert call(ws, tool._replace(arguments="{}"))[0].action == call(ws, tool, directory="src")[0].action == "deny"
     verdict, entry = call(ws, tool)
-    record.end(ws, entry, 0)
+    recording.end(ws, entry, 0)
     assert (verdict.action, call(ws, tool)[0].action) == ("run", "deny")
 
     verdict, _ = call(ws, "git push")
     project.ckpt("approve")
     assert gate.review(ws, gate.SHELL, "git push", ws.repo.root, can_ask=True).action == "deny"
     approval = project / f".git/ckpt/approved/{verdict.key}"
-    os.utime(approval, (0, approval.stat().st_mtime - approvals.LIFETIME))
+    os.utime(approval, (0, approval.stat().st_mtime - gate.LIFETIME))
     assert call(ws, "git push")[0].action == "deny"
 
 
@@ -205,6 +207,6 @@ def test_an_agent_cannot_approve_or_trust(project, ws):
     _, running = call(ws, "./a-script-that-does-it")
     for command in ("approve", "trust"):
         assert "for a person to run" in project.call("git", "ckpt", command, status=1).stderr
-    record.end(ws, running, 0)
+    recording.end(ws, running, 0)
     project.ckpt("approve")
     project.ckpt("trust")

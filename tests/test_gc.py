@@ -10,10 +10,10 @@ from inprocess import in_process  # noqa: F401
 from store_support import age, assert_sound, corrupt, hash_of, in_git, in_store, sql, vault_files
 from support import Project
 
-from git_ckpt.capture import record
+from git_ckpt.capture import recording
 from git_ckpt.git.repository import discover
 from git_ckpt.journal.entries import AGENT, PROMPT, Entry
-from git_ckpt.upkeep import gc
+from git_ckpt.maintenance import gc
 from git_ckpt.workspace import Workspace
 
 CURRENT_GIT = os.environ.get("GIT_CKPT_TEST_GIT")
@@ -163,7 +163,7 @@ def test_listed_blobs_stay_as_long_as_their_entrys_checkpoint(project):
         outer = ws.vault.put(b"ckpt-blobs 1\n%s\n%s\n" % (inner.hex().encode(), b"0" * 64))
         ws.vault.put(b"listed-by-nobody")
         details = {"blobs": [outer.hex(), ws.vault.put(b"said-directly").hex()]}
-        record.moment(ws, Entry(PROMPT, AGENT, "hello", details=details), os.getpid())
+        recording.moment(ws, Entry(PROMPT, AGENT, "hello", details=details), os.getpid())
     edit(project, "later")
     project.ckpt("gc")
     held = [in_store(project, text) for text in ("said-long-ago", "said-directly", "listed-by-nobody")]

@@ -8,7 +8,7 @@ import pytest
 from inprocess import in_process as in_process
 from inprocess import sh, tiers
 
-from git_ckpt.scope.patterns import Patterns
+from git_ckpt.scope.tiers import Patterns
 
 DIRECTORIES = ["", "a/", "b/", "a/b/", "a/b/a/", "b/c.log/"]
 FILES = ["".join(parts) for parts in product(DIRECTORIES, ["x", "y.log", "Z1", "s p", "#n", "!m"])]

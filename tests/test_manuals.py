@@ -11,7 +11,7 @@ import tomli
 from markdown_it import MarkdownIt
 
 from git_ckpt.cli.commands import COMMANDS
-from git_ckpt.settings import SETTINGS
+from git_ckpt.config.settings import SETTINGS
 
 ROOT = next(each for each in Path(__file__).resolve().parents if (each / "pyproject.toml").exists())
 DOCS = sorted(ROOT.glob("docs/**/*.md"))

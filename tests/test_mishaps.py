@@ -14,12 +14,12 @@ from forked import ForkedProject, around, changes_of, gaps_of, gits_own, in_fork
 from hook_client import Session
 from support import snapshot
 
-from git_ckpt.capture import record
+from git_ckpt.capture import recording
 from git_ckpt.capture.contents import Contents
 from git_ckpt.capture.publish import publish
+from git_ckpt.git.objects import ObjectWriter
 from git_ckpt.git.refs import Refs
 from git_ckpt.git.repository import discover
-from git_ckpt.git.writer import ObjectWriter
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
 from git_ckpt.restore.apply import Applier
 from git_ckpt.store.vault import Vault
@@ -559,7 +559,7 @@ def test_a_thousand_automatic_checkpoints_flood_no_log_and_send_nothing_private(
             with ws.transaction():
                 for number in range(1000):
                     project.write("notes.txt", f"private draft {number}\n")
-                    record.moment(ws, Entry(COMMAND, SHELL, "edit"), os.getpid())
+                    recording.moment(ws, Entry(COMMAND, SHELL, "edit"), os.getpid())
             publish(ws)
 
     assert in_fork(work, project.root).stderr == ""

@@ -61,7 +61,7 @@ def as_reports(listings):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_scan_agrees_with_its_twin(root, tmp_path, monkeypatch, seed):
-    monkeypatch.setattr("git_ckpt.threads.COUNT", 4)
+    monkeypatch.setattr("git_ckpt.platform.threads.COUNT", 4)
     (top, fd), rng = root, random.Random(seed)
     for number in range(70 * seed):  # enough for threads, and for the table to grow
         (top / f"wide{number}").mkdir()

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from git_ckpt.errors import CkptError
-from git_ckpt.pathspec import Pathspec
+from git_ckpt.git.pathspec import Pathspec
 
 FILES = [
     *("a.c", "B.C", "ab", "1", "x*", "]", "src.c/inner", "src/a.c", "src/b.h", "src/a/b/c.c", "src/ab/a"),

@@ -7,7 +7,7 @@ from inprocess import in_process  # noqa: F401
 from store_support import assert_sound, in_git, in_store
 from support import Project
 
-from git_ckpt.installation import client_words
+from git_ckpt.platform.installation import client_words
 
 NOTHING = {"in_workspace": [], "in_index": [], "in_history": [], "copies": []}
 

@@ -9,7 +9,7 @@ from inprocess import all_objects, git_state, in_process, sh  # noqa: F401
 
 from git_ckpt.cli import child
 from git_ckpt.git.repository import discover
-from git_ckpt.tasks import briefing
+from git_ckpt.tasks import standing
 from git_ckpt.workspace import Workspace
 
 
@@ -199,9 +199,9 @@ def test_a_newer_task_is_refused_untouched(handed):
 
 def test_an_agent_is_told_of_open_tasks_only(handed):
     with Workspace(discover(str(handed.root))) as ws:
-        assert briefing.for_agent(ws).splitlines()[1:] == ["- auth: Add login (next: Write logout)"]
+        assert standing.for_agent(ws).splitlines()[1:] == ["- auth: Add login (next: Write logout)"]
         handed.ckpt("task", "close", "auth")
-        assert briefing.for_agent(ws) == ""
+        assert standing.for_agent(ws) == ""
 
 
 def test_an_installed_agent_hears_of_it_and_its_edit_is_named(handed):

@@ -4,7 +4,7 @@ import pytest
 from inprocess import in_process  # noqa: F401
 from support import Project
 
-from git_ckpt import config
+from git_ckpt.config import loader
 from git_ckpt.git.repository import discover
 
 REACHING = """
@@ -24,7 +24,7 @@ NOTHING = {"scope.include": [], "fork.setup": "", "compensate": {}, "state": []}
 
 
 def settings(project):
-    return config.load(discover(str(project.root)), lenient=True)
+    return loader.load(discover(str(project.root)), lenient=True)
 
 
 def is_obeyed(project):
@@ -150,8 +150,8 @@ def test_editing_a_trusted_file_does_not_open_its_gate(project):
     ],
 )
 def test_a_wrong_setting_is_named_with_its_file(toml, words):
-    with pytest.raises(config.ConfigError) as raised:
-        config.parse(toml.encode(), "FILE")
+    with pytest.raises(loader.ConfigError) as raised:
+        loader.parse(toml.encode(), "FILE")
     assert words in raised.value.message and "FILE" in raised.value.message
 
 

@@ -3,8 +3,7 @@
 import pytest
 from inprocess import gaps, in_process, sh, tiers  # noqa: F401
 
-from git_ckpt.restore.apply import Applier
-from git_ckpt.restore.create import Creator
+from git_ckpt.restore.apply import Applier, Creator
 from git_ckpt.scan import batches
 from git_ckpt.workspace import Workspace
 

@@ -2,18 +2,113 @@
 
 import json
 import os
+import re
+import shlex
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from git_ckpt import config, files, installation
-from git_ckpt.agents import settings
 from git_ckpt.agents.adapters.base import Adapter
-from git_ckpt.agents.jsonc import Document
+from git_ckpt.agents.events import array, table, text
+from git_ckpt.agents.jsonc import Document, Path
+from git_ckpt.config import loader
 from git_ckpt.errors import CkptError, NewerFormatError
 from git_ckpt.git.repository import Repository
 from git_ckpt.paths import as_bytes, as_text
+from git_ckpt.platform import files, installation
+
+# Puts our hooks into the text of an agent's settings, and takes them out again.
+
+# What a file held before we came, which is therefore not ours to remove: for each path, its text if it was empty.
+Found = Mapping[str, str]
+
+_OURS = re.compile(r"git-ckpt-hook\b.* agent \w+ \w+$", re.DOTALL)
+
+
+def command(client: Sequence[str], agent: str, event: str) -> str:
+    """Some agents deny every call while a hook cannot be run, so it does nothing once we are uninstalled."""
+    return f"test ! -x {shlex.quote(client[0])} || exec {shlex.join([*client, 'agent', agent, event])}"
+
+
+def check_shape(document: Document) -> None:
+    """Raises ValueError for settings that have no place for hooks."""
+    if not isinstance(document.value, dict):
+        raise ValueError("it is not a JSON object")
+    if not isinstance(document.value.get("hooks", {}), dict):
+        raise ValueError("'hooks' is not an object")
+
+
+def _is_ours(handler: object) -> bool:
+    return _OURS.search(text(table(handler).get("command") or table(handler).get("bash"))) is not None
+
+
+def _ours(document: Document) -> Iterator[Path]:
+    """Our registrations, or only our handlers where the user has put others of theirs into the same group."""
+    for event, registrations in document.value.get("hooks", {}).items():
+        for position, each in enumerate(array(registrations)):
+            handlers = [_is_ours(handler) for handler in array(table(each).get("hooks"))]
+            if _is_ours(each) or (handlers and all(handlers)):
+                yield "hooks", event, position
+            else:
+                yield from (("hooks", event, position, "hooks", at) for at, ours in enumerate(handlers) if ours)
+
+
+def is_installed(document: Document) -> bool:
+    return any(_ours(document))
+
+
+def survey(document: Document, adapter: Adapter) -> Found:
+    found = {json.dumps([key]): "" for key in adapter.required_settings if key in document.value}
+    hooks = document.value.get("hooks")
+    containers: dict[Path, object] = {(): document.value}
+    if hooks is not None:
+        containers[("hooks",)] = hooks
+        containers.update((("hooks", event), hooks[event]) for event in adapter.events if event in hooks)
+    return found | {json.dumps(path): "" if value else document.source(path) for path, value in containers.items()}
+
+
+def add(document: Document, adapter: Adapter, client: Sequence[str]) -> Document:
+    wanted = {event: adapter.registration(event, command(client, adapter.name, event)) for event in adapter.events}
+    current = set()
+    for path in reversed([*_ours(document)]):
+        event = str(path[1])
+        if event not in current and document.value["hooks"][event][path[2]] == wanted.get(event):
+            current.add(event)
+        else:
+            document = document.remove(path)
+    for key, value in {**adapter.required_settings, "hooks": {}}.items():
+        if key not in document.value:
+            document = document.append((), value, key)
+    for event, registration in wanted.items():
+        if event not in document.value["hooks"]:
+            document = document.append(("hooks",), [registration], event)
+        elif not isinstance(document.value["hooks"][event], list):
+            raise ValueError(f"'hooks.{event}' is not a list")
+        elif event not in current:
+            document = document.append(("hooks", event), registration)
+    return document
+
+
+def remove(document: Document, adapter: Adapter, found: Found) -> Document:
+    ours = [*_ours(document)]
+    for path in reversed(ours):
+        document = document.remove(path)
+    for path in (*dict.fromkeys(path[:2] for path in ours), ("hooks",)):
+        document = _tidy(document, path, found)
+    if document.value.keys() <= adapter.required_settings.keys():
+        for key in [key for key in document.value if json.dumps([key]) not in found]:
+            document = document.remove((key,))
+    return _tidy(document, (), found)
+
+
+def _tidy(document: Document, path: Path, found: Found) -> Document:
+    """An emptied container goes if we made it, and is otherwise put back as it was."""
+    source, was = document.source(path), found.get(json.dumps(path))
+    if was and "".join(source.split()) == "".join(was.split()):
+        return document.replace(path, was)
+    return document.remove(path) if path and was is None and not source[1:-1].strip() else document
+
 
 _RECEIPT_FORMAT = 1
 _MOST_BYTES = 4 << 20
@@ -34,14 +129,14 @@ class Installation:
     def __init__(self, adapter: Adapter, repo: Repository | None) -> None:
         self._adapter, self._repo = adapter, repo
         self.path = f"{repo.root}/{adapter.project_file}" if repo else os.path.abspath(adapter.user_file())
-        self._receipt = f"{repo.own_dir if repo else config.user_directory()}/installed/{adapter.name}.json"
+        self._receipt = f"{repo.own_dir if repo else loader.user_directory()}/installed/{adapter.name}.json"
 
     def is_present(self) -> bool:
         text = self._read()
         if self._adapter.plugin:
             return (text or "").startswith(_PLUGIN_MARK)
         with self._editing():
-            return settings.is_installed(_document(text))
+            return is_installed(_document(text))
 
     def was_made(self) -> bool:
         """Whether `install` has been here, whatever has become of the file."""
@@ -58,9 +153,9 @@ class Installation:
         else:
             with self._editing():
                 document = _document(old)
-                receipt["found"] = {} if old is None else settings.survey(document, adapter)
+                receipt["found"] = {} if old is None else survey(document, adapter)
                 receipt["blank"] = old if _is_blank(old) else None
-                new = _BOM * (old or "").startswith(_BOM) + settings.add(document, adapter, client).text
+                new = _BOM * (old or "").startswith(_BOM) + add(document, adapter, client).text
         if not is_present:
             _write(self._receipt, json.dumps(receipt))
         if new != old:
@@ -74,7 +169,7 @@ class Installation:
         if not self._adapter.plugin:
             with self._editing():
                 found = receipt.get("found", {})
-                new = _BOM * old.startswith(_BOM) + settings.remove(_document(old), self._adapter, found).text
+                new = _BOM * old.startswith(_BOM) + remove(_document(old), self._adapter, found).text
             if "".join(new.removeprefix(_BOM).split()) == "{}" and (not found or receipt.get("blank") is not None):
                 new = receipt.get("blank")
         if new is None and not os.path.islink(self.path):
@@ -154,7 +249,7 @@ def _is_blank(text: str | None) -> bool:
 
 def _document(text: str | None) -> Document:
     document = Document("{}\n" if text is None or _is_blank(text) else text.removeprefix(_BOM))
-    settings.check_shape(document)
+    check_shape(document)
     return document
 
 

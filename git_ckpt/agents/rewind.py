@@ -4,18 +4,92 @@ import json
 import os
 import shlex
 import uuid
+from collections.abc import Iterator
+from datetime import datetime
 from typing import Any, NamedTuple
 
-from git_ckpt import files
-from git_ckpt.agents import cutting, transcripts
+from git_ckpt.agents import transcripts
 from git_ckpt.agents.adapters import adapter_for
-from git_ckpt.agents.adapters.base import Original, Place
+from git_ckpt.agents.adapters.base import Adapter, Original, Place
 from git_ckpt.agents.conversations import Conversation
+from git_ckpt.agents.events import Json, table, text
 from git_ckpt.agents.turns import REQUEST_FORMAT
 from git_ckpt.errors import CkptError, NewerFormatError
 from git_ckpt.journal.entries import PROMPT, TOOL, Entry
-from git_ckpt.restore.targets import Target
+from git_ckpt.platform import files
+from git_ckpt.restore.revisions import Target
 from git_ckpt.workspace import Workspace
+
+# Finds where a conversation stood at a checkpoint.
+#
+# A transcript can lag the hook that stored it, or be ahead of it with a call that has not run. No model accepts a
+# call without its result, so a conversation can only end before a reply of the model's, or after all of its calls.
+
+
+def _records(content: bytes, start: int) -> Iterator[tuple[int, int, Json]]:
+    """Each whole line from `start` on, with where it begins and ends."""
+    while end := content.find(b"\n", start) + 1:
+        try:
+            record = table(json.loads(content[start:end]))
+        except (ValueError, RecursionError):
+            record = {}
+        yield start, end, record
+        start = end
+
+
+def _line_start(content: bytes, at: int) -> int:
+    return content.rfind(b"\n", 0, at) + 1
+
+
+def _time_of(record: Json) -> float | None:
+    try:  # a stamp in whole seconds could not say on which side of a checkpoint it falls
+        return datetime.strptime(text(record.get("timestamp")), "%Y-%m-%dT%H:%M:%S.%f%z").timestamp()
+    except ValueError:
+        return None
+
+
+def caught_up(content: bytes, stored: int, since: float, until: float) -> int:
+    """Where the records end that were made between two times, though written only after `stored` bytes."""
+    reached = stored
+    for _, end, record in _records(content, _line_start(content, stored)):
+        if (when := _time_of(record)) is not None:
+            if when > until:
+                break
+            reached = end if when >= since else reached
+    return reached
+
+
+def settled(adapter: Adapter, content: bytes, turn: int, at: int, *, forwards: bool) -> int:
+    """The nearest place to `at` where the conversation can end. Its last turn begins at `turn`.
+
+    With calls open there, that is `forwards` after their results if it has them, and otherwise before their reply.
+    """
+    reply: int | None = None  # where the model's latest reply begins
+    waiting: set[str] = set()
+    answered: set[str] = set()
+    for start, end, record in _records(content, _line_start(content, turn)):
+        line = adapter.line(record)
+        if end > at and not (waiting and forwards and not line.is_prompt):
+            break
+        if line.is_prompt:
+            reply, waiting = None, set()
+        if line.is_model and reply is None:
+            reply = start
+        answered.update(line.results)
+        waiting = waiting.union(line.calls) - answered
+        if line.results and not waiting:
+            reply, at = None, max(at, end)
+    return reply if waiting and reply is not None else at
+
+
+def whole_lines(content: bytes) -> bytes:
+    """Without a last record that was only half written."""
+    start = _line_start(content, len(content))
+    try:
+        json.loads(content[start:])
+    except (ValueError, RecursionError):
+        return content[:start] if content.startswith(b"{", start) else content
+    return content + b"\n"
 
 
 class Point(NamedTuple):
@@ -85,14 +159,14 @@ def _content(ws: Workspace, entry: Entry, turn: Entry, side: str, when: float) -
     stored = transcripts.read(ws.vault, hash) if hash else b""
     if entry.kind == PROMPT and side == "before":
         # An agent may begin its transcript only with the first prompt.
-        return cutting.whole_lines(stored) if stored or (private["path"] and private.get("is_first")) else None
+        return whole_lines(stored) if stored or (private["path"] and private.get("is_first")) else None
     adapter, content = adapter_for(private["adapter"]), _continued(ws, entry, turn, stored)
-    at = cutting.caught_up(content, len(stored), turn.began, when) if adapter.writes_late else len(stored)
+    at = caught_up(content, len(stored), turn.began, when) if adapter.writes_late else len(stored)
     # The results of a subagent's calls come only when it is done, which is later than this checkpoint.
     forwards = entry.kind == TOOL and side == "after" and "subagent" not in entry.details
     start = of_turn["size"] if turn.kind == PROMPT and of_turn["size"] <= at else 0
-    content = content[: cutting.settled(adapter, content, start, at, forwards=forwards)]
-    return cutting.whole_lines(content) or None
+    content = content[: settled(adapter, content, start, at, forwards=forwards)]
+    return whole_lines(content) or None
 
 
 def _continued(ws: Workspace, entry: Entry, turn: Entry, stored: bytes) -> bytes:

@@ -3,7 +3,7 @@
 import json
 import os
 
-from git_ckpt.agents import conversations, events, gating, notices
+from git_ckpt.agents import conversations, events, turns
 from git_ckpt.agents.adapters import adapter_for
 from git_ckpt.agents.conversations import Conversation
 from git_ckpt.agents.events import Answer, Event
@@ -37,7 +37,7 @@ def answer(hook: Hook) -> Fields:
         transcript=event.transcript and os.path.join(directory, os.path.expanduser(event.transcript)),
     )
     if fields.get("only_review") == "1":  # the daemon is busy, and this process must not wait for its lock
-        given = gating.answer_of(gating.review(hook, event, event.call)) if event.call else Answer()
+        given = turns.answer_of(turns.review(hook, event, event.call)) if event.call else Answer()
     else:
         given = _handle(hook, event)
     if not any(given):
@@ -75,15 +75,15 @@ def _handle(hook: Hook, event: Event) -> Answer:
         is_heard = event.can_hear and hook.fields.get("answered") != "1" and not hook.is_late()
         if is_heard and not event.subagent and not given.decision:
             tasks = _briefing(ws) if event.kind == events.START else ""
-            given = Answer(context="\n\n".join(filter(None, [notices.take(ws, conversation), tasks])))
+            given = Answer(context="\n\n".join(filter(None, [conversations.take(ws, conversation), tasks])))
         conversation.save(ws)
     return given
 
 
 def _briefing(ws: Workspace) -> str:
-    from git_ckpt.tasks import briefing
+    from git_ckpt.tasks import standing
 
     try:
-        return briefing.for_agent(ws)
+        return standing.for_agent(ws)
     except CkptError as error:
         return f"git ckpt could not read this repository's open tasks: {error.message}"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from git_ckpt.capture.retention import BLOB_LIST
 from git_ckpt.errors import DamageError, NewerFormatError
-from git_ckpt.files import CHUNK
+from git_ckpt.platform.files import CHUNK
 from git_ckpt.store.hashes import hash_of
 from git_ckpt.store.vault import Vault
 

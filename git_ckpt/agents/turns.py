@@ -6,22 +6,78 @@ A prompt's `after` is the end of its turn, which came at `stopped`.
 """
 
 import json
+import os
+import re
 import time
 from collections.abc import Callable
 from typing import Any
 
-from git_ckpt import processes
-from git_ckpt.agents import events, gating, process
+from git_ckpt import gate
+from git_ckpt.agents import events
 from git_ckpt.agents.conversations import Conversation
 from git_ckpt.agents.events import Answer, Call, Event, Json
-from git_ckpt.capture import record
+from git_ckpt.capture import recording
 from git_ckpt.capture.hook import Hook
-from git_ckpt.effects import gate
-from git_ckpt.effects.gate import Verdict
+from git_ckpt.gate import Verdict
 from git_ckpt.journal import origins
 from git_ckpt.journal.entries import AGENT, PROMPT, SHELL, TOOL, Entry
 from git_ckpt.journal.redact import redact
+from git_ckpt.platform import processes
 from git_ckpt.store.hashes import hash_of
+
+# Puts an agent's calls to the approval gate, which also names their effects.
+
+_NOTHING_TO_DECIDE = Verdict(gate.RUN)
+# Where agents keep their own plans, memories and scratch files, whatever their directory is called.
+_OWN_NOTES = re.compile(
+    r"/\.?(?:claude|gemini|codex|cursor|copilot|opencode)[^/]*/(?:plans?|projects|todos|memories|tmp|session-state)/"
+)
+
+
+def _subject(hook: Hook, event: Event, call: Call) -> str | list[str] | gate.Tool | None:
+    if call.kind == events.MCP:
+        return gate.Tool(call.mcp_name or call.tool, json.dumps(call.input, sort_keys=True))
+    if call.kind == events.EDIT:
+        # An edit beyond the workspace is judged as the command that would write the same files.
+        inside = f"{hook.ws.repo.root}/"
+        beyond = [path for path in event.files_of(call) if not (path.startswith(inside) or _OWN_NOTES.search(path))]
+        return ["tee", "--", *beyond] if beyond else None
+    return call.command if call.kind == events.SHELL else None
+
+
+def _directory(event: Event, call: Call) -> str:
+    return os.path.normpath(os.path.join(event.directory, call.directory))
+
+
+def review(hook: Hook, event: Event, call: Call) -> Verdict:
+    """Whether a call may run. If the hook is late, what the client will have made of that."""
+    ws, subject = hook.ws, _subject(hook, event, call)
+    if subject is None:
+        return _NOTHING_TO_DECIDE
+    is_gated, directory, path = ws.config.is_gated(gate.AGENTS), _directory(event, call), hook.fields.get("PATH")
+    if is_gated and call.kind != events.EDIT and (subject == "" or hook.fields.get("abridged") == "1"):
+        return Verdict(gate.DENY, reason="the gate could not read the whole call", decision=gate.DENIED)
+    if not hook.is_late():
+        return gate.review(ws, gate.AGENTS, subject, directory, can_ask=event.can_ask, search_path=path)
+    if not is_gated:
+        return unchecked(hook, event, call)
+    # The client is asking elsewhere, and an approval must not be used up here.
+    verdict = gate.assess(ws, gate.AGENTS, subject, directory, path)
+    return verdict.answered(None) if verdict.action == gate.ASK and not event.can_ask else verdict
+
+
+def unchecked(hook: Hook, event: Event, call: Call) -> Verdict:
+    """The effects of a call that is running already."""
+    if (subject := _subject(hook, event, call)) is None:
+        return _NOTHING_TO_DECIDE
+    verdict = gate.assess(hook.ws, gate.AGENTS, subject, _directory(event, call), hook.fields.get("PATH"))
+    return verdict.unchecked()
+
+
+def answer_of(verdict: Verdict) -> Answer:
+    decision = {gate.ASK: events.ASK, gate.DENY: events.DENY}.get(verdict.action)
+    return Answer(decision, verdict.message) if decision else Answer()
+
 
 REQUEST_FORMAT = 1
 _ECHO_SECONDS = 2
@@ -35,7 +91,7 @@ class Turns:
     def __init__(self, hook: Hook, event: Event, conversation: Conversation, pid: int) -> None:
         self._hook, self._ws, self._journal = hook, hook.ws, hook.ws.journal
         self._event, self._conversation, self._pid = event, conversation, pid
-        self._owner = process.owner(pid, conversation.lineage)
+        self._owner = processes.agent_process(pid, conversation.lineage)
         conversation.lineage = list(processes.lineage(pid))
         self._key = f"agent {event.agent} {event.conversation} "
         # A workspace that a call only reaches into does not hear the prompts.
@@ -49,7 +105,7 @@ class Turns:
         details = {"agent": event.agent, "conversation": event.conversation, **details}
         if event.subagent:
             details["subagent"] = event.subagent
-        directory = record.directory_in(self._ws, event.directory)
+        directory = recording.directory_in(self._ws, event.directory)
         return Entry(kind, source, command, directory, owner=self._owner, details=details)
 
     def _attach(self, entry: Entry, **private: Any) -> Entry:
@@ -134,13 +190,11 @@ class Turns:
         if earlier and earlier.details["private"]["event"] != self._event.name:
             # The second of two events for one call, which must not need a second approval.
             is_asked = earlier.details.get("gate") == gate.ASKED
-            return gating.answer_of(
-                Verdict(gate.ASK if is_asked else gate.RUN, (), earlier.details.get("gate_reason", ""))
-            )
-        verdict = _MISSED if is_required and hook.is_late() else gating.review(hook, self._event, call)
+            return answer_of(Verdict(gate.ASK if is_asked else gate.RUN, (), earlier.details.get("gate_reason", "")))
+        verdict = _MISSED if is_required and hook.is_late() else review(hook, self._event, call)
         if earlier and verdict.action != gate.DENY:
             if earlier.command == self._entry_of(call).command:  # heard twice, tried again, or a twin beside it
-                return gating.answer_of(verdict)
+                return answer_of(verdict)
             self._close(earlier)
         entry = self._open(call, verdict, hook.begin)
         if verdict.action != gate.DENY and is_required and (entry.missed or hook.is_late()):
@@ -149,7 +203,7 @@ class Turns:
             self._journal.update(
                 entry, ended=entry.began, after=entry.before, details={**entry.details, "refused": True}
             )
-        return gating.answer_of(verdict)
+        return answer_of(verdict)
 
     def after(self, call: Call) -> None:
         entry = self._running(call)
@@ -165,7 +219,7 @@ class Turns:
             if last and is_same and not last.details.get("refused"):  # the same end again, or that of a twin
                 entry = self._journal.update(last, ended=None)
             else:
-                entry = self._open(call, gating.unchecked(self._hook, self._event, call), self._hook.begin_unseen)
+                entry = self._open(call, unchecked(self._hook, self._event, call), self._hook.begin_unseen)
         exit = entry.exit if self._event.exit is None else self._event.exit
         entry = self._hook.end(gate.confirm(self._ws, entry), exit)
         if exit and call.kind == events.EDIT and len(call.files) == 1:  # unlike a command, it has not done half

@@ -1,19 +1,212 @@
 """The one way that a checkpoint is taken."""
 
+import os
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
+from stat import S_IFDIR, S_IFREG
+from typing import NamedTuple
 
-from git_ckpt import files, paths, processes
-from git_ckpt.capture import gitstate
-from git_ckpt.capture.observe import FULL_SCAN, Hints, observe
+from git_ckpt import paths
+from git_ckpt.capture import gitstate, retention
+from git_ckpt.capture.contents import Budget, Contents, divert_bulk, weight
 from git_ckpt.capture.publish import publish
+from git_ckpt.capture.walk import Unread, Walk, look_beyond, watched_item
+from git_ckpt.errors import DamageError
+from git_ckpt.git.head import read_operation
 from git_ckpt.journal import origins
+from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import OUTSIDE, Entry
 from git_ckpt.journal.origins import Witness
+from git_ckpt.platform import files, processes
+from git_ckpt.scan.table import STAT, Listing, Stat
 from git_ckpt.scope import included
-from git_ckpt.store.checkpoints import Checkpoint
+from git_ckpt.scope.tiers import Classifier
+from git_ckpt.store.items import DIRECTORY, FILE, PASSING, PLAIN, Item, Kind, Reason, Tier
+from git_ckpt.store.manifest import EMPTY, Node, as_root
 from git_ckpt.store.state import State
+from git_ckpt.store.vault import LARGE
 from git_ckpt.workspace import Workspace
+
+# Directories that we have just made. Their small files were read back as they were written.
+
+
+class Written(NamedTuple):
+    path: bytes
+    item: Item
+    finished: int  # the file system's clock after the last write, and before the directory got its name
+
+
+def vouch(ws: Workspace, written: Written) -> list[bytes]:
+    """Fills the stat table for all of it. Returns the paths that may not be as its item has them."""
+    nodes, pending = {}, [(written.path, written.item.hash)]
+    while pending:
+        directory, manifest = pending.pop()
+        nodes[directory] = node = ws.manifests.node(manifest)
+        pending += [(paths.join(directory, name), item.hash) for name, item in node.directories()]
+    now, ws.table.now = ws.table.now, written.finished  # so whatever has changed since then is racy
+    listings = ws.table.scan(nodes.keys())
+    ws.table.now = now
+    doubtful = [listing.directory for listing in listings if listing.error]
+    for listing in listings:
+        doubtful += (paths.join(listing.directory, name) for name in _doubtful(listing, nodes[listing.directory]))
+    return doubtful
+
+
+def _doubtful(listing: Listing, node: Node) -> Iterator[bytes]:
+    """Links and large files are among them, since the C core has not read those back."""
+    seen = dict(zip(listing.names, STAT.iter_unpack(listing.stats), strict=True))
+    for name, (kind, reason, mode, size, mtime, _, _) in node.items():
+        _, seen_size, seen_mtime, _, seen_mode, is_racy = seen.pop(name, (0, 0, 0, 0, 0, 0))
+        if kind == FILE:
+            is_same = seen_mode == S_IFREG | mode and seen_size == size <= LARGE and not is_racy
+            if not (is_same and (seen_mtime == mtime or reason == PLAIN)):
+                yield name
+        elif kind != DIRECTORY or seen_mode != S_IFDIR | mode:
+            yield name
+    yield from seen
+
+
+# Works out the state of the workspace, storing what is new. Runs inside a transaction.
+
+
+class Hints(NamedTuple):
+    """What someone who was watching knows of the changes since the stat table was last brought up to date."""
+
+    is_complete: bool  # if so, nothing else is scanned
+    paths: Collection[bytes] = ()  # to read again, whatever their stat says
+    trees: Collection[bytes] = ()  # directories to list again with all below them
+    before_listing: Callable[[Collection[bytes]], None] | None = None
+    included: tuple[bytes, ...] | None = None  # roots to use, whatever the settings have become
+    written: Collection[Written] = ()  # ignored directories, all of whose content is in the vault
+
+
+FULL_SCAN = Hints(is_complete=False)
+
+
+def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: bool = False) -> State:
+    """`previous` is the newest checkpoint's state. With `start_over`, nothing stored for it is relied on."""
+    head, operation = gitstate.read_head(ws), read_operation(ws.repo)
+    staged = gitstate.read_index(ws, None if start_over else previous)
+    base = previous.manifest if previous and not start_over else EMPTY
+    restaged = set()
+    if previous and not start_over and staged != previous.staged:
+        restaged = ws.index.changed_paths(previous.staged.load(ws.vault), staged.load(ws.vault))
+
+    rules_changed = gitstate.rules_changed(ws)
+    classifier = Classifier(ws, staged, restaged)
+    written = () if start_over else hints.written
+    known, base = base, ws.manifests.patch(base, {each.path: each.item for each in written})
+    walk = Walk(ws, classifier, base)
+    ws.table.now = ws.clock()
+    table_was_valid = _align_table(ws, walk, known)
+    for each in written:
+        for path in (each.path, *vouch(ws, each)):
+            walk.reread(path)
+        if not classifier.is_uniform(each.path):
+            walk.retier_below(each.path)
+    is_full = not (hints.is_complete and table_was_valid)
+    for path in (*hints.paths, *(previous.unsettled if previous else ())):
+        walk.reread(path)
+    for directory in [b""] if rules_changed else hints.trees:
+        walk.retier_below(directory)
+    for path in restaged.union(*map(paths.ancestors, restaged)):
+        walk.retier(path)
+    if is_full:
+        for path in _worth_retrying(ws, base):
+            walk.retier(path)
+    reach = included.roots(ws, previous.included if previous else ()) if hints.included is None else hints.included
+    look_beyond(ws, walk, base, reach)
+    walk.run(full=is_full, before_listing=hints.before_listing)
+
+    edits, unsettled = walk.edits, set()
+    if walk.unread:
+        contents = _store(ws, walk, base, classifier, staged.tree)
+        edits.update(contents.items)
+        unsettled = contents.unsettled
+        ws.table.suspects |= contents.vanished
+    ws.table.manifest = manifest = ws.manifests.patch(base, edits)
+
+    roots = {*(previous.nested if previous else ()), *(path[:-5] for path in edits if path.endswith(b"/.git"))}
+    nested = [root for root in sorted(roots) if ws.manifests.lookup(manifest, root + b"/.git")]
+    state = State(manifest, head, staged, operation, gitstate.nested_heads(ws, nested), frozenset(unsettled), reach)
+    # A root that has just shrunk below its budget is only now known to have.
+    if is_full and (shrunk := {*_worth_retrying(ws, manifest)} - edits.keys()):
+        return observe(ws, state, hints._replace(is_complete=True, paths=shrunk, trees=(), written=()))
+    return state
+
+
+def _align_table(ws: Workspace, walk: Walk, base: bytes) -> bool:
+    """The table vouches for one manifest. Where the base differs from that, paths are read again."""
+    table = ws.table
+    suspects, table.suspects = table.suspects, set()
+    try:
+        if table.manifest is not None and base != EMPTY:
+            for path, old, new in ws.manifests.diff(table.manifest, base):
+                if not (old and new and old.is_directory and old.with_node(new.hash) == new):
+                    suspects.add(path)
+            for path in suspects:
+                walk.reread(path)
+            return True
+    except DamageError:  # the table's manifest has expired
+        pass
+    table.forget(b"")
+    walk.look_in(b"")
+    return False
+
+
+def _worth_retrying(ws: Workspace, base: bytes) -> Iterable[bytes]:
+    """Paths that were demoted for a reason which may have passed."""
+    most = ws.config["scope.max_size"]
+
+    def enter(_: bytes, item: Item) -> bool:
+        return ws.manifests.totals(item).passing > 0 and not (item.tier == Tier.VAULT and weight(ws, item) > most)
+
+    if ws.manifests.totals(as_root(base)).passing:
+        for path, item in ws.manifests.walk(base, enter):
+            if item.reason in PASSING and item.size <= most:
+                yield path
+
+
+def _store(ws: Workspace, walk: Walk, base: bytes, classifier: Classifier, index_tree: str) -> Contents:
+    divert_bulk(ws, walk, index_tree)
+    budget = Budget(ws, walk, base, classifier.capture)
+    admitted = []
+    for file in walk.unread:
+        if budget.is_over(file):
+            walk.edits[file.path] = watched_item(file.stat, Reason.OVER_BUDGET)
+        else:
+            admitted.append(file)
+    admitted.sort(key=budget.priority)
+
+    wanted = sum(file.stat.size for file in admitted if file.reason != PLAIN)
+    if wanted > max(budget.room, 0) and not ws.is_preview:
+        retention.make_room(ws, wanted - budget.room)
+        budget.measure()
+    contents = Contents(ws, budget, index_tree)
+    contents.store(admitted)
+    return contents
+
+
+def pin(ws: Workspace, state: State, wanted: Iterable[bytes]) -> tuple[State, dict[bytes, Stat]]:
+    """Puts files into the vault as they are now, whatever their stat, tier or size.
+
+    Returns the state that holds them, and each one's stat as it was read. A path that could not be
+    read has no stat.
+    """
+    unread = []
+    for path in wanted:
+        old = ws.manifests.lookup(state.manifest, path)
+        try:
+            stat = Stat.of(os.lstat(path, dir_fd=ws.root_fd))
+        except OSError:
+            continue
+        is_stored = old and old.is_stored and old.kind != Kind.DIRECTORY
+        unread.append(Unread(path, stat, old.reason if old and is_stored else Reason.PINNED, old))
+    contents = Contents(ws)
+    contents.store(unread)
+    manifest = ws.manifests.patch(state.manifest, {path: contents.items[path] for path in contents.stats})
+    return state._replace(manifest=manifest, unsettled=state.unsettled | contents.unsettled), contents.stats
+
 
 # A fact. While it is set, the next checkpoint relies on nothing that was stored before.
 START_OVER = "start_over"

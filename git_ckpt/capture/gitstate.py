@@ -4,10 +4,10 @@ import json
 import os
 from collections.abc import Iterable
 
-from git_ckpt import files
 from git_ckpt.errors import CkptError
 from git_ckpt.git import head, rules
 from git_ckpt.git.process import GitError
+from git_ckpt.platform import files
 from git_ckpt.store.hashes import hash_of
 from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.workspace import Workspace

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Collection, Mapping
 
-from git_ckpt import paths, processes
-from git_ckpt.capture import record
-from git_ckpt.capture.observe import FULL_SCAN, Hints
+from git_ckpt import paths
+from git_ckpt.capture import recording
+from git_ckpt.capture.checkpoint import FULL_SCAN, Hints
 from git_ckpt.capture.watcher import Watcher
 from git_ckpt.journal.entries import Entry
+from git_ckpt.platform import processes
 from git_ckpt.workspace import Workspace
 
 Fields = Mapping[str, str]  # of the client's request, or of the reply
@@ -48,7 +49,7 @@ class Hook:
                     overtaken = self._watcher.pending() if self._watcher else None
                 return overtaken or ()
 
-            entry = record.begin(ws, entry, pid, self.hints(), changed_meanwhile)
+            entry = recording.begin(ws, entry, pid, self.hints(), changed_meanwhile)
             if overtaken is None or overtaken:
                 # Some of what the checkpoint found may be this command's doing.
                 since = tip.id if tip else 0
@@ -63,13 +64,13 @@ class Hook:
         with self.ws.transaction():
             tip = self.ws.checkpoints.tip()
             if tip is None:
-                return record.begin(self.ws, entry._replace(hooked=True, missed=True), pid, self.hints())
+                return recording.begin(self.ws, entry._replace(hooked=True, missed=True), pid, self.hints())
             owner = entry.owner or processes.owner_of(pid)
             return self.ws.journal.add(entry._replace(hooked=True, missed=True, before=tip.id, owner=owner))
 
     def end(self, entry: Entry, exit: int | None) -> Entry:
         with self.ws.transaction():
-            return record.end(self.ws, entry, exit, self.hints())
+            return recording.end(self.ws, entry, exit, self.hints())
 
     def end_unseen(self, entry: Entry) -> Entry:
         """Closes an entry whose end was missed. What has changed since may be its doing, or not."""

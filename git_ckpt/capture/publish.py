@@ -4,14 +4,12 @@ from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.errors import CkptError, DamageError
-from git_ckpt.git.reader import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, TreeItem
-from git_ckpt.git.writer import ObjectWriter
+from git_ckpt.git.objects import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, ObjectWriter, TreeItem
+from git_ckpt.journal.checkpoints import UNPUBLISHABLE, Checkpoint
 from git_ckpt.journal.entries import Entry
-from git_ckpt.store.checkpoints import UNPUBLISHABLE, Checkpoint
 from git_ckpt.store.commits import commit_message, state_hash
 from git_ckpt.store.items import FILE, PLAIN, Item, Kind, Tier
-from git_ckpt.store.manifest import EMPTY
-from git_ckpt.store.node import Node
+from git_ckpt.store.manifest import EMPTY, Node
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 

@@ -10,14 +10,13 @@ from collections.abc import Collection, Iterable, Iterator
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
 from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import RESTORE
-from git_ckpt.store import repack
-from git_ckpt.store.checkpoints import Checkpoint
+from git_ckpt.store import vault
 from git_ckpt.store.commits import REMOTES, auto_ref, state_hash
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.items import Tier
-from git_ckpt.store.manifest import EMPTY, below
-from git_ckpt.store.node import Difference
+from git_ckpt.store.manifest import EMPTY, Difference, below
 from git_ckpt.store.state import State
 from git_ckpt.store.vault import Vault
 from git_ckpt.workspace import Workspace
@@ -177,7 +176,7 @@ def sweep(ws: Workspace, marks: Marks, dropped: Iterable[Checkpoint], tolerated_
     for checkpoint in dropped:
         ws.checkpoints.mark_gone(checkpoint.id)
     ws.vault.remove(marks.unmarked)
-    repack.compact(ws.vault, tolerated_waste)
+    vault.compact(ws.vault, tolerated_waste)
     ws.manifests.forget()
 
 

@@ -5,23 +5,140 @@ what its contents inherit. Only directories that the scan reports, or that somet
 looked at in Python.
 """
 
+import errno
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing
-from stat import S_IMODE, S_ISDIR
+from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
+from typing import NamedTuple
 
 from git_ckpt import paths
-from git_ckpt.capture.familiar import Familiar, Outcome
-from git_ckpt.capture.found import GONE, Unread, kind_of, watched_item
 from git_ckpt.errors import CkptError
+from git_ckpt.git import rules
 from git_ckpt.git.rules import RULE_FILES
-from git_ckpt.records import maker
+from git_ckpt.platform.records import maker
+from git_ckpt.scan.digests import Digests
 from git_ckpt.scan.table import Listing, Stat
-from git_ckpt.scope.classifier import Classifier, Question
-from git_ckpt.store.items import DIRECTORY, PLAIN, SKIPPED, WATCHED, Item, Kind, Reason
+from git_ckpt.scope import included
+from git_ckpt.scope.tiers import Classifier, Question
+from git_ckpt.store.hashes import hash_of
+from git_ckpt.store.items import DIRECTORY, FILE, PLAIN, SKIPPED, WATCHED, Item, Kind, Reason, as_item
 from git_ckpt.store.manifest import EMPTY, as_root, below
+from git_ckpt.store.vault import LARGE
 from git_ckpt.workspace import Workspace
+
+# A path as the scan found it, before any content is read.
+
+GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+class Unread(NamedTuple):
+    """A file or link whose content is to be stored."""
+
+    path: bytes
+    stat: Stat
+    reason: int
+    previous: Item | None
+
+
+def kind_of(stat: Stat) -> int:
+    if S_ISREG(stat.mode):
+        return FILE
+    return Kind.SYMLINK if S_ISLNK(stat.mode) else Kind.UNLISTED if S_ISDIR(stat.mode) else Kind.SPECIAL
+
+
+def watched_item(stat: Stat, reason: int) -> Item:
+    """A fingerprint in place of content. A FIFO's or socket's times only say that it was used."""
+    kind = kind_of(stat)
+    if kind == Kind.SPECIAL:
+        return Item(kind, reason, S_IMODE(stat.mode), hash=hash_of(b"%d" % stat.mode))
+    fingerprint = hash_of(b"%d %d %d" % (stat.size, stat.mtime, stat.ctime))
+    return Item(kind, reason, S_IMODE(stat.mode), 0 if kind == Kind.UNLISTED else stat.size, stat.mtime, fingerprint)
+
+
+# Recognises files whose content is kept already, which spares them the classifier, the budget and the vault.
+#
+# That is nearly every file in a first save, or after a `touch`. Each is still read and hashed.
+# One that turns out to be something else goes the usual way.
+
+Stats = Mapping[bytes, Stat]  # of some names in one directory
+
+
+class _Taken(NamedTuple):
+    directory: bytes
+    names: list[bytes]
+    stats: list[Stat]
+    likely: Mapping[bytes, Item | str]  # what each was, or else the id of the blob that is staged
+
+
+class Outcome(NamedTuple):
+    """For the files that were taken on in one directory."""
+
+    directory: bytes
+    items: dict[bytes, Item]  # of those that are new or have changed, as by a `chmod`
+    strangers: list[tuple[bytes, Stat, Item | None]]  # those that were not recognised, each with its previous item
+
+
+class Familiar:
+    """Each `take` returns the names that it takes on, and their hashing begins. `recognise` gives the outcome."""
+
+    def __init__(self, ws: Workspace, classifier: Classifier) -> None:
+        self._ws = ws
+        self._classifier = classifier
+        self._most = min(LARGE, ws.config["scope.max_size"])
+        self._digests = Digests(ws.root_fd, ws.repo.hasher)
+        self._taken: list[_Taken] = []
+        self._staged: list[bytes] = []
+        self.count = 0
+
+    def close(self) -> None:
+        self._digests.close()
+
+    def take_new(self, directory: bytes, stats: Stats) -> list[bytes]:
+        """New files in a directory of the git tier are likely to be what is staged, which would settle their tier."""
+        return self._take(directory, stats, self._classifier.plainly_tracked(directory), are_staged=True)
+
+    def take_touched(self, directory: bytes, stats: Stats, previous: Mapping[bytes, Item]) -> list[bytes]:
+        """Files that have kept their tier and their size are likely to have kept their content."""
+        likely = {name: item for name, item in previous.items() if item.size == stats[name].size and item.is_stored}
+        return self._take(directory, stats, likely) if likely else []
+
+    def _take(
+        self, directory: bytes, stats: Stats, likely: Mapping[bytes, Item | str], *, are_staged: bool = False
+    ) -> list[bytes]:
+        most, prefix = self._most, paths.join(directory, b"")
+        names = [name for name, stat in stats.items() if name in likely and S_ISREG(stat.mode) and stat.size <= most]
+        if names:
+            taken = _Taken(directory, names, list(map(stats.__getitem__, names)), likely)
+            their_paths = [prefix + name for name in names]
+            self._digests.ask(their_paths, taken.stats, with_oids=are_staged)
+            self._taken.append(taken)
+            self._staged += their_paths if are_staged else ()
+            self.count += len(names)
+        return names
+
+    def recognise(self) -> Iterator[Outcome]:
+        """Later directories are still being hashed while the caller deals with one."""
+        filtered = rules.ask_filtered(self._ws.repo, self._staged)()
+        answers, done = self._digests.answers(), 0
+        for directory, names, stats, likely in self._taken:
+            self._ws.progress("Reading", done := done + len(names), self.count)
+            items, strangers = {}, []
+            for name, stat, (hash, oid) in zip(names, stats, answers, strict=False):
+                _, size, mtime, _, mode, _ = stat
+                if isinstance(like := likely[name], str):
+                    previous, reason, is_same = None, PLAIN, oid.hex().startswith(like)
+                    is_same &= not (filtered and paths.join(directory, name) in filtered)
+                else:
+                    previous, reason, oid, is_same = like, like.reason, like.oid, hash == like.hash
+                item = as_item((FILE, reason, S_IMODE(mode), size, 0 if reason == PLAIN else mtime, hash, oid))
+                if not is_same:
+                    strangers.append((name, stat, previous))
+                elif item != previous:
+                    items[name] = item
+            yield Outcome(directory, items, strangers)
+
 
 _question, _unread = maker(Question), maker(Unread)
 
@@ -251,3 +368,41 @@ class Walk:
         self.edits[directory] = self._items[directory] = item
         if error in GONE:  # since its parent was listed, so the table is wrong about it
             self._ws.table.suspects.add(directory)
+
+
+# Points a walk at the included roots. Below them, it goes on as it does in the workspace.
+
+# Another file system may stamp times more coarsely than the one whose clock we read.
+_RACY = 2 * 10**9
+
+
+def look_beyond(ws: Workspace, walk: Walk, base: bytes, roots: Collection[bytes]) -> None:
+    """Passages are never listed or watched, so each root's own stat is taken at every checkpoint."""
+    if not roots:
+        if ws.manifests.lookup(base, paths.TOP):
+            walk.edits[paths.TOP] = None
+        return
+    walk.passages = included.passages(roots)
+    for directory in walk.passages:
+        node = below(ws.manifests.lookup(base, directory))
+        walk.edits.update({paths.join(directory, name): None for name in ws.manifests.node(node).names})
+    for directory in walk.passages:
+        walk.edits[directory] = included.PASSAGE._replace(hash=below(ws.manifests.lookup(base, directory)))
+
+    known, settled = ws.facts.get("included") or {}, {}
+    for path in (*roots, *{paths.join(paths.parent(root), paths.TEMPORARY) for root in roots}):
+        try:
+            stat = Stat.of(os.lstat(path))
+        except OSError as error:
+            if error.errno not in GONE and path in roots:
+                walk.edits[path] = Item(Kind.UNLISTED, Reason.UNREADABLE)
+            continue
+        if path not in roots:  # left by a restore that was killed
+            walk.edits[path] = Item(kind_of(stat), Reason.OWN)
+            continue
+        if not S_ISDIR(stat.mode) and stat.ctime < ws.table.now - _RACY:
+            settled[os.fsdecode(path)] = list(stat)
+        walk.edits.pop(path, None)
+        walk.start_at(path, stat, is_fresh=known.get(os.fsdecode(path)) != list(stat))
+    if settled != known:
+        ws.facts.set("included", settled)

@@ -7,9 +7,10 @@ import struct
 from collections.abc import Collection
 from stat import S_ISDIR
 
-from git_ckpt import files, paths
-from git_ckpt.capture.observe import FULL_SCAN, Hints
-from git_ckpt.native import ffi, lib
+from git_ckpt import paths
+from git_ckpt.capture.checkpoint import FULL_SCAN, Hints
+from git_ckpt.platform import files
+from git_ckpt.platform.native import ffi, lib
 from git_ckpt.workspace import Workspace
 
 _MODIFY, _ATTRIB, _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x4, 0x8, 0x40, 0x80, 0x100, 0x200

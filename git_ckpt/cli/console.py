@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from git_ckpt import files
 from git_ckpt.errors import CkptError
+from git_ckpt.platform import files
 
 DONE, FAILED, USAGE, PARTIAL = 0, 1, 2, 3
 

@@ -5,18 +5,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from git_ckpt import files
 from git_ckpt.cli import here
 from git_ckpt.cli.console import Console
+from git_ckpt.config.enabling import enabled_since, is_home
 from git_ckpt.daemon import control
-from git_ckpt.enabling import enabled_since, is_home
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import Repository, discover
+from git_ckpt.platform import files
 from git_ckpt.store.database import INTENT
 from git_ckpt.workspace import Workspace
 
 if TYPE_CHECKING:
-    from git_ckpt.pathspec import Pathspec
+    from git_ckpt.git.pathspec import Pathspec
     from git_ckpt.store.state import State
 
 WHAT_ADDS_ENTRIES = "'git ckpt save' and 'run' add to it, and so does each command or tool call that a hook sees"
@@ -71,14 +71,14 @@ def workspace(
 
 def tidy_up(ws: Workspace, console: Console) -> None:
     """Runs a gc if one is due. Its failure is not the command's."""
-    from git_ckpt.upkeep import gc
+    from git_ckpt.maintenance import gc
 
     if failure := gc.run_if_due(ws):
         console.warn(f"old checkpoints were not thinned: {failure.message}", *failure.hints)
 
 
 def pathspec(ws: Workspace, specs: Sequence[str]) -> "Pathspec":
-    from git_ckpt.pathspec import Pathspec
+    from git_ckpt.git.pathspec import Pathspec
 
     directory = os.path.realpath(here.current_directory())
     is_inside = files.is_within(directory, ws.repo.root)

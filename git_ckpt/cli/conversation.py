@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from git_ckpt.agents import notices, rewind
+from git_ckpt.agents import conversations, rewind
 from git_ckpt.agents.rewind import Point, Rewound
 from git_ckpt.cli import report
 from git_ckpt.cli.console import DONE, Console, escape
@@ -13,7 +13,7 @@ from git_ckpt.restore import protocol
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.protocol import Aim, Companion
 from git_ckpt.restore.report import Gap
-from git_ckpt.restore.targets import Target
+from git_ckpt.restore.revisions import Target
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
@@ -48,7 +48,7 @@ def restore(
     done = protocol.restore(ws, chosen, dry_run=dry_run, strict=strict, companion=companion)
     news = (
         "git ckpt: this conversation was rewound, but these paths were not, and differ from how you last saw them: "
-        f"{notices.listed(differing)}."
+        f"{conversations.listed(differing)}."
     )
     try:
         rewound = rewind.fork(ws, point, news=news if differing else "", dry_run=dry_run)

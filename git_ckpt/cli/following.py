@@ -3,10 +3,10 @@
 import select
 from collections.abc import Iterator
 
-from git_ckpt import history
 from git_ckpt.errors import CkptError
+from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.journal.entries import Entry
-from git_ckpt.pathspec import Pathspec
+from git_ckpt.review import log
 from git_ckpt.workspace import Workspace
 
 _PAUSE = 100  # milliseconds between looks
@@ -17,7 +17,7 @@ def batches(ws: Workspace, pathspec: Pathspec, most: int | None) -> Iterator[lis
     output = select.poll()
     output.register(1, 0)  # errors and hang-ups are always reported
     version, known = ws.journal.revision(), ws.journal.fingerprints()
-    yield history.entries(ws, pathspec, most)[::-1]
+    yield log.entries(ws, pathspec, most)[::-1]
     while not output.poll(_PAUSE):
         if ws.is_outdated:
             raise CkptError("the journal was deleted or replaced", "start following it again")
@@ -25,5 +25,5 @@ def batches(ws: Workspace, pathspec: Pathspec, most: int | None) -> Iterator[lis
             version, before, known = latest, known, ws.journal.fingerprints()
             ids = {id for id, standing in known.items() if before.get(id) != standing}
             if pathspec and ids:
-                ids &= {entry.id for entry in history.entries(ws, pathspec)}
+                ids &= {entry.id for entry in log.entries(ws, pathspec)}
             yield [entry for id in sorted(ids) if (entry := ws.journal.get(id))]

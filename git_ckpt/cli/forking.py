@@ -3,12 +3,12 @@
 import os
 from collections.abc import Sequence
 
-from git_ckpt import files
-from git_ckpt.capture import record
+from git_ckpt.capture import recording
 from git_ckpt.cli import child
 from git_ckpt.cli.console import Console, escape
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
 from git_ckpt.journal.redact import redact
+from git_ckpt.platform import files
 from git_ckpt.restore.report import Gap
 from git_ckpt.workspace import Workspace
 
@@ -42,13 +42,13 @@ def set_up(ws: Workspace, console: Console, fork: Workspace, gaps: Sequence[Gap]
     shown = redact(command, ws.config["journal.redact"])
     if not console.is_quiet:
         console.write(f"Setting up the fork: {escape(shown)}\n", 2)
-    entry = record.begin(fork, Entry(COMMAND, SHELL, shown, "."), os.getpid())
+    entry = recording.begin(fork, Entry(COMMAND, SHELL, shown, "."), os.getpid())
     signals: list[int] = []
     words, variables = ["sh", "-c", command], environment(ws, fork, root)
     status = child.run(console, words, directory=root, environment=variables, output=2, signals=signals)
     if signals:
         raise KeyboardInterrupt
-    record.end(fork, entry, status)
+    recording.end(fork, entry, status)
     if status:
         return status, [*gaps, Gap("setup", None, f"fork.setup failed with exit {status}")]
     made = {gap.path for gap in gaps if gap.path and os.path.lexists(os.path.join(os.fsencode(root), gap.path))}

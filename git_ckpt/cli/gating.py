@@ -3,9 +3,9 @@
 import os
 from collections.abc import Sequence
 
-from git_ckpt.capture import record
+from git_ckpt import gate
+from git_ckpt.capture import recording
 from git_ckpt.cli.console import Console
-from git_ckpt.effects import gate
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import Entry
 from git_ckpt.workspace import Workspace
@@ -18,7 +18,7 @@ def begin(ws: Workspace, console: Console, words: Sequence[str], entry: Entry) -
 
 def open_entry(ws: Workspace, verdict: gate.Verdict, entry: Entry) -> Entry:
     with ws.transaction(durable=True):
-        return gate.begin(ws, verdict, entry, lambda entry: record.begin(ws, entry, os.getpid()))
+        return gate.begin(ws, verdict, entry, lambda entry: recording.begin(ws, entry, os.getpid()))
 
 
 def decide(

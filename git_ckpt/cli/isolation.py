@@ -3,16 +3,16 @@
 import os
 from collections.abc import Sequence
 
-from git_ckpt.beyond.confine import Sandbox
 from git_ckpt.cli import child, documents, forking, gating
 from git_ckpt.cli.console import FAILED, PARTIAL, Console, escape
 from git_ckpt.cli.gaps import show_gaps
 from git_ckpt.cli.words import count, fold
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.forks import isolated
-from git_ckpt.forks.throwaway import Throwaway
+from git_ckpt.forks.isolated import Throwaway
 from git_ckpt.journal.entries import Entry
 from git_ckpt.restore.report import Report
+from git_ckpt.sandbox.confine import Sandbox
 from git_ckpt.workspace import Workspace
 
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from git_ckpt import __version__, files
+from git_ckpt import __version__
 from git_ckpt.cli import here, manual
 from git_ckpt.cli.commands import COMMANDS, GROUPS
 from git_ckpt.cli.console import FAILED, USAGE, Console
 from git_ckpt.errors import CkptError, UsageError, did_you_mean, explain
+from git_ckpt.platform import files
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 

@@ -5,11 +5,11 @@ import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
-from git_ckpt import patch
 from git_ckpt.cli.console import Console, escape
 from git_ckpt.cli.documents import TIERS, Document
 from git_ckpt.paths import as_text
-from git_ckpt.store.node import Difference
+from git_ckpt.review import patch
+from git_ckpt.store.manifest import Difference
 from git_ckpt.workspace import Workspace
 
 _LETTERS = {"modify": b"M", "create": b"A", "delete": b"D"}

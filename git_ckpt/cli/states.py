@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from git_ckpt.beyond.captures import Capture, rule_of
 from git_ckpt.cli.console import Console
-from git_ckpt.settings import KINDS
+from git_ckpt.config.settings import KINDS
+from git_ckpt.resources.captures import Capture, rule_of
 from git_ckpt.workspace import Workspace
 
 

@@ -10,7 +10,7 @@ import socket
 import sys
 from contextlib import suppress
 
-from git_ckpt.daemon import protocol
+from git_ckpt.daemon import control
 from git_ckpt.daemon.server import Server, serve_connection
 from git_ckpt.daemon.service import Service
 from git_ckpt.errors import CkptError
@@ -32,8 +32,8 @@ def main(mode: str, root: str) -> None:
             raise CkptError("git has this repository's worktree somewhere else")
     except CkptError as error:
         with suppress(OSError, CkptError), given if mode == "once" else given.accept()[0] as connection:
-            protocol.read(connection.recv)
-            connection.sendall(protocol.encode({"error": ascii(error.message)[1:-1]}))
+            control.read(connection.recv)
+            connection.sendall(control.encode({"error": ascii(error.message)[1:-1]}))
         return
 
     if mode == "once":

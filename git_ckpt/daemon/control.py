@@ -2,15 +2,51 @@
 
 import fcntl
 import os
+import struct
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from git_ckpt import files
-from git_ckpt.daemon import protocol
+from git_ckpt.config.settings import ACTORS
+from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import git_directories, ours_in
-from git_ckpt.settings import ACTORS
+from git_ckpt.platform import files
 from git_ckpt.workspace import Workspace
+
+# Messages between the hook client and the daemon: a magic, a length, then `key=value` fields ending in NUL.
+
+MOST_BYTES = 16 << 20
+_MAGIC = b"CKH1"
+_HEADER = struct.Struct("=4sI")
+
+
+class ProtocolError(CkptError):
+    """What arrived is no message."""
+
+
+def encode(fields: Mapping[str, str]) -> bytes:
+    body = b"".join(os.fsencode(f"{key}={value}").replace(b"\0", b"") + b"\0" for key, value in fields.items())
+    return _HEADER.pack(_MAGIC, len(body)) + body
+
+
+def read(receive: Callable[[int], bytes]) -> Mapping[str, str]:
+    magic, size = _HEADER.unpack(_exactly(receive, _HEADER.size))
+    if magic != _MAGIC:
+        raise ProtocolError("the message is not in this release's format")
+    if size > MOST_BYTES:
+        raise ProtocolError(f"the message is over the limit of {MOST_BYTES:,} bytes")
+    pairs = (field.partition("=") for field in os.fsdecode(_exactly(receive, size)).split("\0")[:-1])
+    return {key: value for key, _, value in pairs}
+
+
+def _exactly(receive: Callable[[int], bytes], size: int) -> bytes:
+    data = bytearray()
+    while len(data) < size:
+        if not (chunk := receive(size - len(data))):
+            raise ProtocolError("the message was cut short")
+        data += chunk
+    return bytes(data)
+
 
 SOCKET, LOCK = "socket", "daemon.lock"
 
@@ -40,9 +76,9 @@ def ask(own_dir: str, verb: str, timeout: float = 10) -> Mapping[str, str] | Non
         connection.settimeout(timeout)
         # A socket's address is short.
         connection.connect(f"/proc/self/fd/{directory}/{SOCKET}" if sys.platform == "linux" else f"{own_dir}/{SOCKET}")
-        connection.sendall(protocol.encode({"verb": verb}))
-        return protocol.read(connection.recv)
-    except (OSError, protocol.ProtocolError):
+        connection.sendall(encode({"verb": verb}))
+        return read(connection.recv)
+    except (OSError, ProtocolError):
         return None
     finally:
         connection.close()

@@ -8,13 +8,12 @@ import sys
 import time
 from contextlib import suppress
 
-from git_ckpt import files
 from git_ckpt.capture.watcher import Watcher
-from git_ckpt.daemon import protocol
-from git_ckpt.daemon.control import SOCKET
-from git_ckpt.daemon.protocol import ProtocolError
+from git_ckpt.daemon import control
+from git_ckpt.daemon.control import SOCKET, ProtocolError
 from git_ckpt.daemon.service import Service
 from git_ckpt.git.repository import Repository
+from git_ckpt.platform import files
 
 _TIDY_AFTER = 5.0  # seconds of quiet
 _TIDY_EVERY = 500  # requests, if it is never quiet
@@ -37,12 +36,12 @@ def serve_connection(service: Service, connection: socket.socket) -> str:
         if _peer_uid(connection) != os.geteuid():
             return verb
         try:
-            fields = protocol.read(connection.recv)
+            fields = control.read(connection.recv)
             verb = fields.get("verb", "")
             reply = service.answer(fields)
         except ProtocolError as error:
             reply = {"error": error.message}
-        connection.sendall(protocol.encode(reply))
+        connection.sendall(control.encode(reply))
     return verb
 
 

@@ -6,18 +6,17 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from git_ckpt import processes
 from git_ckpt.capture.checkpoint import take
 from git_ckpt.capture.hook import Fields, Hook
 from git_ckpt.capture.publish import publish
 from git_ckpt.capture.watcher import Watcher
 from git_ckpt.daemon import shell
-from git_ckpt.daemon.control import write_hook_settings
-from git_ckpt.daemon.owners import Owners
-from git_ckpt.daemon.protocol import ProtocolError
+from git_ckpt.daemon.control import ProtocolError, write_hook_settings
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.repository import Repository
-from git_ckpt.upkeep import gc
+from git_ckpt.maintenance import gc
+from git_ckpt.platform import processes
+from git_ckpt.platform.processes import Owners
 from git_ckpt.workspace import Workspace
 
 

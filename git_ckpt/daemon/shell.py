@@ -2,10 +2,10 @@
 
 import re
 
-from git_ckpt.capture import record
+from git_ckpt import gate
+from git_ckpt.capture import recording
 from git_ckpt.capture.hook import Fields, Hook, number
-from git_ckpt.daemon.protocol import ProtocolError
-from git_ckpt.effects import gate
+from git_ckpt.daemon.control import ProtocolError
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
 from git_ckpt.journal.redact import redact_line
 
@@ -22,7 +22,7 @@ def _line_and_directory(hook: Hook) -> tuple[str, str]:
 
 def _entry(hook: Hook) -> Entry:
     line, directory = _line_and_directory(hook)
-    command, directory = redact_line(line, hook.ws.config["journal.redact"]), record.directory_in(hook.ws, directory)
+    command, directory = redact_line(line, hook.ws.config["journal.redact"]), recording.directory_in(hook.ws, directory)
     key = f"shell {_session(hook)} {hook.fields.get('call')}"
     return Entry(COMMAND, SHELL, command, directory, key=key, details={} if line.strip() else {"unread": True})
 
@@ -85,6 +85,6 @@ def end(hook: Hook) -> Fields:
 def _may_have_changed_something(hook: Hook) -> bool:
     """For a line with no begin here. It may have enabled this workspace, or only have come in, like `cd -`."""
     line = hook.fields.get("line", "")
-    if record.is_only_ckpt(line):
+    if recording.is_only_ckpt(line):
         return False
     return hook.fields.get("visited") != "1" or re.search(r"[;&|\n]", line.strip()) is not None

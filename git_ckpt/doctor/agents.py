@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from git_ckpt import installation
-from git_ckpt.agents import settings
+from git_ckpt.agents import installing
 from git_ckpt.agents.adapters import AGENTS, adapter_for
 from git_ckpt.agents.adapters.base import Adapter
 from git_ckpt.agents.events import AFTER, BEFORE, Json, array, table, text
@@ -19,6 +18,7 @@ from git_ckpt.doctor import NOTE, OK, PROBLEM, Finding
 from git_ckpt.doctor.probe import Probe
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import Repository
+from git_ckpt.platform import installation
 
 
 def check(probe: Probe, repo: Repository | None) -> Iterator[Finding]:
@@ -73,7 +73,7 @@ def _of_plugin(adapter: Adapter, content: str) -> dict[str, str]:
     """Only the agent can run its plugin, so this is the client as the plugin would start it."""
     with suppress(ValueError, IndexError):
         client = [*map(text, json.loads(re.findall(r"\.\.\.ARGUMENTS\] = (\[.*\])", content)[0]))]
-        return {event: settings.command(client, adapter.name, event) for event in adapter.events}
+        return {event: installing.command(client, adapter.name, event) for event in adapter.events}
     return {}
 
 
@@ -82,7 +82,7 @@ def _is_this_installation(command: str, agent: str, event: str) -> bool:
         client, python = named = shlex.split(command)[-5:-3]
         ours = installation.client_words()
         pairs = (client, ours[0]), (python, ours[1]), (os.path.dirname(python), os.path.dirname(ours[1]))
-        return command == settings.command(named, agent, event) and all(os.path.samefile(*pair) for pair in pairs)
+        return command == installing.command(named, agent, event) and all(os.path.samefile(*pair) for pair in pairs)
     return False
 
 

@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from git_ckpt import enabling
 from git_ckpt.capture.checkpoint import take
+from git_ckpt.config import enabling
 from git_ckpt.daemon import control
 from git_ckpt.git.process import Git, clean_environment
 from git_ckpt.git.repository import discover

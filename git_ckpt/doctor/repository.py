@@ -6,14 +6,15 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
-from git_ckpt import config, enabling, files
-from git_ckpt.capture import budget
+from git_ckpt.capture import contents
 from git_ckpt.capture.hook import number
+from git_ckpt.config import enabling, loader
 from git_ckpt.daemon import control
 from git_ckpt.doctor import NOTE, OK, PROBLEM, Finding
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.refs import EXPIRY
 from git_ckpt.git.repository import Repository
+from git_ckpt.platform import files
 from git_ckpt.restore import intent
 from git_ckpt.sizes import MIB, format_size
 from git_ckpt.store.items import Reason
@@ -45,7 +46,7 @@ def check(repo: Repository) -> Iterator[Finding]:
 
 def _settings(repo: Repository) -> Iterator[Finding]:
     try:
-        warnings = config.load(repo, lenient=False).warnings
+        warnings = loader.load(repo, lenient=False).warnings
     except CkptError as error:
         yield Finding("settings", PROBLEM, error.message, "; ".join(error.hints) or "correct that file")
         return
@@ -92,7 +93,7 @@ def _watches(ws: Workspace) -> Iterator[Finding]:
 
 
 def _disk(ws: Workspace) -> Iterator[Finding]:
-    room, limit = budget.room(ws)
+    room, limit = contents.room(ws)
     detail = f"the vault holds {format_size(ws.vault.size())}, and has room for {format_size(max(room, 0))} more"
     if room >= _LITTLE_ROOM:
         yield Finding("disk", OK, detail)

@@ -16,10 +16,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from git_ckpt import files
 from git_ckpt.doctor import NOTE, OK, PROBLEM, Finding
 from git_ckpt.doctor.probe import PATIENCE, Probe
-from git_ckpt.installation import RC_LINES
+from git_ckpt.platform import files
+from git_ckpt.platform.installation import RC_LINES
 
 _LOADS_OURS = re.compile(rb"^[^#\n]*ckpt['\"]? +init\b", re.MULTILINE)
 _NO_HISTORY = {"zsh": ["-o", "hist_ignore_space"], "fish": ["--private"]}

@@ -5,13 +5,13 @@ import shlex
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from git_ckpt.config.settings import HARMLESS
 from git_ckpt.effects import conditions, scripts, syntax, wrappers
 from git_ckpt.effects.command import UNKNOWN, Command, find_starts
 from git_ckpt.effects.findings import Finding, not_replaced, own_rules
 from git_ckpt.effects.patterns import Arguments
 from git_ckpt.effects.places import Places, is_scratch
 from git_ckpt.effects.usage import Usage, Wrapping, usage_of
-from git_ckpt.settings import HARMLESS
 from git_ckpt.workspace import Workspace
 
 _MOST_COMMANDS = 2000

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from git_ckpt.config import Config
+from git_ckpt.config.loader import Config
 from git_ckpt.effects.rulebook import Index, Table
 
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable
 
+from git_ckpt.config.settings import HARMLESS
 from git_ckpt.effects.findings import Finding, not_replaced, own_rules
 from git_ckpt.effects.patterns import matches_word
 from git_ckpt.effects.rulebook import Table, built_in, listed
-from git_ckpt.settings import HARMLESS
 from git_ckpt.workspace import Workspace
 
 _MCP_CALL = Finding("mcp", "mcp-call", "calls an MCP tool that may change something")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 
-from git_ckpt.config import Config
+from git_ckpt.config.loader import Config
 from git_ckpt.effects.command import UNKNOWN
 from git_ckpt.effects.patterns import is_glob
 from git_ckpt.workspace import Workspace
@@ -62,7 +62,7 @@ class Places:
 
     def watched(self, path: str) -> Iterator[str]:
         """The watched paths that deleting this one would take, from the workspace's root."""
-        from git_ckpt.scope.patterns import Patterns
+        from git_ckpt.scope.tiers import Patterns
 
         patterns = self._config["scope.watch"]
         if path == UNKNOWN or not (patterns or self._watched_roots):

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
-from git_ckpt import files
 from git_ckpt.effects.command import UNKNOWN, Command, read_small
 from git_ckpt.effects.patterns import Arguments, pattern
+from git_ckpt.platform import files
 
 _MOST_BYTES = 1 << 20
 _MOST_TARGETS = 64

@@ -1,29 +1,88 @@
 """Fills a new worktree with a checkpoint, by the plan and the applier of a restore."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from typing import NamedTuple
 
 from git_ckpt.capture import checkpoint, gitstate
+from git_ckpt.capture.checkpoint import Written, vouch
 from git_ckpt.capture.publish import publish
-from git_ckpt.capture.written import Written, vouch
 from git_ckpt.errors import CkptError
-from git_ckpt.forks import portable, submodules, worktree
+from git_ckpt.forks import portable, worktree
 from git_ckpt.git import branches
-from git_ckpt.git.head import Head
-from git_ckpt.restore import fetched, goals, targets
-from git_ckpt.restore.apply import Applier
-from git_ckpt.restore.create import Creator
+from git_ckpt.git.head import Head, pointed_at
+from git_ckpt.git.process import Git, GitError
+from git_ckpt.restore import fetched, goals, revisions
+from git_ckpt.restore.apply import Applier, Creator
 from git_ckpt.restore.plan import Plan
 from git_ckpt.restore.report import Gap
-from git_ckpt.restore.targets import Target
+from git_ckpt.restore.revisions import Target
 from git_ckpt.scope import included
-from git_ckpt.store.items import Item
+from git_ckpt.store.items import Item, Kind
 from git_ckpt.store.manifest import EMPTY, as_root
 from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.workspace import Workspace
+
+# Gives each submodule in a fork a git directory of its own.
+#
+# A submodule's `.git` only points to one. As it stands it would dangle in the fork, or share the original's index.
+
+_NOT_COPIED = ("index", "index.lock", "modules", "worktrees", "ckpt")
+
+
+def pointers(source: Workspace, fork: Workspace, state: State) -> Iterator[tuple[bytes, Item | None, Gap | None]]:
+    """Copies the git directories. Yields each `.git` file with what the fork is to have in its place."""
+    for root, head in state.nested.items():
+        path = root + b"/.git"
+        item = fork.manifests.lookup(state.manifest, path)
+        if not item or item.kind != Kind.FILE:
+            continue
+        pointer = pointed_at(fork.blobs.read(item))
+        original = os.path.normpath(os.path.join(source.repo.root, os.fsdecode(root), pointer))
+        inside = os.fsencode(os.path.relpath(original, source.repo.root))
+        if not os.path.isabs(pointer) and fork.manifests.lookup(state.manifest, inside):
+            continue  # it comes along with the files
+        name = original.removeprefix(source.repo.common_dir).partition("/modules/")[2] or os.fsdecode(root)
+        copy = f"{fork.repo.git_dir}/modules/{name}"
+        try:
+            _copy(original, copy, os.path.join(fork.repo.root, os.fsdecode(root)), head)
+        except (OSError, GitError):
+            shutil.rmtree(copy, ignore_errors=True)
+            yield path, None, Gap("nested", path, "its files are here, but its git directory could not be copied")
+        else:
+            content = os.fsencode(f"gitdir: {copy}\n")
+            yield path, item._replace(size=len(content), hash=fork.vault.put(content)), None
+
+
+def _copy(original: str, copy: str, worktree: str, head: str) -> None:
+    if os.path.exists(f"{original}/commondir"):  # a worktree of some other repository
+        raise FileNotFoundError
+
+    def link_or_copy(source: str, destination: str) -> None:
+        with suppress(OSError):
+            if source.startswith(f"{original}/objects/"):  # which never change, so `git clone` links them too
+                os.link(source, destination)
+                return
+        shutil.copy2(source, destination)
+
+    shutil.copytree(
+        original,
+        copy,
+        symlinks=True,
+        ignore=lambda directory, _: _NOT_COPIED if directory == original else (),
+        copy_function=link_or_copy,
+        dirs_exist_ok=True,
+    )
+    git = Git(copy, {"GIT_DIR": copy, "GIT_WORK_TREE": copy})
+    git.run("config", "--file", f"{copy}/config", "core.worktree", worktree)
+    if " at " in head:
+        commit = git.text("rev-parse", "--verify", head.rpartition(" at ")[2] + "^{commit}")
+        if git.text("rev-parse", "-q", "--verify", "HEAD", accept=(0, 1)) != commit:
+            git.run("update-ref", "--no-deref", "HEAD", commit)
+        git.run("read-tree", commit)
 
 
 class Fork(NamedTuple):
@@ -48,7 +107,7 @@ def made(
 
     The two workspaces share one lock, so the caller must not hold it, and never takes it for both at once.
     """
-    stand_in = "" if head.commit else targets.commit_of(ws, target).parents[0]
+    stand_in = "" if head.commit else revisions.commit_of(ws, target).parents[0]
     with worktree.created(ws, directory, head, stand_in) as fork:
         if claim:
             claim(fork)
@@ -66,7 +125,7 @@ def _fill(source: Workspace, fork: Workspace, target: Target, head: Head, *, own
         state = included.without(fork, target.state)
         manifest, absent = portable.strip(fork, state.manifest)
         edits: dict[bytes, Item | None] = {}
-        for path, pointer, gap in submodules.pointers(source, fork, state._replace(manifest=manifest)):
+        for path, pointer, gap in pointers(source, fork, state._replace(manifest=manifest)):
             edits[path] = pointer
             absent += filter(None, [gap])
         if own_links:

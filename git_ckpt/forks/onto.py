@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
 from git_ckpt.git import head
-from git_ckpt.git.reader import GITLINK, TREE
-from git_ckpt.git.staging import Staging
+from git_ckpt.git.index import Staging
+from git_ckpt.git.objects import GITLINK, TREE
 from git_ckpt.restore import goals, protocol
+from git_ckpt.restore.fetched import checkout_mode
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.merge import Merge
 from git_ckpt.restore.report import Gap
-from git_ckpt.restore.untrusted import checkout_mode
 from git_ckpt.store.items import Item, Kind, Reason
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from git_ckpt import paths
 from git_ckpt.restore.report import Gap
-from git_ckpt.scope.reasons import WORDS, how_to_rebuild
+from git_ckpt.scope.survey import WORDS, how_to_rebuild
 from git_ckpt.store.items import Item, Kind, Reason, Tier
 from git_ckpt.workspace import Workspace
 

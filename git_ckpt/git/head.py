@@ -3,9 +3,9 @@
 import os
 from typing import NamedTuple
 
-from git_ckpt import files
 from git_ckpt.git.process import Git, GitError, nul_split
 from git_ckpt.git.repository import Repository
+from git_ckpt.platform import files
 
 _OPERATIONS = {
     "rebase-merge": "rebase",

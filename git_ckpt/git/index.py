@@ -7,16 +7,17 @@ and, under a tag of our own, intent-to-add (`N`).
 
 import os
 import re
+import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from git_ckpt import files
 from git_ckpt.errors import CkptError
-from git_ckpt.git.process import GitError, configured, nul_joined, nul_split
-from git_ckpt.git.reader import ObjectReader
+from git_ckpt.git.objects import ObjectReader
+from git_ckpt.git.process import GitError, configured, failure, nul_joined, nul_split
 from git_ckpt.git.repository import Repository
 from git_ckpt.paths import ancestors
+from git_ckpt.platform import files
 
 _UNUSUAL = rb"\0([^H\0][^\0]*)"
 _MERGED = rb"\0. \d+ \w+ 0\t([^\0]*)"
@@ -217,3 +218,43 @@ class IndexFile:
             pathspecs = nul_joined([path for path, _ in rows])
             options = ("-N", "--force", "--pathspec-from-file=-", "--pathspec-file-nul")
             self._git("--literal-pathspecs", "add", *options, stdin=pathspecs, GIT_WORK_TREE=scratch)
+
+
+# A private index and worktree, in which the user's own git converts files: filters, line endings, encodings.
+
+_SETTINGS = ("core.fsmonitor=", "core.splitIndex=false", "core.sparseCheckout=false", "core.untrackedCache=false")
+
+
+class Staging:
+    """Use it in a `with`, under the lock. It begins with `tree` in its index, and no file."""
+
+    def __init__(self, repo: Repository, tree: str) -> None:
+        self._repo = repo
+        self._tree = tree
+        self._directory = f"{repo.store_dir}/staging"  # beside the vault, since a git-crypt file is in the clear here
+        self.root = os.fsencode(f"{self._directory}/files")
+
+    def __enter__(self) -> "Staging":
+        self.__exit__()  # a killed process may have left one
+        try:
+            os.makedirs(self.root)
+            self.git("read-tree", self._tree)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self._directory, ignore_errors=True)
+
+    def git(self, *arguments: str, names: Iterable[bytes] | None = None) -> str:
+        root = os.fsdecode(self.root)
+        done = self._repo.git.as_user(
+            *("-C", root, *configured(*_SETTINGS)),
+            *(*arguments, *(() if names is None else ("-z", "--stdin"))),
+            stdin=nul_joined(list(names or ())),
+            env={"GIT_INDEX_FILE": f"{self._directory}/index", "GIT_WORK_TREE": root},
+        )
+        if done.returncode:
+            raise failure(f"git {arguments[0]} failed, so nothing was changed", done.stderr)
+        return os.fsdecode(done.stdout).strip()

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, BinaryIO
 
 from git_ckpt.errors import CkptError
-from git_ckpt.spawning import kill, nameless_file, spawn
+from git_ckpt.platform.spawning import kill, nameless_file, spawn
 
 if TYPE_CHECKING:
     import subprocess

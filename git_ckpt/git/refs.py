@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from git_ckpt import files
 from git_ckpt.git.process import GitError
 from git_ckpt.git.repository import Repository
+from git_ckpt.platform import files
 
 NAMESPACE = "refs/ckpt/"
 EXPIRY = (f"gc.{NAMESPACE}*.reflogExpire", f"gc.{NAMESPACE}*.reflogExpireUnreachable")

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from git_ckpt import files
 from git_ckpt.errors import CkptError
 from git_ckpt.git import shadow
 from git_ckpt.git.process import Git, GitError, nul_split
+from git_ckpt.platform import files
 
 if TYPE_CHECKING:
     from hashlib import _Hash

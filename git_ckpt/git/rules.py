@@ -3,9 +3,9 @@
 import os
 from collections.abc import Callable, Sequence
 
-from git_ckpt import files
 from git_ckpt.git.process import GitError, nul_joined, nul_split
 from git_ckpt.git.repository import Repository
+from git_ckpt.platform import files
 
 RULE_FILES = (b".gitignore", b".gitattributes")
 

@@ -2,9 +2,9 @@
 
 import os
 
-from git_ckpt import files
 from git_ckpt.errors import CkptError
 from git_ckpt.git.process import Git
+from git_ckpt.platform import files
 
 # A plain directory seldom has a .gitignore. These belong in the vault, under its budgets, and never travel.
 _EXCLUDED = (".env", ".env.*", "node_modules/", ".venv/", "venv/")

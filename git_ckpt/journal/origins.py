@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from git_ckpt.journal.checkpoints import Checkpoint, Checkpoints
 from git_ckpt.journal.entries import BACKGROUND, COMMAND, FOREGROUND, HOST, OUTSIDE, RESTORE, Entry, Journal
-from git_ckpt.store.checkpoints import Checkpoint, Checkpoints
 
 _OUTSIDE = 0  # stands for the outside entry until it is known to be needed
 _RECENT_CHECKPOINTS = 3

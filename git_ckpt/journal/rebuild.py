@@ -3,7 +3,7 @@
 import sqlite3
 
 from git_ckpt.errors import DamageError, NewerFormatError
-from git_ckpt.git.reader import Commit, ObjectReader
+from git_ckpt.git.objects import Commit, ObjectReader
 from git_ckpt.git.refs import NAMESPACE, Refs
 from git_ckpt.journal.entries import CKPT, SAVE, Entry, Journal
 from git_ckpt.store.commits import Saved, describe, owner_of, state_hash

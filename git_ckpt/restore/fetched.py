@@ -1,6 +1,7 @@
 """Checkpoints from other machines. Such a one is only a git tree, and nothing in it is trusted."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,17 +9,97 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt.errors import CkptError, NewerFormatError
 from git_ckpt.git.head import Head
-from git_ckpt.git.reader import Commit
+from git_ckpt.git.objects import GITLINK, SYMLINK, TREE, Commit
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.paths import as_bytes
 from git_ckpt.restore.report import Gap
-from git_ckpt.restore.untrusted import Trees
-from git_ckpt.scope.classifier import MOST_PATH
+from git_ckpt.scope.tiers import MOST_DEPTH, MOST_PATH, is_reserved
 from git_ckpt.store.commits import FORMAT, REMOTES
-from git_ckpt.store.items import Item, Reason, Tier, same_content
-from git_ckpt.store.manifest import EMPTY
+from git_ckpt.store.hashes import measure
+from git_ckpt.store.items import Item, Kind, Reason, Tier, same_content
+from git_ckpt.store.manifest import EMPTY, below
 from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.workspace import Workspace
+
+# Makes a manifest of a git tree that came from elsewhere, once it is known to be safe to write.
+
+_MOST_NAME, _MOST_LINK = 255, 4095
+
+
+def checkout_mode(is_executable: bool) -> int:
+    """The permission bits that git would give a new file here."""
+    mask = os.umask(0o077)
+    os.umask(mask)
+    return (0o777 if is_executable else 0o666) & ~mask
+
+
+class Trees:
+    def __init__(self, ws: Workspace, label: str, left_out: frozenset[bytes]) -> None:
+        self._ws = ws
+        self._label = label
+        self._left_out = left_out
+        self._most = ws.config["scope.max_files"]
+        self._modes = checkout_mode(False), checkout_mode(True)
+        self._counts: dict[tuple[str, int, int], int] = {}
+
+    def _refusal(self, problem: str) -> CkptError:
+        return CkptError(f"refusing checkpoint {self._label}: {problem}", "nothing was changed")
+
+    def check(self, tree: str, directory: bytes = b"") -> int:
+        """Refuses a tree that could write where it must not. Returns how many paths it holds."""
+        from dulwich.errors import ObjectFormatException
+        from dulwich.objects import parse_tree
+
+        # A few trees that name each other over and over can stand for billions of paths.
+        key = tree, len(directory), paths.depth(directory)
+        if key in self._counts:
+            return self._counts[key]
+        if len(directory) > MOST_PATH or paths.depth(directory) > MOST_DEPTH:
+            raise self._refusal("its directories nest too deeply")
+        try:
+            items = list(parse_tree(b"".join(self._ws.objects.chunks(tree)), self._ws.repo.oid_size))
+        except (ObjectFormatException, ValueError):
+            raise self._refusal(f"tree {tree[:12]} is malformed") from None
+        total, seen = 0, set()
+        for name, mode, oid in items:
+            path = paths.join(directory, name)
+            is_odd = name in (b"", b".", b"..", paths.TEMPORARY) or b"/" in name or len(name) > _MOST_NAME
+            if is_odd or is_reserved(name, mode) or mode & 0o170000 not in (TREE, GITLINK, SYMLINK, 1 << 15):
+                raise self._refusal(f"it holds the unsafe path {paths.quoted(path)}")
+            if name in seen:
+                raise self._refusal(f"it holds {paths.quoted(path)} twice")
+            seen.add(name)
+            total += 1 + (self.check(oid.decode(), path) if mode & 0o170000 == TREE else 0)
+            if total > self._most:
+                raise self._refusal("it holds more paths than 'scope.max_files'")
+        self._counts[key] = total
+        return total
+
+    def manifest(self, tree: str, known: bytes, directory: bytes = b"") -> bytes:
+        """The manifest of a checked tree. A blob that `known` has at the same path is not read again."""
+        node, items = self._ws.manifests.node(known), {}
+        for name, (mode, oid) in self._ws.objects.tree(tree).items():
+            path, kind = paths.join(directory, name), mode & 0o170000
+            if path in self._left_out:  # what the tree has there only stands in for it
+                continue
+            if kind in (TREE, GITLINK):
+                inside = self.manifest(oid, below(node.get(name)), path) if kind == TREE else EMPTY
+                items[name] = Item(Kind.DIRECTORY, Reason.PLAIN, self._modes[True], hash=inside)
+            else:
+                items[name] = self._blob(path, mode, oid, node.get(name))
+        return self._ws.manifests.edit(EMPTY, items)
+
+    def _blob(self, path: bytes, mode: int, oid: str, known: Item | None) -> Item:
+        kind, bits = (Kind.SYMLINK, 0o777) if mode == SYMLINK else (Kind.FILE, self._modes[bool(mode & 0o100)])
+        if known and known.kind == kind and known.tier == Tier.GIT and self._ws.blobs.oid(known) == oid:
+            return known._replace(mode=bits)
+        hash, size = measure(self._ws.objects.chunks(oid))
+        if kind == Kind.SYMLINK and not (
+            0 < size <= _MOST_LINK and b"\0" not in b"".join(self._ws.objects.chunks(oid))
+        ):
+            raise self._refusal(f"the link {paths.quoted(path)} has no valid target")
+        return Item(kind, Reason.PLAIN, bits, size, 0, hash, bytes.fromhex(oid).ljust(32, b"\0"))
+
 
 LEFT_OUT = "Left-Out"  # the trailer that `push` puts in place of the manifest's hash
 

@@ -9,13 +9,12 @@ from git_ckpt import paths
 from git_ckpt.errors import CkptError
 from git_ckpt.git import head as git_head
 from git_ckpt.git.head import Head
+from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.journal.entries import OUTSIDE, Entry
-from git_ckpt.pathspec import Pathspec
-from git_ckpt.restore.evidence import coverage
 from git_ckpt.restore.fetched import laid_over
 from git_ckpt.restore.merge import Merge
-from git_ckpt.restore.report import Gap
-from git_ckpt.restore.targets import Target, is_gone
+from git_ckpt.restore.report import Gap, coverage
+from git_ckpt.restore.revisions import Target, is_gone
 from git_ckpt.scope import included
 from git_ckpt.store.database import FORGOTTEN_BEFORE
 from git_ckpt.store.items import Item

@@ -9,8 +9,7 @@ from collections.abc import Callable
 from git_ckpt import paths
 from git_ckpt.git.process import GitError
 from git_ckpt.store.items import Item, Kind, Reason, same_content
-from git_ckpt.store.manifest import EMPTY, as_root, below
-from git_ckpt.store.node import Node
+from git_ckpt.store.manifest import EMPTY, Node, as_root, below
 from git_ckpt.workspace import Workspace
 
 _MOST_MERGED = 64 << 20

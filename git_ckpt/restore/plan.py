@@ -1,18 +1,121 @@
 """Works out the steps from one state to another, and the gaps that they leave. Changes nothing."""
 
-from collections.abc import Collection, Sequence
+import os
+from collections.abc import Collection, Iterator, Sequence
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
 from git_ckpt import paths
-from git_ckpt.restore import obstacles
+from git_ckpt.capture.walk import watched_item
+from git_ckpt.errors import CkptError, DamageError
+from git_ckpt.git.head import head_in, pointed_at
+from git_ckpt.git.index import Edits
+from git_ckpt.platform import processes
 from git_ckpt.restore.report import Gap
-from git_ckpt.scope.reasons import WORDS, how_to_rebuild
-from git_ckpt.store.items import DIRECTORY, SKIPPED, Item, Reason, Tier, same_content
+from git_ckpt.scan import batches
+from git_ckpt.scan.table import Stat
+from git_ckpt.scope import included
+from git_ckpt.scope.survey import WORDS, how_to_rebuild
+from git_ckpt.sizes import format_size
+from git_ckpt.store.items import DIRECTORY, SKIPPED, Item, Kind, Reason, Tier, same_content
 from git_ckpt.store.manifest import EMPTY, below
 from git_ckpt.store.state import State
+from git_ckpt.store.vault import LARGE
 from git_ckpt.workspace import Workspace
+
+# What stands in a restore's way on disk: watched paths, other people's directories, and databases.
+
+
+def only_watched(ws: Workspace, item: Item, *, replaceable: bool) -> int | None:
+    """The reason, if an item must be left alone because nothing of it is stored."""
+    if item.is_directory:
+        totals = ws.manifests.totals(item)
+        if item.reason != Reason.WATCH_PATTERN and (
+            not totals.files[Tier.WATCHED] or any(totals.files[: Tier.WATCHED])
+        ):
+            return None
+        return ws.manifests.reason_for(item, Tier.WATCHED)
+    # A file that the checkpoint holds comes back even so. What it replaces is saved first.
+    can_be_saved = item.kind in (Kind.FILE, Kind.SYMLINK) and item.reason != Reason.UNREADABLE
+    return None if item.is_stored or (replaceable and can_be_saved) else item.reason
+
+
+def is_as_watched(ws: Workspace, path: bytes, now: Item | None, want: Item) -> bool:
+    if now and now.is_stored and not now.is_directory:
+        try:
+            now = watched_item(Stat.of(os.lstat(path, dir_fd=ws.root_fd)), want.reason)
+        except OSError:
+            return False
+    return same_content(now, want)
+
+
+def may_write_in(ws: Workspace, directory: bytes) -> bool:
+    """A read-only directory of our own is opened up for the moment."""
+    place, fd = directory or b".", ws.root_fd
+    return (
+        os.access(place, os.W_OK, dir_fd=fd)
+        or not os.access(place, os.F_OK, dir_fd=fd)
+        or os.lstat(place, dir_fd=fd).st_uid == os.geteuid()
+    )
+
+
+def may_purge(ws: Workspace, cache: bytes) -> bool:
+    """A container that runs as root leaves caches that their user cannot delete."""
+    top, errors = os.fsencode(ws.repo.root) + b"/", list[OSError]()
+    inside = os.walk(top + cache, onerror=errors.append)
+    is_writable = all(may_write_in(ws, directory.removeprefix(top)) for directory, _, _ in inside)
+    return is_writable and not any(isinstance(error, PermissionError) for error in errors)
+
+
+def is_foreign(ws: Workspace, path: bytes) -> bool:
+    try:
+        return os.geteuid() not in (0, os.lstat(path, dir_fd=ws.root_fd).st_uid)
+    except OSError:
+        return False
+
+
+def head_on_return(ws: Workspace, root: bytes, goal: State) -> str:
+    """Where a repository's HEAD will be once it is back. A submodule's `.git` only points to what holds it."""
+    pointer = ws.manifests.lookup(goal.manifest, root + b"/.git")
+    if not (pointer and pointer.kind == Kind.FILE and pointer.is_stored):
+        return goal.nested[root]
+    target = os.fsencode(pointed_at(ws.blobs.read(pointer)))
+    top = os.fsencode(ws.repo.root)
+    git_dir = os.path.normpath(os.path.join(top, root, target))
+    comes_too = not os.path.exists(git_dir) and ws.manifests.lookup(goal.manifest, os.path.relpath(git_dir, top))
+    return goal.nested[root] if comes_too else head_in(os.fsdecode(git_dir))
+
+
+def split_databases(ws: Workspace, directory: bytes, now: bytes, want: bytes) -> Iterator[bytes]:
+    """Where a database or its log cannot be put back, the other must stay too, or the two would not agree."""
+    nodes = ws.manifests.node(now), ws.manifests.node(want)
+    for log in {name for node in nodes for name in node.names if name.endswith((b"-wal", b"-journal"))}:
+        unit = [paths.join(directory, name) for name in paths.sqlite_unit(log)]
+        members = {path: [node.get(paths.split(path)[1]) for node in nodes] for path in unit}
+        if any(_stays_behind(ws, path, *members[path]) for path in unit if not path.endswith(b"-shm")):
+            location = os.path.join(os.fsencode(ws.repo.root), unit[0])
+            yield from unit if paths.is_sqlite(location) else ()
+
+
+def _stays_behind(ws: Workspace, path: bytes, now: Item | None, want: Item | None) -> bool:
+    if any(item and item.is_skipped for item in (now, want)):
+        return True
+    if want and not want.is_stored:
+        return not is_as_watched(ws, path, now, want)
+    return bool(now and only_watched(ws, now, replaceable=want is not None))
+
+
+def open_databases(ws: Workspace, current: State) -> dict[bytes, str]:
+    """Each file of a SQLite database that another process has open, with that process."""
+    busy, root = {}, os.fsencode(ws.repo.root)
+    beyond = processes.open_files(paths.TOP) if current.included else ()
+    for path, pid in (*processes.open_files(root), *((paths.TOP + path, pid) for path, pid in beyond)):
+        is_covered = included.covers(current, path) and not path.startswith(b".git/")
+        if path not in busy and is_covered and paths.is_sqlite(os.path.join(root, path)):
+            busy.update(dict.fromkeys(paths.sqlite_unit(path), f"{processes.name_of(pid)} (pid {pid})"))
+    return busy
+
 
 _NESTED_GIT = "a nested .git comes back, or goes, only with its whole directory"
 
@@ -46,7 +149,7 @@ class Plan:
         self._contents(b"", current.manifest, goal.manifest, is_going=False)
 
         for root, head in goal.nested.items():
-            found = current.nested[root] if root in current.nested else obstacles.head_on_return(self._ws, root, goal)
+            found = current.nested[root] if root in current.nested else head_on_return(self._ws, root, goal)
             if root not in whole_repositories and found != head:
                 moved = f"its HEAD has moved from {head or 'nowhere'} to {found}, and is never rewound"
                 self._gap("nested", root + b"/.git", moved if found else "its git directory is gone or damaged")
@@ -87,13 +190,13 @@ class Plan:
     def _contents(self, directory: bytes, now: bytes, want: bytes, *, is_going: bool) -> bool:
         """Plans what is in a directory. For one that is going, says whether it will be empty."""
         start, is_clear, caches, repository = len(self.steps), True, [], None
-        self._split_databases.update(obstacles.split_databases(self._ws, directory, now, want))
+        self._split_databases.update(split_databases(self._ws, directory, now, want))
         for name, a, b in self._ws.manifests.compare(now, want):
             path = paths.join(directory, name)
             if name == b".git":
                 repository = path, a, b
             elif a and not b and (a.reason == Reason.CACHE or name == paths.TEMPORARY) and a.is_skipped:
-                if is_going and not obstacles.may_purge(self._ws, path):
+                if is_going and not may_purge(self._ws, path):
                     is_clear = self._gap("denied", path, "this cache is not ours to delete, so its directory stays")
                 elif is_going or name == paths.TEMPORARY:
                     caches.append(Step(Op.PURGE, path, a, None))
@@ -113,7 +216,7 @@ class Plan:
         if is_clear or not is_going:
             self.steps += caches
         is_there = now != EMPTY or paths.is_beyond(directory)
-        is_denied = len(self.steps) > start and is_there and not obstacles.may_write_in(self._ws, directory)
+        is_denied = len(self.steps) > start and is_there and not may_write_in(self._ws, directory)
         if is_denied and any(paths.parent(step.path) == directory for step in self.steps[start:]):
             del self.steps[start:]
             return self._gap("denied", directory, "it belongs to another user, and is not writable")
@@ -139,12 +242,12 @@ class Plan:
         if now and now.is_skipped:
             return bool(want) and self._gap("skipped", path, f"it is skipped now ({WORDS[now.reason]})")
         if want and not want.is_directory and not want.is_stored:
-            return obstacles.is_as_watched(self._ws, path, now, want) or self._watched(path, now, want, want.reason)
+            return is_as_watched(self._ws, path, now, want) or self._watched(path, now, want, want.reason)
         if now and want and now.is_directory and want.is_directory:
             self._contents(path, now.hash, want.hash, is_going=False)
             if now.mode != want.mode and want.reason == Reason.WATCH_PATTERN:
                 return self._watched(path, now, want, want.reason)
-            if now.mode != want.mode and obstacles.is_foreign(self._ws, path):
+            if now.mode != want.mode and is_foreign(self._ws, path):
                 return self._gap("denied", path, "it belongs to another user, so its mode stays")
             if now.mode != want.mode:
                 self.steps.append(Step(Op.CHMOD, path, now, want))
@@ -152,7 +255,7 @@ class Plan:
         if now and want and same_content(now, want):
             return True
         for item in filter(None, (now, want)):
-            if reason := obstacles.only_watched(self._ws, item, replaceable=bool(want and not want.is_directory)):
+            if reason := only_watched(self._ws, item, replaceable=bool(want and not want.is_directory)):
                 return self._watched(path, now, want, reason)
         if path in self._split_databases:
             return self._gap("database", path, "it is one unit with another file of its SQLite database, which stays")
@@ -188,4 +291,72 @@ class Plan:
 
     @cached_property
     def _open_databases(self) -> dict[bytes, str]:
-        return obstacles.open_databases(self._ws, self._current)
+        return open_databases(self._ws, self._current)
+
+
+# Refuses a restore beforehand if it could not be carried out to the end.
+
+_SMALL = 8 << 10
+_MOST_KEPT = 48 << 20
+
+
+def check_plan(ws: Workspace, plan: Plan) -> dict[bytes, bytes]:
+    """All content must be whole, and the disk must have room.
+
+    Returns, by hash, as much small content as it is reasonable to keep for writing.
+    """
+    wanted = [item for item in plan.touched.values() if item and item.kind != DIRECTORY]
+    # Small ones first, and otherwise in order, since neighbours in a directory are neighbours in a pack.
+    unique = sorted({item.hash: item for item in wanted}.values(), key=lambda item: item.size > _SMALL)
+    kept, room = {}, _MOST_KEPT
+    for part in batches.split([item.size for item in unique]):
+        ws.progress("Checking", part.start, len(unique))
+        whole = _check_content(ws, plan, unique[part])
+        if (room := room - sum(map(len, whole.values()))) >= 0 and unique[part.start].size <= _SMALL:
+            kept.update(whole)
+    _check_room(ws, plan, sum([item.size for item in wanted]))
+    return kept
+
+
+def _check_room(ws: Workspace, plan: Plan, written: int) -> None:
+    # Each file is written beside the one that it replaces.
+    freed = [min(now.size, want.size) for op, _, now, want, _ in plan.steps if op is Op.WRITE and now and want]
+    needed = written - sum(freed) + max(freed, default=0)
+    disk = os.statvfs(ws.root_fd)
+    free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
+    if disk.f_blocks and needed > free:
+        raise CkptError(f"the restore needs {format_size(needed)} and the disk has {format_size(free)} free")
+
+
+def _check_content(ws: Workspace, plan: Plan, items: Sequence[Item]) -> dict[bytes, bytes]:
+    whole = ws.blobs.read_many([item for item in items if item.size <= LARGE])
+    for item in items:
+        try:
+            if (len(whole[item.hash]) if item.hash in whole else sum(map(len, ws.blobs.chunks(item)))) != item.size:
+                raise DamageError("a manifest has the wrong size for it")
+        except DamageError as error:
+            path = next(path for path, each in plan.touched.items() if each is item)
+            reason = f"cannot restore {paths.quoted(path)}, so nothing was changed: {error.message}"
+            raise DamageError(reason) from None
+    return whole
+
+
+def index_edits(ws: Workspace, current: State, goal: State) -> Edits:
+    """What would make the index the goal's, once it is known that nothing locks it and git has every blob."""
+    if goal.staged == current.staged:
+        return {}
+    ws.index.check_unlocked()
+    wanted = goal.staged.load(ws.vault)
+    if ws.objects.missing([wanted.tree]):
+        raise CkptError("cannot restore the index, so nothing was changed: git has pruned it")
+    edits = ws.index.records(wanted, ws.index.changed_paths(current.staged.load(ws.vault), wanted))
+    blobs = {
+        each.oid.decode(): path
+        for path, records in edits.items()
+        for each in records
+        if each.mode != b"160000" and each.tag not in b"NSs"
+    }
+    if missing := ws.objects.missing(list(blobs)):
+        path = paths.quoted(blobs[min(missing)])
+        raise CkptError(f"cannot restore the index, so nothing was changed: what was staged for {path} is missing")
+    return edits

@@ -8,25 +8,103 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from git_ckpt import paths
-from git_ckpt.capture import checkpoint, record
-from git_ckpt.capture.observe import pin
+from git_ckpt.capture import checkpoint, recording
+from git_ckpt.capture.checkpoint import Hints, Written, pin
 from git_ckpt.errors import CkptError
 from git_ckpt.git.head import move_head
+from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import CKPT, RESTORE, Entry
-from git_ckpt.restore import checks, verdict
+from git_ckpt.journal.origins import Witness
+from git_ckpt.platform import files
 from git_ckpt.restore import intent as intents
-from git_ckpt.restore.apply import Applier
-from git_ckpt.restore.create import Creator
+from git_ckpt.restore import plan, verdict
+from git_ckpt.restore.apply import Applier, Creator
 from git_ckpt.restore.goals import Goal
-from git_ckpt.restore.mtimes import may_keep_times
 from git_ckpt.restore.plan import Plan
 from git_ckpt.restore.report import Gap, Report
-from git_ckpt.restore.verify import read_back
 from git_ckpt.scan.table import Stat
-from git_ckpt.scope import included
+from git_ckpt.scope import included, survey
 from git_ckpt.store.database import INTENT
+from git_ckpt.store.items import Item, Reason, Tier, same_content
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
+
+# Whether restored ignored files may get their recorded mtimes. `make` must never trust a stale output.
+
+
+def may_keep_times(ws: Workspace, current: State, goal: Goal, plan: Plan) -> bool:
+    """Not if changed outputs stay behind: an old mtime on a generated header would make them look fresh."""
+    if not any(step.want and (step.contents or step.want.tier == Tier.VAULT) for step in plan.steps):
+        return False  # no mtime is at stake
+    left = ws.manifests.changes(goal.source.manifest, goal.state.manifest)
+    return (
+        not any(gap.kind == "watched" for gap in plan.gaps)
+        and all(ws.objects.lookup(current.staged.tree, path) for path, _, _ in left)  # tracked, so no output
+        and not _skipped_outputs_changed(ws, current, goal.time)
+    )
+
+
+def _skipped_outputs_changed(ws: Workspace, current: State, since: float) -> bool:
+    """Whether a skipped build directory, such as cargo's, has been written to."""
+
+    for root in survey.roots(ws, current, Tier.SKIPPED):
+        if paths.split(root.path)[1] in survey.OUTPUT_DIRECTORIES:
+            for directory, _, names in os.walk(os.path.join(os.fsencode(ws.repo.root), root.path)):
+                changed = (files.signature(os.fsdecode(os.path.join(directory, name))) for name in names)
+                if any(each and each[-1] > since * 1e9 for each in changed):
+                    return True
+    return False
+
+
+# Reads back all that a restore touched, which also makes the checkpoint after it.
+
+
+def read_back(
+    ws: Workspace, entry: int, goal: State, plan: Plan, written: Sequence[Written], known_gaps: Sequence[Gap]
+) -> tuple[Checkpoint, list[Gap]]:
+    touched = plan.touched
+    witness = Witness(restore=entry, restored=touched.keys() | {paths.INDEX, paths.HEAD})
+    hints = Hints(
+        is_complete=True,
+        paths=[step.path for step in plan.steps],
+        included=goal.included,
+        written=[each for each in written if _is_plainly_ignored(ws, goal, each)],
+    )
+    after = checkpoint.take(ws, hints, witness)
+    state = ws.state(after)
+    differing = [path for path, _, _ in ws.manifests.diff(goal.manifest, state.manifest) if path in touched]
+    if demoted := [
+        path for path in differing if (item := ws.manifests.lookup(state.manifest, path)) and item.tier == Tier.WATCHED
+    ]:
+        state = pin(ws, state, demoted)[0]
+        after = checkpoint.add(ws, state, witness)
+
+    failed = {gap.path for gap in known_gaps}
+    gaps = [
+        Gap("changed", path, "it does not read back as it was written")
+        for path in differing
+        if failed.isdisjoint((path, *paths.ancestors(path))) and not _is_done(ws, state, path, touched[path])
+    ]
+    if state.head != goal.head or state.staged != goal.staged:
+        gaps.append(Gap("index", None, "HEAD or the index changed during the restore"))
+    return after, gaps
+
+
+def _is_plainly_ignored(ws: Workspace, goal: State, written: Written) -> bool:
+    """As `node_modules` is. In any other directory, tiers and blob ids have to be worked out afresh."""
+    if written.item.reason != Reason.IGNORED or ws.manifests.totals(written.item).files[Tier.GIT]:
+        return False
+    return not any(paths.is_within(root, written.path) for root in goal.nested)
+
+
+def _is_done(ws: Workspace, state: State, path: bytes, want: Item | None) -> bool:
+    found = ws.manifests.lookup(state.manifest, path)
+    if found is None and want:  # a restored .ckpt.toml may have it skipped from now on
+        return ws.manifests.nearest(state.manifest, path)[1].is_skipped
+    if found and want and (found.is_skipped or want.is_directory):
+        return found.is_skipped or (found.is_directory and found.mode == want.mode)
+    return same_content(found, want)
+
 
 Aim = Callable[[State], Goal]  # given the state that the workspace is in
 
@@ -90,8 +168,8 @@ class _Restore:
         self._ws = ws
         for crashed in ws.journal.running():  # we hold the lock, so no restore is really running
             if crashed.kind == RESTORE:
-                record.end(ws, crashed, None)
-        self.entry = record.begin(ws, Entry(RESTORE, CKPT), os.getpid())
+                recording.end(ws, crashed, None)
+        self.entry = recording.begin(ws, Entry(RESTORE, CKPT), os.getpid())
         self._safety = ws.state(ws.checkpoints.newest())
         self._saved: dict[bytes, Stat] = {}
 
@@ -107,8 +185,8 @@ class _Restore:
                 break
         if self._safety != aimed_at:
             self._plan = self._make_plan()
-        self._at_hand = checks.check_plan(ws, self._plan)
-        self._index_edits = checks.index_edits(ws, self._safety, self._goal.state)
+        self._at_hand = plan.check_plan(ws, self._plan)
+        self._index_edits = plan.index_edits(ws, self._safety, self._goal.state)
 
     def report(self) -> Report:
         return verdict.report_on(self._ws, self._safety, self._goal, self._plan)

@@ -1,10 +1,18 @@
 """What a restore did, or would do, and what it leaves standing."""
 
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
+from git_ckpt.config.enabling import enabled_since
 from git_ckpt.git.head import Head
-from git_ckpt.journal.entries import OUTSIDE, Effect, Entry
+from git_ckpt.journal.entries import COMMAND, OUTSIDE, TOOL, Effect, Entry
+from git_ckpt.paths import ancestors
+from git_ckpt.platform.records import maker
+from git_ckpt.store.database import FORGOTTEN_BEFORE
+from git_ckpt.store.manifest import Difference
+from git_ckpt.workspace import Workspace
 
 
 class Origin(NamedTuple):
@@ -58,3 +66,77 @@ class Report(NamedTuple):
 
     def sources(self, origin: Origin) -> list[str]:
         return list(dict.fromkeys(self.entries[id].source for id in origin.entries)) or [OUTSIDE]
+
+
+# What the journal can tell of an interval: who changed each path, and how much it saw.
+
+_changed = maker(Changed)
+_Candidate = tuple[int, bytes, int]  # a checkpoint, a path below the one in question or else nothing, and an entry
+
+
+def origins_of(
+    ws: Workspace, changed: Sequence[bytes], since: int | None, steps: Collection[int] | None = None
+) -> list[Origin]:
+    """Who changed each path, or failing that anything below it, after checkpoint `since`."""
+    if since is None:
+        return [Origin()] * len(changed)
+    found: dict[bytes, list[_Candidate]] = {path: [] for path in changed}
+    for at, entry, paths in ws.journal.changes.select("checkpoint > ?", since) if found else ():
+        candidate = at, b"", entry
+        for path in filter(found.__contains__, paths):
+            found[path].append(candidate)
+    if directories := {path for path, candidates in found.items() if not candidates}:
+        for at, entry, paths in ws.journal.changes.select("checkpoint > ?", since):
+            for directory, path in _inside(directories, paths):
+                found[directory].append((at, path, entry))
+
+    @cache
+    def origin(*candidates: _Candidate) -> Origin:
+        counted = [each for each in candidates if steps is None or each[0] in steps]
+        return Origin(
+            tuple(sorted({entry for _, _, entry in counted})), len({each[:2] for each in counted}) < len(counted)
+        )
+
+    return [origin(*found[path]) for path in changed]
+
+
+def attributed(
+    ws: Workspace, differences: Sequence[Difference], since: int | None, steps: Collection[int] | None = None
+) -> list[Changed]:
+    origins = origins_of(ws, [path for path, _, _ in differences], since, steps)
+    return [
+        _changed((path, "modify" if old and new else "create" if new else "delete", origin))
+        for (path, old, new), origin in zip(differences, origins, strict=True)
+    ]
+
+
+def _inside(directories: set[bytes], ordered: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """Each path with each of the directories that it is in, at a cost that goes by whichever are fewer."""
+    if len(ordered) < len(directories):
+        yield from ((top, path) for path in ordered for top in directories.intersection(ancestors(path)))
+        return
+    for top in directories:
+        yield from (
+            (top, path) for path in ordered[bisect_left(ordered, top + b"/") : bisect_left(ordered, top + b"0")]
+        )
+
+
+def coverage(ws: Workspace, since: float) -> str:
+    """How much of what ran after a time the journal saw."""
+    running = ws.journal.running()
+    first = ws.journal.newest("began <= ?", since)
+    later = f"id >= {first.id if first else 0} AND (ended IS NULL OR ended > ?)"
+    is_recorded = f"+kind IN ('{COMMAND}', '{TOOL}')"
+    missed = ws.journal.newest("missed AND ended > ?", since) or any(entry.missed for entry in running)
+    if not (
+        missed
+        or any(entry.kind in (COMMAND, TOOL) for entry in running)
+        or ws.journal.newest(f"{is_recorded} AND {later}", since)
+    ):
+        return "none"
+    hooked = any(entry.hooked for entry in running) or ws.journal.newest(f"hooked AND {later}", since)
+    enabled, forgotten = enabled_since(ws.repo), ws.facts.get(FORGOTTEN_BEFORE) or 0
+    # The shell kept the text of these lines from us, so what they did beyond the files is unknown.
+    if ws.journal.newest(f"{later} AND details LIKE ?", since, '%"unread": true%'):
+        return "some"
+    return "full" if hooked and not missed and enabled is not None and max(enabled, forgotten) <= since else "some"

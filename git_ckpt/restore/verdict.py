@@ -2,13 +2,13 @@
 
 import os
 
-from git_ckpt import paths, processes
+from git_ckpt import paths
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import Effect
-from git_ckpt.restore.evidence import attributed, coverage, origins_of
+from git_ckpt.platform import processes
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.plan import Plan
-from git_ckpt.restore.report import Report
+from git_ckpt.restore.report import Report, attributed, coverage, origins_of
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 

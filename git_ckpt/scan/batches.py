@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, starmap
 
-from git_ckpt.native import ffi, lib
+from git_ckpt.platform.native import ffi, lib
 from git_ckpt.scan.table import STAT, Stat
 
 MOST_FILES = 256

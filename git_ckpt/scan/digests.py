@@ -16,7 +16,7 @@ from itertools import chain
 
 from blake3 import blake3
 
-from git_ckpt import files, spawning, threads
+from git_ckpt.platform import files, spawning, threads
 from git_ckpt.scan import batches
 from git_ckpt.scan.reader import GitHash, blob_id
 from git_ckpt.scan.table import Stat

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from blake3 import blake3
 
-from git_ckpt import files, threads
-from git_ckpt.records import maker
+from git_ckpt.platform import files, threads
+from git_ckpt.platform.records import maker
 from git_ckpt.scan import batches
 from git_ckpt.scan.table import Stat
 

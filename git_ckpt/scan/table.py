@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from blake3 import blake3
 
-from git_ckpt import files, threads
-from git_ckpt.native import ffi, lib, output
-from git_ckpt.records import maker
+from git_ckpt.platform import files, threads
+from git_ckpt.platform.native import ffi, lib, output
+from git_ckpt.platform.records import maker
 
 STAT = struct.Struct("=QQqqII")
 _REPORT = struct.Struct("=5I")

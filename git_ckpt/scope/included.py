@@ -10,8 +10,7 @@ from collections.abc import Collection
 
 from git_ckpt import paths
 from git_ckpt.store.items import Item, Kind, Reason
-from git_ckpt.store.manifest import EMPTY
-from git_ckpt.store.node import Difference
+from git_ckpt.store.manifest import EMPTY, Difference
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 

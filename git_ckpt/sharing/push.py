@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from git_ckpt import paths
-from git_ckpt.capture import saves
+from git_ckpt.capture import recording
 from git_ckpt.errors import CkptError
 from git_ckpt.git import rules
-from git_ckpt.git.writer import ObjectWriter
+from git_ckpt.git.objects import ObjectWriter
 from git_ckpt.paths import as_text
-from git_ckpt.restore import targets
+from git_ckpt.restore import revisions
 from git_ckpt.restore.fetched import LEFT_OUT
 from git_ckpt.sharing.remote import HANDOFFS, SAVED, TASKS, Remote
 from git_ckpt.store.commits import commit_message, subject_of
 from git_ckpt.store.items import Reason, Tier
-from git_ckpt.tasks import states, store
+from git_ckpt.tasks import store
 from git_ckpt.workspace import Workspace
 
 
@@ -36,7 +36,7 @@ class _Parcel(NamedTuple):
 
 def plan(ws: Workspace, remote: Remote, names: Sequence[str], *, force: bool, allow_ignored: bool) -> list[Outgoing]:
     """With no names, every task and every checkpoint that was saved with `save`."""
-    saved = {each.ref.rpartition("/")[2]: each for each in saves.list_saved(ws)}
+    saved = {each.ref.rpartition("/")[2]: each for each in recording.list_saved(ws)}
     tasks = [name for name, where in store.tips(ws) if where is None]
     if "latest" in names and saved:
         names = [next(iter(saved)) if name == "latest" else name for name in names]
@@ -86,7 +86,7 @@ def _task(ws: Workspace, remote: Remote, name: str) -> Outgoing:
             f"'{remote.name}' has updates to task '{name}' that this repository lacks, so nothing was shared",
             f"run 'git ckpt fetch {remote.name}' and 'git ckpt task merge {remote.name}/{name}', then push again",
         )
-    kept = states.refs_of(ws, name)
+    kept = store.refs_of(ws, name)
     refs = {f"{HANDOFFS}/{name}/{key}": kept[key] for key in sorted(revision.task.keys) if key in kept}
     parcels = {ref: _parcel(ws, own) for ref, own in refs.items() if ref not in remote.refs}
     return Outgoing(
@@ -100,7 +100,7 @@ def _task(ws: Workspace, remote: Remote, name: str) -> Outgoing:
 
 def _parcel(ws: Workspace, ref: str) -> _Parcel:
     """The same checkpoint always gives the same commit, which is how a second push knows it."""
-    target, commit = targets.resolve(ws, ref), ws.objects.commit(ref)
+    target, commit = revisions.resolve(ws, ref), ws.objects.commit(ref)
     assert commit is not None
     untracked = ws.objects.differing(target.state.staged.tree, commit.tree, "--diff-filter=A")
     if target.fetched:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from git_ckpt.git.reader import ObjectReader
+from git_ckpt.git.objects import ObjectReader
 from git_ckpt.store.hashes import hash_of, verified
 from git_ckpt.store.items import Item
 from git_ckpt.store.vault import Vault

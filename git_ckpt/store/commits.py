@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from git_ckpt.errors import NewerFormatError
-from git_ckpt.git.reader import Commit
+from git_ckpt.git.objects import Commit
 from git_ckpt.git.refs import NAMESPACE
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ import os
 import sqlite3
 from typing import Any
 
-from git_ckpt import files
 from git_ckpt.errors import NewerFormatError
+from git_ckpt.platform import files
 
 FORMAT = 2
 FILE_NAME = "journal.db"

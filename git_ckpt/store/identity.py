@@ -4,9 +4,9 @@ import os
 import re
 import sqlite3
 
-from git_ckpt import files
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import Repository
+from git_ckpt.platform import files
 from git_ckpt.store.commits import MAIN
 from git_ckpt.store.lock import Lock
 

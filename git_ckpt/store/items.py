@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from git_ckpt.records import maker
+from git_ckpt.platform.records import maker
 
 
 class Kind(IntEnum):

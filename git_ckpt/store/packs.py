@@ -9,7 +9,7 @@ import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from git_ckpt import files
+from git_ckpt.platform import files
 from git_ckpt.store.hashes import hash_of
 
 MAGIC = b"CKP1"

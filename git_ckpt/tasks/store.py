@@ -6,10 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
+from git_ckpt.capture import publish
 from git_ckpt.errors import CkptError, DamageError, NewerFormatError, did_you_mean
-from git_ckpt.git.reader import REGULAR
-from git_ckpt.git.writer import ObjectWriter
-from git_ckpt.store.commits import REMOTES, TASKS
+from git_ckpt.git.objects import REGULAR, ObjectWriter
+from git_ckpt.journal.entries import Entry
+from git_ckpt.restore import revisions
+from git_ckpt.restore.revisions import Target
+from git_ckpt.store.commits import HANDOFFS, REMOTES, TASKS
 from git_ckpt.tasks import model
 from git_ckpt.tasks.model import MalformedTaskError, Task
 from git_ckpt.workspace import Workspace
@@ -133,3 +136,28 @@ def write(ws: Workspace, name: str, task: Task, event: str, parents: Sequence[st
         commit = writer.add_commit(tree, parents, f"task {name}: {event}\n", task.time)
     ws.refs.update([(TASKS + name, commit)])
     return Revision(name, None, commit, task)
+
+
+# The checkpoints that tasks are tied to. A task names each by a random key, and a ref keeps it.
+
+
+def keep(ws: Workspace, name: str, entry: Entry) -> str:
+    """Keeps the checkpoint after an entry for a task, and returns its key. The caller holds the lock."""
+    key = os.urandom(8).hex()
+    publish.label(ws, entry, f"{HANDOFFS}{name}/{key}", f"checkpoint of task {name}", task=name)
+    return key
+
+
+def refs_of(ws: Workspace, name: str) -> dict[str, str]:
+    """The ref of each of a task's checkpoints, by key. One that was made here wins over a fetched copy."""
+    own = f"{HANDOFFS}{name}/"
+    copies = [ref for ref in ws.refs.list(REMOTES) if ref.rpartition("/")[0].endswith(f"/handoffs/{name}")]
+    return {ref.rpartition("/")[2]: ref for ref in (*copies, *ws.refs.list(own))}
+
+
+def target(ws: Workspace, ref: str | None) -> Target | None:
+    """None if the checkpoint is not here, or cannot be used."""
+    try:
+        return revisions.resolve(ws, ref) if ref else None
+    except CkptError:
+        return None

@@ -1,17 +1,65 @@
 """Every way that a task changes. Each adds a revision, and none rewrites one."""
 
 import os
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from git_ckpt import files
-from git_ckpt.capture import record, saves
+from git_ckpt import paths
+from git_ckpt.capture import recording
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import CKPT, SAVE, Entry
-from git_ckpt.tasks import acceptance, states, store
+from git_ckpt.journal.redact import MASK, redact
+from git_ckpt.platform import files
+from git_ckpt.store.items import Kind, Tier
+from git_ckpt.tasks import acceptance, store
 from git_ckpt.tasks.model import CHECKED, CLOSED, COMPLETED, MERGED, OPEN, SAVED, SUPERSEDED, Check, Task
 from git_ckpt.tasks.store import Revision
 from git_ckpt.workspace import Workspace
+
+# Turns a check that has run into the record that a task keeps of it.
+
+KEPT_BYTES = 16_000  # how much of the end of the output to pass in
+_MOST_LINES, _MOST_CHARACTERS = 40, 4000
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_ASSIGNED = re.compile(r"""^[^#=\n]+=[ \t]*["']?(.{8,}?)["']?[ \t\r]*$""", re.MULTILINE)
+
+
+def of_entry(ws: Workspace, name: str, entry: Entry, command: str, output: bytes, finding: str | None) -> Check:
+    """`entry` ran the check, and has ended. The caller holds the lock."""
+    text = _COLOUR.sub("", os.fsdecode(output)).replace("\0", "")
+    for value in _private_values(ws):
+        text = text.replace(value, MASK)
+    lines = redact(text, ws.config["journal.redact"]).rstrip().split("\n")[-_MOST_LINES:]
+    exit = entry.exit or 0
+    if finding is None:
+        finding = (f"failed with exit {exit}" if exit else "passed") + f": {lines[-1].strip()[:200]}" * bool(lines[-1])
+    tail, key = "\n".join(lines)[-_MOST_CHARACTERS:], store.keep(ws, name, entry)
+    return Check(command, exit, tail, finding, entry.began, key, _was_disturbed(ws, entry))
+
+
+def _private_values(ws: Workspace) -> list[str]:
+    """The values in the vault's `.env` files, longest first. A task's text goes into git's objects, and travels."""
+    values = set()
+    manifest = ws.state(ws.checkpoints.newest()).manifest
+    for path, item in ws.manifests.walk(manifest, lambda _, item: item.tier == Tier.GIT):
+        is_small = item.kind == Kind.FILE and item.size < 1 << 16
+        if item.tier == Tier.VAULT and is_small and b".env" in paths.split(path)[1]:
+            values.update(_ASSIGNED.findall(os.fsdecode(ws.blobs.read(item))))
+    return sorted(values, key=len, reverse=True)
+
+
+def _was_disturbed(ws: Workspace, entry: Entry) -> bool:
+    """Whether an agent, a restore or another command is known to have changed a file while the check ran."""
+    inside = {entry.id}
+    for each in reversed(list(ws.journal.select("id > ?", entry.id))):
+        if each.parent in inside:
+            inside.add(each.id)
+    own, others = set[tuple[int, bytes]](), set[tuple[int, bytes]]()
+    for at, id, changed in ws.journal.changes.select("checkpoint > ? AND checkpoint <= ?", entry.before, entry.after):
+        (own if id in inside else others).update((at, path) for path in changed)
+    return any(path not in (paths.INDEX, paths.HEAD) for _, path in others - own)
+
 
 # Fields that only make sense together, and so are merged as one.
 _MERGED_TOGETHER = (("goal",), ("next",), ("check",), ("status", "outcome", "manual", "superseded_by"))
@@ -52,7 +100,7 @@ def _to_build_on(ws: Workspace, revision: Revision) -> Revision:
 def current(ws: Workspace, label: str, *, must_be_open: bool = True) -> Revision:
     """The revision that an update of `label` would follow."""
     revision = _to_build_on(ws, store.find(ws, label))
-    saves.check_name(revision.name, "task")
+    recording.check_name(revision.name, "task")
     if must_be_open and revision.task.status != OPEN:
         raise CkptError(
             f"task '{label}' is {revision.task.status}", f"'git ckpt task save {label} --reopen' opens it again"
@@ -61,7 +109,7 @@ def current(ws: Workspace, label: str, *, must_be_open: bool = True) -> Revision
 
 
 def _checkpoint(ws: Workspace, name: str, verb: str) -> str:
-    return states.keep(ws, name, record.moment(ws, Entry(SAVE, CKPT, f"git ckpt task {verb} {name}"), os.getpid()))
+    return store.keep(ws, name, recording.moment(ws, Entry(SAVE, CKPT, f"git ckpt task {verb} {name}"), os.getpid()))
 
 
 def save(ws: Workspace, label: str, edit: Edit, *, reopen: bool = False) -> Revision:
@@ -70,7 +118,7 @@ def save(ws: Workspace, label: str, edit: Edit, *, reopen: bool = False) -> Revi
             base = current(ws, label, must_be_open=not reopen)
             name, task, parents = base.name, base.task, [base.commit]
         else:
-            saves.check_name(label, "task")
+            recording.check_name(label, "task")
             name, task, parents = label, Task(), []
         if unknown := [each for each in edit.removed if each not in task.artifacts]:
             raise CkptError(f"task '{name}' has no artifact '{unknown[0]}'")
@@ -151,7 +199,7 @@ def merge(ws: Workspace, label: str, prefer: str | None = None) -> Revision:
             if not (others := store.rivals(ws, theirs)):
                 return theirs
             theirs = store.find(ws, others[0])
-        saves.check_name(theirs.name, "task")
+        recording.check_name(theirs.name, "task")
         ours = store.own(ws, theirs.name)
         if ours and store.contains(ws, ours.commit, theirs.commit):
             return ours

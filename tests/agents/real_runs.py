@@ -16,8 +16,8 @@ from support import Project
 
 from git_ckpt.agents import rewind
 from git_ckpt.git.repository import discover
-from git_ckpt.installation import client_words
-from git_ckpt.restore import targets
+from git_ckpt.platform.installation import client_words
+from git_ckpt.restore import revisions
 from git_ckpt.workspace import Workspace
 
 GENERATOR = "mkdir -p build; echo generated > build/out.txt\n"
@@ -223,7 +223,7 @@ def test_a_conversation_goes_on_in_another_worktree(agent, project, tmp_path):
     other = tmp_path / "other"
     project.git("worktree", "add", "--quiet", "--detach", str(other))
     with Workspace(discover(str(project.root))) as ws:
-        point = rewind.locate(ws, targets.resolve(ws, str(agent.entry("sh generator.sh")["id"])))
+        point = rewind.locate(ws, revisions.resolve(ws, str(agent.entry("sh generator.sh")["id"])))
         resume = rewind.fork(ws, point, str(other)).resume
     requests = agent.say("over-there", [agent.tools.shell("touch here")], start=resume)
     assert "sh generator.sh" in spoken(requests[0])

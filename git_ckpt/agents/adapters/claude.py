@@ -21,7 +21,7 @@ from git_ckpt.agents.events import (
     table,
     text,
 )
-from git_ckpt.files import home
+from git_ckpt.platform.files import home
 
 
 class ClaudeStyle(Adapter):

@@ -8,7 +8,7 @@ from typing import ClassVar
 from git_ckpt.agents.adapters.base import Fork, Line, Original, Place, replace_field
 from git_ckpt.agents.adapters.claude import ClaudeStyle
 from git_ckpt.agents.events import AFTER, BEFORE, END, PROMPT, START, STOP, Call, Event, Json, table, text
-from git_ckpt.files import home
+from git_ckpt.platform.files import home
 
 
 class Codex(ClaudeStyle):

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import ClassVar
 
-from git_ckpt.agents import process
 from git_ckpt.agents.adapters.base import TIMEOUT, Adapter, Fork, Line, Original, Place, exit_in, replace_field
 from git_ckpt.agents.events import AFTER, BEFORE, END, PROMPT, START, STOP, Answer, Event, Json, array, table, text
 from git_ckpt.capture.hook import number
-from git_ckpt.files import home
+from git_ckpt.platform import processes
+from git_ckpt.platform.files import home
 
 # Its payloads do not name their event, but the first of these fields that one has gives it away.
 _TELLTALES = {
@@ -27,7 +27,7 @@ _TELLTALES = {
 
 def _is_headless(environment: Mapping[str, str]) -> bool:
     """There it would turn a question into a refusal that gives no reason, and that nobody could approve."""
-    words = process.arguments(process.owner(number(environment, "parent") or 0))
+    words = processes.arguments(processes.agent_process(number(environment, "parent") or 0))
     options = {word.partition("=")[0] for word in words}
     return "copilot" in " ".join(words[:2]) and bool(options & {"-p", "--prompt", "--autopilot"})
 

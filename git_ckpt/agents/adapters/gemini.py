@@ -9,7 +9,7 @@ from typing import ClassVar
 from git_ckpt.agents.adapters.base import TIMEOUT, Fork, Line, Original, Place, exit_in, replace_field
 from git_ckpt.agents.adapters.claude import ClaudeStyle
 from git_ckpt.agents.events import AFTER, BEFORE, END, PROMPT, START, STOP, Answer, Event, Json, array, table, text
-from git_ckpt.files import home
+from git_ckpt.platform.files import home
 
 _HOOK_CONTEXT = re.compile(r"\A<hook_context>.*?</hook_context>\s*", re.DOTALL)
 

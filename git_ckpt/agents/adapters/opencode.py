@@ -8,10 +8,10 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from git_ckpt import files
 from git_ckpt.agents.adapters.base import Fork, Line, Original, Place
 from git_ckpt.agents.adapters.neutral import Neutral
 from git_ckpt.agents.events import Json, table, text
+from git_ckpt.platform import files
 
 _ID_KEYS = ("id", "sessionID", "messageID", "parentID", "tail_start_id")
 _ORDERED = 16  # the start of an id is its kind and its time, by which OpenCode sorts; the rest is random

@@ -8,15 +8,15 @@ from itertools import groupby, islice, takewhile
 
 from rich.text import Text
 
-from git_ckpt import patch
 from git_ckpt.cli import context
 from git_ckpt.cli.console import escape
 from git_ckpt.cli.words import ago, count, title
 from git_ckpt.journal.entries import PROMPT, SAVE, Entry
-from git_ckpt.restore import targets
+from git_ckpt.restore import revisions
+from git_ckpt.review import patch
 from git_ckpt.scope import included
 from git_ckpt.store.items import Tier
-from git_ckpt.store.node import Difference
+from git_ckpt.store.manifest import Difference
 from git_ckpt.workspace import Workspace
 
 _MOST_FILES, _MOST_BYTES, _MOST_LINES, _MOST_COLUMNS = 60, 1 << 20, 3000, 500
@@ -25,7 +25,7 @@ _STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "dim"}
 
 def since(ws: Workspace, entry: Entry) -> list[Difference]:
     """From the checkpoint after an entry to the workspace as it is. It needs a preview transaction."""
-    then = targets.of_entry(ws, entry, before=entry.ended is None).state
+    then = revisions.of_entry(ws, entry, before=entry.ended is None).state
     with context.present_state(ws) as now:
         return included.changes(ws, then, now)
 
@@ -37,9 +37,11 @@ def made_by(ws: Workspace, entry: Entry) -> list[Difference]:
     if not own:
         return []
     last = max(group, key=lambda each: (each.ended is None, each.after or 0))
-    after = ws.state(ws.checkpoints.newest()) if last.ended is None else targets.of_entry(ws, last, before=False).state
+    after = (
+        ws.state(ws.checkpoints.newest()) if last.ended is None else revisions.of_entry(ws, last, before=False).state
+    )
     return [
-        each for each in included.changes(ws, targets.of_entry(ws, entry, before=True).state, after) if each[0] in own
+        each for each in included.changes(ws, revisions.of_entry(ws, entry, before=True).state, after) if each[0] in own
     ]
 
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.agents import rewind
-from git_ckpt.beyond.restoring import States
-from git_ckpt.capture import saves
+from git_ckpt.capture import recording
 from git_ckpt.cli import context, conversation, report
 from git_ckpt.cli.console import Console, escape
 from git_ckpt.cli.gaps import gap_lines
@@ -19,9 +18,10 @@ from git_ckpt.errors import CkptError
 from git_ckpt.forks import fork, portable, worktree
 from git_ckpt.git import branches
 from git_ckpt.journal.entries import Entry
-from git_ckpt.restore import goals, protocol, targets, undo
+from git_ckpt.resources.restoring import States
+from git_ckpt.restore import goals, protocol, revisions, undo
 from git_ckpt.restore.protocol import Aim
-from git_ckpt.restore.targets import Target
+from git_ckpt.restore.revisions import Target
 from git_ckpt.scope import included
 from git_ckpt.workspace import Workspace
 
@@ -49,7 +49,7 @@ class Plan(NamedTuple):
 def make(ws: Workspace, request: Request, console: Console) -> Plan:
     if request.verb == "revert":
         return _dry_run(ws, console, partial(undo.revert, ws, entry=request.entry), ["revert", str(request.entry.id)])
-    target = targets.of_entry(ws, request.entry, before=request.is_before)
+    target = revisions.of_entry(ws, request.entry, before=request.is_before)
     return {"restore": _restore, "fork": _fork, "save": _save}[request.verb](ws, request, console, target)
 
 
@@ -128,7 +128,7 @@ def _fork(ws: Workspace, request: Request, console: Console, target: Target) -> 
 
 
 def _save(ws: Workspace, request: Request, console: Console, target: Target) -> Plan:
-    saves.check_name(request.name)
+    recording.check_name(request.name)
     if ws.objects.commit(ws.saved_prefix + request.name):
         raise CkptError(f"a checkpoint named '{request.name}' already exists", "choose another name")
     lines = [
@@ -144,8 +144,8 @@ def _save(ws: Workspace, request: Request, console: Console, target: Target) -> 
 def save_as(ws: Workspace, request: Request) -> None:
     """An entry has one commit of its own, so a second name points at the same one."""
     entry = ws.journal.get(request.entry.id) or request.entry
-    _save(ws, request, Console(), targets.of_entry(ws, entry, before=False))  # which refuses what it must
+    _save(ws, request, Console(), revisions.of_entry(ws, entry, before=False))  # which refuses what it must
     if (commit := entry.details.get("commit")) in ws.refs.list(ws.saved_prefix).values():
         ws.refs.update([(ws.saved_prefix + request.name, str(commit))])
     else:
-        saves.label(ws, entry, request.name)
+        recording.label(ws, entry, request.name)

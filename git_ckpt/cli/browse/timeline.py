@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from git_ckpt import history, paths
-from git_ckpt.capture import saves
+from git_ckpt import paths
+from git_ckpt.capture import recording
 from git_ckpt.cli.words import troubles
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import COMMAND, HOST, PROMPT, TOOL, Entry
+from git_ckpt.review import log
 from git_ckpt.scope import survey
 from git_ckpt.store.items import Tier
 from git_ckpt.workspace import Workspace
@@ -52,9 +53,9 @@ class Timeline:
         for effect in ws.journal.standing_effects(0):
             self.effects[effect.entry].append(effect.kind)
         self.names: dict[int | None, list[str]] = defaultdict(list)
-        for saved in saves.list_saved(ws):
+        for saved in recording.list_saved(ws):
             self.names[saved.id] += filter(None, [saved.name])
-        self.everything = self._grouped(history.entries(ws))
+        self.everything = self._grouped(log.entries(ws))
         return True
 
     def _grouped(self, entries: Sequence[Entry]) -> list[Row]:
@@ -104,7 +105,7 @@ class Timeline:
         if self.rows[position].entry.id not in self._details:
             start = position - position % _BLOCK
             block = [row.entry for row in self.rows[start : start + _BLOCK]]
-            gone = history.gone(self._ws, block)
+            gone = log.gone(self._ws, block)
             for entry in block:
                 changed = self._ws.journal.changes.paths_of(entry.id)
                 self._details[entry.id] = Details(changed, self._unstored(entry, changed), entry.id in gone)

@@ -3,13 +3,13 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
+from git_ckpt import gate
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.words import ago, title
-from git_ckpt.effects import approvals
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import Entry
-from git_ckpt.restore import targets
+from git_ckpt.restore import revisions
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
@@ -20,17 +20,17 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     with context.workspace(console, lenient=True, follow_hooks=True) as ws:
-        waiting = approvals.held(ws)
+        waiting = gate.held(ws)
         if args.list:
             if args.json:
                 console.json([_document(entry) for entry in waiting])
             console.say(*_lines(console, waiting) or ["No command is waiting for approval."])
             return DONE
-        approvals.require_person(ws, "approve")
+        gate.require_person(ws, "approve")
         if not (args.entry or waiting):
             raise CkptError("no command is waiting for approval", "the gate keeps one that it denied for an hour")
-        entry = targets.entry_named(ws, args.entry) if args.entry else waiting[0]
-        approvals.approve(ws, entry)
+        entry = revisions.entry_named(ws, args.entry) if args.entry else waiting[0]
+        gate.approve(ws, entry)
     if args.json:
         console.json(_document(entry))
     console.say("Approved, to run once within the hour:", *_lines(console, [entry]))

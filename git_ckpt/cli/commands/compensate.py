@@ -4,7 +4,7 @@ import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
-from git_ckpt.capture import record
+from git_ckpt.capture import recording
 from git_ckpt.capture.publish import publish
 from git_ckpt.cli import child, context, documents
 from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
@@ -12,7 +12,7 @@ from git_ckpt.effects import compensation
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import CKPT, COMMAND, SHELL, Effect, Entry
 from git_ckpt.journal.redact import redact
-from git_ckpt.restore import targets
+from git_ckpt.restore import revisions
 from git_ckpt.workspace import Workspace
 
 
@@ -24,7 +24,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     with context.workspace(console, lenient=args.done, follow_hooks=True) as ws:
-        entry = targets.entry_named(ws, args.entry)
+        entry = revisions.entry_named(ws, args.entry)
         effects = compensation.standing(ws, entry)
         actions = {} if args.done else compensation.actions(ws, effects)
         settled = effects if args.done else [effect for each in actions.values() for effect in each]
@@ -60,20 +60,20 @@ def run(args: Namespace, console: Console) -> int:
 def _take_word(ws: Workspace, entry: Entry, effects: Sequence[Effect]) -> None:
     note = Entry(COMMAND, CKPT, f"compensate {entry.id} --done", details={"compensates": entry.id})
     with ws.transaction(durable=True):
-        compensation.settle(ws, effects, record.moment(ws, note, os.getpid()), has_acted=False)
+        compensation.settle(ws, effects, recording.moment(ws, note, os.getpid()), has_acted=False)
 
 
 def _act(ws: Workspace, console: Console, entry: Entry, action: str, effects: Sequence[Effect]) -> None:
     own = Entry(COMMAND, SHELL, redact(action, ws.config["journal.redact"]), ".", details={"compensates": entry.id})
     with ws.transaction(durable=True):
-        own = record.begin(ws, own, os.getpid())
+        own = recording.begin(ws, own, os.getpid())
     publish(ws)  # so that the action can be told the commit of the checkpoint before the effect
     environment = compensation.environment(ws, entry, effects[0])
     status = child.run(console, ["/bin/sh", "-c", action], directory=ws.repo.root, environment=environment)
     if status == 0:  # before the checkpoint, whose failure must not invite running the action twice
         compensation.settle(ws, effects, own, has_acted=True)
     ws.is_lenient = True
-    record.end(ws, own, status)
+    recording.end(ws, own, status)
     publish(ws)
     if status:
         raise CkptError(

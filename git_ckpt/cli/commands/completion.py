@@ -4,11 +4,11 @@ import os
 from argparse import Action, ArgumentParser, Namespace, _SubParsersAction
 from collections.abc import Iterator, Sequence
 
-from git_ckpt import installation
 from git_ckpt.cli.commands import COMMANDS
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.main import parser_for
 from git_ckpt.errors import UsageError, explain
+from git_ckpt.platform import installation
 from git_ckpt.store.commits import TASKS
 
 _RECENT_ENTRIES = 20
@@ -89,11 +89,11 @@ def _values(action: Action, command: str) -> Iterator[Candidate]:
 
 
 def _from_repository(metavar: str, command: str) -> Iterator[Candidate]:
-    from git_ckpt import history
     from git_ckpt.cli.here import current_directory
     from git_ckpt.cli.words import title
     from git_ckpt.git.repository import discover
     from git_ckpt.restore import fetched
+    from git_ckpt.review import log
     from git_ckpt.workspace import Workspace
 
     repo = discover(current_directory())
@@ -109,6 +109,6 @@ def _from_repository(metavar: str, command: str) -> Iterator[Candidate]:
             yield from ((name, "fetched") for name in fetched.names(ws))
             yield "latest", "the last save"
         if metavar in ("CKPT", "ENTRY"):
-            yield from ((str(entry.id), title(entry)) for entry in history.entries(ws, most=_RECENT_ENTRIES))
+            yield from ((str(entry.id), title(entry)) for entry in log.entries(ws, most=_RECENT_ENTRIES))
         elif command in ("task", "push") and metavar in ("NAME", "OLD", "NEW"):
             yield from ((ref.rpartition("/")[2], "task") for ref in ws.refs.list(TASKS))

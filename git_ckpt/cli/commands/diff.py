@@ -4,11 +4,11 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from git_ckpt import patch
 from git_ckpt.cli import context, patches
 from git_ckpt.cli.console import DONE, Console
-from git_ckpt.restore import fetched, targets
-from git_ckpt.store.node import Difference
+from git_ckpt.restore import fetched, revisions
+from git_ckpt.review import patch
+from git_ckpt.store.manifest import Difference
 from git_ckpt.workspace import Workspace
 
 
@@ -24,8 +24,8 @@ def configure(parser: ArgumentParser, command: str) -> None:
 def compared(ws: Workspace, args: Namespace) -> Iterator[list[Difference]]:
     """The differences that the arguments ask for. Their content can be read only inside the `with`."""
     with ws.locked():
-        target, pathspec = targets.resolve(ws, args.old), context.pathspec(ws, args.rest)
-        present = nullcontext(targets.resolve(ws, args.new).state) if args.new else context.present_state(ws)
+        target, pathspec = revisions.resolve(ws, args.old), context.pathspec(ws, args.rest)
+        present = nullcontext(revisions.resolve(ws, args.new).state) if args.new else context.present_state(ws)
         with ws.transaction(preview=True), present as new:
             # A fetched checkpoint knows nothing of ignored files, so they are no difference.
             old = fetched.laid_over(ws, new, target.fetched)[0] if target.fetched else target.state

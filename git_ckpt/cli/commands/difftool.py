@@ -10,13 +10,14 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from git_ckpt import patch, paths
+from git_ckpt import paths
 from git_ckpt.cli import child, context
 from git_ckpt.cli.commands.diff import compared
 from git_ckpt.cli.console import DONE, FAILED, Console, escape
 from git_ckpt.errors import UsageError
+from git_ckpt.review import patch
 from git_ckpt.store.items import Item
-from git_ckpt.store.node import Difference
+from git_ckpt.store.manifest import Difference
 from git_ckpt.workspace import Workspace
 
 

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
-from git_ckpt.restore import targets
-from git_ckpt.upkeep.drop import drop
+from git_ckpt.maintenance.gc import drop
+from git_ckpt.restore import revisions
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
@@ -14,7 +14,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     with context.workspace(console) as ws, ws.locked():
-        target = targets.resolve(ws, args.checkpoint)
+        target = revisions.resolve(ws, args.checkpoint)
         drop(ws, target)
     if args.json:
         console.json(

@@ -6,8 +6,8 @@ from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.here import current_directory
 from git_ckpt.cli.words import ago, shorten, title
+from git_ckpt.config.settings import ACTORS
 from git_ckpt.errors import UsageError
-from git_ckpt.settings import ACTORS
 from git_ckpt.workspace import Workspace
 
 
@@ -28,7 +28,7 @@ def _explain(ws: Workspace, console: Console, line: str) -> None:
     import os
 
     from git_ckpt.effects.classifier import classify
-    from git_ckpt.effects.gate import describe
+    from git_ckpt.gate import describe
 
     findings = classify(ws, line, current_directory(), os.environ.get("PATH")).findings
     gates = [{actor: ws.config.gate(actor, finding.kind) for actor in ACTORS} for finding in findings]
@@ -47,9 +47,9 @@ def _explain(ws: Workspace, console: Console, line: str) -> None:
 
 
 def _list(ws: Workspace, console: Console, name: str | None) -> None:
-    from git_ckpt.restore import evidence, targets
+    from git_ckpt.restore import report, revisions
 
-    since = targets.resolve(ws, name).time if name else 0
+    since = revisions.resolve(ws, name).time if name else 0
     effects = ws.journal.standing_effects(since)
     entries = ws.journal.get_many(effect.entry for effect in effects)
     if console.wants_json:
@@ -62,7 +62,7 @@ def _list(ws: Workspace, console: Console, name: str | None) -> None:
         )
     if not effects:
         console.say("No recorded effect stands.")
-    if name and (coverage := evidence.coverage(ws, since)) != "full":
+    if name and (coverage := report.coverage(ws, since)) != "full":
         console.say(f"{'Commands were not' if coverage == 'none' else 'Not all commands were'} recorded since then.")
     if effects:
         console.hint("'git ckpt compensate ENTRY' takes one back; with --done it records that you have")

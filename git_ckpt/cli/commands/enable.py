@@ -3,18 +3,18 @@
 import os
 from argparse import ArgumentParser, Namespace
 
-from git_ckpt import enabling
-from git_ckpt.capture import checkpoint, record
+from git_ckpt.capture import checkpoint, recording
 from git_ckpt.capture.publish import publish
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.here import current_directory
 from git_ckpt.cli.holdings import not_stored_lines, summary
+from git_ckpt.config import enabling
 from git_ckpt.daemon import control
 from git_ckpt.errors import CkptError, UsageError
 from git_ckpt.git import shadow
 from git_ckpt.git.repository import NoWorkspaceError
-from git_ckpt.installation import RC_LINES
+from git_ckpt.platform.installation import RC_LINES
 from git_ckpt.workspace import Workspace
 
 
@@ -98,5 +98,5 @@ def _wind_down(ws: Workspace) -> None:
     control.stop_all(ws.repo.common_dir)
     for entry in ws.journal.running():
         if entry.hooked:
-            record.end(ws, entry, None)
+            recording.end(ws, entry, None)
     publish(ws)

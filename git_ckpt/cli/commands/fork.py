@@ -14,9 +14,9 @@ from git_ckpt.errors import CkptError, UsageError
 from git_ckpt.forks import fork, worktree
 from git_ckpt.git import branches
 from git_ckpt.git.head import Head
-from git_ckpt.restore import targets
+from git_ckpt.restore import revisions
 from git_ckpt.restore.report import Gap
-from git_ckpt.restore.targets import Target
+from git_ckpt.restore.revisions import Target
 from git_ckpt.workspace import Workspace
 
 
@@ -41,7 +41,7 @@ def run(args: Namespace, console: Console) -> int:
         has_setup = bool(ws.config["fork.setup"])
         if args.setup and not has_setup:
             raise CkptError("there is no setup command", "set 'fork.setup'; a committed one needs 'git ckpt trust'")
-        target = targets.resolve(ws, args.checkpoint)
+        target = revisions.resolve(ws, args.checkpoint)
         if args.directory is None:
             directory = fork.default_directory(ws, target.label)
         else:

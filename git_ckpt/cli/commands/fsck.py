@@ -7,9 +7,10 @@ from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, FAILED, Console, escape
 from git_ckpt.cli.words import count, fold
 from git_ckpt.errors import CkptError
+from git_ckpt.maintenance import fsck
+from git_ckpt.maintenance.damage import Damaged
 from git_ckpt.paths import as_text
-from git_ckpt.upkeep import fsck, journal_file
-from git_ckpt.upkeep.damage import Damaged
+from git_ckpt.store import integrity
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
@@ -22,15 +23,15 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     repo = context.repository(console)
-    fault = journal_file.journal_fault(repo) if args.dry_run else journal_file.set_aside_if_damaged(repo)
+    fault = integrity.journal_fault(repo) if args.dry_run else integrity.set_aside_if_damaged(repo)
     if fault and args.dry_run:
         way_out = (
-            f"'git ckpt fsck' sets it aside as {journal_file.SET_ASIDE}, and makes another from the refs and the vault"
+            f"'git ckpt fsck' sets it aside as {integrity.SET_ASIDE}, and makes another from the refs and the vault"
         )
         raise CkptError(f"the journal is damaged: {fault}", way_out)
     with context.workspace(console, lenient=True) as ws:
         verdict = fsck.check(ws, repair=not args.dry_run, drop=args.drop)
-    notes = [f"the journal was damaged ({fault}), and is set aside as {journal_file.SET_ASIDE}"] * bool(fault)
+    notes = [f"the journal was damaged ({fault}), and is set aside as {integrity.SET_ASIDE}"] * bool(fault)
     notes += verdict.repairs
     is_clean = not verdict.damaged and not (args.dry_run and notes)
     groups = {"repaired": verdict.repaired, "dropped": verdict.dropped, "damaged": verdict.damaged}

@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.words import count
+from git_ckpt.maintenance import gc
 from git_ckpt.sizes import format_size
-from git_ckpt.upkeep import gc
 
 
 def configure(parser: ArgumentParser, command: str) -> None:

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from git_ckpt.agents.adapters import AGENTS, NEUTRAL, adapter_for
 from git_ckpt.cli.console import Console
-from git_ckpt.installation import client_words
+from git_ckpt.platform.installation import client_words
 
 
 def configure(parser: ArgumentParser, command: str) -> None:

@@ -4,9 +4,9 @@ import os
 import shlex
 from argparse import ArgumentParser, Namespace
 
-from git_ckpt import installation
 from git_ckpt.cli.console import DONE, Console
 from git_ckpt.errors import UsageError
+from git_ckpt.platform import installation
 
 
 def configure(parser: ArgumentParser, command: str) -> None:

@@ -2,13 +2,13 @@
 
 from argparse import ArgumentParser, Namespace
 
-from git_ckpt import enabling
 from git_ckpt.agents.adapters import AGENTS, adapter_for
 from git_ckpt.agents.adapters.base import Adapter
 from git_ckpt.agents.installing import Installation, Outcome
 from git_ckpt.cli import context
 from git_ckpt.cli.commands.enable import enable
 from git_ckpt.cli.console import DONE, Console, escape
+from git_ckpt.config import enabling
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import NoWorkspaceError, Repository
 

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from git_ckpt.capture import saves
+from git_ckpt.capture import recording
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.words import ago, aligned
@@ -16,7 +16,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     with context.workspace(console, lenient=True, follow_hooks=True) as ws:
-        saved = saves.list_saved(ws)
+        saved = recording.list_saved(ws)
         from_elsewhere = fetched.names(ws)
     if args.json:
         console.json([documents.of_saved(each) for each in saved])

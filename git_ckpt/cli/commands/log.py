@@ -5,15 +5,15 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from git_ckpt import history
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.documents import Document
 from git_ckpt.cli.words import SOURCE_STYLES, clock, count, fold, shorten, title, troubles, wrapped
 from git_ckpt.errors import CkptError, explain
+from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.journal.entries import COMMAND, PROMPT, SAVE, TOOL, Entry
 from git_ckpt.paths import as_bytes
-from git_ckpt.pathspec import Pathspec
+from git_ckpt.review import log
 from git_ckpt.store.database import INTENT
 from git_ckpt.workspace import Workspace
 
@@ -45,7 +45,7 @@ def run(args: Namespace, console: Console) -> int:
         _catch_up(ws, console, look=bool(pathspec))
         if args.follow:
             return _follow(ws, console, pathspec, most, folded=not args.all)
-        rows = _rows(ws, history.entries(ws, pathspec, most))
+        rows = _rows(ws, log.entries(ws, pathspec, most))
     if args.json:
         console.json([document for _, document in rows])
         return DONE
@@ -77,7 +77,7 @@ def _catch_up(ws: Workspace, console: Console, *, look: bool) -> None:
 
 
 def _rows(ws: Workspace, entries: Sequence[Entry]) -> list[Row]:
-    gone = history.gone(ws, entries)
+    gone = log.gone(ws, entries)
     return [(entry, documents.of_entry(ws, entry, is_gone=entry.id in gone)) for entry in entries]
 
 

@@ -8,8 +8,8 @@ from git_ckpt.cli.gaps import gap_lines, show_gaps
 from git_ckpt.cli.words import count
 from git_ckpt.git.branches import HEADS
 from git_ckpt.paths import as_text
-from git_ckpt.promote import promote
 from git_ckpt.restore.report import Gap
+from git_ckpt.sharing.promote import promote
 
 
 def configure(parser: ArgumentParser, command: str) -> None:

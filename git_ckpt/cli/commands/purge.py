@@ -3,18 +3,18 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
-from git_ckpt import enabling
 from git_ckpt.agents.adapters import AGENTS, adapter_for
 from git_ckpt.agents.installing import Installation
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
 from git_ckpt.cli.words import count, fold
+from git_ckpt.config import enabling
 from git_ckpt.daemon import control
 from git_ckpt.errors import CkptError, UsageError
 from git_ckpt.git.repository import Repository
+from git_ckpt.maintenance import purge, removal, worktrees
 from git_ckpt.paths import as_text
 from git_ckpt.sizes import format_size
-from git_ckpt.upkeep import purge, removal, worktrees
 
 _REMAINS = {
     "in_workspace": "in the workspace, where the next checkpoint takes it again unless 'scope.skip' names it",

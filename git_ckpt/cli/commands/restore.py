@@ -44,14 +44,14 @@ def run(args: Namespace, console: Console) -> int:
 
     opened = context.workspace(console, lenient=True, mention_interrupted=False, follow_hooks=True)
     with opened as ws, ws.scanning_ahead():
-        from git_ckpt.beyond.restoring import States
         from git_ckpt.cli import report
-        from git_ckpt.restore import goals, intent, protocol, targets
+        from git_ckpt.resources.restoring import States
+        from git_ckpt.restore import goals, intent, protocol, revisions
 
         if resuming:
             aim = partial(intent.resume, ws, abort=args.abort)
         else:
-            target = targets.resolve(ws, args.checkpoint)
+            target = revisions.resolve(ws, args.checkpoint)
             aim = partial(
                 goals.of_target,
                 ws,

@@ -4,8 +4,7 @@ from argparse import REMAINDER, ArgumentParser, Namespace
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from git_ckpt.beyond import captures
-from git_ckpt.capture import record
+from git_ckpt.capture import recording
 from git_ckpt.capture.publish import publish
 from git_ckpt.cli import child, context, documents, gating, states
 from git_ckpt.cli.console import Console
@@ -13,10 +12,11 @@ from git_ckpt.cli.here import current_directory
 from git_ckpt.errors import UsageError, explain
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
 from git_ckpt.journal.redact import redact_words
+from git_ckpt.resources import captures
 from git_ckpt.workspace import Workspace
 
 if TYPE_CHECKING:
-    from git_ckpt.beyond.confine import Sandbox
+    from git_ckpt.sandbox.confine import Sandbox
 
 
 def configure(parser: ArgumentParser, command: str) -> None:
@@ -29,7 +29,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 
 def _sandbox(ws: Workspace) -> "Sandbox":
-    from git_ckpt.beyond.confine import Sandbox
+    from git_ckpt.sandbox.confine import Sandbox
 
     return Sandbox(ws)
 
@@ -40,7 +40,7 @@ def run(args: Namespace, console: Console) -> int:
         raise UsageError("no command to run", "usage: git ckpt run -- CMD...")
     with context.workspace(console) as ws, _sandbox(ws) if args.confine else nullcontext() as sandbox:
         command = redact_words(words, ws.config["journal.redact"])
-        directory = record.directory_in(ws, current_directory())
+        directory = recording.directory_in(ws, current_directory())
         entry = Entry(COMMAND, SHELL, command, directory)
         if args.isolated:
             from git_ckpt.cli import isolation
@@ -53,7 +53,7 @@ def run(args: Namespace, console: Console) -> int:
         status = child.run(console, words, before_exec=sandbox.before_exec if sandbox else None)
         ws.is_lenient = True  # the command may have broken the settings, and must still be undoable
         try:
-            entry = record.end(ws, entry, status)
+            entry = recording.end(ws, entry, status)
             publish(ws)
         except Exception as error:  # the command has run, and its status is what a caller needs
             if (explained := explain(error)) is None:

@@ -7,7 +7,7 @@ from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.holdings import not_stored_lines, summary
 from git_ckpt.paths import as_text
 from git_ckpt.scope import survey
-from git_ckpt.scope.reasons import WORDS
+from git_ckpt.scope.survey import WORDS
 from git_ckpt.store.items import Tier
 from git_ckpt.workspace import Workspace
 
@@ -20,9 +20,9 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     with context.workspace(console) as ws, ws.scanning_ahead():
-        from git_ckpt.capture import saves
+        from git_ckpt.capture import recording
 
-        saved = saves.save(ws, args.name, args.message, force=args.force)
+        saved = recording.save(ws, args.name, args.message, force=args.force)
         state = ws.state(ws.checkpoints.newest())
         states = _capture_states(ws, console, saved.id) if saved.id and ws.config["state"] else []
         if args.json:
@@ -41,8 +41,8 @@ def run(args: Namespace, console: Console) -> int:
 
 
 def _capture_states(ws: Workspace, console: Console, entry: int) -> list[dict[str, object]]:
-    from git_ckpt.beyond import captures
     from git_ckpt.cli import states
+    from git_ckpt.resources import captures
 
     taken = captures.at_save(ws, entry)
     states.warn(ws, console, taken)

@@ -4,15 +4,15 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import nullcontext
 
-from git_ckpt.beyond import captures
 from git_ckpt.cli import context, documents
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.documents import TIERS, Document
 from git_ckpt.cli.words import count, shorten
 from git_ckpt.paths import as_text
-from git_ckpt.restore import targets
+from git_ckpt.resources import captures
+from git_ckpt.restore import revisions
 from git_ckpt.scope import survey
-from git_ckpt.scope.reasons import WORDS
+from git_ckpt.scope.survey import WORDS
 from git_ckpt.sizes import format_size
 from git_ckpt.store.items import Tier
 from git_ckpt.store.manifest import as_root
@@ -32,7 +32,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     with context.workspace(console, follow_hooks=True) as ws:
-        target = targets.resolve(ws, args.checkpoint) if args.checkpoint else None
+        target = revisions.resolve(ws, args.checkpoint) if args.checkpoint else None
         disk = survey.disk_use(ws) if args.json or not args.rest else {}
         with nullcontext(target.state) if target else context.present_state(ws) as state:
             document = _document(ws, state, args.rest)

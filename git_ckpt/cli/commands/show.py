@@ -5,18 +5,18 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
-from git_ckpt import patch
 from git_ckpt.cli import context, documents, patches
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.holdings import not_stored_lines, summary
 from git_ckpt.cli.words import ago, title
 from git_ckpt.errors import CkptError
+from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.journal.entries import SAVE
 from git_ckpt.paths import as_text
-from git_ckpt.pathspec import Pathspec
-from git_ckpt.restore import targets
-from git_ckpt.restore.targets import Target
-from git_ckpt.store.node import Difference
+from git_ckpt.restore import revisions
+from git_ckpt.restore.revisions import Target
+from git_ckpt.review import patch
+from git_ckpt.store.manifest import Difference
 from git_ckpt.workspace import Workspace
 
 
@@ -29,10 +29,10 @@ def configure(parser: ArgumentParser, command: str) -> None:
 def run(args: Namespace, console: Console) -> int:
     name, colon, path = args.checkpoint.partition(":")
     with context.workspace(console, lenient=True, follow_hooks=True) as ws:
-        if colon and not targets.is_time(args.checkpoint):
-            return _print_file(ws, console, targets.resolve(ws, name), path)
+        if colon and not revisions.is_time(args.checkpoint):
+            return _print_file(ws, console, revisions.resolve(ws, name), path)
         with ws.locked():
-            target = targets.resolve(ws, args.checkpoint)
+            target = revisions.resolve(ws, args.checkpoint)
             changes = _changes(ws, target, context.pathspec(ws, args.rest))
             output = patches.render(ws, console, args, changes)
             heading = "".join(f"{line}\n" for line in _heading(ws, console, target))
@@ -49,10 +49,10 @@ def _changes(ws: Workspace, target: Target, pathspec: Pathspec) -> list[Differen
     """What an entry changed. A save changes nothing, so like a stash it is compared with HEAD."""
     entry, state = target.entry, target.state
     if entry and entry.kind != SAVE and not target.is_before:
-        before = targets.of_entry(ws, entry, before=True).state
+        before = revisions.of_entry(ws, entry, before=True).state
         with ws.transaction(preview=True):
             return patch.differences(ws, before, state, pathspec)
-    return patch.since_head(ws, state, targets.published(ws, target), pathspec)
+    return patch.since_head(ws, state, revisions.published(ws, target), pathspec)
 
 
 def _heading(ws: Workspace, console: Console, target: Target) -> Iterator[str]:

@@ -5,14 +5,14 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from git_ckpt import config, trust
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
+from git_ckpt.config import loader, trust
+from git_ckpt.config.settings import SETTINGS
 from git_ckpt.daemon import control
-from git_ckpt.effects.approvals import require_person
 from git_ckpt.errors import CkptError
+from git_ckpt.gate import require_person
 from git_ckpt.journal.redact import redact
-from git_ckpt.settings import SETTINGS
 from git_ckpt.workspace import Workspace
 
 
@@ -26,10 +26,10 @@ def run(args: Namespace, console: Console) -> int:
     # Not `context.workspace`, whose warnings would be about the very file that is being accepted.
     repo = context.repository(console)
     control.ask(repo.own_dir, "status")
-    path = f"{repo.root}/{config.COMMITTED}"
+    path = f"{repo.root}/{loader.COMMITTED}"
     with Workspace(repo, console.progress, lenient=True) as ws, ws.locked():
-        content = b"" if args.revoke else config.read(path)  # read once: what is shown is what is accepted
-        settings = list(_needing_trust(config.parse(content, path)))
+        content = b"" if args.revoke else loader.read(path)  # read once: what is shown is what is accepted
+        settings = list(_needing_trust(loader.parse(content, path)))
         if not args.show:
             require_person(ws, "trust")
         if args.revoke:
@@ -40,7 +40,7 @@ def run(args: Namespace, console: Console) -> int:
             trust.accept(repo, content)
             headline = "Trusted" if content else "Accepted that there is nothing in"
         else:
-            raise CkptError(f"this workspace has no {config.COMMITTED} to trust, or an empty one")
+            raise CkptError(f"this workspace has no {loader.COMMITTED} to trust, or an empty one")
         control.write_hook_settings(ws)
         is_trusted = trust.is_trusted(repo, content)
     if args.json:

@@ -17,12 +17,12 @@ def configure(parser: ArgumentParser, command: str) -> None:
 def run(args: Namespace, console: Console) -> int:
     opened = context.workspace(console, lenient=True, mention_interrupted=False, follow_hooks=True)
     with opened as ws, ws.scanning_ahead():
-        from git_ckpt.beyond.restoring import States
         from git_ckpt.cli import report
-        from git_ckpt.restore import protocol, targets, undo
+        from git_ckpt.resources.restoring import States
+        from git_ckpt.restore import protocol, revisions, undo
 
         if args.command == "revert":
-            aim = partial(undo.revert, ws, entry=targets.entry_named(ws, args.entry))
+            aim = partial(undo.revert, ws, entry=revisions.entry_named(ws, args.entry))
         else:
             aim = partial(undo.undo if args.command == "undo" else undo.redo, ws)
         done = protocol.restore(ws, aim, dry_run=args.dry_run, strict=args.strict, companion=States(ws))

@@ -7,8 +7,8 @@ from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.here import current_directory
 from git_ckpt.cli.tasks import handoff
 from git_ckpt.cli.tasks.reading import report
-from git_ckpt.effects.approvals import require_person
 from git_ckpt.errors import UsageError
+from git_ckpt.gate import require_person
 from git_ckpt.journal.redact import redact
 from git_ckpt.tasks import acceptance, store, updates
 from git_ckpt.workspace import Workspace

@@ -5,17 +5,17 @@ import shlex
 import sys
 from argparse import Namespace
 
-from git_ckpt.capture import record
+from git_ckpt.capture import recording
 from git_ckpt.cli import child, gating
 from git_ckpt.cli.console import DONE, FAILED, Console, escape
 from git_ckpt.cli.tasks import handoff
 from git_ckpt.cli.tasks.reading import report
 from git_ckpt.cli.tasks.tail import Tail
-from git_ckpt.effects.approvals import require_person
 from git_ckpt.errors import CkptError, UsageError
+from git_ckpt.gate import require_person
 from git_ckpt.journal.entries import COMMAND, SHELL, Entry
 from git_ckpt.journal.redact import redact
-from git_ckpt.tasks import acceptance, checks, updates
+from git_ckpt.tasks import acceptance, updates
 from git_ckpt.tasks.model import COMPLETED, OPEN
 from git_ckpt.tasks.store import Revision
 from git_ckpt.workspace import Workspace
@@ -35,12 +35,12 @@ def run(ws: Workspace, args: Namespace, console: Console) -> int:
     words, shown = ["sh", "-c", command], redact(command, ws.config["journal.redact"])
     entry = gating.begin(ws, console, words, Entry(COMMAND, SHELL, shown, "."))
     signals: list[int] = []
-    with Tail(console, checks.KEPT_BYTES) as tail:
+    with Tail(console, updates.KEPT_BYTES) as tail:
         status = child.run(console, words, directory=ws.repo.root, output=tail.fd, signals=signals)
     with ws.locked():
-        entry = record.end(ws, entry, status or (128 + signals[0] if signals else 0))
+        entry = recording.end(ws, entry, status or (128 + signals[0] if signals else 0))
         recorded = command if command == base.task.check else shown
-        check = checks.of_entry(ws, base.name, entry, recorded, tail.kept, args.finding)
+        check = updates.of_entry(ws, base.name, entry, recorded, tail.kept, args.finding)
         revision = updates.add_check(ws, args.name, check, completes=args.completes, outcome=args.outcome)
 
     name, task = escape(revision.name), revision.task

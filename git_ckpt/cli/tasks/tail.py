@@ -5,8 +5,8 @@ import select
 import threading
 from contextlib import suppress
 
-from git_ckpt import files
 from git_ckpt.cli.console import Console
+from git_ckpt.platform import files
 
 _PIPE_SIZE = 1 << 20
 

@@ -1,1 +1,0 @@
-"""The boundary of the workspace: states that lie beyond it, and commands that are kept inside it."""

@@ -1,0 +1,137 @@
+"""Journals something that runs: a checkpoint when it begins, and one when it ends."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Collection
+
+from git_ckpt.capture import publish
+from git_ckpt.capture.checkpoint import FULL_SCAN, Hints, take
+from git_ckpt.errors import CkptError
+from git_ckpt.journal import origins
+from git_ckpt.journal.entries import CKPT, HOST, SAVE, Entry
+from git_ckpt.journal.origins import Witness
+from git_ckpt.journal.redact import redact
+from git_ckpt.platform import processes
+from git_ckpt.store.commits import Saved, default_subject, describe, saved_ref, state_hash
+from git_ckpt.workspace import Workspace
+
+# A line that runs one `git ckpt` command, or leaves the shell, and does nothing else.
+_ONLY_CKPT = re.compile(r"(?:git(?: -[Cc] \S+| --no-pager)*[ -]ckpt|exit|logout)(?: [^;&|<>`(\n]*)?")
+
+
+def is_only_ckpt(command: str) -> bool:
+    return _ONLY_CKPT.fullmatch(command.strip()) is not None
+
+
+def directory_in(ws: Workspace, directory: str) -> str:
+    """Where something ran, as an entry records it."""
+    return os.path.relpath(os.path.realpath(directory), ws.repo.root)
+
+
+def begin(
+    ws: Workspace,
+    entry: Entry,
+    pid: int,
+    hints: Hints = FULL_SCAN,
+    changed_meanwhile: Callable[[], Collection[bytes]] | None = None,
+) -> Entry:
+    """Takes a checkpoint and opens an entry, which process `pid` is carrying out."""
+    with ws.transaction():
+        around = origins.enclosing(ws.journal.running(), processes.lineage(pid))
+        if around and entry.hooked:
+            # It is an agent or a shell, whose commands are journaled one by one. What changes
+            # between them is not its doing.
+            ws.journal.update(around[0], role=HOST)
+        checkpoint = take(ws, hints, Witness(is_doubtful=entry.missed), changed_meanwhile)
+        inside = {each.id for each in around}
+        origins.send_to_background(ws.journal, (each for each in ws.journal.running() if each.id not in inside))
+        return ws.journal.add(
+            entry._replace(
+                before=checkpoint.id,
+                owner=entry.owner or processes.owner_of(pid),
+                parent=around[0].id if around else None,
+                role=HOST if is_only_ckpt(entry.command) and entry.hooked else entry.role,
+            )
+        )
+
+
+def end(ws: Workspace, entry: Entry, exit: int | None, hints: Hints = FULL_SCAN) -> Entry:
+    """Takes a checkpoint and closes an entry."""
+    with ws.transaction():
+        entry = ws.journal.get(entry.id) or entry  # its role may have changed meanwhile
+        checkpoint = take(ws, hints, Witness(ending=[entry.id], is_doubtful=entry.missed))
+        entry = origins.reconsider_background(ws.journal, entry)
+        if entry.undone and exit is not None:
+            entry = _reconsider_undone(ws, entry)
+        return ws.journal.update(entry, ended=time.time(), exit=exit, after=checkpoint.id)
+
+
+def _reconsider_undone(ws: Workspace, entry: Entry) -> Entry:
+    """An entry that was undone while it ran, and went on to change more, can be undone again."""
+    undo = ws.journal.get(entry.undone)
+    if undo and any(ws.journal.changes.select("entry = ? AND +checkpoint > ?", entry.id, undo.after)):
+        return ws.journal.update(entry, undone=None)
+    return entry
+
+
+def moment(ws: Workspace, entry: Entry, pid: int, hints: Hints = FULL_SCAN) -> Entry:
+    """Journals something that takes no time, such as a save or a prompt."""
+    with ws.transaction():
+        entry = begin(ws, entry, pid, hints)
+        return ws.journal.update(entry, ended=entry.began, after=entry.before)
+
+
+# Explicit saves: checkpoints with a ref of their own, which never expire.
+
+MOST_NAME = 200
+MOST_MESSAGE = 65_536
+# What `git check-ref-format` refuses in one component, and a leading dash.
+_BAD_NAME = re.compile(r"^[.-]|\.\.|@\{|[\x00-\x20\x7f~^:?*\[\\/]|\.$|\.lock$|^@$")
+_TAKEN = re.compile(r"#?\d+|latest|now|yesterday|HEAD|.*\.ago|\d{4}-\d\d-\d\d(T.*)?")
+
+
+def check_name(name: str, what: str = "checkpoint") -> None:
+    if len(os.fsencode(name)) > MOST_NAME:
+        raise CkptError(f"a {what} name is at most {MOST_NAME} bytes long")
+    if not name or _BAD_NAME.search(name):
+        raise CkptError(
+            f"'{name}' is not a valid {what} name",
+            "a name is one component of a ref name: no spaces, slashes, '..' or any of ~^:?*[\\",
+        )
+    if _TAKEN.fullmatch(name):
+        raise CkptError(f"'{name}' cannot be a {what} name: it would be read as an entry number, a time or a keyword")
+
+
+def save(ws: Workspace, name: str | None = None, message: str = "", *, force: bool = False) -> Saved:
+    if name is not None:
+        check_name(name)
+    if len(message) > MOST_MESSAGE:
+        raise CkptError(f"a message is at most {MOST_MESSAGE:,} characters long")
+    message = redact(message.strip(), ws.config["journal.redact"])
+    with ws.locked():
+        if name and not force and ws.objects.commit(ws.saved_prefix + name):
+            raise CkptError(
+                f"a checkpoint named '{name}' already exists", "choose another name, or replace it with --force"
+            )
+        with ws.transaction():
+            details = {"name": name, "message": message}
+            entry = moment(
+                ws, Entry(SAVE, CKPT, "git ckpt save" + f" {name}" * bool(name), details=details), os.getpid()
+            )
+        return label(ws, entry, name, message)
+
+
+def label(ws: Workspace, entry: Entry, name: str | None, message: str = "") -> Saved:
+    """Gives the checkpoint after an entry a ref of its own."""
+    ref = saved_ref(ws.id, name or entry.id)
+    with ws.locked():
+        commit = publish.label(ws, entry, ref, message or default_subject(name, entry.id))
+    return Saved(entry.id, name, ref, commit, entry.began, message)
+
+
+def list_saved(ws: Workspace, prefix: str | None = None) -> list[Saved]:
+    """Newest first. The refs are the record, so a save outlives the journal."""
+    commits = {ref: ws.objects.commit(oid) for ref, oid in ws.refs.list(prefix or ws.saved_prefix).items()}
+    saved = [describe(ref, commit) for ref, commit in commits.items() if commit and state_hash(commit)]
+    return sorted(saved, key=lambda each: (each.id or 0, each.time), reverse=True)

@@ -1,0 +1,41 @@
+"""Deletes the old entries that no checkpoint is left of."""
+
+import math
+import sqlite3
+
+from git_ckpt.store.database import FORGOTTEN_BEFORE, Facts
+
+_FORGETTABLE = """
+    SELECT id, coalesce(ended, began) FROM entries AS e
+    WHERE workspace = :workspace AND coalesce(ended, CASE WHEN :is_abandoned THEN began END) <= :horizon
+    AND NOT EXISTS (SELECT 1 FROM checkpoints WHERE id IN (e.before, e.after) AND state NOT NULL)
+    -- Restoring an older checkpoint must still name the effects that stand.
+    AND NOT (coalesce(e.after, e.before, 0) >= :oldest
+        AND EXISTS (SELECT 1 FROM effects WHERE entry = e.id
+            AND (settled IS NULL OR settled IN (SELECT entry FROM effects))))
+"""
+
+# The row after a live checkpoint stays, or a time in the hole would be taken for that checkpoint.
+_UNUSED_CHECKPOINTS = """
+    DELETE FROM checkpoints WHERE workspace = :workspace AND state IS NULL AND time <= :horizon
+    AND id NOT IN (SELECT max(id) FROM checkpoints GROUP BY workspace)
+    AND id NOT IN (SELECT before FROM entries WHERE before NOT NULL)
+    AND id NOT IN (SELECT after FROM entries WHERE after NOT NULL)
+    AND id NOT IN (SELECT checkpoint FROM changes)
+    AND coalesce(previous, 0) NOT IN (SELECT id FROM checkpoints WHERE state NOT NULL)
+"""
+
+
+def forget(db: sqlite3.Connection, workspace: str, horizon: float) -> int:
+    """Those that ended by the horizon. Returns how many."""
+    query = "SELECT coalesce(min(id), 1e18) FROM checkpoints WHERE workspace = ? AND state NOT NULL"
+    (oldest,) = db.execute(query, (workspace,)).fetchone()
+    values = {"workspace": workspace, "horizon": horizon, "oldest": oldest, "is_abandoned": horizon == math.inf}
+    ended = dict(db.execute(_FORGETTABLE, values))
+    for table, column in (("changes", "entry"), ("effects", "entry"), ("entries", "id")):
+        db.executemany(f"DELETE FROM {table} WHERE {column} = ?", ((id,) for id in ended))
+    db.execute(_UNUSED_CHECKPOINTS, values)
+    if ended:
+        facts = Facts(db, workspace)
+        facts.set(FORGOTTEN_BEFORE, max(facts.get(FORGOTTEN_BEFORE) or 0, *ended.values()))
+    return len(ended)

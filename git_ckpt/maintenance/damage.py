@@ -1,0 +1,162 @@
+"""Finds which checkpoints could not be restored, and why. Changes nothing."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from git_ckpt.capture import retention
+from git_ckpt.errors import DamageError
+from git_ckpt.git.process import GitError
+from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.journal.checkpoints import Checkpoint
+from git_ckpt.store import commits
+from git_ckpt.store.commits import MAIN, state_hash
+from git_ckpt.store.hashes import is_whole
+from git_ckpt.store.items import Item, Tier
+from git_ckpt.store.manifest import EMPTY
+from git_ckpt.store.state import State
+from git_ckpt.workspace import Workspace
+
+
+class Subject(NamedTuple):
+    """A checkpoint as a ref or the journal has it."""
+
+    name: str  # as a command takes it
+    state: bytes | None
+    commit: str | None
+    ref: str | None = None
+    checkpoint: Checkpoint | None = None
+
+
+class Damaged(NamedTuple):
+    subject: Subject
+    lost: dict[bytes, Item]  # paths whose content or listing is lost
+    faults: list[str]  # whatever else is wrong
+    has_broken_commit: bool = False
+
+
+def subjects(ws: Workspace) -> list[Subject]:
+    """Saved checkpoints, then the others. One that git has pruned after a `git reflog expire` is gone, not damaged."""
+    found, refs = [], retention.local_refs(ws)
+    for ref, oid in refs.items():
+        owner, commit = commits.owner_of(ref), ws.objects.commit(oid)
+        state = state_hash(commit) if commit else None
+        if owner and owner[1]:
+            found.append(Subject(_qualified(ws, owner[0], owner[1]), state, oid, ref))
+        elif not owner and (commit is None or state):
+            found.append(Subject(ref.removeprefix(NAMESPACE), state, oid, ref))
+
+    live = ws.checkpoints.select("state NOT NULL ORDER BY workspace, id")
+    tips = {each.workspace: each.id for each in live}
+    pruned = ws.objects.missing([each.commit for each in live if each.commit]) - set(refs.values())
+    before = dict(ws.db.execute("SELECT before, min(id) || '^' FROM entries GROUP BY before"))
+    after = dict(ws.db.execute("SELECT after, min(id) || '' FROM entries GROUP BY after"))
+    for each in live:
+        if each.commit not in pruned or each.id == tips[each.workspace]:
+            entry = after.get(each.id) or before.get(each.id)
+            name = _qualified(ws, each.workspace, entry) if entry else (each.commit or "")[:12] or "(unnamed)"
+            found.append(Subject(name, each.state, None if each.commit in pruned else each.commit or None, None, each))
+    return found
+
+
+def _qualified(ws: Workspace, workspace: str, name: str) -> str:
+    return name if workspace == ws.id else f"{workspace or MAIN}/{name}"
+
+
+def find(ws: Workspace, among: Sequence[Subject]) -> list[Damaged]:
+    """The vault's index is taken at its word, so its blobs must have been verified."""
+    broken = _broken_commits(ws, sorted({each.commit for each in among if each.commit}))
+    in_git: dict[bytes, bool] = {}
+    # Content that is only in the vault will do until a checkpoint is published, when gc lets that copy go.
+    walks = {is_published: _Walk(ws, in_git, is_published) for is_published in (False, True)}
+    attachments, found = retention.attachments(ws), []
+    for done, subject in enumerate(among):
+        ws.progress("Checking checkpoints", done, len(among))
+        lost: dict[bytes, Item] = {}
+        faults: list[str] = []
+        try:
+            if subject.state:
+                state = State.load(ws.vault, subject.state)
+                lost = walks[bool(subject.commit)].lost_in(state.manifest)
+                faults += _faults_of(ws, state, subject)
+            elif subject.commit not in broken:
+                faults.append("its ref is not at a checkpoint")
+        except DamageError as error:
+            faults.append(f"its record is lost: {error.message}")
+        listed = retention.with_listed(
+            ws.vault, attachments.get(subject.checkpoint.id, ()) if subject.checkpoint else ()
+        )
+        if not all(map(ws.vault.has, listed)):
+            faults.append("a conversation or capture that goes with it is lost")
+        if subject.commit in broken:
+            faults.append(f"git lacks objects of its commit {subject.commit[:12]}")
+        if lost or faults:
+            found.append(Damaged(subject, lost, faults, subject.commit in broken))
+    return found
+
+
+def _faults_of(ws: Workspace, state: State, subject: Subject) -> Iterator[str]:
+    if state.manifest != EMPTY and not ws.vault.has(state.manifest):
+        yield "its list of files is lost"
+    elif ws.manifests.node(state.manifest).get(b".git"):
+        yield "its list of files holds the workspace's own '.git'"
+    extras = state.staged.extras
+    if (extras and not ws.vault.has(bytes.fromhex(extras))) or not (subject.commit or _has_tree(ws, state.staged.tree)):
+        yield "its index is lost"
+
+
+def _has_tree(ws: Workspace, oid: str) -> bool:
+    try:
+        ws.objects.tree(oid)
+    except DamageError:
+        return False
+    return True
+
+
+class _Walk:
+    """Goes from each manifest to the next by what differs, and so reads each piece of content once."""
+
+    def __init__(self, ws: Workspace, in_git: dict[bytes, bool], is_published: bool) -> None:
+        self._ws = ws
+        self._in_git = in_git
+        self._is_published = is_published
+        self._last = EMPTY
+        self._lost: dict[bytes, Item] = {}
+
+    def lost_in(self, manifest: bytes) -> dict[bytes, Item]:
+        lost = self._lost.copy()
+        for path, _, item in retention.differences(self._ws, self._last, manifest):
+            lost.pop(path, None)
+            if item and not self._is_whole(item):
+                lost[path] = item
+        self._last, self._lost = manifest, lost
+        return lost
+
+    def _is_whole(self, item: Item) -> bool:
+        if item.is_directory or item.tier == Tier.VAULT:
+            return item.hash == EMPTY or self._ws.vault.has(item.hash)
+        if item.tier != Tier.GIT or (not self._is_published and self._ws.vault.has(item.hash)):
+            return True
+        if item.hash not in self._in_git:
+            self._in_git[item.hash] = is_whole(self._ws.objects.chunks(self._ws.blobs.oid(item)), item.hash)
+        return self._in_git[item.hash]
+
+
+def _broken_commits(ws: Workspace, oids: Sequence[str]) -> set[str]:
+    """Those that lack their tree, their index or anything in these. The user's history is `git fsck`'s business."""
+    commits = {oid: ws.objects.commit(oid) for oid in oids}
+    parts = {oid: [oid, *commit.parents[1:]] for oid, commit in commits.items() if commit}
+    lost_heads = ws.objects.missing([*{commit.parents[0] for commit in commits.values() if commit and commit.parents}])
+
+    def bisect(some: Sequence[str]) -> set[str]:
+        names = "".join(f"{part}\n" for oid in some for part in parts[oid]).encode()
+        try:
+            ws.repo.git.run(
+                "rev-list", "--objects", "--no-walk", "--quiet", "--missing=allow-promisor", "--stdin", stdin=names
+            )
+        except GitError:
+            half = len(some) // 2
+            return bisect(some[:half]) | bisect(some[half:]) if half else set(some)
+        return set()
+
+    headless = {oid for oid, commit in commits.items() if commit is None or lost_heads.intersection(commit.parents)}
+    return headless | (bisect(list(parts)) if parts else set())

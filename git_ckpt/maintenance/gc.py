@@ -1,0 +1,220 @@
+"""Thins automatic checkpoints by age, count and size, and forgets the entries that went with them.
+
+The journal goes first and the reflog follows it, so a gc that is killed has only left some for the next one.
+"""
+
+import math
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from git_ckpt.capture import retention
+from git_ckpt.capture.publish import publish
+from git_ckpt.capture.retention import DAY
+from git_ckpt.errors import CkptError, explain
+from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.journal.checkpoints import Checkpoint
+from git_ckpt.journal.entries import SAVE
+from git_ckpt.journal.expiry import forget
+from git_ckpt.maintenance import worktrees
+from git_ckpt.restore.revisions import Target, published
+from git_ckpt.store import vault
+from git_ckpt.store.commits import auto_ref
+from git_ckpt.store.database import INTENT, Facts
+from git_ckpt.workspace import Workspace
+
+_LAST_GC = "last_gc"  # a fact of the repository: the time, and the newest checkpoint's id then
+_REMOVED_SINCE = "removed_since"  # a fact of a workspace: when a gc first found its worktree gone
+_TOLERATED_WASTE = 0.2
+_REFLOG_EFFORT = 2_000_000  # lines, which take git a second or two
+
+
+class Collected(NamedTuple):
+    dropped: int  # checkpoints
+    kept: int
+    forgotten: int  # entries
+    worktrees: list[str]  # removed ones whose automatic checkpoints have now gone
+    size_before: int  # of the vault
+    size: int
+
+
+def is_due(ws: Workspace) -> bool:
+    """Once a day, or sooner if a tenth of gc.max_count has been added."""
+    if not ws.config["gc.auto"]:
+        return False
+    last = ws.shared_facts.get(_LAST_GC) or ws.db.execute("SELECT time, id FROM checkpoints ORDER BY id").fetchone()
+    if last is None:
+        return False
+    return bool(abs(time.time() - last[0]) > DAY or _newest_id(ws) - last[1] >= max(ws.config["gc.max_count"] / 10, 10))
+
+
+class _GivingWay(Exception):
+    pass
+
+
+def run_if_due(ws: Workspace, is_in_the_way: Callable[[], bool] = lambda: False) -> CkptError | None:
+    """Never waits for the lock. A failure is returned, not raised, and is not tried again until the next is due.
+
+    Marking takes seconds in a long history. It stops as soon as `is_in_the_way`, and the gc is then still due.
+    """
+    report, facts = ws.progress, ws.shared_facts
+
+    def progress(label: str, done: int, total: int) -> None:
+        if is_in_the_way():
+            raise _GivingWay
+        report(label, done, total)
+
+    try:
+        if is_due(ws) and ws.try_lock():
+            with ws.locked():
+                last, ws.progress = facts.get(_LAST_GC), progress
+                _note_run(ws)
+                try:
+                    collect(ws, automatic=True)
+                except _GivingWay:
+                    facts.set(_LAST_GC, last)
+    except (CkptError, OSError, sqlite3.Error) as error:
+        return explain(error) or CkptError(str(error))
+    finally:
+        ws.progress = report
+    return None
+
+
+def _newest_id(ws: Workspace) -> int:
+    return int(ws.db.execute("SELECT coalesce(max(id), 0) FROM checkpoints").fetchone()[0])
+
+
+def _note_run(ws: Workspace) -> None:
+    ws.shared_facts.set(_LAST_GC, [time.time(), _newest_id(ws)])
+
+
+def collect(ws: Workspace, *, dry_run: bool = False, automatic: bool = False) -> Collected:
+    with ws.locked():
+        size_before, now = ws.vault.size(), time.time()
+        cutoff = now - ws.config["gc.max_days"] * DAY
+        if not dry_run:
+            worktrees.remove_leftovers(ws)
+            # What is not published cannot go. But a disk too full for that is just when a gc is wanted.
+            with suppress(CkptError, OSError, sqlite3.OperationalError):
+                publish(ws)
+        with ws.transaction(preview=dry_run):
+            abandoned = _abandoned(ws, now, cutoff)
+            if not dry_run:
+                _delete_auto_refs(ws, abandoned)
+            marks, dropped, horizons = _choose(ws, abandoned, cutoff, automatic)
+            # This frees only whole files, which takes no room on a full disk.
+            retention.sweep(ws, marks, dropped, tolerated_waste=1)
+            forgotten = sum(forget(ws.db, workspace, horizon) for workspace, horizon in horizons.items())
+            for workspace in abandoned:
+                _retire(ws, workspace)
+            (kept,) = ws.db.execute("SELECT count(state) FROM checkpoints").fetchone()
+            _note_run(ws)
+        ended = sorted({each.workspace for each in dropped}.intersection(abandoned))
+        if dry_run:
+            return Collected(len(dropped), kept, forgotten, ended, size_before, marks.size)
+
+        trim_reflogs(ws, _REFLOG_EFFORT if automatic else 10 * _REFLOG_EFFORT)
+        with ws.transaction():
+            vault.compact(
+                ws.vault, _TOLERATED_WASTE if automatic and ws.vault.size() <= ws.config["vault.max_size"] else 0
+            )
+        ws.db.executescript("PRAGMA incremental_vacuum")
+        return Collected(len(dropped), kept, forgotten, ended, size_before, ws.vault.size())
+
+
+def trim_reflogs(ws: Workspace, effort: float = math.inf) -> None:
+    """Lets git have the commits of checkpoints that are gone."""
+    live = {commit for (commit,) in ws.db.execute("SELECT commit_id FROM checkpoints WHERE state NOT NULL")}
+    for workspace in worktrees.known(ws):
+        ws.refs.unlog(auto_ref(workspace), lambda each: each.commit not in live, effort=effort)
+
+
+def _abandoned(ws: Workspace, now: float, cutoff: float) -> set[str]:
+    """Workspaces whose worktree has been gone for gc.max_days. Until then, its last state may still be wanted."""
+    abandoned, present = set(), worktrees.present(ws)
+    for workspace in worktrees.known(ws):
+        facts = Facts(ws.db, workspace)
+        since = None if workspace in present else facts.get(_REMOVED_SINCE) or now
+        facts.set(_REMOVED_SINCE, since)
+        if since and since <= cutoff:
+            abandoned.add(workspace)
+    return abandoned
+
+
+def _delete_auto_refs(ws: Workspace, workspaces: Collection[str]) -> None:
+    if workspaces and (refs := ws.refs.list(*(auto_ref(each) for each in workspaces))):
+        ws.refs.delete(*refs)
+
+
+def _choose(
+    ws: Workspace, abandoned: Collection[str], cutoff: float, automatic: bool
+) -> tuple[retention.Marks, list[Checkpoint], dict[str, float]]:
+    """Marks what stays. Returns the checkpoints that go, and before when each workspace's entries may."""
+    everything = ws.checkpoints.select("1 ORDER BY id DESC")
+    live = [each for each in everything if each.state]
+    # A checkpoint ages from when the workspace left it: the state before today's mistake may be months old.
+    left = {each.previous: each.time for each in everything}
+    horizons = {each: math.inf if each in abandoned else cutoff for each in worktrees.known(ws)}
+    newer: Counter[str] = Counter()
+    for checkpoint in live:
+        if newer[checkpoint.workspace] == int(ws.config["gc.max_count"]):
+            horizon = horizons.get(checkpoint.workspace, cutoff)
+            horizons[checkpoint.workspace] = max(horizon, left.get(checkpoint.id, checkpoint.time))
+        newer[checkpoint.workspace] += 1
+    expired = {each.id for each in live if left.get(each.id, time.time()) <= horizons.get(each.workspace, cutoff)}
+
+    marks, expendable = retention.mark_kept(ws, abandoned)
+    pruned = ws.objects.missing([each.commit for each in expendable if each.commit and each.id not in expired])
+    dropped = [each for each in expendable if each.id in expired or each.commit in pruned]
+    candidates = [each for each in expendable if each.id not in expired and each.commit not in pruned]
+    # If what must stay is too much by itself, dropping the rest would not help. Nobody asked for that.
+    most = math.inf if automatic and marks.size > ws.config["vault.max_size"] else ws.config["vault.max_size"]
+    dropped += retention.keep_within(marks, candidates, most)
+    _lean_on_refs(ws, [each for each in live if each.id in expired], abandoned)
+    return marks, dropped, horizons
+
+
+def _lean_on_refs(ws: Workspace, expired: Sequence[Checkpoint], abandoned: Collection[str]) -> None:
+    """An old checkpoint that stays because it was saved takes that ref's commit, and so can leave the reflog."""
+    saved = retention.referenced_states(ws, abandoned=worktrees.known(ws)) if expired else {}
+    protected, in_use = retention.protected(ws), set(ws.refs.list(NAMESPACE).values()) if saved else set()
+    for checkpoint in expired:
+        is_free = checkpoint.workspace in abandoned or not (checkpoint.id in protected or checkpoint.commit in in_use)
+        if checkpoint.state in saved and is_free:
+            ws.checkpoints.set_commit(checkpoint.id, saved[checkpoint.state])
+
+
+def _retire(ws: Workspace, workspace: str) -> None:
+    """An abandoned workspace keeps its name for as long as it has a saved checkpoint."""
+    ws.db.execute("DELETE FROM facts WHERE workspace = ? AND key != ?", (workspace, _REMOVED_SINCE))
+    if not ws.checkpoints.select("workspace = ? AND state NOT NULL LIMIT 1", workspace):
+        for table, column in (("checkpoints", "workspace"), ("facts", "workspace"), ("workspaces", "id")):
+            ws.db.execute(f"DELETE FROM {table} WHERE {column} = ?", (workspace,))
+
+
+# Forgets one checkpoint.
+
+
+def drop(ws: Workspace, target: Target) -> None:
+    """Its content stays until a gc finds that nothing else needs it."""
+    checkpoint, entry = target.checkpoint, target.entry
+    if target.ref:
+        ws.refs.delete(target.ref)
+        if entry and entry.kind == SAVE:  # any other only loses a name that it was given
+            with ws.transaction():
+                ws.journal.annotate(entry, dropped=True)
+        return
+    if entry and entry.kind == SAVE and not target.is_before:
+        raise CkptError(f"checkpoint {target.label} is not saved any more")
+    if checkpoint is None or checkpoint.workspace != ws.id:
+        raise CkptError(f"checkpoint {target.label} is not one of this workspace's")
+    if checkpoint.id == ws.checkpoints.newest().id or ws.facts.get(INTENT):
+        reason = "a restore is unfinished" if ws.facts.get(INTENT) else "it is the newest, and the next is built on it"
+        raise CkptError(f"cannot drop checkpoint {target.label}: {reason}")
+    commit = published(ws, target)
+    with ws.transaction():
+        ws.checkpoints.mark_gone(checkpoint.id)
+    ws.refs.unlog(ws.auto_ref, lambda each: each.commit == commit)

@@ -1,0 +1,78 @@
+"""Removes every trace of git ckpt from a repository. It opens no workspace, so a damaged store is no obstacle."""
+
+import os
+import shlex
+import shutil
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from git_ckpt.errors import CkptError
+from git_ckpt.git import shadow
+from git_ckpt.git.refs import NAMESPACE, Refs
+from git_ckpt.git.repository import Repository, git_directories, ours_in
+from git_ckpt.maintenance import worktrees
+from git_ckpt.platform import files
+from git_ckpt.restore.intent import WAYS_OUT
+from git_ckpt.store import commits, database, lock
+
+_SECTION = f"gc.{NAMESPACE}*"
+
+
+class Traces(NamedTuple):
+    refs: list[str]
+    saved: int
+    size: int  # of the store
+
+
+def find(repo: Repository) -> Traces:
+    refs = repo.git.text("for-each-ref", "--format=%(refname)", NAMESPACE).split()
+    size = 0
+    for git_dir in git_directories(repo.common_dir):
+        for directory, _, names in os.walk(ours_in(git_dir)):
+            size += sum(sum(files.signature(f"{directory}/{name}")[1:2]) for name in names)
+    return Traces(refs, sum(bool((owner := commits.owner_of(ref)) and owner[1]) for ref in refs), size)
+
+
+def remove(repo: Repository, unhook: Callable[[], None]) -> None:
+    """The store goes last, so that a removal that is killed leaves no ref without its state."""
+    store = repo.store_dir
+    _refuse_amid_a_restore(store)
+    os.makedirs(store, 0o700, exist_ok=True)
+    files.remove_if_present(f"{store}/enabled")
+    files.replace(f"{store}/disabled", durable=False)  # or a hook could start another daemon
+    unhook()
+    with lock.holding(store) as held:
+        refs = Refs(repo, held.fd)
+        if names := refs.list(NAMESPACE):
+            refs.delete(*names)
+        if any(key.startswith(f"{_SECTION}.") for key in repo.settings):
+            repo.git.run("config", "--local", "--remove-section", _SECTION, accept=(0, 128))
+        worktrees.remove_temporaries(repo.common_dir)
+        doomed = [f"{repo.common_dir}/{NAMESPACE}", f"{repo.common_dir}/logs/{NAMESPACE}"]
+        for git_dir in reversed(git_directories(repo.common_dir)):
+            doomed += (f"{git_dir}/ckpt-empty", ours_in(git_dir))
+        for directory in filter(os.path.isdir, doomed):
+            shutil.rmtree(directory)
+    # A plain directory's git directory is ours too, unless `promote` has made a branch or `fork` a worktree there.
+    if is_shadow(repo) and not repo.git.run("for-each-ref") and len(git_directories(repo.common_dir)) == 1:
+        shutil.rmtree(repo.common_dir)
+
+
+def is_shadow(repo: Repository) -> bool:
+    return repo.common_dir == os.path.realpath(shadow.git_dir_of(repo.root))
+
+
+def prune_command(repo: Repository) -> str | None:
+    """What removes the objects that only purged checkpoints had. None if the repository itself has gone."""
+    if not os.path.isdir(repo.common_dir):
+        return None
+    return shlex.join(["git", *[f"--git-dir={repo.common_dir}"] * is_shadow(repo), "gc", "--prune=now"])
+
+
+def _refuse_amid_a_restore(store: str) -> None:
+    if os.path.exists(path := f"{store}/{database.FILE_NAME}"):
+        with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as db:
+            if db.execute("SELECT 1 FROM facts WHERE key = ?", (database.INTENT,)).fetchone():
+                raise CkptError("a restore is unfinished, here or in another worktree", WAYS_OUT)

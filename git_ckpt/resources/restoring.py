@@ -1,0 +1,206 @@
+"""The `[[state]]`s' part in a restore: each is compared, and on request saved and put back."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from git_ckpt import paths
+from git_ckpt.errors import CkptError, DamageError
+from git_ckpt.journal.entries import RESTORE, Entry
+from git_ckpt.resources import captures
+from git_ckpt.resources.captures import BEFORE, PUT_BACK, Capture, History, Matched, of_entry
+from git_ckpt.resources.drivers import Driver, StateError, driver_for
+from git_ckpt.restore.goals import Goal
+from git_ckpt.restore.report import Compared, Gap, Report
+from git_ckpt.scope import included
+from git_ckpt.workspace import Workspace
+
+
+class _Task(NamedTuple):
+    capture: Capture | None  # None: whichever stands for the goal's time
+    puts_back: bool
+
+
+def _gap(name: str, reason: str) -> Gap:
+    return Gap("state", None, f"state '{name}' {reason}")
+
+
+class States:
+    """A companion for `protocol.restore`. Without `put_back`, only a restore that did so is undone or finished."""
+
+    def __init__(self, ws: Workspace, *, put_back: bool = False) -> None:
+        self._ws = ws
+        self._put_back = put_back
+        self._tables = {table["name"]: table for table in ws.config["state"]}  # a restore may change the settings
+        self._gaps: list[Gap] = []
+        self._compared: list[Compared] = []
+        self._safety: dict[str, Capture] = {}
+        self._in_files: set[str] = set()
+        self._writes: dict[str, tuple[Driver, Capture]] = {}
+        self._stands: dict[str, dict[Matched, bool]] = {}  # each effect on a state, once the restore is done
+
+    def plan(self, goal: Goal, entry: Entry, report: Report) -> Report:
+        self._entries = captures.entries_with_captures(self._ws)
+        tasks = self._tasks(goal)
+        if self._put_back and not tasks:
+            raise CkptError("there is no state to put back", "a [[state]] in the settings names one")
+        for name, task in tasks.items():
+            try:
+                self._plan_one(name, task, goal, entry, report)
+            except StateError as error:
+                self._gaps.append(_gap(name, error.message))
+        gone = {effect[:3] for effect, stands in self._verdicts().items() if not stands}
+        effects = [effect for effect in report.effects if effect[:3] not in gone]
+        return report._replace(gaps=[*report.gaps, *self._gaps], effects=effects, states=self._compared)
+
+    def _tasks(self, goal: Goal) -> dict[str, _Task]:
+        own = captures.at_time(self._entries, goal.time)
+        every = {name: _Task(own.get(name), self._put_back) for name in (*self._tables, *own)}
+        if not (goal.turn or goal.taken_back):
+            return every if self._put_back or not goal.only_own_effects else {}
+
+        first = self._ws.journal.get(goal.turn or int(goal.subject.rstrip("^")))
+        if first and first.kind == RESTORE:
+            ends = of_entry(first, PUT_BACK if goal.turn and goal.verb != "abort" else BEFORE)
+            again = {name: _Task(ends[name], True) for name in of_entry(first, PUT_BACK)}
+            return (every if goal.verb == "restore" else {}) | again
+        return {name: _Task(each, False) for e in reversed(goal.taken_back) for name, each in of_entry(e).items()}
+
+    def _plan_one(self, name: str, task: _Task, goal: Goal, entry: Entry, report: Report) -> None:
+        if name not in self._tables:
+            raise StateError("is not in the trusted settings any more, so it is left alone")
+        try:
+            driver = driver_for(self._ws, self._tables[name])
+            if task.capture and task.capture.identity not in ("", driver.identity):
+                raise StateError("its url or path was another when it was captured")
+            if unit := self._as_files(driver, goal, report):  # then the checkpoint knows best what it was
+                if task.capture is None:
+                    return
+                self._in_files.add(name)
+                task = task._replace(puts_back=task.puts_back or any(each.path in unit for each in report.changes))
+            now = self._look(name, driver, entry, task)
+        except StateError as error:
+            if self._put_back:
+                raise CkptError(f"cannot put back state '{name}', so nothing was changed: {error.message}") from None
+            raise StateError(f"cannot be compared: {error.message}") from None
+
+        history = History(self._entries, name, driver.identity)
+        wanted, is_doubtful = task.capture, False
+        if wanted is None and goal.since is not None:
+            wanted, is_doubtful = history.at(goal.time, now.fingerprint)
+        if wanted is None:
+            self._compared.append(Compared(name, "unknown", None))
+            if task.puts_back:
+                raise StateError("was not captured for this checkpoint, so it is left as it is")
+            return
+        if not wanted.fingerprint:
+            raise StateError(f"could not be captured at #{wanted.entry}: {wanted.problem}")
+
+        outcome, obstacle = "same", None
+        if not history.is_same(wanted, now.fingerprint):
+            obstacle = self._obstacle(wanted, task, goal, driver.can_capture)
+            outcome = "drifted" if obstacle else "restored"
+        self._compared.append(Compared(name, outcome, wanted.entry))
+        self._judge_effects(name, history, wanted, now, is_as_wanted=task.puts_back and not obstacle)
+        if outcome == "restored":
+            self._writes[name] = driver, wanted._replace(read_back="")
+        if obstacle:
+            raise StateError(f"has changed since it was captured at #{wanted.entry}; {obstacle}")
+        if wanted.is_late:
+            raise StateError(f"was captured late, when #{wanted.entry} may have been running; raise hooks.deadline")
+        if is_doubtful:
+            raise StateError(f"is as it was at #{wanted.entry}, but may have been otherwise at this checkpoint")
+
+    def _as_files(self, driver: Driver, goal: Goal, report: Report) -> list[bytes]:
+        """A SQLite database's files, if they are restored like any others."""
+        if not (driver.is_preset and driver.path):
+            return []
+        path = os.fsencode(driver.path.removeprefix(f"{self._ws.repo.root}/"))
+        unit, (_, item) = paths.sqlite_unit(path), self._ws.manifests.nearest(goal.state.manifest, path)
+        is_stored = included.covers(goal.state, path) and item.is_stored
+        return unit if is_stored and not any(gap.path in unit for gap in report.gaps) else []
+
+    def _look(self, name: str, driver: Driver, entry: Entry, task: _Task) -> Capture:
+        """The state as it is now: saved, if it may be replaced."""
+        if not (task.puts_back and driver.can_capture):
+            return Capture(entry.id, fingerprint=driver.fingerprint())
+        now = captures.take(self._ws, self._tables[name], entry.id, is_safety=True)
+        if not now.blob:
+            raise StateError(f"it cannot be saved first: {now.problem}")
+        self._safety[name] = now
+        return now
+
+    def _obstacle(self, wanted: Capture, task: _Task, goal: Goal, can_capture: bool) -> str | None:
+        if not (wanted.blob and can_capture):
+            return wanted.problem or "it has no capture command any more"
+        if not self._ws.vault.has(bytes.fromhex(wanted.blob)):
+            return "that capture has expired"
+        if not task.puts_back:
+            return f"'git ckpt restore {goal.subject} --state' puts it back"
+        try:
+            for _ in self._ws.vault.chunks(bytes.fromhex(wanted.blob)):
+                pass
+        except DamageError as error:
+            raise DamageError(f"cannot put a state back, so nothing was changed: {error.message}") from None
+        return None
+
+    def _judge_effects(self, name: str, history: History, wanted: Capture, now: Capture, *, is_as_wanted: bool) -> None:
+        changers = history.changers(now.fingerprint)
+        self._stands[name] = {
+            effect: effect.entry < wanted.entry and effect.entry not in wanted.settled
+            if is_as_wanted
+            else not effect.settled
+            for effect in captures.matched_effects(self._ws, self._tables[name])
+            if effect.entry in changers and (effect.by_restore or not effect.settled)
+        }
+
+    def _verdicts(self) -> dict[Matched, bool]:
+        """An effect on several states stands while it does in any."""
+        verdicts: dict[Matched, bool] = {}
+        for each in self._stands.values():
+            verdicts |= {effect: stands or verdicts.get(effect, False) for effect, stands in each.items()}
+        return verdicts
+
+    def details(self) -> Mapping[str, Any]:
+        wanted = {name: capture for name, (_, capture) in self._writes.items()}
+        return captures.as_details(captures.as_details({}, BEFORE, self._safety), PUT_BACK, wanted)
+
+    def carry_out(self, entry: Entry, report: Report) -> Report:
+        ws, done, gaps = self._ws, {}, []
+        for name, (driver, wanted) in self._writes.items():
+            try:
+                entry = self._rescue(name, driver, entry)
+                done[name] = wanted._replace(read_back=self._write(name, driver, wanted))
+            except StateError as error:
+                gaps.append(_gap(name, f"could not be put back: {error.message}"))
+                self._stands[name] = {effect: not effect.settled for effect in self._stands[name]}
+        if done or self._stands:
+            with ws.transaction(durable=True):
+                ws.journal.update(entry, details=captures.as_details(entry.details, PUT_BACK, done))
+                for effect, stands in self._verdicts().items():
+                    ws.journal.settle_effect(*effect[:3], by=None if stands else effect.settled or entry.id)
+        failed = self._writes.keys() - done.keys()
+        states = [each._replace(outcome="failed") if each.name in failed else each for each in report.states]
+        return report._replace(gaps=[*report.gaps, *gaps], states=states)
+
+    def _rescue(self, name: str, driver: Driver, entry: Entry) -> Entry:
+        """Saves a state again if it has changed while the files were restored."""
+        if name in self._in_files or driver.fingerprint() == self._safety[name].fingerprint:
+            return entry
+        with self._ws.transaction(durable=True):
+            saved = {name: self._look(name, driver, entry, _Task(None, True))}
+            return self._ws.journal.update(entry, details=captures.as_details(entry.details, BEFORE, saved))
+
+    def _write(self, name: str, driver: Driver, wanted: Capture) -> str:
+        """Returns the fingerprint that it has afterwards."""
+        self._ws.progress(f"Restoring {name}", 0, 0)
+        if name in self._in_files and driver.fingerprint() == wanted.fingerprint:
+            return wanted.fingerprint
+        with driver.scratch() as path:
+            with open(path, "wb") as file:  # whole and checked before a command sees any of it
+                file.writelines(self._ws.vault.chunks(bytes.fromhex(wanted.blob)))
+            driver.restore(path)
+        found = driver.fingerprint()
+        if not driver.reads_back(wanted.fingerprint, found):
+            raise StateError("it does not read back as it was captured")
+        return found

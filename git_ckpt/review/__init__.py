@@ -1,0 +1,1 @@
+"""Looking at history: the journal's entries, and the differences between checkpoints."""

@@ -1,0 +1,142 @@
+"""The differences between two manifests as git would show them, vault files included.
+
+The changed files go into a throwaway object directory inside the store, and git compares them there.
+"""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from git_ckpt import paths
+from git_ckpt.git.objects import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, ObjectWriter, TreeItem
+from git_ckpt.git.pathspec import Pathspec
+from git_ckpt.git.process import nul_split
+from git_ckpt.scope import included
+from git_ckpt.sizes import MIB, format_size
+from git_ckpt.store.hashes import measure
+from git_ckpt.store.items import Item, Kind, Reason, Tier
+from git_ckpt.store.manifest import Difference
+from git_ckpt.store.state import State
+from git_ckpt.workspace import Workspace
+
+_MOST_SHOWN = 64 * MIB
+SCRATCH_PREFIX = "diff-"
+
+
+def differences(ws: Workspace, old: State, new: State, pathspec: Pathspec) -> list[Difference]:
+    return [change for change in included.changes(ws, old, new) if pathspec.matches(change[0])]
+
+
+def since_head(ws: Workspace, state: State, commit: str, pathspec: Pathspec) -> list[Difference]:
+    """How a checkpoint differs from its HEAD.
+
+    git has no older version of a vault file to compare with. Those that stand alone, like `.env`, are
+    shown as new. Whole directories of them are shown only if the pathspec asks for something.
+    """
+    raw = nul_split(ws.repo.git.run("diff-tree", "-r", "-z", "--no-renames", f"{commit}^1", commit))
+    changes: list[Difference] = []
+    for description, path in zip(raw[::2], raw[1::2], strict=True):
+        mode, _, oid, _, _ = description[1:].split()
+        if pathspec.matches(path) and int(mode, 8) != GITLINK:
+            old = _from_git(ws, int(mode, 8), oid.decode()) if int(mode, 8) else None
+            new = ws.manifests.lookup(state.manifest, path)
+            if old and new and _mode(old) == _mode(new):
+                old = old._replace(mode=new.mode)  # git does not know the other bits
+            changes.append((path, old, new if new and not new.is_directory else None))
+
+    def enter(path: bytes, item: Item) -> bool:
+        is_wanted = pathspec.may_match_below(path) if pathspec else item.tier != Tier.VAULT
+        return is_wanted and ws.manifests.totals(item).files[Tier.VAULT] > 0 and not path.endswith(b"/.git")
+
+    for path, item in ws.manifests.walk(state.manifest, enter):
+        is_untracked_file = item.tier == Tier.VAULT and not item.is_directory and item.reason != Reason.FILTERED
+        if is_untracked_file and pathspec.matches(path):
+            changes.append((path, None, item))
+    return sorted((change for change in changes if change[1] or change[2]), key=lambda change: change[0])
+
+
+def _from_git(ws: Workspace, mode: int, oid: str) -> Item:
+    hash, size = measure(ws.objects.chunks(oid))
+    kind = Kind.SYMLINK if mode == SYMLINK else Kind.FILE
+    return Item(kind, Reason.PLAIN, mode & 0o777, size, 0, hash, bytes.fromhex(oid))
+
+
+def action(old: Item | None, new: Item | None) -> str:
+    if old and new and old.is_directory != new.is_directory:  # as in git, it is the file that comes or goes
+        return "create" if old.is_directory else "delete"
+    return "modify" if old and new else "create" if new else "delete"
+
+
+def remark(path: bytes, old: Item | None, new: Item | None) -> str | None:
+    """What a patch cannot show about a change."""
+    items = [item for item in (old, new) if item]
+    if path.endswith(b"/.git"):
+        return "nested repository " + ("added" if new else "removed")
+    if not all(item.is_stored or item.is_directory for item in items):
+        return "watched, so not stored; " + ("changed" if old and new else "added" if new else "removed")
+    if (size := max(item.size for item in items)) > _MOST_SHOWN:
+        return f"differs, and at {format_size(size)} is too large to show"
+    if old and new and old.kind == new.kind and old.mode != new.mode and (old.is_directory or _mode(old) == _mode(new)):
+        return f"mode {old.mode:04o} became {new.mode:04o}"
+    if len(items) == 1 and items[0].is_directory:
+        return "empty directory " + ("added" if new else "removed")
+    return None
+
+
+def _mode(item: Item) -> int:
+    return SYMLINK if item.kind == Kind.SYMLINK else EXECUTABLE if item.mode & 0o100 else REGULAR
+
+
+@contextmanager
+def trees(ws: Workspace, changes: Sequence[Difference]) -> Iterator[tuple[str, str, dict[str, str]]]:
+    """Two trees with the changed files' old and new content, and the variables with which git can read them."""
+    scratch = tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=ws.own_dir)
+    try:
+        shown = [
+            change
+            for change in changes
+            if all(
+                item is None or item.is_directory or (item.is_stored and item.size <= _MOST_SHOWN)
+                for item in change[1:]
+            )
+            and not change[0].endswith(b"/.git")
+        ]
+        with ObjectWriter(ws.repo, scratch) as writer:
+            old = _tree(ws, writer, [(path, item) for path, item, _ in shown])
+            new = _tree(ws, writer, [(path, item) for path, _, item in shown])
+        yield old, new, {"GIT_OBJECT_DIRECTORY": scratch}
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _tree(ws: Workspace, writer: ObjectWriter, items: Sequence[tuple[bytes, Item | None]]) -> str:
+    root: dict[bytes, Any] = {}
+    for done, (path, item) in enumerate(items):
+        ws.progress("Comparing", done, len(items))
+        if item and not item.is_directory:
+            if paths.is_beyond(path):  # a tree has no absolute names
+                path = os.path.relpath(path, os.fsencode(ws.repo.root))
+            *directories, name = path.split(b"/")
+            level = root
+            for directory in directories:
+                level = level.setdefault(directory, {})
+            level[name] = _mode(item), writer.add_bytes(ws.blobs.read(item))
+
+    def write(level: dict[bytes, Any]) -> str:
+        entries: dict[bytes, TreeItem] = {
+            name: (TREE, write(each)) if isinstance(each, dict) else each for name, each in level.items()
+        }
+        return writer.add_tree(entries)
+
+    return write(root)
+
+
+def render(ws: Workspace, changes: Sequence[Difference], options: Sequence[str]) -> bytes:
+    """git's output for the changes. `options` are those of `git diff-tree`."""
+    with trees(ws, changes) as (old, new, variables):
+        return ws.repo.git.run(
+            "diff-tree", "-r", "-M", "--no-ext-diff", "--no-textconv", *options, old, new, env=variables
+        )
