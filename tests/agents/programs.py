@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from model import Call
+from model_mock import Call
 
 
 def _write(path, text):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pexpect
 import pytest
 import recorder
-from model import Model
+from model_mock import Model
 from programs import PROGRAMS
 from support import Project
 

@@ -1,4 +1,4 @@
-"""Records what a real agent's hooks were given, for tests/test_agent_replay.py.
+"""Records what a real agent's hooks were given, for tests/agents/test_agent_replay.py.
 
 As a program, `recorder.py LOG WORKSPACE CLIENT...` stands in for the hook client: it notes the call, then becomes it.
 """

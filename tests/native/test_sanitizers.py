@@ -11,7 +11,7 @@ from fuzzing import SCALE, SEED, mutations
 
 from git_ckpt.daemon import control
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 NATIVE = TESTS.parent / "native"
 
 pytestmark = pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])

@@ -1,4 +1,4 @@
-"""Handoffs on one machine. test_share.py has those that travel."""
+"""Handoffs on one machine. sharing/test_share.py has those that travel."""
 
 import json
 import shlex

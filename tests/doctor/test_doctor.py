@@ -116,7 +116,7 @@ def test_the_fix_for_a_manual_that_man_cannot_find_works(project, tmp_path, need
     needs("man")
     pages = tmp_path / "a tool/share/man/man1"
     pages.mkdir(parents=True)
-    shutil.copy(os.path.join(os.path.dirname(__file__), "../man/git-ckpt.1"), pages)
+    shutil.copy(os.path.join(os.path.dirname(__file__), "../../man/git-ckpt.1"), pages)
     monkeypatch.setattr(sysconfig, "get_path", lambda *_: str(tmp_path / "a tool"))
     monkeypatch.setenv("MANPATH", str(tmp_path))
     line = machine.manual().fix.partition(": ")[2]

@@ -109,7 +109,7 @@ def test_each_commands_help_fits_a_small_terminal():
 
 
 def test_the_json_has_every_key_that_the_interface_promises(changed, tmp_path):
-    page = (Path(__file__).parent.parent / "docs/reference/interface.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/interface.md").read_text()
     shapes = dict(re.findall(r"^\| (\*\w+\*) \| ([^.;|]*)", page, re.MULTILINE))
     rows = re.findall(r"^\| (`.*`) \| ([^;|]*)", page, re.MULTILINE)
     promises = {command: text for names, text in rows for command in re.findall(r"\w+", names)}

@@ -11,7 +11,7 @@ from inprocess import actions, in_process  # noqa: F401
 
 from git_ckpt.agents.adapters import adapter_for
 
-RECORDINGS = Path(__file__).parent / "agents/recordings"
+RECORDINGS = Path(__file__).parent / "recordings"
 
 
 def replay(agent, project):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import Project
 
-CHECKOUT = Path(__file__).parent.parent
+CHECKOUT = Path(__file__).parents[2]
 # Installers need the machine's own settings to reach their index. What they install does not get them.
 MACHINE = dict(os.environ)
 OTHER_PYTHONS = MACHINE.get("GIT_CKPT_TEST_PYTHONS", "").split(os.pathsep)

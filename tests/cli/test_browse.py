@@ -21,7 +21,7 @@ from git_ckpt.journal.changes import ChangeLog
 from git_ckpt.journal.entries import Entry
 from git_ckpt.workspace import Workspace
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 class User:
