@@ -11,7 +11,7 @@ from git_ckpt.capture import checkpoint, gitstate
 from git_ckpt.capture.checkpoint import Written, vouch
 from git_ckpt.capture.publish import publish
 from git_ckpt.errors import CkptError
-from git_ckpt.forks import portable, worktree
+from git_ckpt.forks import linked, portable
 from git_ckpt.git import branches
 from git_ckpt.git.head import Head, pointed_at
 from git_ckpt.git.process import Git, GitError
@@ -108,7 +108,7 @@ def made(
     The two workspaces share one lock, so the caller must not hold it, and never takes it for both at once.
     """
     stand_in = "" if head.commit else revisions.commit_of(ws, target).parents[0]
-    with worktree.created(ws, directory, head, stand_in) as fork:
+    with linked.created(ws, directory, head, stand_in) as fork:
         if claim:
             claim(fork)
         with fork.locked():

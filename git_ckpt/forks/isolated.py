@@ -14,7 +14,7 @@ from git_ckpt.capture.checkpoint import pin
 from git_ckpt.capture.publish import labelled_commit
 from git_ckpt.errors import CkptError
 from git_ckpt.forks import fork as forks
-from git_ckpt.forks import portable, worktree
+from git_ckpt.forks import linked, portable
 from git_ckpt.git.head import Head
 from git_ckpt.git.repository import discover, git_directories, ours_in
 from git_ckpt.journal.checkpoints import Checkpoint
@@ -210,9 +210,9 @@ def throwaway(ws: Workspace) -> Iterator[Throwaway]:
             yield Throwaway(ws, made.ws, marker, made.gaps)
             if head.branch:
                 ws.repo.git.run("update-ref", "-d", head.branch)
-            worktree.discard(ws, made.ws)
+            linked.discard(ws, made.ws)
     finally:
-        worktree.remove_tree(parent)
+        linked.remove_tree(parent)
 
 
 def clear_abandoned(ws: Workspace) -> list[str]:
@@ -235,6 +235,6 @@ def clear_abandoned(ws: Workspace) -> list[str]:
                     left = Throwaway(ws, fork, marker)
                     left.end(entry, None)
                     names.append(left.keep(left.note(), "was killed"))
-                worktree.discard(ws, fork)
+                linked.discard(ws, fork)
             os.rmdir(os.path.dirname(marker.root))
     return names

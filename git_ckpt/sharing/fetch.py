@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from git_ckpt.errors import CkptError
 from git_ckpt.sharing.remote import HANDOFFS, SAVED, TASKS, Remote
-from git_ckpt.tasks import store
+from git_ckpt.tasks import storage
 from git_ckpt.workspace import Workspace
 
 NEW, UNCHANGED, REPLACED, UPDATED, DIVERGED, PRUNED = "new", "unchanged", "replaced", "updated", "diverged", "pruned"
@@ -42,13 +42,13 @@ def fetch(ws: Workspace, remote: Remote, *, prune: bool) -> tuple[list[Incoming]
 
 def _follow(ws: Workspace, remote: Remote, name: str, commit: str, change: str) -> str:
     """Moves this repository's task forward, if the fetched one has all of its history."""
-    store.read(ws, name, remote.name, commit)
-    own = store.own(ws, name)
+    storage.read(ws, name, remote.name, commit)
+    own = storage.own(ws, name)
     if own is None:
         return UPDATED if change == REPLACED else change
-    if store.contains(ws, own.commit, commit):
+    if storage.contains(ws, own.commit, commit):
         return UNCHANGED
-    if not store.contains(ws, commit, own.commit):
+    if not storage.contains(ws, commit, own.commit):
         return DIVERGED
     ws.refs.update([(own.ref, commit)])
     return UPDATED

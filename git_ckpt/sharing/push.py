@@ -15,7 +15,7 @@ from git_ckpt.restore.fetched import LEFT_OUT
 from git_ckpt.sharing.remote import HANDOFFS, SAVED, TASKS, Remote
 from git_ckpt.store.commits import commit_message, subject_of
 from git_ckpt.store.items import Reason, Tier
-from git_ckpt.tasks import store
+from git_ckpt.tasks import storage
 from git_ckpt.workspace import Workspace
 
 
@@ -37,7 +37,7 @@ class _Parcel(NamedTuple):
 def plan(ws: Workspace, remote: Remote, names: Sequence[str], *, force: bool, allow_ignored: bool) -> list[Outgoing]:
     """With no names, every task and every checkpoint that was saved with `save`."""
     saved = {each.ref.rpartition("/")[2]: each for each in recording.list_saved(ws)}
-    tasks = [name for name, where in store.tips(ws) if where is None]
+    tasks = [name for name, where in storage.tips(ws) if where is None]
     if "latest" in names and saved:
         names = [next(iter(saved)) if name == "latest" else name for name in names]
     if unknown := [name for name in names if name not in saved and name not in tasks]:
@@ -78,15 +78,15 @@ def _checkpoint(ws: Workspace, name: str, ref: str, theirs: dict[str, str]) -> O
 
 def _task(ws: Workspace, remote: Remote, name: str) -> Outgoing:
     """A task only ever moves forward, even with --force. Of its checkpoints, those of the newest revision go."""
-    revision, there = store.find(ws, name), remote.refs.get(f"{TASKS}/{name}")
-    if there and store.contains(ws, there, revision.commit):
+    revision, there = storage.find(ws, name), remote.refs.get(f"{TASKS}/{name}")
+    if there and storage.contains(ws, there, revision.commit):
         return Outgoing("task", name, {}, (), ())
-    if there and not store.contains(ws, revision.commit, there):
+    if there and not storage.contains(ws, revision.commit, there):
         raise CkptError(
             f"'{remote.name}' has updates to task '{name}' that this repository lacks, so nothing was shared",
             f"run 'git ckpt fetch {remote.name}' and 'git ckpt task merge {remote.name}/{name}', then push again",
         )
-    kept = store.refs_of(ws, name)
+    kept = storage.refs_of(ws, name)
     refs = {f"{HANDOFFS}/{name}/{key}": kept[key] for key in sorted(revision.task.keys) if key in kept}
     parcels = {ref: _parcel(ws, own) for ref, own in refs.items() if ref not in remote.refs}
     return Outgoing(

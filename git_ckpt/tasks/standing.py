@@ -14,9 +14,9 @@ from git_ckpt.restore.revisions import Target
 from git_ckpt.scope import included
 from git_ckpt.store.items import Tier
 from git_ckpt.store.state import State
-from git_ckpt.tasks import acceptance, store
+from git_ckpt.tasks import acceptance, storage
 from git_ckpt.tasks.model import OPEN, Check
-from git_ckpt.tasks.store import Revision
+from git_ckpt.tasks.storage import Revision
 from git_ckpt.workspace import Workspace
 
 UNCHANGED, CHANGED, MISSING, UNKNOWN = "unchanged", "changed", "missing", "not covered"
@@ -45,8 +45,8 @@ class Standing(NamedTuple):
 
 def of(ws: Workspace, revision: Revision, current: State) -> Standing:
     """`current` is the newest checkpoint's state. The caller holds the lock."""
-    task, refs = revision.task, store.refs_of(ws, revision.name)
-    kept = {key: store.target(ws, refs.get(key)) for key in task.keys}
+    task, refs = revision.task, storage.refs_of(ws, revision.name)
+    kept = {key: storage.target(ws, refs.get(key)) for key in task.keys}
     since = {key: _changes(ws, target, current) for key, target in kept.items() if target}
     changed = since.get(task.checkpoint, [])
     entries = ws.journal.get_many(id for each in since.values() for change in each for id in change.origin.entries)
@@ -64,7 +64,7 @@ def of(ws: Workspace, revision: Revision, current: State) -> Standing:
     target = kept.get(task.checkpoint)
     artifacts = {name: _fate(ws, name, current, target, changed) for name in task.artifacts}
     foreign = acceptance.unaccepted(ws, revision.name, task)
-    return Standing(revision, target, changed, entries, artifacts, checks, foreign, store.rivals(ws, revision))
+    return Standing(revision, target, changed, entries, artifacts, checks, foreign, storage.rivals(ws, revision))
 
 
 def _changes(ws: Workspace, target: Target, current: State) -> list[Changed]:
@@ -101,7 +101,7 @@ _PLAIN_NAME = re.compile(r"[\w./-]{1,60}")
 
 def for_agent(ws: Workspace) -> str:
     """A few lines, or none if no task is open. Text from another machine is left out until it is accepted."""
-    opened = [each for each in store.everything(ws)[0] if each.task.status == OPEN]
+    opened = [each for each in storage.everything(ws)[0] if each.task.status == OPEN]
     if not opened:
         return ""
     lines = ["Open tasks in this repository. 'git ckpt task resume NAME' shows one, and what has changed since:"]

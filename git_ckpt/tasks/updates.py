@@ -12,9 +12,9 @@ from git_ckpt.journal.entries import CKPT, SAVE, Entry
 from git_ckpt.journal.redact import MASK, redact
 from git_ckpt.platform import files
 from git_ckpt.store.items import Kind, Tier
-from git_ckpt.tasks import acceptance, store
+from git_ckpt.tasks import acceptance, storage
 from git_ckpt.tasks.model import CHECKED, CLOSED, COMPLETED, MERGED, OPEN, SAVED, SUPERSEDED, Check, Task
-from git_ckpt.tasks.store import Revision
+from git_ckpt.tasks.storage import Revision
 from git_ckpt.workspace import Workspace
 
 # Turns a check that has run into the record that a task keeps of it.
@@ -34,7 +34,7 @@ def of_entry(ws: Workspace, name: str, entry: Entry, command: str, output: bytes
     exit = entry.exit or 0
     if finding is None:
         finding = (f"failed with exit {exit}" if exit else "passed") + f": {lines[-1].strip()[:200]}" * bool(lines[-1])
-    tail, key = "\n".join(lines)[-_MOST_CHARACTERS:], store.keep(ws, name, entry)
+    tail, key = "\n".join(lines)[-_MOST_CHARACTERS:], storage.keep(ws, name, entry)
     return Check(command, exit, tail, finding, entry.began, key, _was_disturbed(ws, entry))
 
 
@@ -87,10 +87,10 @@ def artifact_name(ws: Workspace, given: str, directory: str) -> str:
 
 def _to_build_on(ws: Workspace, revision: Revision) -> Revision:
     """Updating a fetched task makes it this repository's, which must not lose what that holds already."""
-    own = store.own(ws, revision.name) if revision.remote else None
-    if own is None or store.contains(ws, revision.commit, own.commit):
+    own = storage.own(ws, revision.name) if revision.remote else None
+    if own is None or storage.contains(ws, revision.commit, own.commit):
         return revision
-    if store.contains(ws, own.commit, revision.commit):
+    if storage.contains(ws, own.commit, revision.commit):
         return own
     raise CkptError(
         f"task '{own.name}' and '{revision.label}' have diverged", f"'git ckpt task merge {revision.label}' joins them"
@@ -99,7 +99,7 @@ def _to_build_on(ws: Workspace, revision: Revision) -> Revision:
 
 def current(ws: Workspace, label: str, *, must_be_open: bool = True) -> Revision:
     """The revision that an update of `label` would follow."""
-    revision = _to_build_on(ws, store.find(ws, label))
+    revision = _to_build_on(ws, storage.find(ws, label))
     recording.check_name(revision.name, "task")
     if must_be_open and revision.task.status != OPEN:
         raise CkptError(
@@ -109,12 +109,12 @@ def current(ws: Workspace, label: str, *, must_be_open: bool = True) -> Revision
 
 
 def _checkpoint(ws: Workspace, name: str, verb: str) -> str:
-    return store.keep(ws, name, recording.moment(ws, Entry(SAVE, CKPT, f"git ckpt task {verb} {name}"), os.getpid()))
+    return storage.keep(ws, name, recording.moment(ws, Entry(SAVE, CKPT, f"git ckpt task {verb} {name}"), os.getpid()))
 
 
 def save(ws: Workspace, label: str, edit: Edit, *, reopen: bool = False) -> Revision:
     with ws.locked():
-        if "/" in label or store.lookup(ws, label):
+        if "/" in label or storage.lookup(ws, label):
             base = current(ws, label, must_be_open=not reopen)
             name, task, parents = base.name, base.task, [base.commit]
         else:
@@ -138,7 +138,7 @@ def save(ws: Workspace, label: str, edit: Edit, *, reopen: bool = False) -> Revi
         task.encode()  # one that is too large is refused before anything is made
         task = task._replace(checkpoint=_checkpoint(ws, name, "save"))
         acceptance.accept(ws, name, acceptance.texts(Task(**given, decisions=decisions)))
-        return store.write(ws, name, task, SAVED, parents)
+        return storage.write(ws, name, task, SAVED, parents)
 
 
 def add_check(ws: Workspace, label: str, check: Check, *, completes: bool = False, outcome: str = "") -> Revision:
@@ -148,7 +148,7 @@ def add_check(ws: Workspace, label: str, check: Check, *, completes: bool = Fals
         task, event = base.task.with_check(check), CHECKED
         if completes and check.exit == 0 and task.status == OPEN:
             task, event = task._replace(status=COMPLETED, outcome=outcome, checkpoint=check.checkpoint), COMPLETED
-        return store.write(ws, base.name, task, event, [base.commit])
+        return storage.write(ws, base.name, task, event, [base.commit])
 
 
 def complete_manually(ws: Workspace, label: str, reason: str, outcome: str) -> Revision:
@@ -156,34 +156,34 @@ def complete_manually(ws: Workspace, label: str, reason: str, outcome: str) -> R
         base = current(ws, label)
         key = _checkpoint(ws, base.name, "complete")
         task = base.task._replace(status=COMPLETED, manual=reason, outcome=outcome, checkpoint=key)
-        return store.write(ws, base.name, task, COMPLETED, [base.commit])
+        return storage.write(ws, base.name, task, COMPLETED, [base.commit])
 
 
 def close(ws: Workspace, label: str, outcome: str) -> Revision:
     with ws.locked():
         base = current(ws, label)
-        return store.write(ws, base.name, base.task._replace(status=CLOSED, outcome=outcome), CLOSED, [base.commit])
+        return storage.write(ws, base.name, base.task._replace(status=CLOSED, outcome=outcome), CLOSED, [base.commit])
 
 
 def supersede(ws: Workspace, old: str, new: str, outcome: str) -> Revision:
     with ws.locked():
-        base, successor = current(ws, old), store.find(ws, new)
+        base, successor = current(ws, old), storage.find(ws, new)
         if successor.name == base.name:
             raise CkptError("a task cannot supersede itself")
         if successor.task.status == SUPERSEDED:
             raise CkptError(f"task '{new}' is itself superseded by '{successor.task.superseded_by}'")
         task = base.task._replace(status=SUPERSEDED, superseded_by=successor.name, outcome=outcome)
-        return store.write(ws, base.name, task, SUPERSEDED, [base.commit])
+        return storage.write(ws, base.name, task, SUPERSEDED, [base.commit])
 
 
 def drop(ws: Workspace, label: str) -> str:
     """Deletes a task, its history and the refs of its checkpoints. Returns its last commit."""
     remote, _, name = label.rpartition("/")
     with ws.locked():
-        commit = store.tips(ws).get((name, remote or None))
+        commit = storage.tips(ws).get((name, remote or None))
         if commit is None:  # it is unknown, or only a fetched one has that name
-            return drop(ws, store.find(ws, label).label)
-        ref = store.ref_of(name, remote or None)
+            return drop(ws, storage.find(ws, label).label)
+        ref = storage.ref_of(name, remote or None)
         handoffs = f"{ref.removesuffix(f'tasks/{name}')}handoffs/{name}/"
         ws.refs.delete(ref, *ws.refs.list(handoffs))
         if not remote:
@@ -194,22 +194,22 @@ def drop(ws: Workspace, label: str) -> str:
 def merge(ws: Workspace, label: str, prefer: str | None = None) -> Revision:
     """Joins a fetched version into this repository's. Where both changed a field, `prefer` is ours or theirs."""
     with ws.locked():
-        theirs = store.find(ws, label)
+        theirs = storage.find(ws, label)
         if not theirs.remote:
-            if not (others := store.rivals(ws, theirs)):
+            if not (others := storage.rivals(ws, theirs)):
                 return theirs
-            theirs = store.find(ws, others[0])
+            theirs = storage.find(ws, others[0])
         recording.check_name(theirs.name, "task")
-        ours = store.own(ws, theirs.name)
-        if ours and store.contains(ws, ours.commit, theirs.commit):
+        ours = storage.own(ws, theirs.name)
+        if ours and storage.contains(ws, ours.commit, theirs.commit):
             return ours
-        if ours is None or store.contains(ws, theirs.commit, ours.commit):
-            ws.refs.update([(store.ref_of(theirs.name), theirs.commit)])
+        if ours is None or storage.contains(ws, theirs.commit, ours.commit):
+            ws.refs.update([(storage.ref_of(theirs.name), theirs.commit)])
             return theirs._replace(remote=None)
-        common = store.merge_base(ws, ours.commit, theirs.commit)
-        base = store.read(ws, ours.name, None, common).task if common else Task()
+        common = storage.merge_base(ws, ours.commit, theirs.commit)
+        base = storage.read(ws, ours.name, None, common).task if common else Task()
         task = _merged(base, ours.task, theirs, prefer)
-        return store.write(ws, ours.name, task, MERGED, [ours.commit, theirs.commit])
+        return storage.write(ws, ours.name, task, MERGED, [ours.commit, theirs.commit])
 
 
 def _merged(base: Task, ours: Task, other: Revision, prefer: str | None) -> Task:

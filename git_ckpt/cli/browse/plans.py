@@ -15,7 +15,7 @@ from git_ckpt.cli.gaps import gap_lines
 from git_ckpt.cli.here import current_directory
 from git_ckpt.cli.holdings import not_stored_lines, summary
 from git_ckpt.errors import CkptError
-from git_ckpt.forks import fork, portable, worktree
+from git_ckpt.forks import fork, linked, portable
 from git_ckpt.git import branches
 from git_ckpt.journal.entries import Entry
 from git_ckpt.resources.restoring import States
@@ -103,7 +103,7 @@ def _restore(ws: Workspace, request: Request, console: Console, target: Target) 
 def _fork(ws: Workspace, request: Request, console: Console, target: Target) -> Plan:
     here = current_directory()
     directory = os.path.join(here, os.path.expanduser(request.name) or fork.default_directory(ws, target.label))
-    worktree.check_free(ws, directory := os.path.realpath(directory))
+    linked.check_free(ws, directory := os.path.realpath(directory))
     branch = branches.new(ws.repo, None, branches.slug(os.path.basename(directory))).removeprefix(branches.HEADS)
     with ws.transaction(preview=True):
         state = included.without(ws, target.state)

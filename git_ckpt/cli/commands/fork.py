@@ -11,7 +11,7 @@ from git_ckpt.cli.here import current_directory
 from git_ckpt.cli.holdings import summary
 from git_ckpt.cli.words import count
 from git_ckpt.errors import CkptError, UsageError
-from git_ckpt.forks import fork, worktree
+from git_ckpt.forks import fork, linked
 from git_ckpt.git import branches
 from git_ckpt.git.head import Head
 from git_ckpt.restore import revisions
@@ -46,7 +46,7 @@ def run(args: Namespace, console: Console) -> int:
             directory = fork.default_directory(ws, target.label)
         else:
             directory = os.path.realpath(os.path.join(current_directory(), args.directory))
-        worktree.check_free(ws, directory)
+        linked.check_free(ws, directory)
         ref = branches.new(ws.repo, args.branch, branches.slug(os.path.basename(directory)))
         start = base = target.state.head.commit
         if args.onto is not None:

@@ -10,7 +10,7 @@ from git_ckpt.cli.tasks.reading import report
 from git_ckpt.errors import UsageError
 from git_ckpt.gate import require_person
 from git_ckpt.journal.redact import redact
-from git_ckpt.tasks import acceptance, store, updates
+from git_ckpt.tasks import acceptance, storage, updates
 from git_ckpt.workspace import Workspace
 
 
@@ -22,7 +22,7 @@ def save(ws: Workspace, args: Namespace, console: Console) -> int:
         for given in (args.artifact, args.no_artifact)
     )
     edit = updates.Edit(args.goal, args.next, args.check, args.decision, added, removed)
-    base = store.lookup(ws, args.name)
+    base = storage.lookup(ws, args.name)
     revision = updates.save(ws, args.name, edit, reopen=args.reopen)
     for name in added:
         if "://" not in name and not os.path.lexists(os.path.join(ws.repo.root, name)):
@@ -39,7 +39,7 @@ def save(ws: Workspace, args: Namespace, console: Console) -> int:
 
 def accept(ws: Workspace, args: Namespace, console: Console) -> int:
     require_person(ws, "task accept")
-    revision = store.find(ws, args.name)
+    revision = storage.find(ws, args.name)
     texts = acceptance.texts(revision.task)
     acceptance.accept(ws, revision.name, texts)
     if args.json:

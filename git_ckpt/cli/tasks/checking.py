@@ -17,7 +17,7 @@ from git_ckpt.journal.entries import COMMAND, SHELL, Entry
 from git_ckpt.journal.redact import redact
 from git_ckpt.tasks import acceptance, updates
 from git_ckpt.tasks.model import COMPLETED, OPEN
-from git_ckpt.tasks.store import Revision
+from git_ckpt.tasks.storage import Revision
 from git_ckpt.workspace import Workspace
 
 

@@ -14,7 +14,7 @@ from git_ckpt.paths import as_text
 from git_ckpt.restore.report import Origin
 from git_ckpt.tasks.model import COMPLETED, SUPERSEDED, Task
 from git_ckpt.tasks.standing import CHANGED, Judged, Standing, is_in
-from git_ckpt.tasks.store import Revision
+from git_ckpt.tasks.storage import Revision
 
 _MOST_ORIGINS = 20
 _ACTIONS = {"create": "new", "delete": "removed", "modify": ""}

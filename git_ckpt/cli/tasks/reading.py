@@ -8,9 +8,9 @@ from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.tasks import handoff
 from git_ckpt.cli.words import ago, aligned, shorten
 from git_ckpt.errors import CkptError
-from git_ckpt.tasks import standing, store
+from git_ckpt.tasks import standing, storage
 from git_ckpt.tasks.model import CHECKED, COMPLETED, MERGED, OPEN, SAVED, Task
-from git_ckpt.tasks.store import Revision
+from git_ckpt.tasks.storage import Revision
 from git_ckpt.workspace import Workspace
 
 
@@ -24,14 +24,14 @@ def report(ws: Workspace, console: Console, revision: Revision, line: str) -> in
     if console.wants_json:
         console.json(handoff.of_standing(standings(ws, [revision])[0]))
     console.say(line)
-    for rival in store.rivals(ws, revision):
+    for rival in storage.rivals(ws, revision):
         joiner = f"'git ckpt task merge {shlex.quote(rival)}' joins them"
         console.warn(f"'{rival}' has updates that this task lacks", joiner)
     return DONE
 
 
 def everything(ws: Workspace, console: Console) -> list[Revision]:
-    revisions, problems = store.everything(ws)
+    revisions, problems = storage.everything(ws)
     for problem in problems:
         console.warn(problem.message, *problem.hints)
     return revisions
@@ -42,7 +42,7 @@ def resume(ws: Workspace, args: Namespace, console: Console) -> int:
     if not (args.name or opened):
         raise CkptError("no task is open", "'git ckpt task save NAME' starts one; 'git ckpt task list' shows all")
     opened.sort(key=lambda each: each.remote is not None)  # a fetched task's time is its sender's word
-    (found,) = standings(ws, [opened[0] if opened else store.find(ws, args.name)])
+    (found,) = standings(ws, [opened[0] if opened else storage.find(ws, args.name)])
     if args.json:
         console.json(handoff.of_standing(found))
     console.say(*handoff.markdown(found))
@@ -72,8 +72,8 @@ def _headline(task: Task) -> str:
 
 
 def log(ws: Workspace, args: Namespace, console: Console) -> int:
-    tips = [store.find(ws, args.name)] if args.name else everything(ws, console)
-    unique = {each.commit: each for tip in reversed(tips) for each in store.history(ws, tip)}
+    tips = [storage.find(ws, args.name)] if args.name else everything(ws, console)
+    unique = {each.commit: each for tip in reversed(tips) for each in storage.history(ws, tip)}
     events = [each for each in unique.values() if args.name or each.task.event not in (SAVED, MERGED)]
     events.sort(key=lambda each: each.task.time, reverse=True)
     if args.json:
