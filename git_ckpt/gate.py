@@ -7,7 +7,8 @@ import json
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 from blake3 import blake3
 
@@ -16,15 +17,17 @@ from git_ckpt.effects.classifier import Classified, classify
 from git_ckpt.effects.findings import Finding
 from git_ckpt.effects.mcp import classify_tool
 from git_ckpt.errors import CkptError
-from git_ckpt.journal.entries import TOOL, Effect, Entry
+from git_ckpt.journal.entries import TOOL, Effect, Entry, GatedEntry
 from git_ckpt.journal.redact import PRIVATE, redact
 from git_ckpt.platform import files, processes
 from git_ckpt.workspace import Workspace
 
+Gated = TypeVar("Gated", bound=GatedEntry)
+
 SHELL, AGENTS = "shell", "agents"
 RUN, ASK, DENY = "run", "ask", "deny"
 
-# Decisions, as an entry's details have them under "gate".
+# Decisions, as an entry's `gate` field has them.
 ASKED = "asked"  # in an agent's own prompt, whose answer we do not hear
 CONFIRMED, DECLINED = "confirmed", "declined"  # a person's answer
 APPROVED = "approved"  # beforehand, with `git ckpt approve`
@@ -126,31 +129,31 @@ def review(
 def begin(
     ws: Workspace,
     verdict: Verdict,
-    entry: Entry,
-    open_entry: Callable[[Entry], Entry],
+    entry: Gated,
+    open_entry: Callable[[Gated], Gated],
     is_late: Callable[[], bool] = lambda: False,
-) -> Entry:
+) -> Gated:
     """Journals a verdict. What may run is opened with `open_entry`, and its effects stand from then on.
 
     What is denied becomes an entry that has already ended, and takes no checkpoint. `is_late` says whether
     the command may be running already.
     """
     if verdict.decision:
-        entry = entry._replace(details={**entry.details, "gate": verdict.decision, "gate_reason": verdict.reason})
+        entry = replace(entry, gate=verdict.decision, gate_reason=verdict.reason)
     if later := [finding.rule for finding in verdict.effects if finding.is_later]:
-        entry = entry._replace(details={**entry.details, "later": later})
-    with ws.transaction():
+        entry = replace(entry, later=later)
+    with ws.store.transaction():
         if verdict.action == DENY:
-            now, tip = time.time(), ws.checkpoints.tip()
+            now, tip = time.time(), ws.journal.checkpoints.tip()
             state = tip.id if tip else None
-            entry = ws.journal.add(entry._replace(began=now, ended=now, before=state, after=state))
+            entry = ws.journal.add(replace(entry, began=now, ended=now, before=state, after=state))
             if verdict.key:
                 hold(ws, entry, verdict.key)
             return entry
         entry = open_entry(entry)
         for finding in verdict.effects:
             reason = describe(ws, finding, is_private=entry.command == PRIVATE)
-            ws.journal.add_effect(Effect(entry.id, finding.kind, finding.rule, reason))
+            ws.journal.effects.add(Effect(entry.id, finding.kind, finding.rule, reason))
         if verdict.effects and ws.config["state"]:
             from git_ckpt.resources import captures
 
@@ -158,23 +161,23 @@ def begin(
         return entry
 
 
-def withdraw(ws: Workspace, entry: Entry) -> Entry:
+def withdraw(ws: Workspace, entry: Gated) -> Gated:
     """For an entry that was opened, but is known not to have run: it has no effects."""
-    with ws.transaction():
-        ws.journal.remove_effects(entry.id)
+    with ws.store.transaction():
+        ws.journal.effects.remove(entry.id)
         return _decided(ws, entry, DECLINED)
 
 
-def confirm(ws: Workspace, entry: Entry) -> Entry:
+def confirm(ws: Workspace, entry: Gated) -> Gated:
     """For an entry that is known to have run, so that the person who was asked said yes."""
-    with ws.transaction():
+    with ws.store.transaction():
         return _decided(ws, entry, CONFIRMED)
 
 
-def _decided(ws: Workspace, entry: Entry, decision: str) -> Entry:
-    if entry.details.get("gate") != ASKED:
+def _decided(ws: Workspace, entry: Gated, decision: str) -> Gated:
+    if entry.gate != ASKED:
         return entry
-    return ws.journal.annotate(entry, gate=decision)
+    return ws.journal.update(entry, gate=decision)
 
 
 # Commands that the gate has held, and a person's leave for one of them to run once.
@@ -193,33 +196,33 @@ def key_of(actor: str, subject: str | Sequence[str], directory: str) -> str:
 
 
 def _path(ws: Workspace, key: str) -> str:
-    return f"{ws.own_dir}/approved/{key}"
+    return f"{ws.worktree.own_dir}/approved/{key}"
 
 
 def _held(ws: Workspace) -> dict[str, tuple[int, float]]:
-    return {key: held for key, held in (ws.facts.get(_HELD) or {}).items() if time.time() - held[1] < LIFETIME}
+    return {key: held for key, held in (ws.journal.facts.get(_HELD) or {}).items() if time.time() - held[1] < LIFETIME}
 
 
 def hold(ws: Workspace, entry: Entry, key: str) -> None:
     others = [(each, held) for each, held in _held(ws).items() if each != key]
-    ws.facts.set(_HELD, dict([*others[-_MOST_HELD:], (key, (entry.id, entry.began))]))
+    ws.journal.facts.set(_HELD, dict([*others[-_MOST_HELD:], (key, (entry.id, entry.began))]))
 
 
-def held(ws: Workspace) -> list[Entry]:
+def held(ws: Workspace) -> list[GatedEntry]:
     """Newest first."""
-    return [entry for id, _ in reversed(_held(ws).values()) if (entry := ws.journal.get(id))]
+    return [entry for id, _ in reversed(_held(ws).values()) if isinstance(entry := ws.journal.get(id), GatedEntry)]
 
 
-def approve(ws: Workspace, entry: Entry) -> None:
-    with ws.transaction():
+def approve(ws: Workspace, entry: Entry) -> GatedEntry:
+    with ws.store.transaction():
         waiting = _held(ws)
         key = next((key for key, (id, _) in waiting.items() if id == entry.id), None)
-        if key is None:
+        if key is None or not isinstance(entry, GatedEntry):
             raise CkptError(f"entry {entry.id} is not waiting for approval", "'git ckpt approve --list' shows what is")
-        ws.facts.set(_HELD, {each: held for each, held in waiting.items() if each != key})
-        ws.journal.annotate(entry, approved_at=time.time())
+        ws.journal.facts.set(_HELD, {each: held for each, held in waiting.items() if each != key})
         os.makedirs(os.path.dirname(_path(ws, key)), 0o700, exist_ok=True)
         files.replace(_path(ws, key), durable=False)
+        return ws.journal.update(entry, approved_at=time.time())
 
 
 def use(ws: Workspace, key: str) -> bool:
@@ -234,8 +237,7 @@ def use(ws: Workspace, key: str) -> bool:
 def require_person(ws: Workspace, command: str) -> None:
     """Refuses a process that runs below an agent's open tool call, in any worktree."""
     ancestors = set(processes.lineage(os.getpid()))
-    query = "SELECT owner FROM entries INDEXED BY entries_open WHERE ended IS NULL AND kind = ?"
-    if any(owner in ancestors for (owner,) in ws.db.execute(query, (TOOL,))):
+    if any(entry.kind == TOOL and entry.owner in ancestors for entry in ws.journal.running_anywhere()):
         raise CkptError(
             f"'git ckpt {command}' is for a person to run, not an agent", "run it in a terminal of your own"
         )

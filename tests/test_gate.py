@@ -13,7 +13,7 @@ from support import Project
 from git_ckpt import gate
 from git_ckpt.capture import recording
 from git_ckpt.git.repository import discover
-from git_ckpt.journal.entries import TOOL, Entry
+from git_ckpt.journal.entries import ToolEntry
 from git_ckpt.workspace import Workspace
 
 pytest_plugins = "shells"
@@ -47,7 +47,7 @@ def call(ws, subject, *, can_ask=False, directory=""):
     """Begins an agent's tool call, with this process as the agent."""
     verdict = gate.review(ws, gate.AGENTS, subject, f"{ws.repo.root}/{directory}", can_ask=can_ask)
     entry = gate.begin(
-        ws, verdict, Entry(TOOL, "shell", "a call"), lambda entry: recording.begin(ws, entry, os.getpid())
+        ws, verdict, ToolEntry(source="shell", command="a call"), lambda entry: recording.begin(ws, entry, os.getpid())
     )
     return verdict, entry
 

@@ -8,7 +8,7 @@ from git_ckpt import paths
 from git_ckpt.agents import transcripts
 from git_ckpt.agents.events import Event
 from git_ckpt.agents.transcripts import Stored
-from git_ckpt.journal.entries import PROMPT, RESTORE, Entry
+from git_ckpt.journal.entries import PROMPT, RestoreEntry
 from git_ckpt.workspace import Workspace
 
 _PREFIX = "conversation 1 "
@@ -30,37 +30,36 @@ class Conversation:
 
     @classmethod
     def load(cls, ws: Workspace, agent: str, id: str) -> "Conversation":
-        if (fact := ws.facts.get(f"{_PREFIX}{agent} {id}")) is None:
+        if (fact := ws.journal.facts.get(f"{_PREFIX}{agent} {id}")) is None:
             # It cannot have built on what was taken back before it began.
-            restore = ws.journal.newest("kind = ?", RESTORE)
+            restore = ws.journal.newest_of(RestoreEntry)
             return cls(agent, id, told=restore.id if restore else 0)
         stored = Stored(*fact["stored"])
-        return cls(**{**fact, "stored": stored if transcripts.is_kept(ws.vault, stored) else Stored()})
+        return cls(**{**fact, "stored": stored if transcripts.is_kept(ws.store.vault, stored) else Stored()})
 
     def save(self, ws: Workspace) -> None:
         self.seen = time.time()
-        ws.facts.set(f"{_PREFIX}{self.agent} {self.id}", vars(self))
+        ws.journal.facts.set(f"{_PREFIX}{self.agent} {self.id}", vars(self))
 
     def catch_up(self, ws: Workspace, event: Event) -> str:
         """Stores the transcript as it is now, and returns its hash if there is one."""
         if event.transcript and not event.subagent and event.transcript != self.path:
             self.path, self.stored = event.transcript, Stored()
         if self.path:
-            self.stored = transcripts.catch_up(ws.vault, self.stored, self.path, ws.config["scope.max_size"])
+            self.stored = transcripts.catch_up(ws.store.vault, self.stored, self.path, ws.config["scope.max_size"])
         return self.stored.hash
 
     def append(self, ws: Workspace, event: Event) -> str:
         """The same for an agent that sends its records."""
         lines = "".join(json.dumps(record) + "\n" for record in event.records).encode()
-        self.stored = transcripts.append(ws.vault, Stored() if event.starts_over else self.stored, [lines])
+        self.stored = transcripts.append(ws.store.vault, Stored() if event.starts_over else self.stored, [lines])
         return self.stored.hash
 
 
 def forget_old(ws: Workspace) -> None:
-    query = "SELECT key, value FROM facts WHERE workspace = ? AND key GLOB ?"
-    for key, value in ws.db.execute(query, (ws.id, f"{_PREFIX}*")).fetchall():
-        if json.loads(value)["seen"] < time.time() - _FORGET_AFTER:
-            ws.facts.set(key, None)
+    for key, fact in ws.journal.facts.with_prefix(_PREFIX).items():
+        if fact["seen"] < time.time() - _FORGET_AFTER:
+            ws.journal.facts.set(key, None)
 
 
 # Tells an agent what was taken back, so that it does not build on edits that are gone.
@@ -70,7 +69,7 @@ _MOST_RESTORES, _MOST_PATHS, _MOST_CHARACTERS = 3, 12, 80
 
 def take(ws: Workspace, conversation: Conversation) -> str:
     """What the conversation has not been told yet, which from now on it has."""
-    restores = list(ws.journal.select("kind = ? AND id > ? AND ended NOT NULL", RESTORE, conversation.told))
+    restores = [each for each in ws.journal.entries_of(RestoreEntry, after=conversation.told) if each.ended is not None]
     news, conversation.news = conversation.news, ""
     conversation.told = max((each.id for each in restores), default=conversation.told)
     changed = {each.id: set(ws.journal.changes.paths_of(each.id)) for each in restores}
@@ -85,11 +84,11 @@ def take(ws: Workspace, conversation: Conversation) -> str:
     return f"{news}\n{notice}".strip()
 
 
-def _describe(ws: Workspace, restore: Entry) -> str:
-    first = ws.journal.get(next(iter(restore.details.get("taken_back", ())), None))
+def _describe(ws: Workspace, restore: RestoreEntry) -> str:
+    first = ws.journal.get(next(iter(restore.taken_back), None))
     if first is None:
         return f"`{restore.command}`"
-    verb = "brought back" if restore.details["verb"] == "redo" else "took back"
+    verb = "brought back" if restore.verb == "redo" else "took back"
     what = "the turn" if first.kind == PROMPT else "the step"
     return f"`{restore.command}`, which {verb} {what} {first.command[:_MOST_CHARACTERS]!r}"
 

@@ -15,7 +15,7 @@ from git_ckpt.agents.conversations import Conversation
 from git_ckpt.agents.events import Json, table, text
 from git_ckpt.agents.turns import REQUEST_FORMAT
 from git_ckpt.errors import CkptError, NewerFormatError
-from git_ckpt.journal.entries import PROMPT, TOOL, Entry
+from git_ckpt.journal.entries import PROMPT, TOOL, AgentEntry, Entry, ToolEntry, Transcript
 from git_ckpt.platform import files
 from git_ckpt.restore.revisions import Target
 from git_ckpt.workspace import Workspace
@@ -95,7 +95,7 @@ def whole_lines(content: bytes) -> bytes:
 class Point(NamedTuple):
     """A conversation as it stood at a checkpoint."""
 
-    entry: Entry
+    entry: AgentEntry
     content: bytes | None  # None if the agent showed us no transcript
     prompt: str | None
     pending_call: dict[str, Any] | None
@@ -116,11 +116,10 @@ class Rewound(NamedTuple):
 def locate(ws: Workspace, target: Target) -> Point:
     """The conversation of the target's entry, or else the one that was last heard from before it."""
     entry, is_before = target.entry, target.is_before
-    if entry is None or entry.kind not in (PROMPT, TOOL):
-        workspace = target.checkpoint.workspace if target.checkpoint else ws.id
-        query = "SELECT max(id) FROM entries WHERE workspace = ? AND kind IN (?, ?) AND began <= ?"
-        entry = ws.journal.get(ws.db.execute(query, (workspace, PROMPT, TOOL, target.time)).fetchone()[0])
-        if entry is None:
+    if not isinstance(entry, AgentEntry):
+        workspace = target.checkpoint.workspace if target.checkpoint else ws.journal.workspace
+        entry = ws.journal.of_workspace(workspace).last_agent_entry(until=target.time)
+        if not isinstance(entry, AgentEntry):
             raise CkptError(
                 f"no conversation was recorded by the time of {target.label}",
                 "'git ckpt install AGENT' records an agent's conversations",
@@ -128,11 +127,10 @@ def locate(ws: Workspace, target: Target) -> Point:
         # A checkpoint is a little older than the end of the entry that took it.
         is_its_end = not target.entry and target.checkpoint and target.checkpoint.id == entry.after
         is_before = entry.ended is None or (entry.ended > target.time and not is_its_end)
-    if "private" not in entry.details:
-        raise CkptError(f"no conversation was stored with entry {entry.id}")
+    _transcript_of(entry)
     turn = ws.journal.get(entry.turn) or entry
     prompt = _request(ws, turn).get("prompt")
-    stopped = turn.details["private"].get("stopped", 0)
+    stopped = _transcript_of(turn).stopped
     if entry != target.entry and entry.began <= stopped <= target.time:
         return Point(entry, _content(ws, turn, turn, "after", stopped), None, None)
     if entry.kind == PROMPT or is_before:
@@ -141,30 +139,36 @@ def locate(ws: Workspace, target: Target) -> Point:
     return Point(entry, _content(ws, entry, turn, "after", entry.ended or entry.began), prompt, None)
 
 
+def _transcript_of(entry: Entry) -> Transcript:
+    if not (isinstance(entry, AgentEntry) and entry.transcript):
+        raise CkptError(f"no conversation was stored with entry {entry.id}")
+    return entry.transcript
+
+
 def _request(ws: Workspace, entry: Entry) -> dict[str, Any]:
-    hash = bytes.fromhex(entry.details["private"]["request"])
-    if not ws.vault.has(hash):  # a prompt can expire before its calls do
+    hash = bytes.fromhex(_transcript_of(entry).request)
+    if not ws.store.vault.has(hash):  # a prompt can expire before its calls do
         return {"prompt": entry.command} if entry.kind == PROMPT else {}
-    request: dict[str, Any] = json.loads(ws.vault.read(hash))
+    request: dict[str, Any] = json.loads(ws.store.vault.read(hash))
     if (version := request.pop("version")) > REQUEST_FORMAT:
         raise NewerFormatError("the stored conversation", version)
     return request
 
 
 def _content(ws: Workspace, entry: Entry, turn: Entry, side: str, when: float) -> bytes | None:
-    private, of_turn = entry.details["private"], turn.details["private"]
-    hash = private.get(side) or private.get("before")
-    if hash and not ws.vault.has(bytes.fromhex(hash)):
+    recorded, of_turn = _transcript_of(entry), _transcript_of(turn)
+    hash = (recorded.after if side == "after" else "") or recorded.before
+    if hash and not ws.store.vault.has(bytes.fromhex(hash)):
         raise CkptError(f"the conversation of entry {entry.id} is gone: it expired, or was dropped or purged")
-    stored = transcripts.read(ws.vault, hash) if hash else b""
+    stored = transcripts.read(ws.store.vault, hash) if hash else b""
     if entry.kind == PROMPT and side == "before":
         # An agent may begin its transcript only with the first prompt.
-        return whole_lines(stored) if stored or (private["path"] and private.get("is_first")) else None
-    adapter, content = adapter_for(private["adapter"]), _continued(ws, entry, turn, stored)
+        return whole_lines(stored) if stored or (recorded.path and recorded.is_first) else None
+    adapter, content = adapter_for(recorded.adapter), _continued(ws, entry, turn, stored)
     at = caught_up(content, len(stored), turn.began, when) if adapter.writes_late else len(stored)
     # The results of a subagent's calls come only when it is done, which is later than this checkpoint.
-    forwards = entry.kind == TOOL and side == "after" and "subagent" not in entry.details
-    start = of_turn["size"] if turn.kind == PROMPT and of_turn["size"] <= at else 0
+    forwards = isinstance(entry, ToolEntry) and side == "after" and not entry.subagent
+    start = of_turn.size if turn.kind == PROMPT and of_turn.size <= at else 0
     content = content[: settled(adapter, content, start, at, forwards=forwards)]
     return whole_lines(content) or None
 
@@ -172,29 +176,29 @@ def _content(ws: Workspace, entry: Entry, turn: Entry, side: str, when: float) -
 def _continued(ws: Workspace, entry: Entry, turn: Entry, stored: bytes) -> bytes:
     """The longest transcript that we can find of which `stored` is the beginning."""
     candidates = [stored]
-    with transcripts.opened(entry.details["private"]["path"]) as fd:
+    with transcripts.opened(_transcript_of(entry).path) as fd:
         if fd is not None and os.fstat(fd).st_size <= ws.config["scope.max_size"]:
             with open(fd, "rb", closefd=False) as file:
                 candidates.append(file.read())
-    later = (each.details.get("private", {}) for each in (turn, *ws.journal.of_turn(turn.id)[-1:]))
-    for hash in {each.get("after") or each.get("before") for each in later}:
-        if hash and ws.vault.has(bytes.fromhex(hash)):
-            candidates.append(transcripts.read(ws.vault, hash))
+    later = (each.transcript for each in (turn, *ws.journal.of_turn(turn.id)[-1:]) if isinstance(each, AgentEntry))
+    for hash in {each.after or each.before for each in later if each}:
+        if hash and ws.store.vault.has(bytes.fromhex(hash)):
+            candidates.append(transcripts.read(ws.store.vault, hash))
     return max((each for each in candidates if each.startswith(stored)), key=len)
 
 
 def fork(ws: Workspace, point: Point, root: str | None = None, *, news: str = "", dry_run: bool = False) -> Rewound:
     """Makes the fork, to be resumed in this workspace or in the worktree at `root`. It will be told the `news`."""
-    details, private = point.entry.details, point.entry.details["private"]
-    rewound = Rewound(details["agent"], details["conversation"], None, None, None, point.prompt, point.pending_call)
-    adapter = adapter_for(private["adapter"])
+    entry, recorded = point.entry, _transcript_of(point.entry)
+    rewound = Rewound(entry.agent, entry.conversation, None, None, None, point.prompt, point.pending_call)
+    adapter = adapter_for(recorded.adapter)
     if point.content is None or dry_run:
         return rewound
-    directory = private["directory"]
-    if root or point.entry.workspace != ws.id or not os.path.isdir(directory):
+    directory = recorded.directory
+    if root or point.entry.workspace != ws.journal.workspace or not os.path.isdir(directory):
         directory = root or ws.repo.root
-    place = Place(str(uuid.uuid4()), directory, f"{ws.store_dir}/conversations")
-    made = adapter.fork(Original(rewound.original, private["path"], private["directory"], point.content), place)
+    place = Place(str(uuid.uuid4()), directory, f"{ws.store.directory}/conversations")
+    made = adapter.fork(Original(rewound.original, recorded.path, recorded.directory, point.content), place)
     commands = made.resume
     if made.resume and not point.content:
         commands = [made.resume[-1][:1]]  # an agent will not resume a conversation in which nothing was said
@@ -202,7 +206,7 @@ def fork(ws: Workspace, point: Point, root: str | None = None, *, news: str = ""
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         files.replace(path, content)
     if root is None:
-        with ws.transaction():
+        with ws.store.transaction():
             conversation = Conversation.load(ws, rewound.agent, made.id)
             conversation.news = news
             conversation.save(ws)

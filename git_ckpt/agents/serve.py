@@ -47,7 +47,7 @@ def answer(hook: Hook) -> Fields:
 
 def _handle(hook: Hook, event: Event) -> Answer:
     ws, given = hook.ws, Answer()
-    with ws.transaction():
+    with ws.store.transaction():
         conversation = Conversation.load(ws, event.agent, event.conversation)
         conversation.directory = conversation.directory or event.directory
         turns = Turns(hook, event, conversation, number(hook.fields, "parent") or os.getpid())

@@ -1,16 +1,12 @@
-"""Turns one conversation's prompts and tool calls into entries.
-
-`details["private"]` holds what a rewind needs: the `adapter`, the transcript's `path`, the `directory` to resume
-in, and the hashes of the `request` (the prompt or the call, unredacted) and of the transcript `before` and `after`.
-A prompt's `after` is the end of its turn, which came at `stopped`.
-"""
+"""Journals one conversation's prompts and tool calls, and puts each call to the approval gate."""
 
 import json
 import os
 import re
 import time
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from git_ckpt import gate
 from git_ckpt.agents import events
@@ -20,7 +16,7 @@ from git_ckpt.capture import recording
 from git_ckpt.capture.hook import Hook
 from git_ckpt.gate import Verdict
 from git_ckpt.journal import origins
-from git_ckpt.journal.entries import AGENT, PROMPT, SHELL, TOOL, Entry
+from git_ckpt.journal.entries import AGENT, SHELL, AgentEntry, Entry, PromptEntry, ToolEntry, Transcript
 from git_ckpt.journal.redact import redact
 from git_ckpt.platform import processes
 from git_ckpt.store.hashes import hash_of
@@ -85,6 +81,13 @@ _PROMPT_EXCERPT = 200
 _MISSED = Verdict(gate.DENY, reason="no checkpoint was taken in time, and 'hooks.required' is set; try the call again")
 
 
+A = TypeVar("A", bound=AgentEntry)
+
+
+def _transcript_of(entry: AgentEntry) -> Transcript:
+    return entry.transcript or Transcript()
+
+
 class Turns:
     """The journal as one event of one conversation sees it. Use it inside a transaction."""
 
@@ -95,37 +98,38 @@ class Turns:
         conversation.lineage = list(processes.lineage(pid))
         self._key = f"agent {event.agent} {event.conversation} "
         # A workspace that a call only reaches into does not hear the prompts.
-        self._turn = None if hook.fields.get("visited") == "1" else self._journal.get(conversation.turn)
+        turn = None if hook.fields.get("visited") == "1" else self._journal.get(conversation.turn)
+        self._turn = turn if isinstance(turn, PromptEntry) else None
 
     def _redacted(self, text: str) -> str:
         return redact(text, self._ws.config["journal.redact"])
 
-    def _entry(self, kind: str, source: str, command: str, **details: Any) -> Entry:
+    def _in_conversation(self, entry: A) -> A:
+        """A new entry, with the fields that say whose it is."""
         event = self._event
-        details = {"agent": event.agent, "conversation": event.conversation, **details}
-        if event.subagent:
-            details["subagent"] = event.subagent
-        directory = recording.directory_in(self._ws, event.directory)
-        return Entry(kind, source, command, directory, owner=self._owner, details=details)
+        return replace(
+            entry,
+            agent=event.agent,
+            conversation=event.conversation,
+            subagent=event.subagent,
+            directory=recording.directory_in(self._ws, event.directory),
+            owner=self._owner,
+        )
 
-    def _attach(self, entry: Entry, **private: Any) -> Entry:
-        known = entry.details.get("private", {})
-        others = [blob for blob in entry.details.get("blobs", ()) if blob not in known.values()]
-        private = {**known, **private}
-        blobs = sorted({*others, *(private[key] for key in ("request", "before", "after") if private.get(key))})
-        return self._journal.update(entry, details={**entry.details, "private": private, "blobs": blobs})
+    def _attach(self, entry: A, **fields: Any) -> A:
+        return self._journal.update(entry, transcript=_transcript_of(entry)._replace(**fields))
 
-    def _attach_conversation(self, entry: Entry, request: Json, **private: Any) -> Entry:
+    def _attach_conversation(self, entry: A, request: Json, **fields: Any) -> A:
         conversation = self._conversation
         return self._attach(
             entry,
-            request=self._ws.vault.put(json.dumps({"version": REQUEST_FORMAT, **request}).encode()).hex(),
+            request=self._ws.store.vault.put(json.dumps({"version": REQUEST_FORMAT, **request}).encode()).hex(),
             before=conversation.catch_up(self._ws, self._event),
             size=conversation.stored.size,
             adapter=self._hook.fields["agent"],
             path=conversation.path,
             directory=conversation.directory,
-            **private,
+            **fields,
         )
 
     def prompt(self) -> None:
@@ -134,23 +138,25 @@ class Turns:
             return
         is_first = self._conversation.turn is None
         self.close_calls()
-        entry = self._hook.begin(self._entry(PROMPT, AGENT, text, prompt=text[:_PROMPT_EXCERPT]), self._pid)
+        entry = self._hook.begin(
+            self._in_conversation(PromptEntry(command=text, prompt=text[:_PROMPT_EXCERPT])), self._pid
+        )
         entry = self._journal.update(entry, ended=entry.began, after=entry.before, turn=entry.id)
         self._conversation.turn = self._attach_conversation(entry, {"prompt": self._event.prompt}, is_first=is_first).id
 
-    def _is_echo(self, prompt: Entry) -> bool:
+    def _is_echo(self, prompt: PromptEntry) -> bool:
         """Whether a prompt is only being heard again, as when both the user's settings and the project's have us."""
-        is_untouched = "stopped" not in prompt.details["private"] and self._journal.newest() == prompt
+        is_untouched = not _transcript_of(prompt).stopped and self._journal.newest() == prompt
         return is_untouched and time.time() - prompt.began < _ECHO_SECONDS
 
-    def keep(self, transcript: str, **private: Any) -> None:
+    def keep(self, transcript: str, **fields: Any) -> None:
         """Has the turn hold on to the newest transcript, which gc would otherwise take."""
         if self._turn:
-            self._turn = self._attach(self._turn, after=transcript, **private)
+            self._turn = self._attach(self._turn, after=transcript, **fields)
 
     def stop(self) -> None:
         # The turn may have stopped long before the agent was closed.
-        if self._turn and not (self._event.kind == events.END and "stopped" in self._turn.details["private"]):
+        if self._turn and not (self._event.kind == events.END and _transcript_of(self._turn).stopped):
             self.keep(self._conversation.catch_up(self._ws, self._event), stopped=time.time())
 
     def _files(self, call: Call) -> list[str]:
@@ -162,23 +168,30 @@ class Turns:
         what = call.id or json.dumps([self._event.subagent, call.command or self._files(call) or call.tool])
         return self._key + hash_of(what.encode()).hex()[:24]
 
-    def _entry_of(self, call: Call) -> Entry:
+    def _entry_of(self, call: Call) -> ToolEntry:
         files, turn = self._files(call), self._turn
-        details: dict[str, object] = {"tool": call.tool, "prompt": turn and turn.details["prompt"]}
-        if files:
-            details["files"] = files
-        command = self._redacted(call.command or " ".join([call.tool, *files]))
-        entry = self._entry(TOOL, SHELL if call.kind == events.SHELL else AGENT, command, **details)
-        return entry._replace(key=self._key_of(call), turn=turn and turn.id)
+        entry = ToolEntry(
+            source=SHELL if call.kind == events.SHELL else AGENT,
+            command=self._redacted(call.command or " ".join([call.tool, *files])),
+            key=self._key_of(call),
+            turn=turn.id if turn else None,
+            prompt=turn.prompt if turn else None,
+            tool=call.tool,
+            files=files,
+        )
+        return self._in_conversation(entry)
 
     def _is_ours(self, entry: Entry) -> bool:
         return entry.key.startswith(self._key)
 
-    def _running(self, call: Call) -> Entry | None:
-        key = self._key_of(call)
-        return next((entry for entry in self._journal.running() if entry.key == key), None)
+    def _running_calls(self) -> list[ToolEntry]:
+        return [entry for entry in self._journal.running() if isinstance(entry, ToolEntry) and self._is_ours(entry)]
 
-    def _open(self, call: Call, verdict: Verdict, opener: Callable[[Entry, int], Entry]) -> Entry:
+    def _running(self, call: Call) -> ToolEntry | None:
+        key = self._key_of(call)
+        return next((entry for entry in self._running_calls() if entry.key == key), None)
+
+    def _open(self, call: Call, verdict: Verdict, opener: Callable[[ToolEntry, int], ToolEntry]) -> ToolEntry:
         entry = self._entry_of(call)
         entry = gate.begin(self._ws, verdict, entry, lambda entry: opener(entry, self._pid), self._hook.is_late)
         request = {"tool": call.tool, "input": call.input, "id": call.id or None}
@@ -187,10 +200,10 @@ class Turns:
     def before(self, call: Call) -> Answer:
         hook, earlier = self._hook, self._running(call)
         is_required = self._ws.config["hooks.required"]
-        if earlier and earlier.details["private"]["event"] != self._event.name:
+        if earlier and _transcript_of(earlier).event != self._event.name:
             # The second of two events for one call, which must not need a second approval.
-            is_asked = earlier.details.get("gate") == gate.ASKED
-            return answer_of(Verdict(gate.ASK if is_asked else gate.RUN, (), earlier.details.get("gate_reason", "")))
+            is_asked = earlier.gate == gate.ASKED
+            return answer_of(Verdict(gate.ASK if is_asked else gate.RUN, (), earlier.gate_reason))
         verdict = _MISSED if is_required and hook.is_late() else review(hook, self._event, call)
         if earlier and verdict.action != gate.DENY:
             if earlier.command == self._entry_of(call).command:  # heard twice, tried again, or a twin beside it
@@ -200,9 +213,7 @@ class Turns:
         if verdict.action != gate.DENY and is_required and (entry.missed or hook.is_late()):
             verdict, entry = _MISSED, gate.withdraw(self._ws, entry)
         if verdict.action == gate.DENY:
-            self._journal.update(
-                entry, ended=entry.began, after=entry.before, details={**entry.details, "refused": True}
-            )
+            self._journal.update(entry, ended=entry.began, after=entry.before, refused=True)
         return answer_of(verdict)
 
     def after(self, call: Call) -> None:
@@ -212,11 +223,11 @@ class Turns:
                 self._close(entry, never_ran=True)
             return
         if entry is None:
-            last = self._journal.newest("kind = ?", TOOL)
+            last = self._journal.newest_of(ToolEntry)
             is_same = last and (last.key, last.turn) == (self._key_of(call), self._turn and self._turn.id)
-            if last and is_same and last.details.get("refused") and self._event.exit:
+            if last and is_same and last.refused and self._event.exit:
                 return  # the agent is reporting our own refusal as a failure
-            if last and is_same and not last.details.get("refused"):  # the same end again, or that of a twin
+            if last and is_same and not last.refused:  # the same end again, or that of a twin
                 entry = self._journal.update(last, ended=None)
             else:
                 entry = self._open(call, unchecked(self._hook, self._event, call), self._hook.begin_unseen)
@@ -228,15 +239,15 @@ class Turns:
 
     def close_calls(self) -> None:
         """Closes the calls whose end never came, which is how agents tell of one that was refused or interrupted."""
-        for entry in self._journal.running():
-            is_own = entry.details.get("subagent", "") == self._event.subagent
-            if self._is_ours(entry) and (is_own or self._event.kind == events.END):
+        for entry in self._running_calls():
+            is_own = entry.subagent == self._event.subagent
+            if is_own or self._event.kind == events.END:
                 self._close(entry, never_ran=is_own and self._event.is_complete)
 
-    def _close(self, entry: Entry, *, never_ran: bool = False) -> None:
+    def _close(self, entry: ToolEntry, *, never_ran: bool = False) -> None:
         """`never_ran` is the agent's word, which does not count if its hook may have been lost."""
         entry = self._hook.end(entry, None)
-        has_changes = origins.doubt(self._journal, self._ws.checkpoints, entry, self._is_ours)
-        if never_ran and not has_changes and not self._journal.newest("missed AND id >= ?", entry.id):
+        has_changes = origins.mark_unconfirmed(self._journal, entry, self._is_ours)
+        if never_ran and not has_changes and not self._journal.has_missed_from(entry.id):
             entry = gate.withdraw(self._ws, entry)
-            self._journal.annotate(entry, refused=True)
+            self._journal.update(entry, refused=True)

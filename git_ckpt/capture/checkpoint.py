@@ -15,7 +15,7 @@ from git_ckpt.errors import DamageError
 from git_ckpt.git.head import read_operation
 from git_ckpt.journal import origins
 from git_ckpt.journal.checkpoints import Checkpoint
-from git_ckpt.journal.entries import OUTSIDE, Entry
+from git_ckpt.journal.entries import OutsideEntry
 from git_ckpt.journal.origins import Witness
 from git_ckpt.platform import files, processes
 from git_ckpt.scan.table import STAT, Listing, Stat
@@ -41,11 +41,11 @@ def vouch(ws: Workspace, written: Written) -> list[bytes]:
     nodes, pending = {}, [(written.path, written.item.hash)]
     while pending:
         directory, manifest = pending.pop()
-        nodes[directory] = node = ws.manifests.node(manifest)
+        nodes[directory] = node = ws.store.manifests.node(manifest)
         pending += [(paths.join(directory, name), item.hash) for name, item in node.directories()]
-    now, ws.table.now = ws.table.now, written.finished  # so whatever has changed since then is racy
-    listings = ws.table.scan(nodes.keys())
-    ws.table.now = now
+    now, ws.worktree.table.now = ws.worktree.table.now, written.finished  # so whatever has changed since then is racy
+    listings = ws.worktree.table.scan(nodes.keys())
+    ws.worktree.table.now = now
     doubtful = [listing.directory for listing in listings if listing.error]
     for listing in listings:
         doubtful += (paths.join(listing.directory, name) for name in _doubtful(listing, nodes[listing.directory]))
@@ -90,14 +90,14 @@ def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: 
     base = previous.manifest if previous and not start_over else EMPTY
     restaged = set()
     if previous and not start_over and staged != previous.staged:
-        restaged = ws.index.changed_paths(previous.staged.load(ws.vault), staged.load(ws.vault))
+        restaged = ws.worktree.index.changed_paths(previous.staged.load(ws.store.vault), staged.load(ws.store.vault))
 
     rules_changed = gitstate.rules_changed(ws)
     classifier = Classifier(ws, staged, restaged)
     written = () if start_over else hints.written
-    known, base = base, ws.manifests.patch(base, {each.path: each.item for each in written})
+    known, base = base, ws.store.manifests.patch(base, {each.path: each.item for each in written})
     walk = Walk(ws, classifier, base)
-    ws.table.now = ws.clock()
+    ws.worktree.table.now = ws.worktree.clock()
     table_was_valid = _align_table(ws, walk, known)
     for each in written:
         for path in (each.path, *vouch(ws, each)):
@@ -123,11 +123,11 @@ def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: 
         contents = _store(ws, walk, base, classifier, staged.tree)
         edits.update(contents.items)
         unsettled = contents.unsettled
-        ws.table.suspects |= contents.vanished
-    ws.table.manifest = manifest = ws.manifests.patch(base, edits)
+        ws.worktree.table.suspects |= contents.vanished
+    ws.worktree.table.manifest = manifest = ws.store.manifests.patch(base, edits)
 
     roots = {*(previous.nested if previous else ()), *(path[:-5] for path in edits if path.endswith(b"/.git"))}
-    nested = [root for root in sorted(roots) if ws.manifests.lookup(manifest, root + b"/.git")]
+    nested = [root for root in sorted(roots) if ws.store.manifests.lookup(manifest, root + b"/.git")]
     state = State(manifest, head, staged, operation, gitstate.nested_heads(ws, nested), frozenset(unsettled), reach)
     # A root that has just shrunk below its budget is only now known to have.
     if is_full and (shrunk := {*_worth_retrying(ws, manifest)} - edits.keys()):
@@ -137,11 +137,11 @@ def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: 
 
 def _align_table(ws: Workspace, walk: Walk, base: bytes) -> bool:
     """The table vouches for one manifest. Where the base differs from that, paths are read again."""
-    table = ws.table
+    table = ws.worktree.table
     suspects, table.suspects = table.suspects, set()
     try:
         if table.manifest is not None and base != EMPTY:
-            for path, old, new in ws.manifests.diff(table.manifest, base):
+            for path, old, new in ws.store.manifests.diff(table.manifest, base):
                 if not (old and new and old.is_directory and old.with_node(new.hash) == new):
                     suspects.add(path)
             for path in suspects:
@@ -159,10 +159,10 @@ def _worth_retrying(ws: Workspace, base: bytes) -> Iterable[bytes]:
     most = ws.config["scope.max_size"]
 
     def enter(_: bytes, item: Item) -> bool:
-        return ws.manifests.totals(item).passing > 0 and not (item.tier == Tier.VAULT and weight(ws, item) > most)
+        return ws.store.manifests.totals(item).passing > 0 and not (item.tier == Tier.VAULT and weight(ws, item) > most)
 
-    if ws.manifests.totals(as_root(base)).passing:
-        for path, item in ws.manifests.walk(base, enter):
+    if ws.store.manifests.totals(as_root(base)).passing:
+        for path, item in ws.store.manifests.walk(base, enter):
             if item.reason in PASSING and item.size <= most:
                 yield path
 
@@ -179,7 +179,7 @@ def _store(ws: Workspace, walk: Walk, base: bytes, classifier: Classifier, index
     admitted.sort(key=budget.priority)
 
     wanted = sum(file.stat.size for file in admitted if file.reason != PLAIN)
-    if wanted > max(budget.room, 0) and not ws.is_preview:
+    if wanted > max(budget.room, 0) and not ws.store.is_preview:
         retention.make_room(ws, wanted - budget.room)
         budget.measure()
     contents = Contents(ws, budget, index_tree)
@@ -195,16 +195,16 @@ def pin(ws: Workspace, state: State, wanted: Iterable[bytes]) -> tuple[State, di
     """
     unread = []
     for path in wanted:
-        old = ws.manifests.lookup(state.manifest, path)
+        old = ws.store.manifests.lookup(state.manifest, path)
         try:
-            stat = Stat.of(os.lstat(path, dir_fd=ws.root_fd))
+            stat = Stat.of(os.lstat(path, dir_fd=ws.worktree.root_fd))
         except OSError:
             continue
         is_stored = old and old.is_stored and old.kind != Kind.DIRECTORY
         unread.append(Unread(path, stat, old.reason if old and is_stored else Reason.PINNED, old))
     contents = Contents(ws)
     contents.store(unread)
-    manifest = ws.manifests.patch(state.manifest, {path: contents.items[path] for path in contents.stats})
+    manifest = ws.store.manifests.patch(state.manifest, {path: contents.items[path] for path in contents.stats})
     return state._replace(manifest=manifest, unsettled=state.unsettled | contents.unsettled), contents.stats
 
 
@@ -222,10 +222,10 @@ def take(
 
     `changed_meanwhile` is called once the content is read, and names the paths that cannot be vouched for.
     """
-    with ws.transaction():
-        tip = ws.checkpoints.tip()
-        previous = ws.remembered("tip", tip.state, lambda: ws.state(tip)) if tip and tip.state else None
-        start_over = bool(ws.facts.get(START_OVER)) or not gitstate.is_anchored(ws)
+    with ws.store.transaction():
+        tip = ws.journal.checkpoints.tip()
+        previous = ws.store.remembered("tip", tip.state, lambda: ws.store.state(tip)) if tip and tip.state else None
+        start_over = bool(ws.journal.facts.get(START_OVER)) or not gitstate.is_anchored(ws)
         state = observe(ws, previous, hints, start_over=start_over)
         if changed_meanwhile:
             state = state._replace(unsettled=state.unsettled.union(changed_meanwhile()))
@@ -239,41 +239,43 @@ def take(
             if entry.id in unseen:
                 ws.journal.update(entry, ended=time.time(), after=checkpoint.id)
         if start_over:
-            ws.facts.set(START_OVER, None)
+            ws.journal.facts.set(START_OVER, None)
         _admit_miss(ws, checkpoint)
         # Only a ref keeps git from pruning the objects of an index or a HEAD once the user moves on.
         if start_over or not previous or (previous.head, previous.staged) != (state.head, state.staged):
-            ws.after_commit.append(lambda: publish(ws, start_over=start_over))
+            ws.store.after_commit.append(lambda: publish(ws, start_over=start_over))
         return checkpoint
 
 
 def _admit_miss(ws: Workspace, checkpoint: Checkpoint) -> None:
     """A hook that gets no checkpoint leaves an empty file, which is all that it can be sure to manage."""
-    marker = f"{ws.own_dir}/missed"
+    marker = f"{ws.worktree.own_dir}/missed"
     if seen := files.signature(marker):
         now = time.time()
-        hole = Entry(OUTSIDE, OUTSIDE, began=now, ended=now, before=checkpoint.id, after=checkpoint.id, missed=True)
-        if ws.facts.get("missed") != list(seen):
-            ws.facts.set("missed", seen)
+        hole = OutsideEntry(began=now, ended=now, before=checkpoint.id, after=checkpoint.id, missed=True)
+        if ws.journal.facts.get("missed") != list(seen):
+            ws.journal.facts.set("missed", seen)
             ws.journal.add(hole)
-        ws.after_commit.append(lambda: files.remove_if_present(marker) if files.signature(marker) == seen else None)
+        ws.store.after_commit.append(
+            lambda: files.remove_if_present(marker) if files.signature(marker) == seen else None
+        )
 
 
 def add(ws: Workspace, state: State, witness: Witness = Witness(), *, even_if_same: bool = False) -> Checkpoint:
     """Puts a state on the timeline, and records where its changes came from."""
-    tip, hash = ws.checkpoints.tip(), state.store(ws.vault)
+    tip, hash = ws.journal.checkpoints.tip(), state.store(ws.store.vault)
     if tip and tip.state == hash and not even_if_same:
         return tip
-    checkpoint = ws.checkpoints.add(hash)
-    if tip and tip.state and (changed := changed_paths(ws, ws.state(tip), state)):
-        origins.attribute(ws.journal, ws.checkpoints, checkpoint, changed, witness)
+    checkpoint = ws.journal.checkpoints.add(hash)
+    if tip and tip.state and (changed := changed_paths(ws, ws.store.state(tip), state)):
+        origins.attribute(ws.journal, checkpoint, changed, witness)
     return checkpoint
 
 
 def changed_paths(ws: Workspace, old: State, new: State) -> list[bytes]:
     if old.included != new.included:  # a path that comes into scope was not created, nor one that leaves it deleted
         old = included.fitted(ws, old, new)
-    changed = [path for path, _, _ in ws.manifests.changes(old.manifest, new.manifest)]
+    changed = [path for path, _, _ in ws.store.manifests.changes(old.manifest, new.manifest)]
     changed += [root + b"/.git" for root, head in new.nested.items() if old.nested.get(root, head) != head]
     if old.staged != new.staged:
         changed.append(paths.INDEX)

@@ -17,7 +17,7 @@ def read_head(ws: Workspace) -> head.Head:
     branch = os.fsdecode(files.read_if_present(f"{ws.repo.git_dir}/HEAD") or b"").partition("ref: ")[2].strip()
     signature = head.ref_signature(ws.repo.git_dir, ws.repo.common_dir, branch)
     try:
-        return ws.remembered("head", signature, lambda: head.read_head(ws.repo.git))
+        return ws.store.remembered("head", signature, lambda: head.read_head(ws.repo.git))
     except GitError:
         file = f"{ws.repo.common_dir}/{branch}"
         if not os.path.isfile(file) or (files.read_if_present(file) or b"").strip(b"\0"):  # as a power cut leaves it
@@ -28,25 +28,25 @@ def read_head(ws: Workspace) -> head.Head:
 
 def is_anchored(ws: Workspace) -> bool:
     """Whether git still keeps the objects of the last published checkpoint, so that we may build on them."""
-    published = ws.checkpoints.last_published()
+    published = ws.journal.checkpoints.last_published()
     if published is None:
         return True
-    signature = head.ref_signature(ws.repo.git_dir, ws.repo.common_dir, ws.auto_ref)
-    commit = ws.remembered("anchor", signature, lambda: ws.objects.commit(ws.auto_ref))
+    signature = head.ref_signature(ws.repo.git_dir, ws.repo.common_dir, ws.journal.auto_ref)
+    commit = ws.store.remembered("anchor", signature, lambda: ws.store.objects.commit(ws.journal.auto_ref))
     return commit is not None and commit.oid == published.commit
 
 
 def read_index(ws: Workspace, previous: State | None) -> StoredIndex:
-    signature = list(ws.index.signature())
-    if previous and ws.facts.get("index") == [signature, list(previous.staged)]:
+    signature = list(ws.worktree.index.signature())
+    if previous and ws.journal.facts.get("index") == [signature, list(previous.staged)]:
         return previous.staged
-    staged = StoredIndex.store(ws.vault, ws.index.read())
-    ws.facts.set("index", [signature, staged])
+    staged = StoredIndex.store(ws.store.vault, ws.worktree.index.read())
+    ws.journal.facts.set("index", [signature, staged])
     return staged
 
 
 def nested_heads(ws: Workspace, roots: Iterable[bytes]) -> dict[bytes, str]:
-    known, heads, current = ws.facts.get("nested") or {}, {}, {}
+    known, heads, current = ws.journal.facts.get("nested") or {}, {}, {}
     for root in roots:
         name = os.fsdecode(root)
         nested = head.NestedRepository(os.path.join(ws.repo.root, name))
@@ -54,7 +54,7 @@ def nested_heads(ws: Workspace, roots: Iterable[bytes]) -> dict[bytes, str]:
         heads[root] = known[name][1] if name in known and known[name][0] == signature else nested.head()
         current[name] = [signature, heads[root]]
     if current != known:
-        ws.facts.set("nested", current)
+        ws.journal.facts.set("nested", current)
     return heads
 
 
@@ -62,17 +62,17 @@ def rules_changed(ws: Workspace) -> bool:
     """Whether any rule that is not in a .gitignore or .gitattributes has changed since the last call."""
     ws.repo.refresh_settings()
     config, settings = ws.config, ws.repo.settings
-    sources = ws.remembered("rule files", settings, lambda: rules.outside_rule_files(ws.repo))
+    sources = ws.store.remembered("rule files", settings, lambda: rules.outside_rule_files(ws.repo))
 
     def digest() -> str:
         scope = [config[f"scope.{key}"] for key in ("watch", "skip", "capture", "max_size", "large_file")]
         everything = [list(map(_digest, sources)), scope, ws.repo.is_on("core.ignorecase", False)]
         return hash_of(json.dumps(everything).encode()).hex()
 
-    fingerprint = ws.remembered("rules", (config, settings, list(map(files.signature, sources))), digest)
-    if ws.facts.get("rules") == fingerprint:
+    fingerprint = ws.store.remembered("rules", (config, settings, list(map(files.signature, sources))), digest)
+    if ws.journal.facts.get("rules") == fingerprint:
         return False
-    ws.facts.set("rules", fingerprint)
+    ws.journal.facts.set("rules", fingerprint)
     return True
 
 

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from git_ckpt import paths
 from git_ckpt.capture import recording
 from git_ckpt.capture.checkpoint import FULL_SCAN, Hints
 from git_ckpt.capture.watcher import Watcher
-from git_ckpt.journal.entries import Entry
+from git_ckpt.journal.journal import E
 from git_ckpt.platform import processes
 from git_ckpt.workspace import Workspace
 
@@ -34,11 +35,11 @@ class Hook:
         """Whether the client has stopped waiting, so that the command may be running already."""
         return self._deadline is not None and time.clock_gettime(time.CLOCK_MONOTONIC) * 1000 > self._deadline
 
-    def begin(self, entry: Entry, pid: int) -> Entry:
+    def begin(self, entry: E, pid: int) -> E:
         """Opens an entry for what process `pid` is about to do."""
-        ws, entry = self.ws, entry._replace(hooked=True)
-        with ws.transaction():
-            tip = ws.checkpoints.tip()
+        ws, entry = self.ws, replace(entry, hooked=True)
+        with ws.store.transaction():
+            tip = ws.journal.checkpoints.tip()
             if tip and self.is_late():
                 return self.begin_unseen(entry, pid)
             overtaken: Collection[bytes] | None = ()
@@ -52,29 +53,28 @@ class Hook:
             entry = recording.begin(ws, entry, pid, self.hints(), changed_meanwhile)
             if overtaken is None or overtaken:
                 # Some of what the checkpoint found may be this command's doing.
-                since = tip.id if tip else 0
-                for at, _, found in ws.journal.changes.select("checkpoint = ? AND checkpoint > ?", entry.before, since):
+                for at, _, found in ws.journal.changes.since(tip.id if tip else 0):
                     suspect = (path for path in found if overtaken is None or _touches(path, overtaken))
                     ws.journal.changes.add(at, entry.id, suspect)
                 entry = ws.journal.update(entry, missed=True)
             return entry
 
-    def begin_unseen(self, entry: Entry, pid: int) -> Entry:
+    def begin_unseen(self, entry: E, pid: int) -> E:
         """Opens an entry whose beginning was missed. The last checkpoint has to stand in for it."""
-        with self.ws.transaction():
-            tip = self.ws.checkpoints.tip()
+        with self.ws.store.transaction():
+            tip = self.ws.journal.checkpoints.tip()
             if tip is None:
-                return recording.begin(self.ws, entry._replace(hooked=True, missed=True), pid, self.hints())
+                return recording.begin(self.ws, replace(entry, hooked=True, missed=True), pid, self.hints())
             owner = entry.owner or processes.owner_of(pid)
-            return self.ws.journal.add(entry._replace(hooked=True, missed=True, before=tip.id, owner=owner))
+            return self.ws.journal.add(replace(entry, hooked=True, missed=True, before=tip.id, owner=owner))
 
-    def end(self, entry: Entry, exit: int | None) -> Entry:
-        with self.ws.transaction():
+    def end(self, entry: E, exit: int | None) -> E:
+        with self.ws.store.transaction():
             return recording.end(self.ws, entry, exit, self.hints())
 
-    def end_unseen(self, entry: Entry) -> Entry:
+    def end_unseen(self, entry: E) -> E:
         """Closes an entry whose end was missed. What has changed since may be its doing, or not."""
-        with self.ws.transaction():
+        with self.ws.store.transaction():
             return self.end(self.ws.journal.update(entry, missed=True), None)
 
 

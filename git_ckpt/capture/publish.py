@@ -33,44 +33,46 @@ def publish(ws: Workspace, *, start_over: bool = False) -> None:
 
     With `start_over`, no object of an earlier checkpoint is taken to be whole.
     """
-    if ws.is_preview or not ws.checkpoints.unpublished():
+    if ws.store.is_preview or not ws.journal.checkpoints.unpublished():
         return
-    with ws.transaction():
+    with ws.store.transaction():
         commits = {}
         with ObjectWriter(ws.repo) as writer:
             publisher = Publisher(ws, writer, start_over=start_over)
-            pending = ws.checkpoints.unpublished()
+            pending = ws.journal.checkpoints.unpublished()
             for checkpoint in pending:
                 try:
                     commits[checkpoint.id] = publisher.add(checkpoint)
                 except DamageError:  # git has pruned something that it borrowed. The vault keeps the rest.
                     commits[checkpoint.id] = UNPUBLISHABLE
-        if updates := [(ws.auto_ref, commit) for commit in commits.values() if commit]:
-            ws.refs.update(updates, logged=True)
+        if updates := [(ws.journal.auto_ref, commit) for commit in commits.values() if commit]:
+            ws.store.refs.update(updates, logged=True)
         for id, commit in commits.items():
-            ws.checkpoints.set_commit(id, commit)
+            ws.journal.checkpoints.set_commit(id, commit)
 
 
 def labelled_commit(ws: Workspace, checkpoint: Checkpoint, subject: str, when: float, **trailers: object) -> str:
     """A commit of a checkpoint with a message of its own, for the caller to point a ref at."""
     publish(ws)
-    published = ws.checkpoints.get(checkpoint.id)
-    commit = ws.objects.commit(published.commit) if published and published.commit else None
+    published = ws.journal.checkpoints.get(checkpoint.id)
+    commit = ws.store.objects.commit(published.commit) if published and published.commit else None
     if commit is None or checkpoint.state is None:
         raise CkptError("git has pruned objects that this checkpoint needs", "try again")
     with ObjectWriter(ws.repo) as writer:
-        message = commit_message(subject, ws.state(checkpoint).head, {"Manifest": checkpoint.state.hex(), **trailers})
+        message = commit_message(
+            subject, ws.store.state(checkpoint).head, {"Manifest": checkpoint.state.hex(), **trailers}
+        )
         return writer.add_commit(commit.tree, commit.parents, message, when)
 
 
-def label(ws: Workspace, entry: Entry, ref: str, subject: str, **details: object) -> str:
+def label(ws: Workspace, entry: Entry, ref: str, subject: str, task: str | None = None) -> str:
     """Points a ref at the checkpoint after an entry, and notes the commit in the entry. The caller holds the lock."""
-    checkpoint = ws.checkpoints.get(entry.after)
+    checkpoint = ws.journal.checkpoints.get(entry.after)
     assert checkpoint is not None
     commit = labelled_commit(ws, checkpoint, subject, entry.began, Entry=entry.id)
-    ws.refs.update([(ref, commit)])
-    with ws.transaction():
-        ws.journal.annotate(entry, **details, commit=commit)
+    ws.store.refs.update([(ref, commit)])
+    with ws.store.transaction():
+        ws.journal.update(entry, task=task, commit=commit)
     return commit
 
 
@@ -90,14 +92,14 @@ class Publisher:
 
     def _referenced(self) -> Published | None:
         """The newest published checkpoint. Its ref keeps its objects, so they may be reused."""
-        commit = self._ws.objects.commit(self._ws.auto_ref)
-        if commit and (hash := state_hash(commit)) and self._ws.vault.has(hash):
-            return Published(State.load(self._ws.vault, hash), commit.tree, commit.parents)
+        commit = self._ws.store.objects.commit(self._ws.journal.auto_ref)
+        if commit and (hash := state_hash(commit)) and self._ws.store.vault.has(hash):
+            return Published(State.load(self._ws.store.vault, hash), commit.tree, commit.parents)
         return None
 
     def add(self, checkpoint: Checkpoint) -> str:
         assert checkpoint.state is not None
-        state, last = self._ws.state(checkpoint), self._last
+        state, last = self._ws.store.state(checkpoint), self._last
         if last and (last.state.head, last.state.staged) == (state.head, state.staged):
             parents = last.parents
         else:
@@ -114,7 +116,7 @@ class Publisher:
     def _parents(self, state: State, when: float) -> list[str]:
         """HEAD, and a commit of the index. That has a second parent to keep the blobs of a conflict."""
         writer = self._writer
-        unusual = state.staged.load(self._ws.vault).unusual()
+        unusual = state.staged.load(self._ws.store.vault).unusual()
         stages = {
             record.oid: (REGULAR, record.oid.decode())
             for records in unusual.values()
@@ -122,9 +124,9 @@ class Publisher:
             if record.stage != b"0" and int(record.mode, 8) != GITLINK
         }
         borrowed = [state.staged.tree, *filter(None, [state.head.commit]), *(oid for _, oid in stages.values())]
-        if missing := self._ws.objects.missing(borrowed):
+        if missing := self._ws.store.objects.missing(borrowed):
             raise DamageError(f"git object {min(missing)} is missing")
-        if not self._ws.objects.tree(state.staged.tree):
+        if not self._ws.store.objects.tree(state.staged.tree):
             writer.add_tree({})  # git answers for the empty tree without having it
         head = state.head.commit or writer.add_commit(writer.add_tree({}), [], "no commit yet\n", 0)
         keepers = [writer.add_commit(writer.add_tree(stages), [], "conflict stages\n", when)] if stages else []
@@ -139,26 +141,26 @@ class Publisher:
 
     def _outside_checkout(self, state: State) -> set[bytes]:
         """Skip-worktree paths, the directories above them, and then the root."""
-        unusual = state.staged.load(self._ws.vault).unusual()
+        unusual = state.staged.load(self._ws.store.vault).unusual()
         found = {path for path, records in unusual.items() if records[0].tag in b"Ss"}
         directories = set(map(paths.parent, found))
         return found.union(directories, *map(paths.ancestors, directories), [b""] if found else [])
 
     def _read(self, tree: str | None) -> dict[bytes, TreeItem]:
-        return self._new_trees[tree] if tree in self._new_trees else self._ws.objects.tree(tree)
+        return self._new_trees[tree] if tree in self._new_trees else self._ws.store.objects.tree(tree)
 
     def _tree(self, directory: bytes, new: _Sources, old: _Sources | None) -> str | None:
         """The tree of one directory, or None if nothing in it belongs in git."""
         if old and old[:2] == new[:2] and directory not in self._unsure:
             return old.tree
-        node = self._ws.manifests.node(new.manifest)
+        node = self._ws.store.manifests.node(new.manifest)
         if new.staged is None and not node.sums[Tier.GIT]:
             return None
         staged, known = self._read(new.staged), self._read(old.tree if old else None)
 
         if old and old.staged == new.staged and not (directory in self._unsure or directory in self._sparse):
             items = dict(known)
-            names = [(name, item) for name, _, item in self._ws.manifests.compare(old.manifest, new.manifest)]
+            names = [(name, item) for name, _, item in self._ws.store.manifests.compare(old.manifest, new.manifest)]
         else:
             items = self._as_staged(node, staged)
             names = [(name, node.at(position)) for position, name in enumerate(node.names) if name not in items]
@@ -204,18 +206,18 @@ class Publisher:
         self, directory: bytes, name: bytes, manifest: bytes, staged: dict[bytes, TreeItem], old: _Sources | None
     ) -> TreeItem | None:
         before = None
-        if old and (item := self._ws.manifests.node(old.manifest).get(name)) and item.is_directory:
+        if old and (item := self._ws.store.manifests.node(old.manifest).get(name)) and item.is_directory:
             before = _Sources(item.hash, _tree_in(self._read(old.staged), name), _tree_in(self._read(old.tree), name))
         if tree := self._tree(paths.join(directory, name), _Sources(manifest, _tree_in(staged, name)), before):
             return TREE, tree
         return staged[name] if name in staged and staged[name][0] == GITLINK else None
 
     def _blob(self, item: Item, staged: TreeItem | None, known: TreeItem | None) -> TreeItem:
-        oid = self._ws.blobs.oid(item)
+        oid = self._ws.store.blobs.oid(item)
         if not (staged and staged[1] == oid) and not (known and known[1] == oid):
-            self._writer.add_blob(oid, item.size, self._ws.blobs.chunks(item))
+            self._writer.add_blob(oid, item.size, self._ws.store.blobs.chunks(item))
             self._blobs += 1
-            self._ws.progress("Writing git objects", self._blobs, 0)
+            self._ws.store.progress("Writing git objects", self._blobs, 0)
         if item.kind != FILE or (not self._has_links and staged and staged[0] == SYMLINK):
             return SYMLINK, oid
         if self._trusts_mode:

@@ -4,12 +4,14 @@ import os
 import re
 import time
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from git_ckpt.capture import publish
 from git_ckpt.capture.checkpoint import FULL_SCAN, Hints, take
 from git_ckpt.errors import CkptError
 from git_ckpt.journal import origins
-from git_ckpt.journal.entries import CKPT, HOST, SAVE, Entry
+from git_ckpt.journal.entries import HOST, Entry, SaveEntry
+from git_ckpt.journal.journal import E
 from git_ckpt.journal.origins import Witness
 from git_ckpt.journal.redact import redact
 from git_ckpt.platform import processes
@@ -31,13 +33,13 @@ def directory_in(ws: Workspace, directory: str) -> str:
 
 def begin(
     ws: Workspace,
-    entry: Entry,
+    entry: E,
     pid: int,
     hints: Hints = FULL_SCAN,
     changed_meanwhile: Callable[[], Collection[bytes]] | None = None,
-) -> Entry:
+) -> E:
     """Takes a checkpoint and opens an entry, which process `pid` is carrying out."""
-    with ws.transaction():
+    with ws.store.transaction():
         around = origins.enclosing(ws.journal.running(), processes.lineage(pid))
         if around and entry.hooked:
             # It is an agent or a shell, whose commands are journaled one by one. What changes
@@ -47,7 +49,8 @@ def begin(
         inside = {each.id for each in around}
         origins.send_to_background(ws.journal, (each for each in ws.journal.running() if each.id not in inside))
         return ws.journal.add(
-            entry._replace(
+            replace(
+                entry,
                 before=checkpoint.id,
                 owner=entry.owner or processes.owner_of(pid),
                 parent=around[0].id if around else None,
@@ -56,10 +59,10 @@ def begin(
         )
 
 
-def end(ws: Workspace, entry: Entry, exit: int | None, hints: Hints = FULL_SCAN) -> Entry:
+def end(ws: Workspace, entry: E, exit: int | None, hints: Hints = FULL_SCAN) -> E:
     """Takes a checkpoint and closes an entry."""
-    with ws.transaction():
-        entry = ws.journal.get(entry.id) or entry  # its role may have changed meanwhile
+    with ws.store.transaction():
+        entry = ws.journal.refreshed(entry)  # its role may have changed meanwhile
         checkpoint = take(ws, hints, Witness(ending=[entry.id], is_doubtful=entry.missed))
         entry = origins.reconsider_background(ws.journal, entry)
         if entry.undone and exit is not None:
@@ -67,17 +70,17 @@ def end(ws: Workspace, entry: Entry, exit: int | None, hints: Hints = FULL_SCAN)
         return ws.journal.update(entry, ended=time.time(), exit=exit, after=checkpoint.id)
 
 
-def _reconsider_undone(ws: Workspace, entry: Entry) -> Entry:
+def _reconsider_undone(ws: Workspace, entry: E) -> E:
     """An entry that was undone while it ran, and went on to change more, can be undone again."""
     undo = ws.journal.get(entry.undone)
-    if undo and any(ws.journal.changes.select("entry = ? AND +checkpoint > ?", entry.id, undo.after)):
+    if undo and undo.after and any(each.checkpoint > undo.after for each in ws.journal.changes.of_entry(entry.id)):
         return ws.journal.update(entry, undone=None)
     return entry
 
 
-def moment(ws: Workspace, entry: Entry, pid: int, hints: Hints = FULL_SCAN) -> Entry:
+def moment(ws: Workspace, entry: E, pid: int, hints: Hints = FULL_SCAN) -> E:
     """Journals something that takes no time, such as a save or a prompt."""
-    with ws.transaction():
+    with ws.store.transaction():
         entry = begin(ws, entry, pid, hints)
         return ws.journal.update(entry, ended=entry.began, after=entry.before)
 
@@ -109,29 +112,28 @@ def save(ws: Workspace, name: str | None = None, message: str = "", *, force: bo
     if len(message) > MOST_MESSAGE:
         raise CkptError(f"a message is at most {MOST_MESSAGE:,} characters long")
     message = redact(message.strip(), ws.config["journal.redact"])
-    with ws.locked():
-        if name and not force and ws.objects.commit(ws.saved_prefix + name):
+    with ws.store.locked():
+        if name and not force and ws.store.objects.commit(ws.journal.saved_prefix + name):
             raise CkptError(
                 f"a checkpoint named '{name}' already exists", "choose another name, or replace it with --force"
             )
-        with ws.transaction():
-            details = {"name": name, "message": message}
-            entry = moment(
-                ws, Entry(SAVE, CKPT, "git ckpt save" + f" {name}" * bool(name), details=details), os.getpid()
-            )
+        command = f"git ckpt save {name}" if name else "git ckpt save"
+        entry = moment(ws, SaveEntry(command=command, name=name, message=message), os.getpid())
         return label(ws, entry, name, message)
 
 
 def label(ws: Workspace, entry: Entry, name: str | None, message: str = "") -> Saved:
     """Gives the checkpoint after an entry a ref of its own."""
-    ref = saved_ref(ws.id, name or entry.id)
-    with ws.locked():
+    ref = saved_ref(ws.journal.workspace, name or entry.id)
+    with ws.store.locked():
         commit = publish.label(ws, entry, ref, message or default_subject(name, entry.id))
     return Saved(entry.id, name, ref, commit, entry.began, message)
 
 
 def list_saved(ws: Workspace, prefix: str | None = None) -> list[Saved]:
     """Newest first. The refs are the record, so a save outlives the journal."""
-    commits = {ref: ws.objects.commit(oid) for ref, oid in ws.refs.list(prefix or ws.saved_prefix).items()}
+    commits = {
+        ref: ws.store.objects.commit(oid) for ref, oid in ws.store.refs.list(prefix or ws.journal.saved_prefix).items()
+    }
     saved = [describe(ref, commit) for ref, commit in commits.items() if commit and state_hash(commit)]
     return sorted(saved, key=lambda each: (each.id or 0, each.time), reverse=True)

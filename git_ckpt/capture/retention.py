@@ -1,17 +1,14 @@
 """Lets old automatic checkpoints go, and frees what only they held. Runs inside a transaction."""
 
-import json
 import math
 import re
 import time
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.journal.checkpoints import Checkpoint
-from git_ckpt.journal.entries import RESTORE
 from git_ckpt.store import vault
 from git_ckpt.store.commits import REMOTES, auto_ref, state_hash
 from git_ckpt.store.database import INTENT
@@ -33,17 +30,6 @@ def _hashes(words: Iterable[object]) -> list[bytes]:
     return [bytes.fromhex(word) for word in words if isinstance(word, str) and _HEX_HASH.fullmatch(word)]
 
 
-def attachments(ws: Workspace) -> dict[int, list[bytes]]:
-    """For each checkpoint, the blobs that the entries which begin or end at it list under `blobs`."""
-    found: dict[int, list[bytes]] = defaultdict(list)
-    for *ends, details in ws.db.execute(
-        """SELECT before, after, details FROM entries WHERE details LIKE '%"blobs"%'"""
-    ):
-        for checkpoint in set(ends) - {None}:
-            found[checkpoint] += _hashes(json.loads(details).get("blobs") or ())
-    return found
-
-
 def with_listed(vault: Vault, hashes: Iterable[bytes], known: Collection[bytes] = ()) -> set[bytes]:
     """Some blobs and all that they list, directly or not. `known` ones are neither read nor returned."""
     found, pending = set(), list(hashes)
@@ -59,8 +45,8 @@ def with_listed(vault: Vault, hashes: Iterable[bytes], known: Collection[bytes] 
 
 def differences(ws: Workspace, old: bytes, new: bytes, directory: bytes = b"") -> Iterator[Difference]:
     """As `Manifests.diff`, but a node that the vault has lost counts as empty."""
-    old, new = (each if each == EMPTY or ws.vault.has(each) else EMPTY for each in (old, new))
-    for name, a, b in ws.manifests.compare(old, new):
+    old, new = (each if each == EMPTY or ws.store.vault.has(each) else EMPTY for each in (old, new))
+    for name, a, b in ws.store.manifests.compare(old, new):
         path = paths.join(directory, name)
         yield path, a, b
         if below(a) != below(b):
@@ -72,9 +58,9 @@ class Marks:
 
     def __init__(self, ws: Workspace) -> None:
         self._ws = ws
-        self._sizes = ws.vault.sizes()
-        self._attachments = attachments(ws)
-        self._listed = with_listed(ws.vault, ws.vault.fresh)
+        self._sizes = ws.store.vault.sizes()
+        self._attachments = ws.journal.attachments()
+        self._listed = with_listed(ws.store.vault, ws.store.vault.fresh)
         self._last = EMPTY
         self.unmarked = set(self._sizes)
         self.size = 0
@@ -87,15 +73,15 @@ class Marks:
                 self.size += self._sizes[hash]
 
     def _load(self, hash: bytes | None) -> State | None:
-        return State.load(self._ws.vault, hash) if hash and hash in self._sizes else None
+        return State.load(self._ws.store.vault, hash) if hash and hash in self._sizes else None
 
     def state(self, hash: bytes, checkpoint: int = 0, limit: float = math.inf) -> bool:
         """Marks a state and a checkpoint's attachments, if all that is marked then fits the limit.
 
         The git tier's content is git's to keep.
         """
-        self._ws.progress("Finding what is in use", len(self._sizes) - len(self.unmarked), len(self._sizes))
-        listed = with_listed(self._ws.vault, self._attachments.get(checkpoint, ()), self._listed)
+        self._ws.store.progress("Finding what is in use", len(self._sizes) - len(self.unmarked), len(self._sizes))
+        listed = with_listed(self._ws.store.vault, self._attachments.get(checkpoint, ()), self._listed)
         needed = {hash, *listed}
         if state := self._load(hash):
             items = (item for _, _, item in differences(self._ws, self._last, state.manifest) if item)
@@ -117,32 +103,27 @@ class Marks:
 
 def intents(ws: Workspace, leaving_out: Collection[str] = ()) -> list[tuple[bytes, bytes]]:
     """The two ends of each unfinished restore, in any workspace."""
-    rows = ws.db.execute("SELECT workspace, value FROM facts WHERE key = ?", (INTENT,))
-    facts = [json.loads(value) for workspace, value in rows if workspace not in leaving_out]
+    facts = [
+        each for workspace, each in ws.store.facts.in_each_workspace(INTENT).items() if workspace not in leaving_out
+    ]
     return [(bytes.fromhex(each["safety"]), bytes.fromhex(each["goal"])) for each in facts]
 
 
 def local_refs(ws: Workspace) -> dict[str, str]:
     """Our refs, less the fetched ones: those have no state in this vault, whatever their commits claim."""
-    return {ref: oid for ref, oid in ws.refs.list(NAMESPACE).items() if not ref.startswith(REMOTES)}
+    return {ref: oid for ref, oid in ws.store.refs.list(NAMESPACE).items() if not ref.startswith(REMOTES)}
 
 
 def referenced_states(ws: Workspace, abandoned: Collection[str] = ()) -> dict[bytes, str]:
     """The states that some ref of ours names, each with a commit of it."""
     doomed = {auto_ref(workspace) for workspace in abandoned}
-    commits = (ws.objects.commit(oid) for ref, oid in local_refs(ws).items() if ref not in doomed)
+    commits = (ws.store.objects.commit(oid) for ref, oid in local_refs(ws).items() if ref not in doomed)
     return {hash: commit.oid for commit in commits if commit and (hash := state_hash(commit))}
 
 
 def protected(ws: Workspace) -> set[int]:
     """Each workspace's newest checkpoint, those around running entries and recent restores, and unpublished ones."""
-    query = """
-        SELECT max(id) FROM checkpoints GROUP BY workspace
-        UNION SELECT id FROM checkpoints WHERE commit_id IS NULL
-        UNION SELECT before FROM entries WHERE ended IS NULL OR (kind = ?1 AND began > ?2)
-        UNION SELECT after FROM entries WHERE kind = ?1 AND began > ?2
-    """
-    return {id for (id,) in ws.db.execute(query, (RESTORE, time.time() - SAFETY_DAYS * DAY))}
+    return ws.journal.checkpoints.protected(restores_since=time.time() - SAFETY_DAYS * DAY)
 
 
 def mark_kept(ws: Workspace, abandoned: Collection[str] = ()) -> tuple[Marks, list[Checkpoint]]:
@@ -152,7 +133,7 @@ def mark_kept(ws: Workspace, abandoned: Collection[str] = ()) -> tuple[Marks, li
     """
     marks, ids, unfinished = Marks(ws), protected(ws), intents(ws, abandoned)
     states = set(referenced_states(ws, abandoned)).union(*unfinished)
-    live = ws.checkpoints.select("state NOT NULL ORDER BY id DESC")
+    live = ws.journal.checkpoints.live_in_repository()[::-1]
     by_id, expendable = {each.id: each for each in live}, []
     for checkpoint in live:
         assert checkpoint.state is not None
@@ -174,10 +155,10 @@ def mark_kept(ws: Workspace, abandoned: Collection[str] = ()) -> tuple[Marks, li
 
 def sweep(ws: Workspace, marks: Marks, dropped: Iterable[Checkpoint], tolerated_waste: float = 0.2) -> None:
     for checkpoint in dropped:
-        ws.checkpoints.mark_gone(checkpoint.id)
-    ws.vault.remove(marks.unmarked)
-    vault.compact(ws.vault, tolerated_waste)
-    ws.manifests.forget()
+        ws.journal.checkpoints.mark_gone(checkpoint.id)
+    ws.store.vault.remove(marks.unmarked)
+    vault.compact(ws.store.vault, tolerated_waste)
+    ws.store.manifests.forget()
 
 
 def keep_within(marks: Marks, candidates: list[Checkpoint], size: float) -> list[Checkpoint]:
@@ -191,13 +172,13 @@ def keep_within(marks: Marks, candidates: list[Checkpoint], size: float) -> list
 
 def make_room(ws: Workspace, needed: int) -> None:
     """Drops the oldest automatic checkpoints, if that frees `needed` bytes. History is not given up in vain."""
-    size, vain = ws.vault.size(), ws.facts.get("no_room")
+    size, vain = ws.store.vault.size(), ws.journal.facts.get("no_room")
     if needed > size or (vain and needed >= vain[0] and time.time() < vain[1]):
         return
     try:
         marks, expendable = mark_kept(ws)
         if marks.size > size - needed:
-            ws.facts.set("no_room", [needed, time.time() + 300])
+            ws.journal.facts.set("no_room", [needed, time.time() + 300])
             return
         # A tenth more, or a full vault would go through this at every command.
         dropped = keep_within(marks, expendable, int((size - needed) * 0.9))

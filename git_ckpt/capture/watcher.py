@@ -86,7 +86,7 @@ class Watcher:
         self._start_interval()
         if not is_complete and self.fd is not None:  # a full scan lists these without telling us first
             known = self._watches if self._has_seen_all else {}
-            self._watch(sorted(each for each in ws.table.directories() if each not in known))
+            self._watch(sorted(each for each in ws.worktree.table.directories() if each not in known))
             self._has_seen_all = True
         return FULL_SCAN if self.fd is None else hints
 

@@ -54,11 +54,11 @@ def workspace(
         repo = outer
     control.ask(repo.own_dir, "status")  # an end hook does not wait, and may not be in the journal yet
     with Workspace(repo, console.progress, lenient=lenient) as ws:
-        if os.path.exists(f"{ws.own_dir}/hook-settings"):
+        if os.path.exists(f"{ws.worktree.own_dir}/hook-settings"):
             control.write_hook_settings(ws)
         for warning in ws.config.warnings:
             console.warn(warning)
-        if mention_interrupted and ws.facts.get(INTENT):
+        if mention_interrupted and ws.journal.facts.get(INTENT):
             from git_ckpt.restore import intent
 
             if unfinished := intent.interrupted(ws):
@@ -66,7 +66,7 @@ def workspace(
                     f"an earlier {unfinished.verb} was interrupted, and the workspace is in between", intent.WAYS_OUT
                 )
         yield ws
-        ws.save_table()
+        ws.worktree.save_table()
 
 
 def tidy_up(ws: Workspace, console: Console) -> None:
@@ -91,5 +91,5 @@ def present_state(ws: Workspace) -> Iterator["State"]:
     """The state of the workspace right now, without keeping a checkpoint of it."""
     from git_ckpt.capture.checkpoint import take
 
-    with ws.transaction(preview=True):
-        yield ws.state(take(ws))
+    with ws.store.transaction(preview=True):
+        yield ws.store.state(take(ws))

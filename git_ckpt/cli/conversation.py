@@ -40,7 +40,7 @@ def restore(
         goal = Goal("restore", target.label, current, target.state, target.time, None, only_own_effects=True)
         goal = goal if only else aim(current)
         differing.clear()
-        differing.update(path for path, _, _ in ws.manifests.changes(target.state.manifest, goal.state.manifest))
+        differing.update(path for path, _, _ in ws.store.manifests.changes(target.state.manifest, goal.state.manifest))
         if point.content is None:
             return goal._replace(gaps=[*goal.gaps, Gap("conversation", None, _NONE_STORED)])
         return goal

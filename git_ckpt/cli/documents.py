@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from git_ckpt import paths
 from git_ckpt.journal.entries import Effect, Entry
+from git_ckpt.journal.rows import details_of
 from git_ckpt.paths import as_text
 
 if TYPE_CHECKING:
@@ -35,8 +36,8 @@ def of_covered(covered: "Covered", reason: str) -> Document:
 
 def of_entry(ws: "Workspace", entry: Entry, *, is_gone: bool = False) -> Document:
     changed = ws.journal.changes.paths_of(entry.id)
-    details = {key: value for key, value in entry.details.items() if key not in ("passed", "private", "later")}
-    effects = ws.journal.effects_of(entry.id).items()
+    details = {key: value for key, value in details_of(entry).items() if key not in ("passed", "private", "later")}
+    effects = ws.journal.effects.of_entry(entry.id).items()
     return {
         **details,
         "id": entry.id,

@@ -19,7 +19,7 @@ def batches(ws: Workspace, pathspec: Pathspec, most: int | None) -> Iterator[lis
     version, known = ws.journal.revision(), ws.journal.fingerprints()
     yield log.entries(ws, pathspec, most)[::-1]
     while not output.poll(_PAUSE):
-        if ws.is_outdated:
+        if ws.store.is_outdated:
             raise CkptError("the journal was deleted or replaced", "start following it again")
         if (latest := ws.journal.revision()) != version:
             version, before, known = latest, known, ws.journal.fingerprints()

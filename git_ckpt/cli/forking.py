@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from git_ckpt.capture import recording
 from git_ckpt.cli import child
 from git_ckpt.cli.console import Console, escape
-from git_ckpt.journal.entries import COMMAND, SHELL, Entry
+from git_ckpt.journal.entries import CommandEntry
 from git_ckpt.journal.redact import redact
 from git_ckpt.platform import files
 from git_ckpt.restore.report import Gap
@@ -42,7 +42,7 @@ def set_up(ws: Workspace, console: Console, fork: Workspace, gaps: Sequence[Gap]
     shown = redact(command, ws.config["journal.redact"])
     if not console.is_quiet:
         console.write(f"Setting up the fork: {escape(shown)}\n", 2)
-    entry = recording.begin(fork, Entry(COMMAND, SHELL, shown, "."), os.getpid())
+    entry = recording.begin(fork, CommandEntry(command=shown, directory="."), os.getpid())
     signals: list[int] = []
     words, variables = ["sh", "-c", command], environment(ws, fork, root)
     status = child.run(console, words, directory=root, environment=variables, output=2, signals=signals)

@@ -7,22 +7,22 @@ from git_ckpt import gate
 from git_ckpt.capture import recording
 from git_ckpt.cli.console import Console
 from git_ckpt.errors import CkptError
-from git_ckpt.journal.entries import Entry
+from git_ckpt.journal.entries import CommandEntry
 from git_ckpt.workspace import Workspace
 
 
-def begin(ws: Workspace, console: Console, words: Sequence[str], entry: Entry) -> Entry:
+def begin(ws: Workspace, console: Console, words: Sequence[str], entry: CommandEntry) -> CommandEntry:
     """Opens its entry and records its effects, if the gate lets it through."""
     return open_entry(ws, decide(ws, console, words, entry), entry)
 
 
-def open_entry(ws: Workspace, verdict: gate.Verdict, entry: Entry) -> Entry:
-    with ws.transaction(durable=True):
+def open_entry(ws: Workspace, verdict: gate.Verdict, entry: CommandEntry) -> CommandEntry:
+    with ws.store.transaction(durable=True):
         return gate.begin(ws, verdict, entry, lambda entry: recording.begin(ws, entry, os.getpid()))
 
 
 def decide(
-    ws: Workspace, console: Console, words: Sequence[str], entry: Entry, *, is_confined: bool = False
+    ws: Workspace, console: Console, words: Sequence[str], entry: CommandEntry, *, is_confined: bool = False
 ) -> gate.Verdict:
     """If the gate holds the command, that is journaled and raised.
 

@@ -14,7 +14,7 @@ _MOST_LISTED = 10
 
 
 def summary(ws: Workspace, state: State) -> str:
-    files, sizes, _ = ws.manifests.totals(as_root(state.manifest))
+    files, sizes, _ = ws.store.manifests.totals(as_root(state.manifest))
     in_vault = f", {files[Tier.VAULT]:,} in the vault ({format_size(sizes[Tier.VAULT])})"
     return f"{count(files[Tier.GIT], 'file')} in git" + in_vault * bool(files[Tier.VAULT])
 

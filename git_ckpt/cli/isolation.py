@@ -10,13 +10,13 @@ from git_ckpt.cli.words import count, fold
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.forks import isolated
 from git_ckpt.forks.isolated import Throwaway
-from git_ckpt.journal.entries import Entry
+from git_ckpt.journal.entries import CommandEntry
 from git_ckpt.restore.report import Report
 from git_ckpt.sandbox.confine import Sandbox
 from git_ckpt.workspace import Workspace
 
 
-def run(ws: Workspace, console: Console, entry: Entry, words: Sequence[str], sandbox: Sandbox | None) -> int:
+def run(ws: Workspace, console: Console, entry: CommandEntry, words: Sequence[str], sandbox: Sandbox | None) -> int:
     """Runs the command that `entry` describes in a throwaway fork. Our own lines go to standard error."""
     verdict = gating.decide(ws, console, words, entry, is_confined=bool(sandbox))
     for name in isolated.clear_abandoned(ws):
@@ -69,7 +69,7 @@ def _prepare(ws: Workspace, console: Console, copy: Throwaway) -> None:
     show_gaps(console, "Missing in the throwaway copy:", gaps, aside=True)
 
 
-def _conclude(copy: Throwaway, status: int) -> tuple[Entry, Report | None, CkptError | None]:
+def _conclude(copy: Throwaway, status: int) -> tuple[CommandEntry, Report | None, CkptError | None]:
     if status:
         return copy.note(), None, None
     try:
@@ -81,7 +81,7 @@ def _conclude(copy: Throwaway, status: int) -> tuple[Entry, Report | None, CkptE
     return entry, report, None
 
 
-def _tell_success(console: Console, entry: Entry, report: Report) -> None:
+def _tell_success(console: Console, entry: CommandEntry, report: Report) -> None:
     if not (console.is_quiet or console.wants_json):
         changed = [change.path for change in report.changes]
         parts = [f"{count(len(changed), 'path')} ({', '.join(fold(changed, most=4))})"] * bool(changed)

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from git_ckpt.cli.console import Console
 from git_ckpt.config.settings import KINDS
-from git_ckpt.resources.captures import Capture, rule_of
+from git_ckpt.journal.entries import Capture
+from git_ckpt.resources.captures import rule_of
 from git_ckpt.workspace import Workspace
 
 

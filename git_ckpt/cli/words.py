@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 
 from git_ckpt.cli.console import escape
-from git_ckpt.journal.entries import OUTSIDE, PROMPT, TOOL, Entry
+from git_ckpt.journal.entries import OUTSIDE, Entry, PromptEntry, ToolEntry
 
 SOURCE_STYLES = {"agent": "magenta", "shell": "cyan", "outside": "yellow", "ckpt": "blue", "unsure": "yellow"}
 _FOLD_OVER = 3
@@ -45,11 +45,11 @@ def title(entry: Entry) -> str:
     """What an entry did, escaped."""
     if entry.kind == OUTSIDE:
         return "not recorded: a checkpoint was missed" if entry.missed else "no recorded command"
-    if entry.kind == PROMPT:
-        return escape(f'{entry.details.get("agent")}: "{entry.command}"')
-    if entry.kind == TOOL:
+    if isinstance(entry, PromptEntry):
+        return escape(f'{entry.agent}: "{entry.command}"')
+    if isinstance(entry, ToolEntry):
         is_edit = entry.source == "agent" or not entry.command
-        return escape(f"{entry.details.get('agent')}: {entry.details.get('tool') if is_edit else entry.command}")
+        return escape(f"{entry.agent}: {entry.tool if is_edit else entry.command}")
     return escape(entry.command)
 
 

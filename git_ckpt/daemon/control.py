@@ -57,7 +57,7 @@ def write_hook_settings(ws: Workspace) -> None:
     settings |= {f"gate_{actor}": int(ws.config.is_gated(actor)) for actor in ACTORS}
     content, path = (
         "".join(f"{key}={value}\n" for key, value in settings.items()).encode(),
-        f"{ws.own_dir}/hook-settings",
+        f"{ws.worktree.own_dir}/hook-settings",
     )
     with suppress(OSError):
         if files.read_if_present(path) != content:

@@ -39,7 +39,7 @@ class Service:
         self.owners = Owners()
 
     def _workspace(self) -> Workspace:
-        if self._ws and self._ws.is_outdated:
+        if self._ws and self._ws.store.is_outdated:
             self.close()
         if self._ws is None:
             self._ws = Workspace(self._repo, lenient=True)
@@ -98,7 +98,7 @@ class Service:
             owners = {entry.owner for entry in ws.journal.running()}
             if some_ended:
                 if gone := {owner for owner in owners if not processes.is_alive(owner)}:
-                    with ws.transaction():
+                    with ws.store.transaction():
                         take(ws, Hook(ws, {}, self._watcher).hints())
                 owners -= gone
             self.owners.follow(owners)
@@ -114,10 +114,10 @@ class Service:
             publish(ws)
             if is_idle and (failure := gc.run_if_due(ws, is_wanted)):
                 print(f"gc failed: {failure.message!r}", file=sys.stderr)
-            ws.save_table()
-            ws.objects.close()
-            ws.objects.forget_trees()
-            ws.manifests.forget()
+            ws.worktree.save_table()
+            ws.store.objects.close()
+            ws.store.objects.forget_trees()
+            ws.store.manifests.forget()
             return {}
 
         if self._ws:

@@ -6,7 +6,7 @@ from git_ckpt import gate
 from git_ckpt.capture import recording
 from git_ckpt.capture.hook import Fields, Hook, number
 from git_ckpt.daemon.control import ProtocolError
-from git_ckpt.journal.entries import COMMAND, SHELL, Entry
+from git_ckpt.journal.entries import CommandEntry
 from git_ckpt.journal.redact import redact_line
 
 
@@ -20,16 +20,23 @@ def _line_and_directory(hook: Hook) -> tuple[str, str]:
     return hook.fields.get("line", ""), hook.fields.get("directory") or hook.ws.repo.root
 
 
-def _entry(hook: Hook) -> Entry:
+def _entry(hook: Hook) -> CommandEntry:
     line, directory = _line_and_directory(hook)
     command, directory = redact_line(line, hook.ws.config["journal.redact"]), recording.directory_in(hook.ws, directory)
     key = f"shell {_session(hook)} {hook.fields.get('call')}"
-    return Entry(COMMAND, SHELL, command, directory, key=key, details={} if line.strip() else {"unread": True})
+    return CommandEntry(command=command, directory=directory, key=key, unread=not line.strip())
 
 
-def _running(hook: Hook) -> Entry | None:
+def _running(hook: Hook) -> CommandEntry | None:
     prefix = f"shell {_session(hook)} "
-    return next((entry for entry in hook.ws.journal.running() if entry.key.startswith(prefix)), None)
+    return next(
+        (
+            entry
+            for entry in hook.ws.journal.running()
+            if isinstance(entry, CommandEntry) and entry.key.startswith(prefix)
+        ),
+        None,
+    )
 
 
 def review(hook: Hook) -> Fields:
@@ -59,7 +66,7 @@ def begin(hook: Hook) -> Fields:
     if not hook.fields.get("decision") and ws.config.is_gated(gate.SHELL) and not hook.is_late():
         return {"gated": "1"}
     verdict = _verdict(hook)
-    with ws.transaction():
+    with ws.store.transaction():
         entry, earlier = _entry(hook), _running(hook)
         if earlier and earlier.key == entry.key:  # the client is asking again, not having heard our answer
             return {}
@@ -71,7 +78,7 @@ def begin(hook: Hook) -> Fields:
 
 def end(hook: Hook) -> Fields:
     ws = hook.ws
-    with ws.transaction():
+    with ws.store.transaction():
         entry = _running(hook)
         if hook.fields.get("cancelled"):  # by the gate of another workspace that the line concerns
             entry = entry and gate.withdraw(ws, entry)

@@ -21,7 +21,7 @@ class Probe:
     def __init__(self, ws: Workspace) -> None:
         self._ws = ws
         self._count = 0
-        self.root, self.own_dir = ws.repo.root, ws.own_dir
+        self.root, self.own_dir = ws.repo.root, ws.worktree.own_dir
         self.environment = {**clean_environment(), "PWD": self.root}
 
     def new_file(self) -> str:
@@ -44,10 +44,12 @@ class Probe:
     def was_journaled(self, file: str) -> bool:
         """Whether a hook took the checkpoints around the making of a file."""
         control.ask(self.own_dir, "status")  # an end hook does not wait
-        with self._ws.locked():
+        with self._ws.store.locked():
             path = os.fsencode(os.path.basename(file))
             entries = [
-                self._ws.journal.get(each.entry) for each in self._ws.journal.changes.select() if path in each.paths
+                self._ws.journal.get(each.entry)
+                for each in self._ws.journal.changes.mentioning(path)
+                if path in each.paths
             ]
         return any(each and each.hooked and each.ended and not each.missed for each in entries)
 
@@ -57,7 +59,7 @@ def scratch() -> Iterator[Probe]:
     with tempfile.TemporaryDirectory(prefix="git-ckpt-doctor-", ignore_cleanup_errors=True) as directory:
         Git(directory, {}).run("init", "--quiet", "--template=")
         with Workspace(discover(directory, obey_environment=False), lenient=True) as ws:
-            with open(f"{ws.store_dir}/config.toml", "w", encoding="utf-8") as file:
+            with open(f"{ws.store.directory}/config.toml", "w", encoding="utf-8") as file:
                 file.write(_SETTINGS)
             enabling.set_enabled(ws.repo, True)
             control.write_hook_settings(ws)
@@ -65,4 +67,4 @@ def scratch() -> Iterator[Probe]:
             try:
                 yield Probe(ws)
             finally:
-                control.stop(ws.own_dir)
+                control.stop(ws.worktree.own_dir)

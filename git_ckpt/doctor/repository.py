@@ -80,10 +80,10 @@ def _daemon(own_dir: str) -> Finding:
 
 
 def _watches(ws: Workspace) -> Iterator[Finding]:
-    limit, tip = int(files.read_if_present(WATCH_LIMIT) or 0), ws.checkpoints.tip()
+    limit, tip = int(files.read_if_present(WATCH_LIMIT) or 0), ws.journal.checkpoints.tip()
     if not (limit and tip and tip.state):
         return
-    needed = 1 + sum(item.is_directory for _, item in ws.manifests.walk(ws.state(tip).manifest))
+    needed = 1 + sum(item.is_directory for _, item in ws.store.manifests.walk(ws.store.state(tip).manifest))
     detail = f"{needed:,} needed, of the {limit:,} that all your programs share"
     if needed <= limit // 2:  # an editor watches the same directories
         yield Finding("watches", OK, detail)
@@ -94,7 +94,7 @@ def _watches(ws: Workspace) -> Iterator[Finding]:
 
 def _disk(ws: Workspace) -> Iterator[Finding]:
     room, limit = contents.room(ws)
-    detail = f"the vault holds {format_size(ws.vault.size())}, and has room for {format_size(max(room, 0))} more"
+    detail = f"the vault holds {format_size(ws.store.vault.size())}, and has room for {format_size(max(room, 0))} more"
     if room >= _LITTLE_ROOM:
         yield Finding("disk", OK, detail)
     elif limit == Reason.DISK_FULL:
@@ -111,6 +111,6 @@ def _restore(ws: Workspace) -> Iterator[Finding]:
 
 def _expiry(ws: Workspace) -> Iterator[Finding]:
     keys = [key.lower() for key in EXPIRY]
-    if ws.checkpoints.last_published() and any(ws.repo.settings.get(key) != "never" for key in keys):
+    if ws.journal.checkpoints.last_published() and any(ws.repo.settings.get(key) != "never" for key in keys):
         fix = " && ".join(f"git config '{key}' never" for key in keys)
         yield Finding("git gc", PROBLEM, "it would expire automatic checkpoints", fix)

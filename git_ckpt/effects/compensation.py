@@ -14,7 +14,7 @@ _REVERSAL = "compensation"  # the rule of the effect that a compensating action 
 def standing(ws: Workspace, entry: Entry) -> list[Effect]:
     if entry.ended is None:
         raise CkptError(f"entry {entry.id} is still running")
-    if not (settled := ws.journal.effects_of(entry.id)):
+    if not (settled := ws.journal.effects.of_entry(entry.id)):
         raise CkptError(f"entry {entry.id} has no recorded effect", "'git ckpt effects' lists those that stand")
     if effects := [effect for effect, by in settled.items() if by is None]:
         return effects
@@ -32,7 +32,7 @@ def actions(ws: Workspace, effects: Sequence[Effect]) -> dict[str, list[Effect]]
 
 def environment(ws: Workspace, entry: Entry, effect: Effect) -> dict[str, str]:
     """How an action learns what it takes back. Journal text goes in variables, never into the command."""
-    checkpoint = ws.checkpoints.get(entry.before)
+    checkpoint = ws.journal.checkpoints.get(entry.before)
     return {
         **os.environ,
         "CKPT_ENTRY": str(entry.id),
@@ -46,8 +46,8 @@ def environment(ws: Workspace, entry: Entry, effect: Effect) -> dict[str, str]:
 
 def settle(ws: Workspace, effects: Sequence[Effect], by: Entry, *, has_acted: bool) -> None:
     """An action changes the world as well: a checkpoint between the effect and it no longer matches."""
-    with ws.transaction(durable=True):
+    with ws.store.transaction(durable=True):
         for effect in effects:
-            ws.journal.settle_effect(*effect[:3], by=by.id)
+            ws.journal.effects.settle(*effect[:3], by=by.id)
             if has_acted:
-                ws.journal.add_effect(Effect(by.id, effect.kind, _REVERSAL, f"took back #{effect.entry}"))
+                ws.journal.effects.add(Effect(by.id, effect.kind, _REVERSAL, f"took back #{effect.entry}"))

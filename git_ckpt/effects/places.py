@@ -85,10 +85,10 @@ class Places:
         from git_ckpt.scope import survey
         from git_ckpt.store.items import Reason, Tier
 
-        tip = self._ws.checkpoints.tip()
+        tip = self._ws.journal.checkpoints.tip()
         if tip is None or tip.state is None:
             return []
-        roots = survey.roots(self._ws, self._ws.state(tip), Tier.WATCHED)
+        roots = survey.roots(self._ws, self._ws.store.state(tip), Tier.WATCHED)
         return [os.fsdecode(root.path) for root in roots if root.reason != Reason.SPECIAL]
 
 

@@ -37,13 +37,13 @@ def pointers(source: Workspace, fork: Workspace, state: State) -> Iterator[tuple
     """Copies the git directories. Yields each `.git` file with what the fork is to have in its place."""
     for root, head in state.nested.items():
         path = root + b"/.git"
-        item = fork.manifests.lookup(state.manifest, path)
+        item = fork.store.manifests.lookup(state.manifest, path)
         if not item or item.kind != Kind.FILE:
             continue
-        pointer = pointed_at(fork.blobs.read(item))
+        pointer = pointed_at(fork.store.blobs.read(item))
         original = os.path.normpath(os.path.join(source.repo.root, os.fsdecode(root), pointer))
         inside = os.fsencode(os.path.relpath(original, source.repo.root))
-        if not os.path.isabs(pointer) and fork.manifests.lookup(state.manifest, inside):
+        if not os.path.isabs(pointer) and fork.store.manifests.lookup(state.manifest, inside):
             continue  # it comes along with the files
         name = original.removeprefix(source.repo.common_dir).partition("/modules/")[2] or os.fsdecode(root)
         copy = f"{fork.repo.git_dir}/modules/{name}"
@@ -54,7 +54,7 @@ def pointers(source: Workspace, fork: Workspace, state: State) -> Iterator[tuple
             yield path, None, Gap("nested", path, "its files are here, but its git directory could not be copied")
         else:
             content = os.fsencode(f"gitdir: {copy}\n")
-            yield path, item._replace(size=len(content), hash=fork.vault.put(content)), None
+            yield path, item._replace(size=len(content), hash=fork.store.vault.put(content)), None
 
 
 def _copy(original: str, copy: str, worktree: str, head: str) -> None:
@@ -111,17 +111,17 @@ def made(
     with linked.created(ws, directory, head, stand_in) as fork:
         if claim:
             claim(fork)
-        with fork.locked():
+        with fork.store.locked():
             gaps = _fill(ws, fork, target, head, own_links=bool(claim))
         yield Fork(fork, gaps)
-        fork.save_table()
+        fork.worktree.save_table()
 
 
 def _fill(source: Workspace, fork: Workspace, target: Target, head: Head, *, own_links: bool) -> list[Gap]:
     gaps = goals.missed_gaps([target.entry] if target.entry and target.is_before else [])
     if target.fetched:
         gaps += fetched.missing(target.fetched)
-    with fork.transaction():
+    with fork.store.transaction():
         state = included.without(fork, target.state)
         manifest, absent = portable.strip(fork, state.manifest)
         edits: dict[bytes, Item | None] = {}
@@ -129,30 +129,30 @@ def _fill(source: Workspace, fork: Workspace, target: Target, head: Head, *, own
             edits[path] = pointer
             absent += filter(None, [gap])
         if own_links:
-            edits.update(portable.relinked(fork, fork.manifests.walk(manifest), source.repo.root, fork.repo.root))
-        goal = state._replace(manifest=fork.manifests.patch(manifest, edits), head=head, nested={})
+            edits.update(portable.relinked(fork, fork.store.manifests.walk(manifest), source.repo.root, fork.repo.root))
+        goal = state._replace(manifest=fork.store.manifests.patch(manifest, edits), head=head, nested={})
         plan = Plan(fork, goal._replace(manifest=EMPTY, operation=""), goal)
         staged = _fill_index(fork, state, head)
         late = Applier(fork, Creator(fork, {}, keep_times=True), {}, lambda _: False).run(plan.steps)
         if late:
             raise CkptError(f"something else is writing in '{fork.repo.root}'")
-        roots = [root for root in state.nested if fork.manifests.lookup(goal.manifest, root + b"/.git")]
+        roots = [root for root in state.nested if fork.store.manifests.lookup(goal.manifest, root + b"/.git")]
         nested = gitstate.nested_heads(fork, roots)
         checkpoint.add(fork, goal._replace(staged=staged, operation="", nested=nested, unsettled=frozenset()))
         # So the fork's next checkpoint need not read what was just written.
-        fork.table.suspects.update(vouch(fork, Written(b"", as_root(goal.manifest), fork.clock())))
-        fork.table.manifest = goal.manifest
+        fork.worktree.table.suspects.update(vouch(fork, Written(b"", as_root(goal.manifest), fork.worktree.clock())))
+        fork.worktree.table.manifest = goal.manifest
     publish(fork)
     return [*gaps, *absent, *plan.gaps]
 
 
 def _fill_index(fork: Workspace, state: State, head: Head) -> StoredIndex:
     """The checkpoint's index, or on another commit, that commit's."""
-    if head.commit != state.head.commit and (commit := fork.objects.commit(str(head.commit))):
+    if head.commit != state.head.commit and (commit := fork.store.objects.commit(str(head.commit))):
         fork.repo.git.run("read-tree", commit.tree)
         return StoredIndex(commit.tree, "")
-    index = state.staged.load(fork.vault)
+    index = state.staged.load(fork.store.vault)
     fork.repo.git.run("read-tree", index.tree)
     if unusual := index.unusual():
-        fork.index.write(unusual)
+        fork.worktree.index.write(unusual)
     return state.staged

@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from git_ckpt import paths
@@ -18,7 +19,7 @@ from git_ckpt.forks import linked, portable
 from git_ckpt.git.head import Head
 from git_ckpt.git.repository import discover, git_directories, ours_in
 from git_ckpt.journal.checkpoints import Checkpoint
-from git_ckpt.journal.entries import COMMAND, SHELL, Entry
+from git_ckpt.journal.entries import CommandEntry, Entry
 from git_ckpt.platform import files, processes
 from git_ckpt.restore import goals, protocol, revisions
 from git_ckpt.restore.goals import Goal
@@ -47,7 +48,7 @@ class Marker(NamedTuple):
     format: int = FORMAT
 
     def store(self, fork: Workspace) -> None:
-        files.replace(f"{fork.own_dir}/{_MARKER}", json.dumps(self._asdict()).encode())
+        files.replace(f"{fork.worktree.own_dir}/{_MARKER}", json.dumps(self._asdict()).encode())
 
     @classmethod
     def load(cls, own_dir: str) -> "Marker":
@@ -55,6 +56,9 @@ class Marker(NamedTuple):
 
 
 # What one command did in a throwaway fork, and the way back for it.
+
+
+_PLACE_FIELDS = ("id", "workspace", "began", "ended", "before", "after", "owner", "parent", "role", "undone")
 
 
 class _Outcome(NamedTuple):
@@ -71,21 +75,23 @@ class Throwaway:
         self.fork = fork
         self.gaps = gaps  # what the fork lacks
 
-    def began(self, entry: Entry) -> None:
+    def began(self, entry: CommandEntry) -> None:
         """Notes the command's entry, which is open in the fork."""
         self._marker._replace(entry=entry.id).store(self.fork)
 
-    def end(self, entry: Entry, status: int | None) -> None:
+    def end(self, entry: CommandEntry, status: int | None) -> None:
         """Takes in all that the command made, whatever its tier: the fork is about to go."""
         fork = self.fork
-        if not (os.path.isdir(fork.repo.root) and os.path.samestat(os.stat(fork.repo.root), os.fstat(fork.root_fd))):
+        if not (
+            os.path.isdir(fork.repo.root) and os.path.samestat(os.stat(fork.repo.root), os.fstat(fork.worktree.root_fd))
+        ):
             raise CkptError("the command removed the throwaway copy itself, so the workspace is untouched")
-        with fork.transaction(durable=True):
+        with fork.store.transaction(durable=True):
             self._entry = entry = recording.end(fork, entry, status)
             before, after = (self._state(id) for id in (entry.before, entry.after))
             assert before is not None and after is not None
             before, after = included.without(fork, before), included.without(fork, after)
-            changes = fork.manifests.changes(before.manifest, after.manifest)
+            changes = fork.store.manifests.changes(before.manifest, after.manifest)
             watched = [p for p, _, new in changes if new and new.tier == Tier.WATCHED and new.kind != Kind.SPECIAL]
             after = pin(fork, after, watched)[0]
             before = self._turned_outward(before, ((path, old) for path, old, _ in changes))
@@ -106,18 +112,18 @@ class Throwaway:
 
     def _turned_outward(self, state: State, items: Iterable[tuple[bytes, Item | None]]) -> State:
         links = portable.relinked(self.fork, items, self.fork.repo.root, self._ws.repo.root)
-        return state._replace(manifest=self.fork.manifests.patch(state.manifest, links))
+        return state._replace(manifest=self.fork.store.manifests.patch(state.manifest, links))
 
     def _state(self, id: int | None) -> State | None:
-        found: Checkpoint | None = self.fork.checkpoints.get(id)
-        return self.fork.state(found) if found and not revisions.is_gone(self.fork, found) else None
+        found: Checkpoint | None = self.fork.journal.checkpoints.get(id)
+        return self.fork.store.state(found) if found and not revisions.is_gone(self.fork, found) else None
 
     def _laid_on(self, ws: Workspace, merge: Merge, ours: State) -> State:
         before, after, comes_over, _ = self._outcome
         merged = goals.carry_over(merge, before, ours, after, comes_over)
         return merged._replace(unsettled=merged.unsettled - before.unsettled)
 
-    def bring_over(self) -> tuple[Report, Entry]:
+    def bring_over(self) -> tuple[Report, CommandEntry]:
         """Merges the command's changes into the workspace as one entry. A conflict changes nothing."""
         ws = self._ws
 
@@ -132,9 +138,9 @@ class Throwaway:
             return goals.of_state("run", f"--isolated -- {self._entry.command}", state, self._outcome.gaps)
 
         ws.is_lenient = True  # the command may have broken the settings, and must still be undoable
-        with ws.locked():
+        with ws.store.locked():
             report = protocol.restore(ws, aim)
-            with ws.transaction():
+            with ws.store.transaction():
                 entry = ws.journal.get(report.entry)
                 assert entry is not None
                 return report, self._stand_for(entry)
@@ -152,30 +158,30 @@ class Throwaway:
             state = state._replace(head=state.head._replace(commit=after.head.commit))
         if after.staged == before.staged or state.staged == before.staged:
             return state if after.staged == before.staged else state._replace(staged=after.staged)
-        edits, clashes = ws.index.merge(*(each.staged.load(ws.vault) for each in (before, state, after)))
+        edits, clashes = ws.worktree.index.merge(*(each.staged.load(ws.store.vault) for each in (before, state, after)))
         conflicts.update(clashes)
-        return state._replace(staged=StoredIndex.store(ws.vault, ws.index.read(edits)))
+        return state._replace(staged=StoredIndex.store(ws.store.vault, ws.worktree.index.read(edits)))
 
-    def note(self) -> Entry:
+    def note(self) -> CommandEntry:
         """Journals in the workspace that the command ran, and changed nothing there."""
-        with self._ws.transaction():
-            return self._stand_for(recording.moment(self._ws, Entry(COMMAND, SHELL), os.getpid()))
+        with self._ws.store.transaction():
+            return self._stand_for(recording.moment(self._ws, CommandEntry(), os.getpid()))
 
-    def _stand_for(self, entry: Entry) -> Entry:
+    def _stand_for(self, entry: Entry) -> CommandEntry:
         """Makes an entry of the workspace the command's. Effects outlive the fork, so they go with it."""
         ws, ran = self._ws, self._entry
-        for effect in self.fork.journal.standing_effects(0):
-            ws.journal.add_effect(effect._replace(entry=entry.id))
-        columns = {"command": ran.command, "directory": ran.directory, "exit": ran.exit, "turn": None}
-        details = {**ran.details, "isolated": True}
-        return ws.journal.update(entry, kind=COMMAND, source=SHELL, details=details, **columns)
+        for effect in self.fork.journal.effects.standing(0):
+            ws.journal.effects.add(effect._replace(entry=entry.id))
+        # It keeps its place on the workspace's timeline, and takes all else from the command.
+        place = {name: getattr(entry, name) for name in _PLACE_FIELDS}
+        return ws.journal.overwrite(replace(ran, isolated=True, **place))
 
-    def keep(self, entry: Entry, what_happened: str) -> str:
+    def keep(self, entry: CommandEntry, what_happened: str) -> str:
         """Saves, under a name of the workspace's, what the command would have left had it run there."""
         fork, (_, after, _, _) = self.fork, self._outcome
         name = f"isolated-{entry.id}"
-        with fork.locked():
-            with fork.transaction(durable=True):
+        with fork.store.locked():
+            with fork.store.transaction(durable=True):
                 state = after
                 if origin := self._state(self._marker.origin):
                     head = Head(after.head.commit, origin.head.branch)
@@ -183,9 +189,9 @@ class Throwaway:
                 kept = checkpoint.add(fork, state)
             # With no entry number it never becomes `latest`, ahead of what the user saved.
             commit = labelled_commit(fork, kept, f"{what_happened}: {entry.command}", time.time())
-            fork.refs.update([(self._ws.saved_prefix + name, commit)])
-            with fork.transaction():
-                fork.journal.annotate(entry, kept=name)
+            fork.store.refs.update([(self._ws.journal.saved_prefix + name, commit)])
+            with fork.store.transaction():
+                fork.journal.update(entry, kept=name)
         return name
 
 
@@ -196,15 +202,15 @@ def _forks_directory() -> str:
 @contextmanager
 def throwaway(ws: Workspace) -> Iterator[Throwaway]:
     """A fork of the workspace as it is, which goes when the `with` ends. The caller holds no lock."""
-    with ws.transaction(durable=True):
+    with ws.store.transaction(durable=True):
         origin = checkpoint.take(ws)
-        target = Target("the workspace", ws.state(origin), origin.time, origin)
+        target = Target("the workspace", ws.store.state(origin), origin.time, origin)
     os.makedirs(_forks_directory(), 0o700, exist_ok=True)
     parent = os.path.realpath(tempfile.mkdtemp(dir=_forks_directory(), prefix="run-"))
     root, head = f"{parent}/{os.path.basename(ws.repo.root)}", target.state.head
     # A branch is checked out in one worktree only. An unborn HEAD cannot be detached, so it gets another.
     head = Head(head.commit, None if head.commit else f"refs/heads/ckpt-{os.path.basename(parent)}")
-    marker = Marker(processes.owner_of(os.getpid()), ws.id, root, origin.id)
+    marker = Marker(processes.owner_of(os.getpid()), ws.journal.workspace, root, origin.id)
     try:
         with forks.made(ws, target, root, head, claim=marker.store) as made:
             yield Throwaway(ws, made.ws, marker, made.gaps)
@@ -221,17 +227,17 @@ def clear_abandoned(ws: Workspace) -> list[str]:
     for git_dir in git_directories(ws.repo.common_dir)[1:]:
         with suppress(ValueError, TypeError, OSError, CkptError):
             marker = Marker.load(ours_in(git_dir))
-            if marker.format > FORMAT or marker.workspace != ws.id or processes.is_alive(marker.owner):
+            if marker.format > FORMAT or marker.workspace != ws.journal.workspace or processes.is_alive(marker.owner):
                 continue
             repo = discover(marker.root, obey_environment=False)
             if (repo.root, repo.git_dir) != (marker.root, git_dir):
                 continue
-            with Workspace(repo, ws.progress, lenient=True) as fork:
-                with fork.locked():  # two runs may have found it at once
-                    if Marker.load(fork.own_dir) != marker:
+            with Workspace(repo, ws.store.progress, lenient=True) as fork:
+                with fork.store.locked():  # two runs may have found it at once
+                    if Marker.load(fork.worktree.own_dir) != marker:
                         continue
                     marker._replace(owner=processes.owner_of(os.getpid())).store(fork)
-                if entry := fork.journal.get(marker.entry):
+                if isinstance(entry := fork.journal.get(marker.entry), CommandEntry):
                     left = Throwaway(ws, fork, marker)
                     left.end(entry, None)
                     names.append(left.keep(left.note(), "was killed"))

@@ -46,7 +46,7 @@ def created(ws: Workspace, directory: str, head: Head, stand_in: str) -> Iterato
         undo.callback(_unregister, repo)
         if head.branch:
             repo.git.run("symbolic-ref", "HEAD", head.branch)
-        with Workspace(repo, ws.progress, lenient=True) as fork:
+        with Workspace(repo, ws.store.progress, lenient=True) as fork:
             try:
                 yield fork
             except BaseException:
@@ -65,15 +65,14 @@ def discard(ws: Workspace, fork: Workspace) -> None:
 
 def _forget(ws: Workspace, fork: Workspace) -> None:
     """git runs in `ws`, since the fork's directory may be gone."""
-    control.stop(fork.own_dir)
-    fork.objects.close()
-    with fork.transaction():
-        for checkpoint in fork.checkpoints.select("workspace = ?", fork.id):
-            fork.checkpoints.mark_gone(checkpoint.id)
+    control.stop(fork.worktree.own_dir)
+    fork.store.objects.close()
+    with fork.store.transaction():
+        fork.journal.checkpoints.mark_all_gone()
         for entry in fork.journal.running():
             fork.journal.update(entry, ended=entry.began)
-    with ws.locked():
-        ws.refs.delete(fork.auto_ref)
+    with ws.store.locked():
+        ws.store.refs.delete(fork.journal.auto_ref)
 
 
 def _unregister(repo: Repository) -> None:

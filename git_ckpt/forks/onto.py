@@ -39,7 +39,7 @@ def commits_left_behind(ws: Workspace, base: str | None, onto: str) -> int:
 def replay(fork: Workspace, base: str | None, onto: str, name: str) -> Sequence[Gap]:
     """`fork` has HEAD at `onto`, which the user calls `name`, and files that were made on `base`."""
     old, new = (_tree_of(fork, commit) for commit in (base, onto))
-    changed = fork.objects.differing(old, new)
+    changed = fork.store.objects.differing(old, new)
 
     def aim(current: State) -> Goal:
         merge = Merge(fork)
@@ -56,14 +56,14 @@ def replay(fork: Workspace, base: str | None, onto: str, name: str) -> Sequence[
     if not changed:
         return ()
     report = protocol.restore(fork, aim)
-    with fork.transaction():  # it is part of making the fork, so there is no earlier state for `undo` to go to
+    with fork.store.transaction():  # it is part of making the fork, so there is no earlier state for `undo` to go to
         if entry := fork.journal.get(report.entry):
             fork.journal.update(entry, undone=entry.id)
     return report.gaps
 
 
 def _tree_of(ws: Workspace, name: str | None) -> str:
-    commit = ws.objects.commit(name) if name else None
+    commit = ws.store.objects.commit(name) if name else None
     return commit.tree if commit else ws.repo.git.text("hash-object", "-t", "tree", "--stdin")
 
 
@@ -72,17 +72,17 @@ def _checked_out(ws: Workspace, tree: str, wanted: Sequence[bytes], like: bytes)
 
     The permission bits that a tree does not hold are as the manifest `like` has them.
     """
-    present = [path for path in wanted if (ws.objects.lookup(tree, path) or (TREE,))[0] not in (TREE, GITLINK)]
+    present = [path for path in wanted if (ws.store.objects.lookup(tree, path) or (TREE,))[0] not in (TREE, GITLINK)]
     edits: dict[bytes, Item | None] = {}
     for directory in set().union(*map(paths.ancestors, present)):
-        known = ws.manifests.lookup(like, directory)
+        known = ws.store.manifests.lookup(like, directory)
         mode = known.mode if known and known.is_directory else checkout_mode(True)
         edits[directory] = Item(Kind.DIRECTORY, Reason.PLAIN, mode, hash=EMPTY)
     with Staging(ws.repo, tree) as staging:
         staging.git("checkout-index", names=present)
         for path in present:
-            edits[path] = _stored(ws, os.path.join(staging.root, path), ws.manifests.lookup(like, path))
-    return ws.manifests.patch(EMPTY, edits)
+            edits[path] = _stored(ws, os.path.join(staging.root, path), ws.store.manifests.lookup(like, path))
+    return ws.store.manifests.patch(EMPTY, edits)
 
 
 def _stored(ws: Workspace, place: bytes, like: Item | None) -> Item:
@@ -94,4 +94,4 @@ def _stored(ws: Workspace, place: bytes, like: Item | None) -> Item:
             kind, data = Kind.FILE, file.read()
     if like and like.kind == kind and not (like.mode ^ mode) & 0o100:
         mode = like.mode
-    return Item(kind, Reason.PINNED, stat.S_IMODE(mode), len(data), 0, ws.vault.put(data))
+    return Item(kind, Reason.PINNED, stat.S_IMODE(mode), len(data), 0, ws.store.vault.put(data))

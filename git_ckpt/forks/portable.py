@@ -22,7 +22,7 @@ _NOT_SEARCHED = {b"node_modules", b".git"}
 
 
 def _tie(ws: Workspace, item: Item) -> str | None:
-    node = ws.manifests.node(item.hash)
+    node = ws.store.manifests.node(item.hash)
     found = next((what for name, what in _TIED_TO_PLACE.items() if node.get(name)), None)
     # One that is not ignored is in the git tier. A project that only holds such a file has other names.
     return found if found and (not node.sums[Tier.GIT] or (node.get(b"pyvenv.cfg") and node.get(b"bin"))) else None
@@ -30,14 +30,14 @@ def _tie(ws: Workspace, item: Item) -> str | None:
 
 def obstacles(ws: Workspace, manifest: bytes, directory: bytes = b"") -> Iterator[tuple[bytes, Gap | None]]:
     """The topmost paths that a fork goes without. One that is skipped leaves no gap."""
-    for name, item in ws.manifests.node(manifest).items():
+    for name, item in ws.store.manifests.node(manifest).items():
         if item.is_stored and not item.is_directory:
             continue
-        path, files = paths.join(directory, name), ws.manifests.totals(item).files
+        path, files = paths.join(directory, name), ws.store.manifests.totals(item).files
         if item.is_skipped:
             yield path, None
         elif not any(files[: Tier.WATCHED]) and (files[Tier.WATCHED] or item.reason == Reason.WATCH_PATTERN):
-            reason = ws.manifests.reason_for(item, Tier.WATCHED)
+            reason = ws.store.manifests.reason_for(item, Tier.WATCHED)
             yield path, Gap("watched", path, f"it is not stored ({WORDS[reason]}); {how_to_rebuild(path, reason)}")
         elif name == b".git" and files[Tier.WATCHED]:
             yield path, Gap("nested", path, "not all of this .git is stored")
@@ -52,11 +52,16 @@ def relinked(ws: Workspace, items: Iterable[tuple[bytes, Item | None]], old: str
     """Those links that name a path below `old` absolutely, as they would be for `new`. Runs inside a transaction."""
     found, top = {}, os.fsencode(old)
     for path, item in items:
-        if item and item.kind == Kind.SYMLINK and item.is_stored and paths.is_within(link := ws.blobs.read(item), top):
+        if (
+            item
+            and item.kind == Kind.SYMLINK
+            and item.is_stored
+            and paths.is_within(link := ws.store.blobs.read(item), top)
+        ):
             link = os.fsencode(new) + link[len(top) :]
             oid = hashlib.new(ws.repo.object_format, b"blob %d\0%s" % (len(link), link)).digest().ljust(32, b"\0")
             found[path] = item._replace(
-                size=len(link), hash=ws.vault.put(link), oid=oid if item.tier == Tier.GIT else item.oid
+                size=len(link), hash=ws.store.vault.put(link), oid=oid if item.tier == Tier.GIT else item.oid
             )
     return found
 
@@ -64,4 +69,4 @@ def relinked(ws: Workspace, items: Iterable[tuple[bytes, Item | None]], old: str
 def strip(ws: Workspace, manifest: bytes) -> tuple[bytes, list[Gap]]:
     """The manifest of just what a fork gets. Runs inside a transaction."""
     found = dict(obstacles(ws, manifest))
-    return ws.manifests.patch(manifest, dict.fromkeys(found)), [gap for gap in found.values() if gap]
+    return ws.store.manifests.patch(manifest, dict.fromkeys(found)), [gap for gap in found.values() if gap]

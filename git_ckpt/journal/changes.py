@@ -21,19 +21,33 @@ def encode(paths: Iterable[bytes]) -> bytes:
 
 
 class ChangeLog:
-    """One workspace's view. A `condition` is SQL about `checkpoint` and `entry`, and never holds a user's text."""
+    """Covers one workspace, unless a method says otherwise."""
 
     def __init__(self, db: sqlite3.Connection, workspace: str) -> None:
         self._db = db
         self._workspace = workspace
 
-    def select(self, condition: str = "1", *values: object, mentioning: bytes = b"") -> Iterator[Changes]:
-        """Oldest first. With `mentioning`, only those that have a path which begins so."""
+    def at(self, checkpoint: int) -> Iterator[Changes]:
+        return self._select("checkpoint = ?", checkpoint)
+
+    def of_entry(self, entry: int) -> Iterator[Changes]:
+        """Oldest first."""
+        return self._select("entry = ?", entry)
+
+    def since(self, checkpoint: int | None) -> Iterator[Changes]:
+        """Oldest first: what the checkpoints after this one found."""
+        return self._select("checkpoint > ?", checkpoint)
+
+    def mentioning(self, prefix: bytes) -> Iterator[Changes]:
+        """Oldest first: those with a path that begins with `prefix`."""
+        return self._select("instr(paths, ?)", b"\0" + prefix)
+
+    def _select(self, condition: str, *values: object) -> Iterator[Changes]:
         query = (
             "SELECT checkpoint, entry, CAST(paths AS BLOB) FROM changes CROSS JOIN checkpoints ON id = checkpoint"
-            f" WHERE +workspace = ? AND ({condition}) AND instr(paths, ?) ORDER BY +checkpoint"
+            f" WHERE +workspace = ? AND ({condition}) ORDER BY +checkpoint"
         )
-        rows = self._db.execute(query, (self._workspace, *values, b"\0" + mentioning)).fetchall()
+        rows = self._db.execute(query, (self._workspace, *values)).fetchall()
         return (Changes(checkpoint, entry, paths.split(b"\0")[1:]) for checkpoint, entry, paths in rows)
 
     def paths_of(self, entry: int) -> list[bytes]:
@@ -55,7 +69,7 @@ class ChangeLog:
         self._set(checkpoint, entry, set(self._get(checkpoint, entry)).difference(paths))
 
     def _get(self, checkpoint: int, entry: int) -> list[bytes]:
-        return next((each.paths for each in self.select("checkpoint = ? AND entry = ?", checkpoint, entry)), [])
+        return next((each.paths for each in self._select("checkpoint = ? AND entry = ?", checkpoint, entry)), [])
 
     def _set(self, checkpoint: int, entry: int, paths: Iterable[bytes]) -> None:
         if encoded := encode(paths):

@@ -4,7 +4,9 @@ import sqlite3
 import time
 from typing import NamedTuple
 
-UNPUBLISHABLE = ""
+from git_ckpt.journal.entries import RESTORE
+
+UNPUBLISHABLE = ""  # in place of a commit: git has pruned something that the commit would need
 
 
 class Checkpoint(NamedTuple):
@@ -12,31 +14,29 @@ class Checkpoint(NamedTuple):
     workspace: str
     previous: int | None
     time: float
-    state: bytes | None  # the hash of its State; None once it is gone
-    commit: str | None  # None until it is published
+    state: bytes | None  # the hash of its State; None once it has expired or been dropped
+    commit: str | None  # None until it is published to git
 
 
 class Checkpoints:
+    """A method covers one workspace, unless it says otherwise. A checkpoint is *live* while it has its state."""
+
     def __init__(self, db: sqlite3.Connection, workspace: str) -> None:
         self._db = db
         self._workspace = workspace
 
-    def select(self, condition: str, *values: object) -> list[Checkpoint]:
-        """Checkpoints of any workspace. `condition` is SQL, and never holds a user's text."""
+    def _select(self, condition: str, *values: object) -> list[Checkpoint]:
         rows = self._db.execute(f"SELECT * FROM checkpoints WHERE {condition}", values)
         return list(map(Checkpoint._make, rows))
 
     def _first(self, condition: str, *values: object) -> Checkpoint | None:
-        return next(iter(self.select(f"{condition} LIMIT 1", *values)), None)
-
-    def get(self, id: int | None) -> Checkpoint | None:
-        return self._first("id = ?", id)
+        return next(iter(self._select(f"{condition} LIMIT 1", *values)), None)
 
     def tip(self) -> Checkpoint | None:
         return self._first("workspace = ? ORDER BY id DESC", self._workspace)
 
     def newest(self) -> Checkpoint:
-        """The tip, for a caller that has just taken one."""
+        """The tip, for a caller that has just taken a checkpoint."""
         tip = self.tip()
         assert tip is not None
         return tip
@@ -44,11 +44,19 @@ class Checkpoints:
     def at_time(self, when: float) -> Checkpoint | None:
         return self._first("workspace = ? AND time <= ? ORDER BY id DESC", self._workspace, when)
 
+    def leading_to(self, checkpoint: Checkpoint, most: int, seconds: float) -> list[Checkpoint]:
+        """Newest first: up to `most` of those taken in the given time before a checkpoint."""
+        condition = "workspace = ? AND id < ? AND time > ? ORDER BY id DESC LIMIT ?"
+        return self._select(condition, self._workspace, checkpoint.id, checkpoint.time - seconds, most)
+
     def last_published(self) -> Checkpoint | None:
         return self._first("workspace = ? AND commit_id NOT NULL ORDER BY id DESC", self._workspace)
 
     def unpublished(self) -> list[Checkpoint]:
-        return self.select("workspace = ? AND commit_id IS NULL AND state NOT NULL ORDER BY id", self._workspace)
+        return self._select("workspace = ? AND commit_id IS NULL AND state NOT NULL ORDER BY id", self._workspace)
+
+    def has_live(self) -> bool:
+        return self._first("workspace = ? AND state NOT NULL", self._workspace) is not None
 
     def add(self, state: bytes) -> Checkpoint:
         tip = self.tip()
@@ -57,8 +65,49 @@ class Checkpoints:
         assert id is not None
         return Checkpoint(id, *row)
 
-    def set_commit(self, id: int, commit: str) -> None:
+    def mark_all_gone(self) -> None:
+        self._db.execute("UPDATE checkpoints SET state = NULL WHERE workspace = ?", (self._workspace,))
+
+    # The checkpoints of any workspace
+
+    def get(self, id: int | None) -> Checkpoint | None:
+        return self._first("id = ?", id)
+
+    def with_commit(self, commit: str) -> Checkpoint | None:
+        return self._first("commit_id = ?", commit)
+
+    def between(self, first: int, last: int) -> list[Checkpoint]:
+        return self._select("id BETWEEN ? AND ?", first, last)
+
+    def all_in_repository(self) -> list[Checkpoint]:
+        """Oldest first."""
+        return self._select("1 ORDER BY id")
+
+    def live_in_repository(self) -> list[Checkpoint]:
+        """Oldest first."""
+        return self._select("state NOT NULL ORDER BY id")
+
+    def oldest_in_repository(self) -> Checkpoint | None:
+        return self._first("1 ORDER BY id")
+
+    def highest_id(self) -> int:
+        return int(self._db.execute("SELECT coalesce(max(id), 0) FROM checkpoints").fetchone()[0])
+
+    def protected(self, restores_since: float) -> set[int]:
+        """Each workspace's newest, the unpublished ones, and those around running entries and recent restores."""
+        query = """
+            SELECT max(id) FROM checkpoints GROUP BY workspace
+            UNION SELECT id FROM checkpoints WHERE commit_id IS NULL
+            UNION SELECT before FROM entries WHERE ended IS NULL OR (kind = ?1 AND began > ?2)
+            UNION SELECT after FROM entries WHERE kind = ?1 AND began > ?2
+        """
+        return {id for (id,) in self._db.execute(query, (RESTORE, restores_since))}
+
+    def set_commit(self, id: int, commit: str | None) -> None:
         self._db.execute("UPDATE checkpoints SET commit_id = ? WHERE id = ?", (commit, id))
 
+    def set_state(self, id: int, state: bytes | None) -> None:
+        self._db.execute("UPDATE checkpoints SET state = ? WHERE id = ?", (state, id))
+
     def mark_gone(self, id: int) -> None:
-        self._db.execute("UPDATE checkpoints SET state = NULL WHERE id = ?", (id,))
+        self.set_state(id, None)

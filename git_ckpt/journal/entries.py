@@ -1,155 +1,194 @@
-"""Entries, and their effects."""
+"""The kinds of journal entry, and the fields that each kind has.
 
-import json
-import sqlite3
-import time
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+Like a commit, an entry is both a change and a state: it names the checkpoints before and after it.
+"""
 
-from git_ckpt.journal.changes import ChangeLog
-from git_ckpt.paths import as_bytes, as_text
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+from git_ckpt.paths import as_bytes
 
 # Kinds.
 SAVE, COMMAND, TOOL, PROMPT, RESTORE, OUTSIDE = "save", "command", "tool", "prompt", "restore", "outside"
 # Sources. The fourth is OUTSIDE.
 AGENT, SHELL, CKPT = "agent", "shell", "ckpt"
-# Roles. A host only runs other entries, or only `git ckpt`, and is never the origin of a change.
+# Roles. A host only runs other entries, or only runs `git ckpt`, so no change is ever credited to it.
 FOREGROUND, BACKGROUND, HOST = "", "background", "host"
 
 
-class Entry(NamedTuple):
-    kind: str
-    source: str
-    command: str = ""  # with secrets already taken out
-    directory: str = ""  # where it began, from the workspace's root
-    began: float = 0
-    ended: float | None = None
-    exit: int | None = None
-    before: int | None = None  # checkpoint ids
-    after: int | None = None
-    owner: str = ""  # the process whose death ends it
-    key: str = ""  # how its end will name it
-    parent: int | None = None  # the entry that it runs inside
-    role: str = FOREGROUND
-    turn: int | None = None  # entries with the same turn are undone together
-    hooked: bool = False  # a hook recorded it
-    missed: bool = False  # a checkpoint that should bound it was not taken in time
-    undone: int | None = None  # the undo that took it back
-    details: Mapping[str, Any] = {}  # docs/formats.md lists the keys
-    id: int = 0
-    workspace: str = ""
+class Capture(NamedTuple):
+    """One `[[state]]`, such as a database, as an entry found it. The dump itself is in the vault."""
 
-    @property
-    def files(self) -> list[bytes]:
-        """The paths that an edit tool said it would write."""
-        return [as_bytes(path) for path in self.details.get("files", ())]
+    entry: int  # the capture holds nothing that this entry or a later one did
+    identity: str = ""  # says which database it is
+    fingerprint: str = ""  # empty if it could not be read
+    blob: str = ""  # empty if it is not stored
+    problem: str = ""  # why the fingerprint or the blob is empty
+    is_late: bool = False  # the entry's command may have been running already
+    settled: Sequence[int] = ()  # earlier entries whose effects on it a restore had taken back
+    read_back: str = ""  # the fingerprint that it had after a restore put it back
+
+
+class Transcript(NamedTuple):
+    """What is needed to rewind an agent's conversation to an entry. The hashes name blobs in the vault."""
+
+    adapter: str = ""
+    path: str = ""  # the agent's own transcript file
+    directory: str = ""  # where the conversation can be resumed
+    request: str = ""  # the prompt or the tool call, with nothing masked
+    before: str = ""  # the transcript when the entry began
+    size: int = 0  # of `before`
+    after: str = ""  # the transcript when the call ended, or when the prompt's turn did
+    stopped: float = 0  # when the prompt's turn ended
+    is_first: bool = False  # the prompt began the conversation
+    event: str = ""  # the agent's name for the hook that opened the call
 
 
 class Effect(NamedTuple):
+    """Something that an entry did beyond the workspace, such as a push."""
+
     entry: int
     kind: str
     rule: str
     reason: str
 
 
-_COLUMNS = ", ".join(Entry._fields)
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """The fields that every kind of entry has."""
+
+    kind: ClassVar[str]
+
+    id: int = 0
+    workspace: str = ""
+    source: str = CKPT
+    command: str = ""  # with secrets already masked
+    directory: str = ""  # where it began, relative to the workspace's root
+    began: float = 0
+    ended: float | None = None
+    exit: int | None = None
+    before: int | None = None  # checkpoint ids
+    after: int | None = None
+    owner: str = ""  # the process whose death ends the entry
+    key: str = ""  # how the end hook will name the entry
+    parent: int | None = None  # the entry that this one runs inside
+    role: str = FOREGROUND
+    turn: int | None = None  # entries with the same turn are undone together
+    hooked: bool = False  # a hook recorded it
+    missed: bool = False  # its first or last checkpoint was not taken in time
+    undone: int | None = None  # the undo that took it back
+
+    states: Mapping[str, Capture] = field(default_factory=dict)  # by name, as they were when it began
+    commit: str | None = None  # if a ref was made for the checkpoint after it
+    task: str | None = None  # the task that the ref belongs to
+
+    @property
+    def named_paths(self) -> list[bytes]:
+        """The paths that the entry said beforehand that it would write."""
+        return []
+
+    @property
+    def blobs(self) -> set[str]:
+        """The hashes of the vault blobs that gc must keep for as long as it keeps this entry's checkpoints."""
+        return {capture.blob for capture in self.states.values() if capture.blob}
 
 
-def _stored(column: str, value: Any) -> object:
-    if column in ("command", "directory"):
-        return as_bytes(value)
-    return json.dumps(value) if column == "details" else value
+@dataclass(frozen=True, kw_only=True)
+class SaveEntry(Entry):
+    kind = SAVE
+
+    name: str | None = None
+    message: str = ""
+    dropped: bool = False
 
 
-def _entry(row: tuple[Any, ...]) -> Entry:
-    kind, source, command, directory, *middle, details, id, workspace = row
-    texts = as_text(command), as_text(directory)
-    return Entry._make((kind, source, *texts, *middle, {} if details == "{}" else json.loads(details), id, workspace))
+@dataclass(frozen=True, kw_only=True)
+class OutsideEntry(Entry):
+    """Changes that no recorded command made. With `missed`, it marks a hook that got no checkpoint."""
+
+    kind = OUTSIDE
+
+    source: str = OUTSIDE
 
 
-class Journal:
-    """One workspace's view of the journal. A `condition` is SQL, and never holds a user's text."""
+@dataclass(frozen=True, kw_only=True)
+class GatedEntry(Entry):
+    """Something that runs, and so passes through the approval gate."""
 
-    def __init__(self, db: sqlite3.Connection, workspace: str) -> None:
-        self._db = db
-        self._workspace = workspace
-        self.changes = ChangeLog(db, workspace)
+    gate: str = ""  # the gate's decision; empty if it had none to make
+    gate_reason: str = ""
+    approved_at: float | None = None
+    later: Sequence[str] = ()  # the rules of the effects that come after a restore on the same line
 
-    def add(self, entry: Entry) -> Entry:
-        entry = entry._replace(workspace=self._workspace, began=entry.began or time.time())
-        values = [None if column == "id" else _stored(column, value) for column, value in entry._asdict().items()]
-        query = f"INSERT INTO entries ({_COLUMNS}) VALUES ({', '.join('?' * len(values))})"
-        return entry._replace(id=self._db.execute(query, values).lastrowid or 0)
 
-    def update(self, entry: Entry, **columns: Any) -> Entry:
-        updated = entry._replace(**columns)
-        query = f"UPDATE entries SET {', '.join(f'{column} = ?' for column in columns)} WHERE id = ?"
-        self._db.execute(query, [*(_stored(*pair) for pair in columns.items()), entry.id])
-        return updated
+@dataclass(frozen=True, kw_only=True)
+class CommandEntry(GatedEntry):
+    """A line typed into a hooked shell, or a program that `git ckpt` ran."""
 
-    def annotate(self, entry: Entry, **details: object) -> Entry:
-        return self.update(entry, details={**entry.details, **details})
+    kind = COMMAND
 
-    def get(self, id: int | None) -> Entry | None:
-        """An entry of any workspace."""
-        row = self._db.execute(f"SELECT {_COLUMNS} FROM entries WHERE id = ?", (id,)).fetchone()
-        return _entry(row) if row else None
+    source: str = SHELL
+    unread: bool = False  # the shell did not give the hook the line's text
+    passed: int = 0  # how many unrelated entries began while it ran, counted up to 2
+    isolated: bool = False  # it ran in a throwaway fork
+    kept: str = ""  # the name under which an isolated run's unapplied changes are saved
+    confined: Mapping[str, object] | None = None  # what `run --confine` enforced
+    compensates: int | None = None  # the entry whose effect it settles
 
-    def get_many(self, ids: Iterable[int]) -> dict[int, Entry]:
-        return {id: entry for id in set(ids) if (entry := self.get(id))}
 
-    def select(self, condition: str = "1", *values: object) -> Iterator[Entry]:
-        """Newest first, read as they are asked for."""
-        query = f"SELECT {_COLUMNS} FROM entries WHERE workspace = ? AND ({condition}) ORDER BY id DESC"
-        return map(_entry, self._db.execute(query, (self._workspace, *values)))
+@dataclass(frozen=True, kw_only=True)
+class AgentEntry(Entry):
+    source: str = AGENT
+    agent: str = ""
+    conversation: str = ""
+    subagent: str = ""
+    prompt: str | None = None  # the beginning of the turn's prompt
+    transcript: Transcript | None = None
 
-    def newest(self, condition: str = "1", *values: object) -> Entry | None:
-        return next(self.select(condition, *values), None)
+    @property
+    def blobs(self) -> set[str]:
+        stored = self.transcript or Transcript()
+        return super().blobs | {hash for hash in (stored.request, stored.before, stored.after) if hash}
 
-    def running(self) -> list[Entry]:
-        query = f"SELECT {_COLUMNS} FROM entries INDEXED BY entries_open WHERE workspace = ? AND ended IS NULL"
-        return list(map(_entry, self._db.execute(query, (self._workspace,))))
 
-    def of_turn(self, turn: int) -> list[Entry]:
-        """Oldest first."""
-        return list(
-            map(_entry, self._db.execute(f"SELECT {_COLUMNS} FROM entries WHERE turn = ? ORDER BY id", (turn,)))
-        )
+@dataclass(frozen=True, kw_only=True)
+class PromptEntry(AgentEntry):
+    """The beginning of an agent's turn. Its `command` is the prompt."""
 
-    def revision(self) -> int:
-        """Changes whenever another process has written to the journal."""
-        return int(self._db.execute("PRAGMA data_version").fetchone()[0])
+    kind = PROMPT
 
-    def fingerprints(self) -> dict[int, int]:
-        """For each entry, a number that changes when anything about it does."""
-        settled = "(SELECT count(settled) FROM effects WHERE entry = id)"
-        query = f"SELECT id, ended, after, role, missed, undone, details, {settled} FROM entries WHERE workspace = ?"
-        return {row[0]: hash(row) for row in self._db.execute(query, (self._workspace,))}
 
-    def add_effect(self, effect: Effect) -> None:
-        self._db.execute("INSERT OR IGNORE INTO effects VALUES (?, ?, ?, ?, NULL)", effect)
+@dataclass(frozen=True, kw_only=True)
+class ToolEntry(AgentEntry, GatedEntry):
+    """One of an agent's tool calls."""
 
-    def effects_of(self, entry: int) -> dict[Effect, int | None]:
-        """Each with the entry that settled it, if any has."""
-        rows = self._db.execute("SELECT entry, kind, rule, reason, settled FROM effects WHERE entry = ?", (entry,))
-        return {Effect._make(row[:4]): row[4] for row in rows}
+    kind = TOOL
 
-    def settle_effect(self, entry: int, kind: str, rule: str, *, by: int | None) -> None:
-        query = "UPDATE effects SET settled = ? WHERE entry = ? AND kind = ? AND rule = ?"
-        self._db.execute(query, (by, entry, kind, rule))
+    tool: str = ""
+    files: Sequence[str] = ()  # what an edit tool said that it would write
+    refused: bool = False  # the call was not allowed to run
 
-    def remove_effects(self, entry: int) -> None:
-        self._db.execute("DELETE FROM effects WHERE entry = ?", (entry,))
+    @property
+    def named_paths(self) -> list[bytes]:
+        return [as_bytes(path) for path in self.files]
 
-    def standing_effects(self, since: float) -> list[Effect]:
-        """Effects of the entries that were running at some time after `since`, less those compensated for.
 
-        A compensating action is an effect too, but only for a time after the one that it took back.
-        """
-        query = (
-            "SELECT entry, effects.kind, rule, reason FROM effects CROSS JOIN entries ON id = entry"
-            " WHERE workspace = ?1 AND settled IS NULL AND (ended IS NULL OR ended > ?2) AND entry NOT IN ("
-            " SELECT settled FROM effects CROSS JOIN entries ON id = entry WHERE settled NOT NULL AND ended > ?2"
-            ") ORDER BY entry"
-        )
-        return list(map(Effect._make, self._db.execute(query, (self._workspace, since))))
+@dataclass(frozen=True, kw_only=True)
+class RestoreEntry(Entry):
+    """A restore, undo, redo or revert."""
+
+    kind = RESTORE
+
+    verb: str = ""
+    subject: str = ""  # the checkpoint that it aimed for
+    taken_back: Sequence[int] = ()
+    put_back: Mapping[str, Capture] = field(default_factory=dict)  # the `[[state]]`s that it restored
+
+    @property
+    def is_undo_or_redo(self) -> bool:
+        return self.verb in ("undo", "redo")
+
+    @property
+    def blobs(self) -> set[str]:
+        return super().blobs | {capture.blob for capture in self.put_back.values() if capture.blob}

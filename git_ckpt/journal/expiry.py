@@ -3,6 +3,7 @@
 import math
 import sqlite3
 
+from git_ckpt.journal.checkpoints import Checkpoints
 from git_ckpt.store.database import FORGOTTEN_BEFORE, Facts
 
 _FORGETTABLE = """
@@ -39,3 +40,11 @@ def forget(db: sqlite3.Connection, workspace: str, horizon: float) -> int:
         facts = Facts(db, workspace)
         facts.set(FORGOTTEN_BEFORE, max(facts.get(FORGOTTEN_BEFORE) or 0, *ended.values()))
     return len(ended)
+
+
+def retire(db: sqlite3.Connection, workspace: str, keeping_fact: str) -> None:
+    """Deletes what is left of an abandoned workspace. It keeps its name for as long as it has a saved checkpoint."""
+    db.execute("DELETE FROM facts WHERE workspace = ? AND key != ?", (workspace, keeping_fact))
+    if not Checkpoints(db, workspace).has_live():
+        for table, column in (("checkpoints", "workspace"), ("facts", "workspace"), ("workspaces", "id")):
+            db.execute(f"DELETE FROM {table} WHERE {column} = ?", (workspace,))

@@ -1,4 +1,4 @@
-"""Brings an older journal up to this release's format."""
+"""Brings a journal from an earlier release up to this release's format."""
 
 import sqlite3
 from itertools import groupby
@@ -6,23 +6,36 @@ from itertools import groupby
 from git_ckpt.journal.changes import encode
 from git_ckpt.store import database
 
-_TABLE = """CREATE TABLE changes (
+
+def upgrade(db: sqlite3.Connection) -> None:
+    """Runs every step that the journal needs, in one transaction. The caller holds the lock."""
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        for version in range(database.version(db), database.FORMAT):
+            _STEPS[version](db)
+        db.execute(f"PRAGMA user_version = {database.FORMAT}")
+
+
+def _from_1(db: sqlite3.Connection) -> None:
+    """Format 1 had a row of `changes` for each path."""
+    db.execute("ALTER TABLE changes RENAME TO old_changes")
+    db.execute("""CREATE TABLE changes (
     checkpoint INTEGER NOT NULL,
     entry INTEGER NOT NULL,
     paths BLOB NOT NULL,
     PRIMARY KEY (checkpoint, entry)
-)"""
+)""")
+    rows = db.execute("SELECT checkpoint, entry, path FROM old_changes ORDER BY checkpoint, entry")
+    for key, some in groupby(rows, lambda row: row[:2]):
+        db.execute("INSERT INTO changes VALUES (?, ?, ?)", (*key, encode(path for _, _, path in some)))
+    db.execute("DROP TABLE old_changes")
+    db.execute("CREATE INDEX changes_by_entry ON changes (entry)")
 
 
-def upgrade(db: sqlite3.Connection) -> None:
-    """From format 1, which had a row of `changes` for each path. All or nothing. The caller holds the lock."""
-    with db:
-        db.execute("BEGIN IMMEDIATE")
-        db.execute("ALTER TABLE changes RENAME TO old_changes")
-        db.execute(_TABLE)
-        rows = db.execute("SELECT checkpoint, entry, path FROM old_changes ORDER BY checkpoint, entry")
-        for key, some in groupby(rows, lambda row: row[:2]):
-            db.execute("INSERT INTO changes VALUES (?, ?, ?)", (*key, encode(path for _, _, path in some)))
-        db.execute("DROP TABLE old_changes")
-        db.execute("CREATE INDEX changes_by_entry ON changes (entry)")
-        db.execute(f"PRAGMA user_version = {database.FORMAT}")
+def _from_2(db: sqlite3.Connection) -> None:
+    """Format 2 found the entries that have captures by searching their text."""
+    db.execute("DROP INDEX entries_with_states")
+    db.execute("CREATE INDEX entries_with_states ON entries (id) WHERE json_type(details, '$.states') NOT NULL")
+
+
+_STEPS = {1: _from_1, 2: _from_2}

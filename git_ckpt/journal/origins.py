@@ -5,8 +5,18 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from git_ckpt.journal.checkpoints import Checkpoint, Checkpoints
-from git_ckpt.journal.entries import BACKGROUND, COMMAND, FOREGROUND, HOST, OUTSIDE, RESTORE, Entry, Journal
+from git_ckpt.journal.checkpoints import Checkpoint
+from git_ckpt.journal.entries import (
+    BACKGROUND,
+    COMMAND,
+    FOREGROUND,
+    HOST,
+    RESTORE,
+    CommandEntry,
+    Entry,
+    OutsideEntry,
+)
+from git_ckpt.journal.journal import E, Journal
 
 _OUTSIDE = 0  # stands for the outside entry until it is known to be needed
 _RECENT_CHECKPOINTS = 3
@@ -23,26 +33,25 @@ class Witness(NamedTuple):
     restored: Collection[bytes] = ()
 
 
-def attribute(
-    journal: Journal, checkpoints: Checkpoints, checkpoint: Checkpoint, changed: Sequence[bytes], witness: Witness
-) -> None:
+def attribute(journal: Journal, checkpoint: Checkpoint, changed: Sequence[bytes], witness: Witness) -> None:
     """Records the candidates for each path that `checkpoint` found changed."""
     running = journal.running()
     parents = {entry.parent for entry in running}
     active = [entry for entry in running if entry.role != HOST and entry.id not in parents]
     named = defaultdict(list)
     for entry in active:
-        for path in entry.files:
+        for path in entry.named_paths:
             named[path].append(entry.id)
     present = [
         entry
         for entry in active
-        if not entry.files and (entry.id in witness.ending or (entry.role == FOREGROUND and entry.kind != RESTORE))
+        if not entry.named_paths
+        and (entry.id in witness.ending or (entry.role == FOREGROUND and entry.kind != RESTORE))
     ]
     general = [entry.id for entry in present]
     if witness.is_doubtful or all(entry.role == BACKGROUND for entry in present):
         general.append(_OUTSIDE)
-    kept_changing = _kept_changing(journal, checkpoints, checkpoint, [e for e in active if e.role == BACKGROUND])
+    kept_changing = _kept_changing(journal, checkpoint, [e for e in active if e.role == BACKGROUND])
 
     by_entry: dict[int, list[bytes]] = defaultdict(list)
     if witness.restore:
@@ -60,13 +69,11 @@ def attribute(
 
 def _add_outside(journal: Journal, checkpoint: Checkpoint) -> int:
     when = checkpoint.time
-    entry = Entry(OUTSIDE, OUTSIDE, began=when, ended=when, before=checkpoint.previous, after=checkpoint.id)
+    entry = OutsideEntry(began=when, ended=when, before=checkpoint.previous, after=checkpoint.id)
     return journal.add(entry).id
 
 
-def _kept_changing(
-    journal: Journal, checkpoints: Checkpoints, checkpoint: Checkpoint, background: list[Entry]
-) -> dict[bytes, set[int]]:
+def _kept_changing(journal: Journal, checkpoint: Checkpoint, background: list[Entry]) -> dict[bytes, set[int]]:
     """For each path, the background commands that seem to keep changing it.
 
     That is those that were lately its candidates. A path that nobody in the foreground accounts for,
@@ -74,16 +81,13 @@ def _kept_changing(
     """
     if not background:
         return {}
-    recent = checkpoints.select(
-        "workspace = ? AND id < ? AND time > ? ORDER BY id DESC LIMIT ?",
-        *(checkpoint.workspace, checkpoint.id, checkpoint.time - _RECENT_SECONDS, _RECENT_CHECKPOINTS),
-    )
+    recent = journal.checkpoints.leading_to(checkpoint, _RECENT_CHECKPOINTS, _RECENT_SECONDS)
     if not recent:
         return {}
     since, ids = recent[-1].id, {entry.id for entry in background}
-    outside = {entry.id for entry in journal.select("+kind = ? AND after >= ?", OUTSIDE, since)}
+    outside = journal.outside_entries(since)
     claims, unexplained = defaultdict(set), defaultdict(list)
-    for at, entry, paths in journal.changes.select("checkpoint >= ?", since):
+    for at, entry, paths in journal.changes.since(since - 1):
         for path in paths if entry in ids else ():
             claims[path].add(entry)
         for path in paths if entry in outside else ():
@@ -104,34 +108,38 @@ def enclosing(running: Sequence[Entry], lineage: Iterable[str]) -> list[Entry]:
 def send_to_background(journal: Journal, others: Iterable[Entry]) -> None:
     """Something unrelated to these entries has begun, so those that are commands have been left running."""
     for entry in others:
-        if entry.kind == COMMAND and entry.role != HOST and (passed := entry.details.get("passed", 0)) < 2:
-            journal.update(entry, role=BACKGROUND, details={**entry.details, "passed": passed + 1})
+        if isinstance(entry, CommandEntry) and entry.role != HOST and entry.passed < 2:
+            journal.update(entry, role=BACKGROUND, passed=entry.passed + 1)
 
 
-def reconsider_background(journal: Journal, entry: Entry) -> Entry:
+def reconsider_background(journal: Journal, entry: E) -> E:
     """A command that ends soon after one other began was no server. The two merely overlapped."""
-    if entry.role != BACKGROUND or entry.details["passed"] > 1 or time.time() - entry.began > _BRIEF_SECONDS:
+    was_passed_once = isinstance(entry, CommandEntry) and entry.passed == 1
+    if entry.role != BACKGROUND or not was_passed_once or time.time() - entry.began > _BRIEF_SECONDS:
         return entry
-    settled = {each.id for each in journal.select("id > ?", entry.id) if each.files or each.kind == RESTORE}
-    for checkpoint, other, paths in journal.changes.select("checkpoint > ?", entry.before):
+    settled = {each.id for each in journal.entries(after=entry.id) if each.named_paths or each.kind == RESTORE}
+    for checkpoint, other, paths in journal.changes.since(entry.before):
         if other not in settled:
             journal.changes.add(checkpoint, entry.id, paths)
     return journal.update(entry, role=FOREGROUND)
 
 
-def doubt(journal: Journal, checkpoints: Checkpoints, entry: Entry, is_sibling: Callable[[Entry], bool]) -> bool:
-    """For a call that may never have run. It yields to its siblings, and what only it would explain is unsure.
+def mark_unconfirmed(journal: Journal, entry: Entry, is_sibling: Callable[[Entry], bool]) -> bool:
+    """For a tool call that may never have run: its changes may be someone else's.
 
-    Says whether there is any such change.
+    Changes that it shares with parallel calls are credited to those. The rest are marked as either its own or
+    an outside edit, and the result says whether there are any of those.
     """
     is_unsure = False
-    for id, _, own in journal.changes.select("entry = ?", entry.id):
+    for id, _, own in journal.changes.of_entry(entry.id):
         alone = set(own)
-        for _, other, paths in journal.changes.select("checkpoint = ? AND entry != ?", id, entry.id):
+        for _, other, paths in journal.changes.at(id):
+            if other == entry.id:
+                continue
             alone.difference_update(paths)
             if (rival := journal.get(other)) and is_sibling(rival):
                 journal.changes.remove(id, entry.id, paths)
-        if alone and (checkpoint := checkpoints.get(id)):
+        if alone and (checkpoint := journal.checkpoints.get(id)):
             journal.changes.add(id, _add_outside(journal, checkpoint), alone)
             is_unsure = True
     return is_unsure

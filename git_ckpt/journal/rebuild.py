@@ -1,23 +1,35 @@
-"""Makes a new journal from the refs and the vault, when the old one is lost."""
+"""Creates the journal. If an earlier one was lost, what the refs and the vault still know is put into it."""
 
 import sqlite3
 
 from git_ckpt.errors import DamageError, NewerFormatError
 from git_ckpt.git.objects import Commit, ObjectReader
 from git_ckpt.git.refs import NAMESPACE, Refs
-from git_ckpt.journal.entries import CKPT, SAVE, Entry, Journal
+from git_ckpt.journal.entries import SaveEntry
+from git_ckpt.journal.journal import Journal
+from git_ckpt.store import database
 from git_ckpt.store.commits import Saved, describe, owner_of, state_hash
 from git_ckpt.store.database import Facts, PrivatePaths
 from git_ckpt.store.items import Item, Reason, Tier
 from git_ckpt.store.manifest import Manifests
 from git_ckpt.store.state import State
-from git_ckpt.store.vault import Vault
+from git_ckpt.store.store import Store
+from git_ckpt.store.vault import Vault, reindex
 
 REBUILT = "rebuilt"  # a fact of the repository, until fsck has reported it
 _PRIVATE = (Reason.IGNORED, Reason.WAS_PRIVATE)
 
 
-def from_refs(db: sqlite3.Connection, vault: Vault, refs: Refs, objects: ObjectReader) -> None:
+def create(store: Store) -> None:
+    """The caller holds the lock."""
+    database.begin_creating(store.db)
+    reindex(store.vault)
+    if store.refs.list(NAMESPACE):
+        _fill_from_refs(store.db, store.vault, store.refs, store.objects)
+    store.db.execute("COMMIT")
+
+
+def _fill_from_refs(db: sqlite3.Connection, vault: Vault, refs: Refs, objects: ObjectReader) -> None:
     """Fills an empty journal: every published checkpoint, and an entry for each save under its old number.
 
     Otherwise a gc would take those checkpoints for strays, and a new save could get an old one's number and ref.
@@ -68,9 +80,16 @@ def _add_save(db: sqlite3.Connection, workspace: str, save: Saved, state: bytes)
         return
     query = "SELECT id FROM checkpoints WHERE workspace = ? AND state = ? ORDER BY abs(time - ?) LIMIT 1"
     (checkpoint,) = db.execute(query, (workspace, state, save.time)).fetchone() or (None,)
-    command = "git ckpt save" + f" {save.name}" * bool(save.name)
-    details = {"name": save.name, "message": save.message, "commit": save.commit}
-    entry = Entry(SAVE, CKPT, command, "", save.time, save.time, before=checkpoint, after=checkpoint, details=details)
+    entry = SaveEntry(
+        command=f"git ckpt save {save.name}" if save.name else "git ckpt save",
+        began=save.time,
+        ended=save.time,
+        before=checkpoint,
+        after=checkpoint,
+        name=save.name,
+        message=save.message,
+        commit=save.commit,
+    )
     db.execute("UPDATE entries SET id = ? WHERE id = ?", (save.id, Journal(db, workspace).add(entry).id))
     db.execute("UPDATE sqlite_sequence SET seq = ? WHERE name = 'entries'", (save.id,))
 

@@ -38,28 +38,27 @@ def subjects(ws: Workspace) -> list[Subject]:
     """Saved checkpoints, then the others. One that git has pruned after a `git reflog expire` is gone, not damaged."""
     found, refs = [], retention.local_refs(ws)
     for ref, oid in refs.items():
-        owner, commit = commits.owner_of(ref), ws.objects.commit(oid)
+        owner, commit = commits.owner_of(ref), ws.store.objects.commit(oid)
         state = state_hash(commit) if commit else None
         if owner and owner[1]:
             found.append(Subject(_qualified(ws, owner[0], owner[1]), state, oid, ref))
         elif not owner and (commit is None or state):
             found.append(Subject(ref.removeprefix(NAMESPACE), state, oid, ref))
 
-    live = ws.checkpoints.select("state NOT NULL ORDER BY workspace, id")
+    live = sorted(ws.journal.checkpoints.live_in_repository(), key=lambda each: each.workspace)
     tips = {each.workspace: each.id for each in live}
-    pruned = ws.objects.missing([each.commit for each in live if each.commit]) - set(refs.values())
-    before = dict(ws.db.execute("SELECT before, min(id) || '^' FROM entries GROUP BY before"))
-    after = dict(ws.db.execute("SELECT after, min(id) || '' FROM entries GROUP BY after"))
+    pruned = ws.store.objects.missing([each.commit for each in live if each.commit]) - set(refs.values())
+    names = ws.journal.checkpoint_names()
     for each in live:
         if each.commit not in pruned or each.id == tips[each.workspace]:
-            entry = after.get(each.id) or before.get(each.id)
+            entry = names.get(each.id)
             name = _qualified(ws, each.workspace, entry) if entry else (each.commit or "")[:12] or "(unnamed)"
             found.append(Subject(name, each.state, None if each.commit in pruned else each.commit or None, None, each))
     return found
 
 
 def _qualified(ws: Workspace, workspace: str, name: str) -> str:
-    return name if workspace == ws.id else f"{workspace or MAIN}/{name}"
+    return name if workspace == ws.journal.workspace else f"{workspace or MAIN}/{name}"
 
 
 def find(ws: Workspace, among: Sequence[Subject]) -> list[Damaged]:
@@ -68,14 +67,14 @@ def find(ws: Workspace, among: Sequence[Subject]) -> list[Damaged]:
     in_git: dict[bytes, bool] = {}
     # Content that is only in the vault will do until a checkpoint is published, when gc lets that copy go.
     walks = {is_published: _Walk(ws, in_git, is_published) for is_published in (False, True)}
-    attachments, found = retention.attachments(ws), []
+    attachments, found = ws.journal.attachments(), []
     for done, subject in enumerate(among):
-        ws.progress("Checking checkpoints", done, len(among))
+        ws.store.progress("Checking checkpoints", done, len(among))
         lost: dict[bytes, Item] = {}
         faults: list[str] = []
         try:
             if subject.state:
-                state = State.load(ws.vault, subject.state)
+                state = State.load(ws.store.vault, subject.state)
                 lost = walks[bool(subject.commit)].lost_in(state.manifest)
                 faults += _faults_of(ws, state, subject)
             elif subject.commit not in broken:
@@ -83,9 +82,9 @@ def find(ws: Workspace, among: Sequence[Subject]) -> list[Damaged]:
         except DamageError as error:
             faults.append(f"its record is lost: {error.message}")
         listed = retention.with_listed(
-            ws.vault, attachments.get(subject.checkpoint.id, ()) if subject.checkpoint else ()
+            ws.store.vault, attachments.get(subject.checkpoint.id, ()) if subject.checkpoint else ()
         )
-        if not all(map(ws.vault.has, listed)):
+        if not all(map(ws.store.vault.has, listed)):
             faults.append("a conversation or capture that goes with it is lost")
         if subject.commit in broken:
             faults.append(f"git lacks objects of its commit {subject.commit[:12]}")
@@ -95,18 +94,20 @@ def find(ws: Workspace, among: Sequence[Subject]) -> list[Damaged]:
 
 
 def _faults_of(ws: Workspace, state: State, subject: Subject) -> Iterator[str]:
-    if state.manifest != EMPTY and not ws.vault.has(state.manifest):
+    if state.manifest != EMPTY and not ws.store.vault.has(state.manifest):
         yield "its list of files is lost"
-    elif ws.manifests.node(state.manifest).get(b".git"):
+    elif ws.store.manifests.node(state.manifest).get(b".git"):
         yield "its list of files holds the workspace's own '.git'"
     extras = state.staged.extras
-    if (extras and not ws.vault.has(bytes.fromhex(extras))) or not (subject.commit or _has_tree(ws, state.staged.tree)):
+    if (extras and not ws.store.vault.has(bytes.fromhex(extras))) or not (
+        subject.commit or _has_tree(ws, state.staged.tree)
+    ):
         yield "its index is lost"
 
 
 def _has_tree(ws: Workspace, oid: str) -> bool:
     try:
-        ws.objects.tree(oid)
+        ws.store.objects.tree(oid)
     except DamageError:
         return False
     return True
@@ -133,19 +134,21 @@ class _Walk:
 
     def _is_whole(self, item: Item) -> bool:
         if item.is_directory or item.tier == Tier.VAULT:
-            return item.hash == EMPTY or self._ws.vault.has(item.hash)
-        if item.tier != Tier.GIT or (not self._is_published and self._ws.vault.has(item.hash)):
+            return item.hash == EMPTY or self._ws.store.vault.has(item.hash)
+        if item.tier != Tier.GIT or (not self._is_published and self._ws.store.vault.has(item.hash)):
             return True
         if item.hash not in self._in_git:
-            self._in_git[item.hash] = is_whole(self._ws.objects.chunks(self._ws.blobs.oid(item)), item.hash)
+            self._in_git[item.hash] = is_whole(self._ws.store.objects.chunks(self._ws.store.blobs.oid(item)), item.hash)
         return self._in_git[item.hash]
 
 
 def _broken_commits(ws: Workspace, oids: Sequence[str]) -> set[str]:
     """Those that lack their tree, their index or anything in these. The user's history is `git fsck`'s business."""
-    commits = {oid: ws.objects.commit(oid) for oid in oids}
+    commits = {oid: ws.store.objects.commit(oid) for oid in oids}
     parts = {oid: [oid, *commit.parents[1:]] for oid, commit in commits.items() if commit}
-    lost_heads = ws.objects.missing([*{commit.parents[0] for commit in commits.values() if commit and commit.parents}])
+    lost_heads = ws.store.objects.missing(
+        [*{commit.parents[0] for commit in commits.values() if commit and commit.parents}]
+    )
 
     def bisect(some: Sequence[str]) -> set[str]:
         names = "".join(f"{part}\n" for oid in some for part in parts[oid]).encode()

@@ -13,15 +13,14 @@ from git_ckpt.errors import CkptError, DamageError
 from git_ckpt.git.objects import ObjectWriter
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.journal import rebuild
-from git_ckpt.journal.checkpoints import Checkpoint, Checkpoints
-from git_ckpt.journal.entries import SAVE, Entry, Journal
+from git_ckpt.journal.checkpoints import Checkpoint
+from git_ckpt.journal.entries import SaveEntry
 from git_ckpt.maintenance import damage, gc, worktrees
 from git_ckpt.maintenance.damage import Damaged
 from git_ckpt.platform import files
 from git_ckpt.platform.files import CHUNK
 from git_ckpt.store import commits, vault
 from git_ckpt.store.commits import auto_ref, default_subject
-from git_ckpt.store.database import Facts
 from git_ckpt.store.hashes import is_whole, verified
 from git_ckpt.store.items import Item, Kind, Tier
 from git_ckpt.store.state import State
@@ -39,11 +38,11 @@ class Verdict(NamedTuple):
 
 def check(ws: Workspace, *, repair: bool = True, drop: bool = False) -> Verdict:
     """With `drop`, checkpoints that cannot be repaired are given up."""
-    with ws.locked():
-        ws.forget_caches()
+    with ws.store.locked():
+        ws.store.forget_caches()
         notes = list(mend_refs(ws, repair))
-        with ws.transaction(preview=not repair):
-            blobs = ws.vault.sizes()
+        with ws.store.transaction(preview=not repair):
+            blobs = ws.store.vault.sizes()
             if bad := _verify_blobs(ws, blobs):
                 notes.append(f"{bad:,} of the vault's blobs could not be read back")
                 _reindex(ws)
@@ -51,9 +50,9 @@ def check(ws: Workspace, *, repair: bool = True, drop: bool = False) -> Verdict:
             found = damage.find(ws, subjects)
             if found and not bad:  # the files may hold what the index has lost
                 _reindex(ws)
-            if ws.shared_facts.get(rebuild.REBUILT):
+            if ws.store.facts.get(rebuild.REBUILT):
                 notes.append("the journal was rebuilt from the refs and the vault, without its record of commands")
-                ws.shared_facts.set(rebuild.REBUILT, None)
+                ws.store.facts.set(rebuild.REBUILT, None)
         left, dropped = found, []
         if repair and found:
             left = mend(ws, found)
@@ -70,16 +69,16 @@ def check(ws: Workspace, *, repair: bool = True, drop: bool = False) -> Verdict:
 def _verify_blobs(ws: Workspace, sizes: dict[bytes, int]) -> int:
     """Reads every blob, in the order of the disk. Returns how many are damaged."""
     bad, done, total = 0, 0, sum(sizes.values())
-    for (hash,) in ws.db.execute("SELECT hash FROM blobs ORDER BY pack, offset").fetchall():
-        bad += ws.vault.remove_if_damaged(hash)
+    for hash in sizes:
+        bad += ws.store.vault.remove_if_damaged(hash)
         done += sizes[hash]
-        ws.progress("Reading the vault", done, total)
+        ws.store.progress("Reading the vault", done, total)
     return bad
 
 
 def _reindex(ws: Workspace) -> None:
-    vault.reindex(ws.vault)
-    ws.manifests.forget()
+    vault.reindex(ws.store.vault)
+    ws.store.manifests.forget()
 
 
 # Mends what fsck has found, from whatever copy is left: the workspace, the vault, git or the journal.
@@ -89,66 +88,70 @@ Source = Callable[[], Iterator[bytes]]
 
 def mend_refs(ws: Workspace, repair: bool) -> Iterator[str]:
     """A power cut can leave a ref's file empty, and then git will neither read nor replace it."""
-    listed = ws.refs.list(NAMESPACE)
+    listed = ws.store.refs.list(NAMESPACE)
     for directory, _, names in os.walk(f"{ws.repo.common_dir}/{NAMESPACE}"):
         for path in (os.path.join(directory, name) for name in names if not name.endswith(".lock")):
             ref = os.path.relpath(path, ws.repo.common_dir)
             # Asking again tells a broken ref from one that a fetch has only just made.
-            if ref not in listed and os.path.exists(path) and not ws.refs.list(ref):
+            if ref not in listed and os.path.exists(path) and not ws.store.refs.list(ref):
                 commit = _remembered_commit(ws, ref)
                 yield f"the ref '{ref}' was unreadable" + ", and what it named is not known" * (not commit)
                 if repair:
                     files.remove_if_present(path)
                     if commit:
-                        ws.refs.update([(ref, commit)])
+                        ws.store.refs.update([(ref, commit)])
 
 
 def _remembered_commit(ws: Workspace, ref: str) -> str | None:
     if not (owner := commits.owner_of(ref)):
         return None
     if owner[1] is None:
-        published = Checkpoints(ws.db, owner[0]).last_published()
+        published = ws.journal.of_workspace(owner[0]).checkpoints.last_published()
         commit = published.commit if published else None
     else:
-        commit = entry.details.get("commit") if (entry := _entry_of(ws, ref)) else None
-    return commit if commit and ws.objects.commit(commit) else None
+        commit = entry.commit if (entry := _entry_of(ws, ref)) else None
+    return commit if commit and ws.store.objects.commit(commit) else None
 
 
-def _entry_of(ws: Workspace, ref: str) -> Entry | None:
+def _entry_of(ws: Workspace, ref: str) -> SaveEntry | None:
     """The save that made a ref."""
     workspace, name = commits.owner_of(ref) or ("", None)
-    saves = Journal(ws.db, workspace).select("kind = ?", SAVE)
-    return next((each for each in saves if (each.details.get("name") or str(each.id)) == name), None)
+    saves = ws.journal.of_workspace(workspace).entries_of(SaveEntry)
+    return next((each for each in saves if (each.name or str(each.id)) == name), None)
 
 
 def mend(ws: Workspace, found: Sequence[Damaged]) -> list[Damaged]:
     """Returns what is still damaged."""
-    with ws.transaction():
-        for workspace in worktrees.known(ws):
-            Facts(ws.db, workspace).set(checkpoint.START_OVER, True)
+    with ws.store.transaction():
+        for workspace in ws.journal.workspaces():
+            ws.journal.of_workspace(workspace).facts.set(checkpoint.START_OVER, True)
         # Storing the workspace afresh brings back whatever it still has, under any name, listings included.
         present = observe(ws, None, FULL_SCAN, start_over=True)
-        present.store(ws.vault)
-    ws.forget_caches()
+        present.store(ws.store.vault)
+    ws.store.forget_caches()
     found = damage.find(ws, damage.subjects(ws))
     _recover_content(ws, found, present)
     _rewrite_commits(ws, damage.find(ws, damage.subjects(ws)))
     left = damage.find(ws, damage.subjects(ws))
 
-    with ws.transaction():
+    with ws.store.transaction():
         for each in left:  # nothing can be built on a newest checkpoint that cannot be read
             lost = each.subject.checkpoint
-            if lost and lost == Checkpoints(ws.db, lost.workspace).tip() and not _is_readable(ws, lost):
-                ws.checkpoints.mark_gone(lost.id)
+            if (
+                lost
+                and lost == ws.journal.of_workspace(lost.workspace).checkpoints.tip()
+                and not _is_readable(ws, lost)
+            ):
+                ws.journal.checkpoints.mark_gone(lost.id)
     checkpoint.take(ws)
     return left
 
 
 def _is_readable(ws: Workspace, checkpoint: Checkpoint) -> bool:
     try:
-        state = ws.state(checkpoint)
-        state.staged.load(ws.vault)
-        for _ in ws.manifests.walk(state.manifest):
+        state = ws.store.state(checkpoint)
+        state.staged.load(ws.store.vault)
+        for _ in ws.store.manifests.walk(state.manifest):
             pass
     except DamageError:
         return False
@@ -165,34 +168,34 @@ def _recover_content(ws: Workspace, found: Iterable[Damaged], present: State) ->
     if not wanted:
         return
     hashes = {hash for hash, _ in wanted}
-    twins = {item.hash: (path, item) for path, item in ws.manifests.walk(present.manifest) if item.hash in hashes}
-    with ws.transaction(), ObjectWriter(ws.repo) as writer:
+    twins = {item.hash: (path, item) for path, item in ws.store.manifests.walk(present.manifest) if item.hash in hashes}
+    with ws.store.transaction(), ObjectWriter(ws.repo) as writer:
         for path, item, subject in wanted.values():
-            sources: list[Source] = [partial(ws.vault.chunks, item.hash), partial(_in_workspace, ws, path, item)]
+            sources: list[Source] = [partial(ws.store.vault.chunks, item.hash), partial(_in_workspace, ws, path, item)]
             if item.hash in twins:
                 sources += [
                     partial(_in_workspace, ws, *twins[item.hash]),
-                    partial(ws.blobs.chunks, twins[item.hash][1]),
+                    partial(ws.store.blobs.chunks, twins[item.hash][1]),
                 ]
             for commit in (subject.commit, gitstate.read_head(ws).commit):
                 sources.append(partial(_in_commit, ws, commit, path))
             if source := next((each for each in sources if _yields(each, item.hash)), None):
                 _put_back(ws, writer, item, source)
-    ws.objects.close()  # it remembers which packed objects it found bad
+    ws.store.objects.close()  # it remembers which packed objects it found bad
 
 
 def _in_workspace(ws: Workspace, path: bytes, item: Item) -> Iterator[bytes]:
     if item.kind == Kind.SYMLINK:
-        yield os.readlink(path, dir_fd=ws.root_fd)
-    elif os.lstat(path, dir_fd=ws.root_fd).st_size == item.size:
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=ws.root_fd), "rb") as file:
+        yield os.readlink(path, dir_fd=ws.worktree.root_fd)
+    elif os.lstat(path, dir_fd=ws.worktree.root_fd).st_size == item.size:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=ws.worktree.root_fd), "rb") as file:
             while chunk := file.read(CHUNK):
                 yield chunk
 
 
 def _in_commit(ws: Workspace, oid: str | None, path: bytes) -> Iterator[bytes]:
-    if oid and (commit := ws.objects.commit(oid)) and (found := ws.objects.lookup(commit.tree, path)):
-        yield from ws.objects.chunks(found[1])
+    if oid and (commit := ws.store.objects.commit(oid)) and (found := ws.store.objects.lookup(commit.tree, path)):
+        yield from ws.store.objects.chunks(found[1])
 
 
 def _yields(source: Source, hash: bytes) -> bool:
@@ -205,11 +208,11 @@ def _put_back(ws: Workspace, writer: ObjectWriter, item: Item, source: Source) -
     chunks = verified(source(), item.hash, "a file changed while it was being used for a repair")
     if item.tier == Tier.GIT:
         # A corrupt loose object would hide a good one in a pack.
-        oid = ws.blobs.oid(item)
+        oid = ws.store.blobs.oid(item)
         files.remove_if_present(f"{ws.repo.common_dir}/objects/{oid[:2]}/{oid[2:]}")
         writer.add_blob(oid, item.size, chunks)
     else:
-        ws.vault.add_chunks(item.hash, item.size, chunks)
+        ws.store.vault.add_chunks(item.hash, item.size, chunks)
 
 
 def _rewrite_commits(ws: Workspace, found: Sequence[Damaged]) -> None:
@@ -217,31 +220,31 @@ def _rewrite_commits(ws: Workspace, found: Sequence[Damaged]) -> None:
     broken = [each.subject for each in found if each.has_broken_commit and not each.lost]
     for subject in sorted(broken, key=lambda each: bool(each.ref)):
         entry = _entry_of(ws, subject.ref) if subject.ref else None
-        source = subject.checkpoint or (ws.checkpoints.get(entry.after) if entry else None)
+        source = subject.checkpoint or (ws.journal.checkpoints.get(entry.after) if entry else None)
         if source is None or source.state is None:
             continue
-        with suppress(CkptError), ws.transaction():
+        with suppress(CkptError), ws.store.transaction():
             with ObjectWriter(ws.repo) as writer:
                 commit = Publisher(ws, writer, start_over=True).add(source)
             if commit != source.commit:
-                ws.checkpoints.set_commit(source.id, commit)
-                ws.refs.update([(auto_ref(source.workspace), commit)], logged=True)
-            if entry and subject.ref and not ws.objects.commit(subject.ref):
-                subject_line = entry.details.get("message") or default_subject(entry.details.get("name"), entry.id)
+                ws.journal.checkpoints.set_commit(source.id, commit)
+                ws.store.refs.update([(auto_ref(source.workspace), commit)], logged=True)
+            if entry and subject.ref and not ws.store.objects.commit(subject.ref):
+                subject_line = entry.message or default_subject(entry.name, entry.id)
                 publish.label(ws, entry, subject.ref, subject_line)
 
 
 def give_up(ws: Workspace, damaged: Sequence[Damaged]) -> None:
     if refs := [each.subject.ref for each in damaged if each.subject.ref]:
-        ws.refs.delete(*refs)
-    with ws.transaction():
+        ws.store.refs.delete(*refs)
+    with ws.store.transaction():
         for subject in (each.subject for each in damaged):
             if subject.checkpoint:
-                ws.checkpoints.mark_gone(subject.checkpoint.id)
+                ws.journal.checkpoints.mark_gone(subject.checkpoint.id)
             elif subject.ref and (entry := _entry_of(ws, subject.ref)):
-                ws.journal.annotate(entry, dropped=True)
+                ws.journal.update(entry, dropped=True)
     gc.trim_reflogs(ws)
     if any(each.has_broken_commit for each in damaged):
-        for ref in ws.refs.list(*(auto_ref(each) for each in worktrees.known(ws))):
-            ws.refs.unlog_broken(ref)
+        for ref in ws.store.refs.list(*(auto_ref(each) for each in ws.journal.workspaces())):
+            ws.store.refs.unlog_broken(ref)
     checkpoint.take(ws)

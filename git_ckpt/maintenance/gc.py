@@ -17,13 +17,13 @@ from git_ckpt.capture.retention import DAY
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.journal.checkpoints import Checkpoint
-from git_ckpt.journal.entries import SAVE
-from git_ckpt.journal.expiry import forget
+from git_ckpt.journal.entries import SAVE, SaveEntry
+from git_ckpt.journal.expiry import forget, retire
 from git_ckpt.maintenance import worktrees
 from git_ckpt.restore.revisions import Target, published
 from git_ckpt.store import vault
 from git_ckpt.store.commits import auto_ref
-from git_ckpt.store.database import INTENT, Facts
+from git_ckpt.store.database import INTENT
 from git_ckpt.workspace import Workspace
 
 _LAST_GC = "last_gc"  # a fact of the repository: the time, and the newest checkpoint's id then
@@ -45,10 +45,14 @@ def is_due(ws: Workspace) -> bool:
     """Once a day, or sooner if a tenth of gc.max_count has been added."""
     if not ws.config["gc.auto"]:
         return False
-    last = ws.shared_facts.get(_LAST_GC) or ws.db.execute("SELECT time, id FROM checkpoints ORDER BY id").fetchone()
+    oldest = ws.journal.checkpoints.oldest_in_repository()
+    last = ws.store.facts.get(_LAST_GC) or ((oldest.time, oldest.id) if oldest else None)
     if last is None:
         return False
-    return bool(abs(time.time() - last[0]) > DAY or _newest_id(ws) - last[1] >= max(ws.config["gc.max_count"] / 10, 10))
+    return bool(
+        abs(time.time() - last[0]) > DAY
+        or ws.journal.checkpoints.highest_id() - last[1] >= max(ws.config["gc.max_count"] / 10, 10)
+    )
 
 
 class _GivingWay(Exception):
@@ -60,7 +64,7 @@ def run_if_due(ws: Workspace, is_in_the_way: Callable[[], bool] = lambda: False)
 
     Marking takes seconds in a long history. It stops as soon as `is_in_the_way`, and the gc is then still due.
     """
-    report, facts = ws.progress, ws.shared_facts
+    report, facts = ws.store.progress, ws.store.facts
 
     def progress(label: str, done: int, total: int) -> None:
         if is_in_the_way():
@@ -68,9 +72,9 @@ def run_if_due(ws: Workspace, is_in_the_way: Callable[[], bool] = lambda: False)
         report(label, done, total)
 
     try:
-        if is_due(ws) and ws.try_lock():
-            with ws.locked():
-                last, ws.progress = facts.get(_LAST_GC), progress
+        if is_due(ws) and ws.store.try_lock():
+            with ws.store.locked():
+                last, ws.store.progress = facts.get(_LAST_GC), progress
                 _note_run(ws)
                 try:
                     collect(ws, automatic=True)
@@ -79,64 +83,61 @@ def run_if_due(ws: Workspace, is_in_the_way: Callable[[], bool] = lambda: False)
     except (CkptError, OSError, sqlite3.Error) as error:
         return explain(error) or CkptError(str(error))
     finally:
-        ws.progress = report
+        ws.store.progress = report
     return None
 
 
-def _newest_id(ws: Workspace) -> int:
-    return int(ws.db.execute("SELECT coalesce(max(id), 0) FROM checkpoints").fetchone()[0])
-
-
 def _note_run(ws: Workspace) -> None:
-    ws.shared_facts.set(_LAST_GC, [time.time(), _newest_id(ws)])
+    ws.store.facts.set(_LAST_GC, [time.time(), ws.journal.checkpoints.highest_id()])
 
 
 def collect(ws: Workspace, *, dry_run: bool = False, automatic: bool = False) -> Collected:
-    with ws.locked():
-        size_before, now = ws.vault.size(), time.time()
+    with ws.store.locked():
+        size_before, now = ws.store.vault.size(), time.time()
         cutoff = now - ws.config["gc.max_days"] * DAY
         if not dry_run:
             worktrees.remove_leftovers(ws)
             # What is not published cannot go. But a disk too full for that is just when a gc is wanted.
             with suppress(CkptError, OSError, sqlite3.OperationalError):
                 publish(ws)
-        with ws.transaction(preview=dry_run):
+        with ws.store.transaction(preview=dry_run):
             abandoned = _abandoned(ws, now, cutoff)
             if not dry_run:
                 _delete_auto_refs(ws, abandoned)
             marks, dropped, horizons = _choose(ws, abandoned, cutoff, automatic)
             # This frees only whole files, which takes no room on a full disk.
             retention.sweep(ws, marks, dropped, tolerated_waste=1)
-            forgotten = sum(forget(ws.db, workspace, horizon) for workspace, horizon in horizons.items())
+            forgotten = sum(forget(ws.store.db, workspace, horizon) for workspace, horizon in horizons.items())
             for workspace in abandoned:
-                _retire(ws, workspace)
-            (kept,) = ws.db.execute("SELECT count(state) FROM checkpoints").fetchone()
+                retire(ws.store.db, workspace, keeping_fact=_REMOVED_SINCE)
+            kept = len(ws.journal.checkpoints.live_in_repository())
             _note_run(ws)
         ended = sorted({each.workspace for each in dropped}.intersection(abandoned))
         if dry_run:
             return Collected(len(dropped), kept, forgotten, ended, size_before, marks.size)
 
         trim_reflogs(ws, _REFLOG_EFFORT if automatic else 10 * _REFLOG_EFFORT)
-        with ws.transaction():
+        with ws.store.transaction():
             vault.compact(
-                ws.vault, _TOLERATED_WASTE if automatic and ws.vault.size() <= ws.config["vault.max_size"] else 0
+                ws.store.vault,
+                _TOLERATED_WASTE if automatic and ws.store.vault.size() <= ws.config["vault.max_size"] else 0,
             )
-        ws.db.executescript("PRAGMA incremental_vacuum")
-        return Collected(len(dropped), kept, forgotten, ended, size_before, ws.vault.size())
+        ws.store.release_free_pages()
+        return Collected(len(dropped), kept, forgotten, ended, size_before, ws.store.vault.size())
 
 
 def trim_reflogs(ws: Workspace, effort: float = math.inf) -> None:
     """Lets git have the commits of checkpoints that are gone."""
-    live = {commit for (commit,) in ws.db.execute("SELECT commit_id FROM checkpoints WHERE state NOT NULL")}
-    for workspace in worktrees.known(ws):
-        ws.refs.unlog(auto_ref(workspace), lambda each: each.commit not in live, effort=effort)
+    live = {each.commit for each in ws.journal.checkpoints.live_in_repository()}
+    for workspace in ws.journal.workspaces():
+        ws.store.refs.unlog(auto_ref(workspace), lambda each: each.commit not in live, effort=effort)
 
 
 def _abandoned(ws: Workspace, now: float, cutoff: float) -> set[str]:
     """Workspaces whose worktree has been gone for gc.max_days. Until then, its last state may still be wanted."""
     abandoned, present = set(), worktrees.present(ws)
-    for workspace in worktrees.known(ws):
-        facts = Facts(ws.db, workspace)
+    for workspace in ws.journal.workspaces():
+        facts = ws.journal.of_workspace(workspace).facts
         since = None if workspace in present else facts.get(_REMOVED_SINCE) or now
         facts.set(_REMOVED_SINCE, since)
         if since and since <= cutoff:
@@ -145,19 +146,19 @@ def _abandoned(ws: Workspace, now: float, cutoff: float) -> set[str]:
 
 
 def _delete_auto_refs(ws: Workspace, workspaces: Collection[str]) -> None:
-    if workspaces and (refs := ws.refs.list(*(auto_ref(each) for each in workspaces))):
-        ws.refs.delete(*refs)
+    if workspaces and (refs := ws.store.refs.list(*(auto_ref(each) for each in workspaces))):
+        ws.store.refs.delete(*refs)
 
 
 def _choose(
     ws: Workspace, abandoned: Collection[str], cutoff: float, automatic: bool
 ) -> tuple[retention.Marks, list[Checkpoint], dict[str, float]]:
     """Marks what stays. Returns the checkpoints that go, and before when each workspace's entries may."""
-    everything = ws.checkpoints.select("1 ORDER BY id DESC")
+    everything = ws.journal.checkpoints.all_in_repository()[::-1]
     live = [each for each in everything if each.state]
     # A checkpoint ages from when the workspace left it: the state before today's mistake may be months old.
     left = {each.previous: each.time for each in everything}
-    horizons = {each: math.inf if each in abandoned else cutoff for each in worktrees.known(ws)}
+    horizons = {each: math.inf if each in abandoned else cutoff for each in ws.journal.workspaces()}
     newer: Counter[str] = Counter()
     for checkpoint in live:
         if newer[checkpoint.workspace] == int(ws.config["gc.max_count"]):
@@ -167,7 +168,7 @@ def _choose(
     expired = {each.id for each in live if left.get(each.id, time.time()) <= horizons.get(each.workspace, cutoff)}
 
     marks, expendable = retention.mark_kept(ws, abandoned)
-    pruned = ws.objects.missing([each.commit for each in expendable if each.commit and each.id not in expired])
+    pruned = ws.store.objects.missing([each.commit for each in expendable if each.commit and each.id not in expired])
     dropped = [each for each in expendable if each.id in expired or each.commit in pruned]
     candidates = [each for each in expendable if each.id not in expired and each.commit not in pruned]
     # If what must stay is too much by itself, dropping the rest would not help. Nobody asked for that.
@@ -179,20 +180,12 @@ def _choose(
 
 def _lean_on_refs(ws: Workspace, expired: Sequence[Checkpoint], abandoned: Collection[str]) -> None:
     """An old checkpoint that stays because it was saved takes that ref's commit, and so can leave the reflog."""
-    saved = retention.referenced_states(ws, abandoned=worktrees.known(ws)) if expired else {}
-    protected, in_use = retention.protected(ws), set(ws.refs.list(NAMESPACE).values()) if saved else set()
+    saved = retention.referenced_states(ws, abandoned=ws.journal.workspaces()) if expired else {}
+    protected, in_use = retention.protected(ws), set(ws.store.refs.list(NAMESPACE).values()) if saved else set()
     for checkpoint in expired:
         is_free = checkpoint.workspace in abandoned or not (checkpoint.id in protected or checkpoint.commit in in_use)
         if checkpoint.state in saved and is_free:
-            ws.checkpoints.set_commit(checkpoint.id, saved[checkpoint.state])
-
-
-def _retire(ws: Workspace, workspace: str) -> None:
-    """An abandoned workspace keeps its name for as long as it has a saved checkpoint."""
-    ws.db.execute("DELETE FROM facts WHERE workspace = ? AND key != ?", (workspace, _REMOVED_SINCE))
-    if not ws.checkpoints.select("workspace = ? AND state NOT NULL LIMIT 1", workspace):
-        for table, column in (("checkpoints", "workspace"), ("facts", "workspace"), ("workspaces", "id")):
-            ws.db.execute(f"DELETE FROM {table} WHERE {column} = ?", (workspace,))
+            ws.journal.checkpoints.set_commit(checkpoint.id, saved[checkpoint.state])
 
 
 # Forgets one checkpoint.
@@ -202,19 +195,23 @@ def drop(ws: Workspace, target: Target) -> None:
     """Its content stays until a gc finds that nothing else needs it."""
     checkpoint, entry = target.checkpoint, target.entry
     if target.ref:
-        ws.refs.delete(target.ref)
-        if entry and entry.kind == SAVE:  # any other only loses a name that it was given
-            with ws.transaction():
-                ws.journal.annotate(entry, dropped=True)
+        ws.store.refs.delete(target.ref)
+        if isinstance(entry, SaveEntry):  # any other only loses a name that it was given
+            with ws.store.transaction():
+                ws.journal.update(entry, dropped=True)
         return
     if entry and entry.kind == SAVE and not target.is_before:
         raise CkptError(f"checkpoint {target.label} is not saved any more")
-    if checkpoint is None or checkpoint.workspace != ws.id:
+    if checkpoint is None or checkpoint.workspace != ws.journal.workspace:
         raise CkptError(f"checkpoint {target.label} is not one of this workspace's")
-    if checkpoint.id == ws.checkpoints.newest().id or ws.facts.get(INTENT):
-        reason = "a restore is unfinished" if ws.facts.get(INTENT) else "it is the newest, and the next is built on it"
+    if checkpoint.id == ws.journal.checkpoints.newest().id or ws.journal.facts.get(INTENT):
+        reason = (
+            "a restore is unfinished"
+            if ws.journal.facts.get(INTENT)
+            else "it is the newest, and the next is built on it"
+        )
         raise CkptError(f"cannot drop checkpoint {target.label}: {reason}")
     commit = published(ws, target)
-    with ws.transaction():
-        ws.checkpoints.mark_gone(checkpoint.id)
-    ws.refs.unlog(ws.auto_ref, lambda each: each.commit == commit)
+    with ws.store.transaction():
+        ws.journal.checkpoints.mark_gone(checkpoint.id)
+    ws.store.refs.unlog(ws.journal.auto_ref, lambda each: each.commit == commit)

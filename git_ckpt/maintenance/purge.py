@@ -20,12 +20,11 @@ from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.git.process import nul_joined, nul_split
 from git_ckpt.git.refs import NAMESPACE, Logged
 from git_ckpt.journal.checkpoints import Checkpoint
-from git_ckpt.journal.entries import SAVE, Journal
+from git_ckpt.journal.entries import SaveEntry
 from git_ckpt.maintenance import gc, worktrees
 from git_ckpt.restore.intent import WAYS_OUT
 from git_ckpt.store import commits
 from git_ckpt.store.commits import auto_ref, saved_ref, state_hash
-from git_ckpt.store.database import Facts
 from git_ckpt.store.items import Item, Kind, Reason, Tier
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State, StoredIndex
@@ -54,13 +53,12 @@ class Scrubber:
         self.heads: set[str] = set()
 
     def _state(self, hash: bytes) -> bytes:
-        ws = self._ws
-        state = State.load(ws.vault, hash)
-        index = state.staged.load(ws.vault)
+        state = State.load(self._ws.store.vault, hash)
+        index = state.staged.load(self._ws.store.vault)
         extras = nul_joined([line for line in nul_split(index.extras) if not self._takes_stage(line)])
-        staged = StoredIndex.store(ws.vault, Index(self._root(index.tree, state.head.commit), extras))
+        staged = StoredIndex.store(self._ws.store.vault, Index(self._root(index.tree, state.head.commit), extras))
         scrubbed = state._replace(manifest=self._manifest(b"", state.manifest), staged=staged)
-        return hash if scrubbed == state else scrubbed.store(ws.vault)
+        return hash if scrubbed == state else scrubbed.store(self._ws.store.vault)
 
     def _takes_stage(self, line: bytes) -> bool:
         fields, _, path = line.partition(b"\t")
@@ -72,7 +70,7 @@ class Scrubber:
 
     def _scrub_manifest(self, directory: bytes, manifest: bytes) -> bytes:
         edits: dict[bytes, Item | None] = {}
-        for name, item in self._ws.manifests.node(manifest).items():
+        for name, item in self._ws.store.manifests.node(manifest).items():
             path = paths.join(directory, name)
             if item.is_directory:
                 if item.hash != EMPTY and self._may_hold(path):
@@ -81,20 +79,20 @@ class Scrubber:
                 edits[name] = Item(item.kind, Reason.PURGED, item.mode, hash=blake3(item.hash, key=self._key).digest())
                 self.paths.add(path)
                 self.hashes.update([item.hash] if item.size else ())
-        return self._ws.manifests.edit(manifest, edits) if edits else manifest
+        return self._ws.store.manifests.edit(manifest, edits) if edits else manifest
 
     def _may_hold(self, directory: bytes) -> bool:
         return self._pathspec.may_match_below(directory) or self._pathspec.matches(directory)
 
     def _root(self, tree: str, head: str | None) -> str:
-        commit = self._ws.objects.commit(head) if head else None
+        commit = self._ws.store.objects.commit(head) if head else None
         self.heads.update([commit.oid] if commit else ())
         return self._tree(b"", tree, commit.tree if commit else None) or self._writer.add_tree({})
 
     def _scrub_tree(self, directory: bytes, tree: str, committed: str | None) -> str | None:
         if tree == committed:
             return tree
-        before, theirs = self._ws.objects.tree(tree), self._ws.objects.tree(committed)
+        before, theirs = self._ws.store.objects.tree(tree), self._ws.store.objects.tree(committed)
         items: dict[bytes, TreeItem | None] = {**before}
         for name, (mode, oid) in before.items():
             path, other = paths.join(directory, name), theirs.get(name)
@@ -112,10 +110,10 @@ class Scrubber:
     def commit(self, commit: Commit) -> str:
         """Also for a checkpoint whose state the vault has lost."""
         hash = state_hash(commit)
-        index = self._ws.objects.commit(commit.parents[1]) if len(commit.parents) > 1 else None
+        index = self._ws.store.objects.commit(commit.parents[1]) if len(commit.parents) > 1 else None
         if hash is None or not commit.parents:
             return commit.oid
-        state, head = self.state(hash) if self._ws.vault.has(hash) else hash, commit.parents[0]
+        state, head = self.state(hash) if self._ws.store.vault.has(hash) else hash, commit.parents[0]
         parents = commit.parents
         if index:
             keepers = [self._without_stages(each) for each in index.parents[1:]]
@@ -126,10 +124,10 @@ class Scrubber:
         )
 
     def _without_stages(self, oid: str) -> str:
-        keeper = self._ws.objects.commit(oid)
+        keeper = self._ws.store.objects.commit(oid)
         if keeper is None:
             return oid
-        stages = self._ws.objects.tree(keeper.tree)
+        stages = self._ws.store.objects.tree(keeper.tree)
         left = {name: item for name, item in stages.items() if name not in self._stages}
         return oid if left == stages else self._copy(keeper, self._writer.add_tree(left), [], keeper.message)
 
@@ -157,21 +155,21 @@ class Purged(NamedTuple):
 
 
 def purge(ws: Workspace, pathspec: Pathspec, *, dry_run: bool = False) -> Purged:
-    with ws.locked():
+    with ws.store.locked():
         if retention.intents(ws):
             raise CkptError("a restore is unfinished, here or in another worktree", WAYS_OUT)
         if not dry_run:
             publish(ws)
-        refs, live = retention.local_refs(ws), ws.checkpoints.select("state NOT NULL ORDER BY id")
+        refs, live = retention.local_refs(ws), ws.journal.checkpoints.live_in_repository()
         with ExitStack() as stack:
             scratch = stack.enter_context(tempfile.TemporaryDirectory()) if dry_run else None
-            stack.enter_context(ws.transaction(durable=True, preview=dry_run))
+            stack.enter_context(ws.store.transaction(durable=True, preview=dry_run))
             scrubber = Scrubber(ws, pathspec, stack.enter_context(ObjectWriter(ws.repo, scratch)))
-            old = map(ws.objects.commit, {*refs.values(), *(each.commit for each in live if each.commit)})
+            old = map(ws.store.objects.commit, {*refs.values(), *(each.commit for each in live if each.commit)})
             commits = {each.oid: scrubber.commit(each) for each in old if each}
             live = [each for each in live if not each.commit or each.commit in commits]  # git has pruned the others
             states = {each.state: scrubber.state(each.state) for each in live if each.state}
-            left = {*states.values(), *map(scrubber.state, filter(ws.vault.has, retention.referenced_states(ws)))}
+            left = {*states.values(), *map(scrubber.state, filter(ws.store.vault.has, retention.referenced_states(ws)))}
             copies = _copies(ws, left, scrubber.hashes)
 
         moved = {ref: commits[oid] for ref, oid in refs.items() if commits.get(oid, oid) != oid}
@@ -203,42 +201,49 @@ def _move_to(
     commits: Mapping[str, str],
     moved: Mapping[str, str],
 ) -> None:
-    automatic = [auto_ref(workspace) for workspace in worktrees.known(ws)]
+    automatic = [auto_ref(workspace) for workspace in ws.journal.workspaces()]
     added = {ref: _log_again(ws, ref, commits) for ref in automatic}
     if saved := [(ref, commit) for ref, commit in moved.items() if not _is_automatic(ref)]:
-        ws.refs.update(saved)
+        ws.store.refs.update(saved)
 
-    with ws.transaction(durable=True):
+    with ws.store.transaction(durable=True):
         kept = {each.id for each in live}
-        for each in ws.checkpoints.select("state NOT NULL"):
+        for each in ws.journal.checkpoints.live_in_repository():
             assert each.state is not None
-            row = (states[each.state], commits.get(each.commit or "", each.commit)) if each.id in kept else (None, "")
-            ws.db.execute("UPDATE checkpoints SET state = ?, commit_id = ? WHERE id = ?", (*row, each.id))
-        for workspace in worktrees.known(ws):
-            journal = Journal(ws.db, workspace)
-            for entry in list(journal.select("kind = ?", SAVE)):
-                commit = ws.objects.commit(saved_ref(workspace, entry.details.get("name") or entry.id))
+            state, new_commit = (
+                (states[each.state], commits.get(each.commit or "", each.commit)) if each.id in kept else (None, "")
+            )
+            ws.journal.checkpoints.set_state(each.id, state)
+            ws.journal.checkpoints.set_commit(each.id, new_commit)
+        for workspace in ws.journal.workspaces():
+            journal = ws.journal.of_workspace(workspace)
+            for entry in list(journal.entries_of(SaveEntry)):
+                commit = ws.store.objects.commit(saved_ref(workspace, entry.name or entry.id))
                 if commit and commit.trailer("Entry") == str(entry.id):
-                    journal.annotate(entry, commit=commit.oid)
+                    journal.update(entry, commit=commit.oid)
             if any(old != new for old, new in states.items()):
-                Facts(ws.db, workspace).set(checkpoint.START_OVER, True)
+                ws.journal.of_workspace(workspace).facts.set(checkpoint.START_OVER, True)
     for ref, count in added.items():
         if count:
-            ws.refs.unlog(ref, partial(_is_beyond, count))
+            ws.store.refs.unlog(ref, partial(_is_beyond, count))
 
 
 def _log_again(ws: Workspace, ref: str, commits: Mapping[str, str]) -> int:
     """Logs the new commits after the old, unchanged ones too so as to keep the order. Returns how many."""
-    log = ws.refs.logged(ref)
-    old = [each for each in (*(each.commit for each in reversed(log)), *ws.refs.list(ref).values()) if each in commits]
+    log = ws.store.refs.logged(ref)
+    old = [
+        each
+        for each in (*(each.commit for each in reversed(log)), *ws.store.refs.list(ref).values())
+        if each in commits
+    ]
     if all(commits[each] == each for each in old):
         return 0
     # An entry keeps the ref's old value too, and reftable never rewrites that of the oldest. So it must be harmless.
-    if (tip := ws.objects.commit(commits[old[-1]])) and tip.parents:
-        ws.refs.update([(ref, tip.parents[-1])], logged=True)
-    before = len(ws.refs.logged(ref))
-    ws.refs.update([(ref, commits[each]) for each in old], logged=True)
-    return len(ws.refs.logged(ref)) - before
+    if (tip := ws.store.objects.commit(commits[old[-1]])) and tip.parents:
+        ws.store.refs.update([(ref, tip.parents[-1])], logged=True)
+    before = len(ws.store.refs.logged(ref))
+    ws.store.refs.update([(ref, commits[each]) for each in old], logged=True)
+    return len(ws.store.refs.logged(ref)) - before
 
 
 def _is_beyond(count: int, logged: Logged) -> bool:
@@ -249,21 +254,21 @@ def _drop_the_old(ws: Workspace, moved: Collection[str]) -> None:
     gc.trim_reflogs(ws)
     for ref in retention.local_refs(ws):  # with core.logAllRefUpdates=always, the others have reflogs too
         if not _is_automatic(ref) and (ref in moved or ws.repo.settings.get("core.logallrefupdates") == "always"):
-            ws.refs.unlog(ref, lambda _: True)
-    with ws.transaction():
+            ws.store.refs.unlog(ref, lambda _: True)
+    with ws.store.transaction():
         marks, expendable = retention.mark_kept(ws)
         retention.keep_within(marks, expendable, math.inf)
         retention.sweep(ws, marks, (), tolerated_waste=0)
     worktrees.remove_leftovers(ws)
-    ws.forget_caches()
+    ws.store.forget_caches()
 
 
 def _copies(ws: Workspace, states: Iterable[bytes], hashes: Collection[bytes]) -> list[bytes]:
     found: set[bytes] = set()
     last = EMPTY
     for state in states if hashes else ():
-        manifest = State.load(ws.vault, state).manifest
-        found.update(path for path, _, item in ws.manifests.diff(last, manifest) if item and item.hash in hashes)
+        manifest = State.load(ws.store.vault, state).manifest
+        found.update(path for path, _, item in ws.store.manifests.diff(last, manifest) if item and item.hash in hashes)
         last = manifest
     return sorted(found)
 

@@ -3,9 +3,7 @@
 import os
 import shlex
 import shutil
-import sqlite3
 from collections.abc import Callable
-from contextlib import closing, suppress
 from typing import NamedTuple
 
 from git_ckpt.errors import CkptError
@@ -15,7 +13,7 @@ from git_ckpt.git.repository import Repository, git_directories, ours_in
 from git_ckpt.maintenance import worktrees
 from git_ckpt.platform import files
 from git_ckpt.restore.intent import WAYS_OUT
-from git_ckpt.store import commits, database, lock
+from git_ckpt.store import commits, integrity, lock
 
 _SECTION = f"gc.{NAMESPACE}*"
 
@@ -38,7 +36,8 @@ def find(repo: Repository) -> Traces:
 def remove(repo: Repository, unhook: Callable[[], None]) -> None:
     """The store goes last, so that a removal that is killed leaves no ref without its state."""
     store = repo.store_dir
-    _refuse_amid_a_restore(store)
+    if integrity.has_unfinished_restore(store):
+        raise CkptError("a restore is unfinished, here or in another worktree", WAYS_OUT)
     os.makedirs(store, 0o700, exist_ok=True)
     files.remove_if_present(f"{store}/enabled")
     files.replace(f"{store}/disabled", durable=False)  # or a hook could start another daemon
@@ -69,10 +68,3 @@ def prune_command(repo: Repository) -> str | None:
     if not os.path.isdir(repo.common_dir):
         return None
     return shlex.join(["git", *[f"--git-dir={repo.common_dir}"] * is_shadow(repo), "gc", "--prune=now"])
-
-
-def _refuse_amid_a_restore(store: str) -> None:
-    if os.path.exists(path := f"{store}/{database.FILE_NAME}"):
-        with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as db:
-            if db.execute("SELECT 1 FROM facts WHERE key = ?", (database.INTENT,)).fetchone():
-                raise CkptError("a restore is unfinished, here or in another worktree", WAYS_OUT)

@@ -29,16 +29,12 @@ def reachable(repo: Repository) -> list[Repository]:
 def present(ws: Workspace) -> set[str]:
     """A worktree whose files are missing still counts until `git worktree prune`: its disk may come back."""
     ids = (files.read_if_present(f"{ours_in(each)}/id") for each in git_directories(ws.repo.common_dir)[1:])
-    return {MAIN, ws.id, *(id.decode(errors="replace").strip() for id in ids if id)}
-
-
-def known(ws: Workspace) -> set[str]:
-    return {id for (id,) in ws.db.execute("SELECT id FROM workspaces")}
+    return {MAIN, ws.journal.workspace, *(id.decode(errors="replace").strip() for id in ids if id)}
 
 
 def remove_leftovers(ws: Workspace) -> None:
     """Call it under the lock, outside a transaction."""
-    vault.remove_strays(ws.vault)
+    vault.remove_strays(ws.store.vault)
     remove_temporaries(ws.repo.common_dir)
 
 

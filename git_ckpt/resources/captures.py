@@ -1,16 +1,18 @@
 """Captures of `[[state]]`s: their content is in the vault, and the entry that took each describes it.
 
-An entry's `details["states"]` has each state as it was when the entry began. A restore's `details["beyond"]`
-has those that it put back, as it left them.
+An entry's `states` has each state as it was when the entry began. A restore's `put_back` has the states that
+it restored, as it left them.
 """
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from git_ckpt.capture import contents
-from git_ckpt.journal.entries import RESTORE, SAVE, Entry
+from git_ckpt.journal.effects import EffectStatus
+from git_ckpt.journal.entries import RESTORE, SAVE, Capture, Entry, RestoreEntry
+from git_ckpt.journal.journal import E
 from git_ckpt.platform import files
 from git_ckpt.resources.drivers import Driver, StateError, driver_for
 from git_ckpt.scope.survey import WORDS
@@ -18,39 +20,7 @@ from git_ckpt.store.hashes import measure
 from git_ckpt.store.items import Reason
 from git_ckpt.workspace import Workspace
 
-BEFORE, PUT_BACK = "states", "beyond"
 _PRESET_RULE = "migration database"
-
-
-class Capture(NamedTuple):
-    entry: int  # it holds nothing that this entry or a later one did
-    identity: str = ""
-    fingerprint: str = ""  # empty if it could not be read
-    blob: str = ""  # empty if it is not stored
-    problem: str = ""  # why either is empty
-    is_late: bool = False  # its command may have been running already
-    settled: Sequence[int] = ()  # earlier entries whose effects on it a restore had taken back
-    read_back: str = ""  # the fingerprint that it had once it was put back
-
-
-def of_entry(entry: Entry | None, key: str = BEFORE) -> dict[str, Capture]:
-    found = entry.details.get(key, {}) if entry else {}
-    return {name: Capture(**{k: v for k, v in each.items() if k in Capture._fields}) for name, each in found.items()}
-
-
-def as_details(details: Mapping[str, Any], key: str, captures: Mapping[str, Capture]) -> dict[str, Any]:
-    """An entry's details with some captures in them, and their blobs listed so that gc keeps them."""
-    if not captures:
-        return dict(details)
-    described = {name: {k: v for k, v in each._asdict().items() if v} for name, each in captures.items()}
-    blobs = {*details.get("blobs", ()), *(each.blob for each in captures.values() if each.blob)}
-    return {**details, key: {**details.get(key, {}), **described}, "blobs": sorted(blobs)}
-
-
-def entries_with_captures(ws: Workspace, most: int = -1) -> list[Entry]:
-    """Oldest first, and of every workspace, since they may share a database."""
-    query = f"""SELECT id FROM entries WHERE details LIKE '%"{BEFORE}"%' ORDER BY id DESC LIMIT ?"""
-    return [entry for (id,) in ws.db.execute(query, (most,)).fetchall()[::-1] if (entry := ws.journal.get(id))]
 
 
 def rule_of(table: Mapping[str, str]) -> list[str]:
@@ -58,24 +28,10 @@ def rule_of(table: Mapping[str, str]) -> list[str]:
     return table.get("rule", _PRESET_RULE if "preset" in table else "").replace(",", " ").split()
 
 
-class Matched(NamedTuple):
-    """An effect that a state's rule matches."""
-
-    entry: int
-    kind: str
-    rule: str
-    settled: int | None
-    by_restore: bool  # that, and not a compensation, is what settled it
-
-
-def matched_effects(ws: Workspace, table: Mapping[str, str], entry: int | None = None) -> list[Matched]:
-    query = """
-        SELECT entry, effects.kind, rule, settled, entries.kind IS ?1 FROM effects LEFT JOIN entries ON id = settled
-        WHERE entry BETWEEN ?2 AND ?3
-    """
+def matched_effects(ws: Workspace, table: Mapping[str, str], entry: int | None = None) -> list[EffectStatus]:
+    """The effects that a state's rule matches: those of one entry, or all."""
     words = {*rule_of(table)}
-    rows = map(Matched._make, ws.db.execute(query, (RESTORE, entry or 0, entry or 2**62)))
-    return [each for each in rows if words & {each.kind, each.rule}]
+    return [each for each in ws.journal.effects.statuses(entry) if words & {each.kind, each.rule}]
 
 
 def take(ws: Workspace, table: Mapping[str, str], entry: int, *, is_safety: bool = False) -> Capture:
@@ -84,7 +40,7 @@ def take(ws: Workspace, table: Mapping[str, str], entry: int, *, is_safety: bool
     try:
         driver = driver_for(ws, table)
         capture = capture._replace(identity=driver.identity)
-        ws.progress(f"Capturing {table['name']}", 0, 0)
+        ws.store.progress(f"Capturing {table['name']}", 0, 0)
         if not driver.can_capture:
             return capture._replace(fingerprint=driver.fingerprint(), problem="it has no capture command")
         with driver.scratch() as path:
@@ -100,9 +56,9 @@ def take(ws: Workspace, table: Mapping[str, str], entry: int, *, is_safety: bool
 
 def _stored_already(ws: Workspace, driver: Driver, capture: Capture) -> str:
     """Two dumps of one database differ in their bytes, so the vault would keep both."""
-    recent = (each for entry in entries_with_captures(ws, 8) for each in of_entry(entry).values())
+    recent = (each for entry in ws.journal.with_states(8) for each in entry.states.values())
     alike = (each.blob for each in recent if each[1:3] == capture[1:3] and each.blob)
-    return next((blob for blob in alike if ws.vault.has(bytes.fromhex(blob))), "") if driver.is_preset else ""
+    return next((blob for blob in alike if ws.store.vault.has(bytes.fromhex(blob))), "") if driver.is_preset else ""
 
 
 def _check_budget(ws: Workspace, size: int) -> None:
@@ -113,29 +69,30 @@ def _check_budget(ws: Workspace, size: int) -> None:
 
 def _store(ws: Workspace, path: str) -> bytes:
     hash, size = measure(files.chunks(path))
-    ws.vault.remove_if_damaged(hash)
-    ws.vault.add_chunks(hash, size, files.chunks(path))
-    ws.vault.fresh.add(hash)
+    ws.store.vault.remove_if_damaged(hash)
+    ws.store.vault.add_chunks(hash, size, files.chunks(path))
+    ws.store.vault.fresh.add(hash)
     return hash
 
 
-def _attach(ws: Workspace, id: int, tables: Collection[Mapping[str, str]], is_late: Callable[[], bool]) -> Entry:
-    with ws.transaction():
-        captures = {table["name"]: take(ws, table, id)._replace(is_late=is_late()) for table in tables}
-        entry = ws.journal.get(id)
-        assert entry is not None
-        return ws.journal.update(entry, details=as_details(entry.details, BEFORE, captures))
+def _attach(ws: Workspace, entry: E, tables: Collection[Mapping[str, str]], is_late: Callable[[], bool]) -> E:
+    with ws.store.transaction():
+        captures = {table["name"]: take(ws, table, entry.id)._replace(is_late=is_late()) for table in tables}
+        entry = ws.journal.refreshed(entry)
+        return ws.journal.update(entry, states={**entry.states, **captures})
 
 
-def at_save(ws: Workspace, id: int) -> dict[str, Capture]:
+def at_save(ws: Workspace, id: int) -> Mapping[str, Capture]:
     """Captures every state, for the entry of an explicit save."""
-    return of_entry(_attach(ws, id, ws.config["state"], lambda: False))
+    entry = ws.journal.get(id)
+    assert entry is not None
+    return _attach(ws, entry, ws.config["state"], lambda: False).states
 
 
-def before_command(ws: Workspace, entry: Entry, is_late: Callable[[], bool]) -> Entry:
+def before_command(ws: Workspace, entry: E, is_late: Callable[[], bool]) -> E:
     """Captures the states whose rule matches an effect that is journaled for the entry."""
     tables = [table for table in ws.config["state"] if matched_effects(ws, table, entry.id)]
-    return _attach(ws, entry.id, tables, lambda: bool(entry.missed) or is_late()) if tables else entry
+    return _attach(ws, entry, tables, lambda: entry.missed or is_late()) if tables else entry
 
 
 def described(captures: Mapping[str, Capture]) -> list[dict[str, object]]:
@@ -147,12 +104,12 @@ def described(captures: Mapping[str, Capture]) -> list[dict[str, object]]:
 
 def at_time(entries: Iterable[Entry], time: float) -> dict[str, Capture]:
     """The captures of the entry that began just then, which are a checkpoint's own."""
-    return {name: each for entry in entries if entry.began == time for name, each in of_entry(entry).items()}
+    return {name: each for entry in entries if entry.began == time for name, each in entry.states.items()}
 
 
 def in_scope(ws: Workspace, time: float | None) -> list[dict[str, object]]:
     """What the checkpoint at a time has of each state. With no time, what the settings promise."""
-    own = {} if time is None else at_time(entries_with_captures(ws), time)
+    own = {} if time is None else at_time(ws.journal.with_states(), time)
     reason = "compared at every restore" if time is None else "not captured at this checkpoint"
     others = (table["name"] for table in ws.config["state"] if table["name"] not in own)
     return described(own | dict.fromkeys(others, Capture(0, problem=reason)))
@@ -172,7 +129,10 @@ class History:
         self._sightings: list[Sighting] = []
         self._commands: set[int] = set()
         for entry in entries:
-            before, after = of_entry(entry).get(name), of_entry(entry, PUT_BACK).get(name)
+            before, after = (
+                entry.states.get(name),
+                entry.put_back.get(name) if isinstance(entry, RestoreEntry) else None,
+            )
             if before is None or before.identity != identity:
                 continue
             if entry.kind not in (SAVE, RESTORE):

@@ -80,7 +80,7 @@ class Driver:
     @contextmanager
     def scratch(self, name: str = "capture") -> Iterator[str]:
         """A private file's name. It is always the same, so that a killed process leaves nothing for long."""
-        path = f"{self._ws.own_dir}/state-{name}"
+        path = f"{self._ws.worktree.own_dir}/state-{name}"
         files.remove_if_present(path)
         try:
             yield path

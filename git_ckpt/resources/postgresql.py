@@ -85,7 +85,7 @@ class PostgreSQL(Driver):
 
     def _client(self, program: str, *words: str, stdin: str = os.devnull, stdout: str = os.devnull) -> None:
         # The client holds this lock. One that outlives a killed restore has to finish before the next looks.
-        with open(f"{self._ws.store_dir}/state-lock", "wb") as lock:
+        with open(f"{self._ws.store.directory}/state-lock", "wb") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             self._run(program, [program, "--no-password", *words], self._variables, stdin, stdout, [lock.fileno()])
 

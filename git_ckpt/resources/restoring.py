@@ -1,14 +1,15 @@
 """The `[[state]]`s' part in a restore: each is compared, and on request saved and put back."""
 
 import os
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.errors import CkptError, DamageError
-from git_ckpt.journal.entries import RESTORE, Entry
+from git_ckpt.journal.effects import EffectStatus
+from git_ckpt.journal.entries import Capture, RestoreEntry
 from git_ckpt.resources import captures
-from git_ckpt.resources.captures import BEFORE, PUT_BACK, Capture, History, Matched, of_entry
+from git_ckpt.resources.captures import History
 from git_ckpt.resources.drivers import Driver, StateError, driver_for
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.report import Compared, Gap, Report
@@ -37,10 +38,10 @@ class States:
         self._safety: dict[str, Capture] = {}
         self._in_files: set[str] = set()
         self._writes: dict[str, tuple[Driver, Capture]] = {}
-        self._stands: dict[str, dict[Matched, bool]] = {}  # each effect on a state, once the restore is done
+        self._stands: dict[str, dict[EffectStatus, bool]] = {}  # each effect on a state, once the restore is done
 
-    def plan(self, goal: Goal, entry: Entry, report: Report) -> Report:
-        self._entries = captures.entries_with_captures(self._ws)
+    def plan(self, goal: Goal, entry: RestoreEntry, report: Report) -> Report:
+        self._entries = self._ws.journal.with_states()
         tasks = self._tasks(goal)
         if self._put_back and not tasks:
             raise CkptError("there is no state to put back", "a [[state]] in the settings names one")
@@ -60,13 +61,13 @@ class States:
             return every if self._put_back or not goal.only_own_effects else {}
 
         first = self._ws.journal.get(goal.turn or int(goal.subject.rstrip("^")))
-        if first and first.kind == RESTORE:
-            ends = of_entry(first, PUT_BACK if goal.turn and goal.verb != "abort" else BEFORE)
-            again = {name: _Task(ends[name], True) for name in of_entry(first, PUT_BACK)}
+        if isinstance(first, RestoreEntry):
+            ends = first.put_back if goal.turn and goal.verb != "abort" else first.states
+            again = {name: _Task(ends[name], True) for name in first.put_back}
             return (every if goal.verb == "restore" else {}) | again
-        return {name: _Task(each, False) for e in reversed(goal.taken_back) for name, each in of_entry(e).items()}
+        return {name: _Task(each, False) for e in reversed(goal.taken_back) for name, each in e.states.items()}
 
-    def _plan_one(self, name: str, task: _Task, goal: Goal, entry: Entry, report: Report) -> None:
+    def _plan_one(self, name: str, task: _Task, goal: Goal, entry: RestoreEntry, report: Report) -> None:
         if name not in self._tables:
             raise StateError("is not in the trusted settings any more, so it is left alone")
         try:
@@ -116,11 +117,11 @@ class States:
         if not (driver.is_preset and driver.path):
             return []
         path = os.fsencode(driver.path.removeprefix(f"{self._ws.repo.root}/"))
-        unit, (_, item) = paths.sqlite_unit(path), self._ws.manifests.nearest(goal.state.manifest, path)
+        unit, (_, item) = paths.sqlite_unit(path), self._ws.store.manifests.nearest(goal.state.manifest, path)
         is_stored = included.covers(goal.state, path) and item.is_stored
         return unit if is_stored and not any(gap.path in unit for gap in report.gaps) else []
 
-    def _look(self, name: str, driver: Driver, entry: Entry, task: _Task) -> Capture:
+    def _look(self, name: str, driver: Driver, entry: RestoreEntry, task: _Task) -> Capture:
         """The state as it is now: saved, if it may be replaced."""
         if not (task.puts_back and driver.can_capture):
             return Capture(entry.id, fingerprint=driver.fingerprint())
@@ -133,12 +134,12 @@ class States:
     def _obstacle(self, wanted: Capture, task: _Task, goal: Goal, can_capture: bool) -> str | None:
         if not (wanted.blob and can_capture):
             return wanted.problem or "it has no capture command any more"
-        if not self._ws.vault.has(bytes.fromhex(wanted.blob)):
+        if not self._ws.store.vault.has(bytes.fromhex(wanted.blob)):
             return "that capture has expired"
         if not task.puts_back:
             return f"'git ckpt restore {goal.subject} --state' puts it back"
         try:
-            for _ in self._ws.vault.chunks(bytes.fromhex(wanted.blob)):
+            for _ in self._ws.store.vault.chunks(bytes.fromhex(wanted.blob)):
                 pass
         except DamageError as error:
             raise DamageError(f"cannot put a state back, so nothing was changed: {error.message}") from None
@@ -154,18 +155,18 @@ class States:
             if effect.entry in changers and (effect.by_restore or not effect.settled)
         }
 
-    def _verdicts(self) -> dict[Matched, bool]:
+    def _verdicts(self) -> dict[EffectStatus, bool]:
         """An effect on several states stands while it does in any."""
-        verdicts: dict[Matched, bool] = {}
+        verdicts: dict[EffectStatus, bool] = {}
         for each in self._stands.values():
             verdicts |= {effect: stands or verdicts.get(effect, False) for effect, stands in each.items()}
         return verdicts
 
-    def details(self) -> Mapping[str, Any]:
+    def noted_in(self, entry: RestoreEntry) -> RestoreEntry:
         wanted = {name: capture for name, (_, capture) in self._writes.items()}
-        return captures.as_details(captures.as_details({}, BEFORE, self._safety), PUT_BACK, wanted)
+        return replace(entry, states={**self._safety}, put_back=wanted)
 
-    def carry_out(self, entry: Entry, report: Report) -> Report:
+    def carry_out(self, entry: RestoreEntry, report: Report) -> Report:
         ws, done, gaps = self._ws, {}, []
         for name, (driver, wanted) in self._writes.items():
             try:
@@ -175,30 +176,30 @@ class States:
                 gaps.append(_gap(name, f"could not be put back: {error.message}"))
                 self._stands[name] = {effect: not effect.settled for effect in self._stands[name]}
         if done or self._stands:
-            with ws.transaction(durable=True):
-                ws.journal.update(entry, details=captures.as_details(entry.details, PUT_BACK, done))
+            with ws.store.transaction(durable=True):
+                ws.journal.update(entry, put_back={**entry.put_back, **done})
                 for effect, stands in self._verdicts().items():
-                    ws.journal.settle_effect(*effect[:3], by=None if stands else effect.settled or entry.id)
+                    ws.journal.effects.settle(*effect[:3], by=None if stands else effect.settled or entry.id)
         failed = self._writes.keys() - done.keys()
         states = [each._replace(outcome="failed") if each.name in failed else each for each in report.states]
         return report._replace(gaps=[*report.gaps, *gaps], states=states)
 
-    def _rescue(self, name: str, driver: Driver, entry: Entry) -> Entry:
+    def _rescue(self, name: str, driver: Driver, entry: RestoreEntry) -> RestoreEntry:
         """Saves a state again if it has changed while the files were restored."""
         if name in self._in_files or driver.fingerprint() == self._safety[name].fingerprint:
             return entry
-        with self._ws.transaction(durable=True):
+        with self._ws.store.transaction(durable=True):
             saved = {name: self._look(name, driver, entry, _Task(None, True))}
-            return self._ws.journal.update(entry, details=captures.as_details(entry.details, BEFORE, saved))
+            return self._ws.journal.update(entry, states={**entry.states, **saved})
 
     def _write(self, name: str, driver: Driver, wanted: Capture) -> str:
         """Returns the fingerprint that it has afterwards."""
-        self._ws.progress(f"Restoring {name}", 0, 0)
+        self._ws.store.progress(f"Restoring {name}", 0, 0)
         if name in self._in_files and driver.fingerprint() == wanted.fingerprint:
             return wanted.fingerprint
         with driver.scratch() as path:
             with open(path, "wb") as file:  # whole and checked before a command sees any of it
-                file.writelines(self._ws.vault.chunks(bytes.fromhex(wanted.blob)))
+                file.writelines(self._ws.store.vault.chunks(bytes.fromhex(wanted.blob)))
             driver.restore(path)
         found = driver.fingerprint()
         if not driver.reads_back(wanted.fingerprint, found):

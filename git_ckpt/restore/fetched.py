@@ -57,7 +57,7 @@ class Trees:
         if len(directory) > MOST_PATH or paths.depth(directory) > MOST_DEPTH:
             raise self._refusal("its directories nest too deeply")
         try:
-            items = list(parse_tree(b"".join(self._ws.objects.chunks(tree)), self._ws.repo.oid_size))
+            items = list(parse_tree(b"".join(self._ws.store.objects.chunks(tree)), self._ws.repo.oid_size))
         except (ObjectFormatException, ValueError):
             raise self._refusal(f"tree {tree[:12]} is malformed") from None
         total, seen = 0, set()
@@ -77,8 +77,8 @@ class Trees:
 
     def manifest(self, tree: str, known: bytes, directory: bytes = b"") -> bytes:
         """The manifest of a checked tree. A blob that `known` has at the same path is not read again."""
-        node, items = self._ws.manifests.node(known), {}
-        for name, (mode, oid) in self._ws.objects.tree(tree).items():
+        node, items = self._ws.store.manifests.node(known), {}
+        for name, (mode, oid) in self._ws.store.objects.tree(tree).items():
             path, kind = paths.join(directory, name), mode & 0o170000
             if path in self._left_out:  # what the tree has there only stands in for it
                 continue
@@ -87,15 +87,15 @@ class Trees:
                 items[name] = Item(Kind.DIRECTORY, Reason.PLAIN, self._modes[True], hash=inside)
             else:
                 items[name] = self._blob(path, mode, oid, node.get(name))
-        return self._ws.manifests.edit(EMPTY, items)
+        return self._ws.store.manifests.edit(EMPTY, items)
 
     def _blob(self, path: bytes, mode: int, oid: str, known: Item | None) -> Item:
         kind, bits = (Kind.SYMLINK, 0o777) if mode == SYMLINK else (Kind.FILE, self._modes[bool(mode & 0o100)])
-        if known and known.kind == kind and known.tier == Tier.GIT and self._ws.blobs.oid(known) == oid:
+        if known and known.kind == kind and known.tier == Tier.GIT and self._ws.store.blobs.oid(known) == oid:
             return known._replace(mode=bits)
-        hash, size = measure(self._ws.objects.chunks(oid))
+        hash, size = measure(self._ws.store.objects.chunks(oid))
         if kind == Kind.SYMLINK and not (
-            0 < size <= _MOST_LINK and b"\0" not in b"".join(self._ws.objects.chunks(oid))
+            0 < size <= _MOST_LINK and b"\0" not in b"".join(self._ws.store.objects.chunks(oid))
         ):
             raise self._refusal(f"the link {paths.quoted(path)} has no valid target")
         return Item(kind, Reason.PLAIN, bits, size, 0, hash, bytes.fromhex(oid).ljust(32, b"\0"))
@@ -112,7 +112,7 @@ class Fetched(NamedTuple):
 
 def names(ws: Workspace) -> list[str]:
     """Each fetched checkpoint, as `REMOTE/NAME`."""
-    return [ref.removeprefix(REMOTES).replace("/saved/", "/") for ref in ws.refs.list(f"{REMOTES}*/saved/*")]
+    return [ref.removeprefix(REMOTES).replace("/saved/", "/") for ref in ws.store.refs.list(f"{REMOTES}*/saved/*")]
 
 
 def ref_of(name: str) -> str:
@@ -127,7 +127,7 @@ def is_foreign(ws: Workspace, commit: Commit, ref: str | None) -> bool:
         return True
     if ref and ref.startswith(NAMESPACE):
         return ref.startswith(REMOTES)
-    holders = [name for name, oid in ws.refs.list(NAMESPACE).items() if oid == commit.oid]
+    holders = [name for name, oid in ws.store.refs.list(NAMESPACE).items() if oid == commit.oid]
     return bool(holders) and all(name.startswith(REMOTES) for name in holders)
 
 
@@ -135,15 +135,15 @@ def load(ws: Workspace, commit: Commit, label: str) -> Fetched:
     version = commit.trailer("Format") or ""
     if version.isascii() and version.isdigit() and int(version[:9]) > FORMAT:
         raise NewerFormatError(f"checkpoint {label}", version[:9])
-    parents = [ws.objects.commit(parent) for parent in commit.parents[:2]]
+    parents = [ws.store.objects.commit(parent) for parent in commit.parents[:2]]
     if version != str(FORMAT) or len(parents) < 2 or not (parents[0] and parents[1]):
         raise CkptError(f"'{label}' is a commit but not a checkpoint")
-    left_out, tip = _left_out(commit), ws.checkpoints.tip()
-    with ws.transaction():
+    left_out, tip = _left_out(commit), ws.journal.checkpoints.tip()
+    with ws.store.transaction():
         trees = Trees(ws, label, left_out or frozenset())
         trees.check(parents[1].tree)
         trees.check(commit.tree)
-        manifest = trees.manifest(commit.tree, ws.state(tip).manifest if tip and tip.state else EMPTY)
+        manifest = trees.manifest(commit.tree, ws.store.state(tip).manifest if tip and tip.state else EMPTY)
     is_unborn = parents[0].time == 0 and not parents[0].parents
     head = Head(None if is_unborn else parents[0].oid, _branch(ws, commit))
     if head == (None, None):
@@ -172,7 +172,7 @@ def missing(fetched: Fetched, *, ws: Workspace | None = None, local: bytes = EMP
     if fetched.left_out is None:
         yield Gap("missing", None, "its ignored files stayed on the machine that saved it, which did not name them")
     for path in sorted(fetched.left_out or ()):
-        outcome = "; yours is left as it is" if ws and ws.manifests.lookup(local, path) else ""
+        outcome = "; yours is left as it is" if ws and ws.store.manifests.lookup(local, path) else ""
         yield Gap("missing", path, f"it stayed on the machine that saved the checkpoint{outcome}")
 
 
@@ -182,8 +182,8 @@ def laid_over(ws: Workspace, current: State, fetched: Fetched) -> tuple[State, l
     left_out = fetched.left_out or frozenset()
 
     def directory(path: bytes, ours: bytes, theirs: bytes) -> bytes:
-        differences = ws.manifests.compare(ours, theirs)
-        return ws.manifests.edit(ours, {name: choose(paths.join(path, name), a, b) for name, a, b in differences})
+        differences = ws.store.manifests.compare(ours, theirs)
+        return ws.store.manifests.edit(ours, {name: choose(paths.join(path, name), a, b) for name, a, b in differences})
 
     def gives_way(item: Item) -> bool:
         """A filtered file is not ignored, so it would have been named as left out had it been there."""
@@ -196,10 +196,10 @@ def laid_over(ws: Workspace, current: State, fetched: Fetched) -> tuple[State, l
             return ours.with_node(directory(path, ours.hash, theirs.hash))
         if theirs and theirs.kind == ours.kind and not (ours.mode ^ theirs.mode) & 0o100:
             theirs = theirs._replace(mode=ours.mode)  # a tree knows no other bit
-        files = ws.manifests.totals(ours).files
+        files = ws.store.manifests.totals(ours).files
         if ours.is_directory and (files[Tier.GIT] or (ours.tier == Tier.GIT and files[Tier.VAULT])):
             ours = ours.with_node(directory(path, ours.hash, EMPTY))
-            totals = ws.manifests.totals(ours)
+            totals = ws.store.manifests.totals(ours)
             if ours.tier == Tier.GIT and not any(totals.files[: Tier.SKIPPED]):
                 return theirs
         elif gives_way(ours) and (not ours.is_directory or (theirs and ours.hash == EMPTY)):
@@ -208,6 +208,6 @@ def laid_over(ws: Workspace, current: State, fetched: Fetched) -> tuple[State, l
             gaps.append(Gap("ignored", path, "something that git does not hold is in its place, and is left as it is"))
         return ours
 
-    with ws.transaction():
+    with ws.store.transaction():
         manifest = directory(b"", current.manifest, fetched.state.manifest)
     return fetched.state._replace(manifest=manifest, nested=current.nested, included=current.included), gaps

@@ -10,13 +10,12 @@ from git_ckpt.errors import CkptError
 from git_ckpt.git import head as git_head
 from git_ckpt.git.head import Head
 from git_ckpt.git.pathspec import Pathspec
-from git_ckpt.journal.entries import OUTSIDE, Entry
+from git_ckpt.journal.entries import Entry
 from git_ckpt.restore.fetched import laid_over
 from git_ckpt.restore.merge import Merge
 from git_ckpt.restore.report import Gap, coverage
 from git_ckpt.restore.revisions import Target, is_gone
 from git_ckpt.scope import included
-from git_ckpt.store.database import FORGOTTEN_BEFORE
 from git_ckpt.store.items import Item
 from git_ckpt.store.manifest import EMPTY, below
 from git_ckpt.store.state import State
@@ -55,7 +54,7 @@ def of_target(
     keep_outside: bool = False,
 ) -> Goal:
     source, gaps = target.state, missed_gaps([target.entry] if target.entry and target.is_before else [])
-    is_ours = target.checkpoint is not None and target.checkpoint.workspace == ws.id
+    is_ours = target.checkpoint is not None and target.checkpoint.workspace == ws.journal.workspace
     since = target.checkpoint.id if target.checkpoint and is_ours else None
     selected = pathspec.matches if pathspec else lambda _: True
     if target.fetched:
@@ -77,7 +76,7 @@ def of_target(
                 f"cannot tell outside edits from the rest: no commands were recorded since {target.label}",
                 "restore only the paths that you want: 'git ckpt restore CKPT -- PATH...'",
             )
-        if target.time < (ws.facts.get(FORGOTTEN_BEFORE) or 0):
+        if target.time < ws.journal.forgotten_before():
             raise CkptError(
                 f"cannot tell outside edits from the rest: gc has forgotten entries since {target.label}",
                 "restore only the paths that you want: 'git ckpt restore CKPT -- PATH...'",
@@ -121,11 +120,11 @@ def take_back(ws: Workspace, merge: Merge, state: State, steps: Mapping[int, Col
 
 def around(ws: Workspace, id: int) -> tuple[State, State]:
     """The state before a checkpoint, and its own."""
-    checkpoint = ws.checkpoints.get(id)
-    previous = ws.checkpoints.get(checkpoint.previous) if checkpoint else None
+    checkpoint = ws.journal.checkpoints.get(id)
+    previous = ws.journal.checkpoints.get(checkpoint.previous) if checkpoint else None
     if not (checkpoint and previous) or is_gone(ws, checkpoint) or is_gone(ws, previous):
         raise CkptError("a checkpoint that this needs is gone: it expired, or was dropped or purged")
-    return ws.state(previous), ws.state(checkpoint)
+    return ws.store.state(previous), ws.store.state(checkpoint)
 
 
 def conflict_gaps(conflicts: Iterable[bytes]) -> list[Gap]:
@@ -156,10 +155,11 @@ def _check_matches(ws: Workspace, pathspec: Pathspec, *states: State) -> None:
 
     for spec in pathspec.included:
         if spec.path and not any(
-            ws.manifests.lookup(state.manifest, spec.path)
+            ws.store.manifests.lookup(state.manifest, spec.path)
             # As in git, a wildcard that matches only a directory's name selects nothing in it.
             or any(
-                spec.matches(path) and below(item) == EMPTY for path, item in ws.manifests.walk(state.manifest, enter)
+                spec.matches(path) and below(item) == EMPTY
+                for path, item in ws.store.manifests.walk(state.manifest, enter)
             )
             for state in states
         ):
@@ -170,8 +170,8 @@ def _check_matches(ws: Workspace, pathspec: Pathspec, *states: State) -> None:
 
 
 def _keeping_outside(ws: Workspace, current: State, goal: Goal, since: int, selected: Callable[[bytes], bool]) -> Goal:
-    outside = {entry.id for entry in ws.journal.select("kind = ? AND after > ?", OUTSIDE, since)}
-    changes = list(ws.journal.changes.select("checkpoint > ?", since))
+    outside = ws.journal.outside_entries(since + 1)
+    changes = list(ws.journal.changes.since(since))
     kept = {(at, path) for at, entry, changed in changes if entry in outside for path in changed if selected(path)}
     edited = {path for _, path in kept}
 

@@ -26,26 +26,26 @@ class Intent(NamedTuple):
     gaps: list[tuple[str, str | None, str]]
 
     def store(self, ws: Workspace) -> None:
-        ws.facts.set(INTENT, self._asdict())
+        ws.journal.facts.set(INTENT, self._asdict())
 
 
 def of(ws: Workspace, entry: int, safety: State, goal: Goal) -> Intent:
     gaps = [(gap.kind, gap.path.decode("latin-1") if gap.path else None, gap.reason) for gap in goal.gaps]
-    start, end = (state.store(ws.vault).hex() for state in (safety, goal.state))
+    start, end = (state.store(ws.store.vault).hex() for state in (safety, goal.state))
     return Intent(entry, goal.verb, goal.subject, start, end, goal.time, [*goal.marks.items()], gaps)
 
 
 def load(ws: Workspace) -> Intent | None:
-    fact = ws.facts.get(INTENT)
+    fact = ws.journal.facts.get(INTENT)
     return Intent(**fact) if fact else None
 
 
 def interrupted(ws: Workspace) -> Intent | None:
     """The intent of a restore that nobody is carrying out any more. A live one holds the lock."""
-    if load(ws) is None or not ws.try_lock():
+    if load(ws) is None or not ws.store.try_lock():
         return None
-    with ws.locked():
-        ws.index.remove_own_lock()
+    with ws.store.locked():
+        ws.worktree.index.remove_own_lock()
         return load(ws)
 
 
@@ -54,18 +54,18 @@ def resume(ws: Workspace, current: State, *, abort: bool) -> Goal:
     intent = load(ws)
     if intent is None:
         raise CkptError("no restore is in progress")
-    safety, goal = (State.load(ws.vault, bytes.fromhex(hash)) for hash in (intent.safety, intent.goal))
+    safety, goal = (State.load(ws.store.vault, bytes.fromhex(hash)) for hash in (intent.safety, intent.goal))
     end = included.fitted(ws, safety if abort else goal, current)
-    concerned = {path for path, _, _ in ws.manifests.diff(safety.manifest, goal.manifest)}
+    concerned = {path for path, _, _ in ws.store.manifests.diff(safety.manifest, goal.manifest)}
     repositories = safety.nested.keys() ^ goal.nested.keys()
 
     edits = {}
-    for path, now, want in ws.manifests.diff(current.manifest, end.manifest):
+    for path, now, want in ws.store.manifests.diff(current.manifest, end.manifest):
         if path in concerned or path.endswith(paths.TEMPORARY):
             both_directories = now and want and now.is_directory and want.is_directory
             edits[path] = want.with_node(now.hash) if both_directories and now and want else want
     state = end._replace(
-        manifest=ws.manifests.patch(current.manifest, edits),
+        manifest=ws.store.manifests.patch(current.manifest, edits),
         head=end.head if safety.head != goal.head else current.head,
         staged=end.staged if safety.staged != goal.staged else current.staged,
         unsettled=end.unsettled & concerned,

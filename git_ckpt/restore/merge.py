@@ -52,7 +52,7 @@ class Merge:
     def _directories(self, path: bytes, base: Item | None, ours: Item | None, theirs: Item | None) -> Item | None:
         if base == theirs:
             return ours
-        manifests = self._ws.manifests
+        manifests = self._ws.store.manifests
         nodes = [manifests.node(below(item)) for item in (base, ours, theirs)]
         differences = manifests.compare(below(base), below(theirs))
         databases = {
@@ -125,14 +125,14 @@ class Merge:
             return None
         data = self._merge_file(sides)
         # The vault is the only place that has this content, whatever tier the path is in.
-        return None if data is None else Item(Kind.FILE, Reason.PINNED, 0, len(data), 0, self._ws.vault.put(data))
+        return None if data is None else Item(Kind.FILE, Reason.PINNED, 0, len(data), 0, self._ws.store.vault.put(data))
 
     def _merge_file(self, sides: tuple[Item, ...]) -> bytes | None:
-        names = [f"{self._ws.own_dir}/merge-{position}" for position in range(len(sides))]
+        names = [f"{self._ws.worktree.own_dir}/merge-{position}" for position in range(len(sides))]
         try:
             for name, item in zip(names, sides, strict=True):
                 with open(name, "wb") as file:
-                    file.writelines(self._ws.blobs.chunks(item))
+                    file.writelines(self._ws.store.blobs.chunks(item))
             return self._ws.repo.git.run("merge-file", "--stdout", "--quiet", *names)
         except GitError:  # a conflict, or a binary file
             return None

@@ -30,12 +30,12 @@ from git_ckpt.workspace import Workspace
 def only_watched(ws: Workspace, item: Item, *, replaceable: bool) -> int | None:
     """The reason, if an item must be left alone because nothing of it is stored."""
     if item.is_directory:
-        totals = ws.manifests.totals(item)
+        totals = ws.store.manifests.totals(item)
         if item.reason != Reason.WATCH_PATTERN and (
             not totals.files[Tier.WATCHED] or any(totals.files[: Tier.WATCHED])
         ):
             return None
-        return ws.manifests.reason_for(item, Tier.WATCHED)
+        return ws.store.manifests.reason_for(item, Tier.WATCHED)
     # A file that the checkpoint holds comes back even so. What it replaces is saved first.
     can_be_saved = item.kind in (Kind.FILE, Kind.SYMLINK) and item.reason != Reason.UNREADABLE
     return None if item.is_stored or (replaceable and can_be_saved) else item.reason
@@ -44,7 +44,7 @@ def only_watched(ws: Workspace, item: Item, *, replaceable: bool) -> int | None:
 def is_as_watched(ws: Workspace, path: bytes, now: Item | None, want: Item) -> bool:
     if now and now.is_stored and not now.is_directory:
         try:
-            now = watched_item(Stat.of(os.lstat(path, dir_fd=ws.root_fd)), want.reason)
+            now = watched_item(Stat.of(os.lstat(path, dir_fd=ws.worktree.root_fd)), want.reason)
         except OSError:
             return False
     return same_content(now, want)
@@ -52,7 +52,7 @@ def is_as_watched(ws: Workspace, path: bytes, now: Item | None, want: Item) -> b
 
 def may_write_in(ws: Workspace, directory: bytes) -> bool:
     """A read-only directory of our own is opened up for the moment."""
-    place, fd = directory or b".", ws.root_fd
+    place, fd = directory or b".", ws.worktree.root_fd
     return (
         os.access(place, os.W_OK, dir_fd=fd)
         or not os.access(place, os.F_OK, dir_fd=fd)
@@ -70,26 +70,26 @@ def may_purge(ws: Workspace, cache: bytes) -> bool:
 
 def is_foreign(ws: Workspace, path: bytes) -> bool:
     try:
-        return os.geteuid() not in (0, os.lstat(path, dir_fd=ws.root_fd).st_uid)
+        return os.geteuid() not in (0, os.lstat(path, dir_fd=ws.worktree.root_fd).st_uid)
     except OSError:
         return False
 
 
 def head_on_return(ws: Workspace, root: bytes, goal: State) -> str:
     """Where a repository's HEAD will be once it is back. A submodule's `.git` only points to what holds it."""
-    pointer = ws.manifests.lookup(goal.manifest, root + b"/.git")
+    pointer = ws.store.manifests.lookup(goal.manifest, root + b"/.git")
     if not (pointer and pointer.kind == Kind.FILE and pointer.is_stored):
         return goal.nested[root]
-    target = os.fsencode(pointed_at(ws.blobs.read(pointer)))
+    target = os.fsencode(pointed_at(ws.store.blobs.read(pointer)))
     top = os.fsencode(ws.repo.root)
     git_dir = os.path.normpath(os.path.join(top, root, target))
-    comes_too = not os.path.exists(git_dir) and ws.manifests.lookup(goal.manifest, os.path.relpath(git_dir, top))
+    comes_too = not os.path.exists(git_dir) and ws.store.manifests.lookup(goal.manifest, os.path.relpath(git_dir, top))
     return goal.nested[root] if comes_too else head_in(os.fsdecode(git_dir))
 
 
 def split_databases(ws: Workspace, directory: bytes, now: bytes, want: bytes) -> Iterator[bytes]:
     """Where a database or its log cannot be put back, the other must stay too, or the two would not agree."""
-    nodes = ws.manifests.node(now), ws.manifests.node(want)
+    nodes = ws.store.manifests.node(now), ws.store.manifests.node(want)
     for log in {name for node in nodes for name in node.names if name.endswith((b"-wal", b"-journal"))}:
         unit = [paths.join(directory, name) for name in paths.sqlite_unit(log)]
         members = {path: [node.get(paths.split(path)[1]) for node in nodes] for path in unit}
@@ -191,7 +191,7 @@ class Plan:
         """Plans what is in a directory. For one that is going, says whether it will be empty."""
         start, is_clear, caches, repository = len(self.steps), True, [], None
         self._split_databases.update(split_databases(self._ws, directory, now, want))
-        for name, a, b in self._ws.manifests.compare(now, want):
+        for name, a, b in self._ws.store.manifests.compare(now, want):
             path = paths.join(directory, name)
             if name == b".git":
                 repository = path, a, b
@@ -226,7 +226,7 @@ class Plan:
         if not whole:
             return bool(now and want) or self._gap("nested", path, _NESTED_GIT)
         for item in filter(None, (now, want)):
-            totals = self._ws.manifests.totals(item)
+            totals = self._ws.store.manifests.totals(item)
             if totals.sizes[Tier.WATCHED] or totals.passing:
                 return self._gap("nested", path, "not all of this .git is stored")
         start = len(self.steps)
@@ -269,7 +269,7 @@ class Plan:
             now = None
         elif now and (want is None or want.is_directory):
             self.steps.append(Step(Op.REMOVE, path, now, None))
-        if want and want.is_directory and not self._ws.manifests.totals(want).files[Tier.WATCHED]:
+        if want and want.is_directory and not self._ws.store.manifests.totals(want).files[Tier.WATCHED]:
             self.steps.append(Step(Op.CREATE, path, None, want, self._all_in(want.hash)))
         elif want and want.is_directory:
             self.steps.append(Step(Op.MKDIR, path, None, want))
@@ -282,7 +282,7 @@ class Plan:
     def _all_in(self, manifest: bytes, prefix: bytes = b"") -> list[tuple[bytes, Item]]:
         """What a new directory is to hold, parents first."""
         contents = []
-        for name, item in self._ws.manifests.node(manifest).items():
+        for name, item in self._ws.store.manifests.node(manifest).items():
             if item.kind == DIRECTORY:
                 contents += [(prefix + name, item), *self._all_in(item.hash, prefix + name + b"/")]
             elif item.reason < SKIPPED:
@@ -310,7 +310,7 @@ def check_plan(ws: Workspace, plan: Plan) -> dict[bytes, bytes]:
     unique = sorted({item.hash: item for item in wanted}.values(), key=lambda item: item.size > _SMALL)
     kept, room = {}, _MOST_KEPT
     for part in batches.split([item.size for item in unique]):
-        ws.progress("Checking", part.start, len(unique))
+        ws.store.progress("Checking", part.start, len(unique))
         whole = _check_content(ws, plan, unique[part])
         if (room := room - sum(map(len, whole.values()))) >= 0 and unique[part.start].size <= _SMALL:
             kept.update(whole)
@@ -322,17 +322,19 @@ def _check_room(ws: Workspace, plan: Plan, written: int) -> None:
     # Each file is written beside the one that it replaces.
     freed = [min(now.size, want.size) for op, _, now, want, _ in plan.steps if op is Op.WRITE and now and want]
     needed = written - sum(freed) + max(freed, default=0)
-    disk = os.statvfs(ws.root_fd)
+    disk = os.statvfs(ws.worktree.root_fd)
     free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
     if disk.f_blocks and needed > free:
         raise CkptError(f"the restore needs {format_size(needed)} and the disk has {format_size(free)} free")
 
 
 def _check_content(ws: Workspace, plan: Plan, items: Sequence[Item]) -> dict[bytes, bytes]:
-    whole = ws.blobs.read_many([item for item in items if item.size <= LARGE])
+    whole = ws.store.blobs.read_many([item for item in items if item.size <= LARGE])
     for item in items:
         try:
-            if (len(whole[item.hash]) if item.hash in whole else sum(map(len, ws.blobs.chunks(item)))) != item.size:
+            if (
+                len(whole[item.hash]) if item.hash in whole else sum(map(len, ws.store.blobs.chunks(item)))
+            ) != item.size:
                 raise DamageError("a manifest has the wrong size for it")
         except DamageError as error:
             path = next(path for path, each in plan.touched.items() if each is item)
@@ -345,18 +347,20 @@ def index_edits(ws: Workspace, current: State, goal: State) -> Edits:
     """What would make the index the goal's, once it is known that nothing locks it and git has every blob."""
     if goal.staged == current.staged:
         return {}
-    ws.index.check_unlocked()
-    wanted = goal.staged.load(ws.vault)
-    if ws.objects.missing([wanted.tree]):
+    ws.worktree.index.check_unlocked()
+    wanted = goal.staged.load(ws.store.vault)
+    if ws.store.objects.missing([wanted.tree]):
         raise CkptError("cannot restore the index, so nothing was changed: git has pruned it")
-    edits = ws.index.records(wanted, ws.index.changed_paths(current.staged.load(ws.vault), wanted))
+    edits = ws.worktree.index.records(
+        wanted, ws.worktree.index.changed_paths(current.staged.load(ws.store.vault), wanted)
+    )
     blobs = {
         each.oid.decode(): path
         for path, records in edits.items()
         for each in records
         if each.mode != b"160000" and each.tag not in b"NSs"
     }
-    if missing := ws.objects.missing(list(blobs)):
+    if missing := ws.store.objects.missing(list(blobs)):
         path = paths.quoted(blobs[min(missing)])
         raise CkptError(f"cannot restore the index, so nothing was changed: what was staged for {path} is missing")
     return edits

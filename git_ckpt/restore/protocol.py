@@ -3,9 +3,9 @@
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Protocol
 
 from git_ckpt import paths
 from git_ckpt.capture import checkpoint, recording
@@ -13,7 +13,7 @@ from git_ckpt.capture.checkpoint import Hints, Written, pin
 from git_ckpt.errors import CkptError
 from git_ckpt.git.head import move_head
 from git_ckpt.journal.checkpoints import Checkpoint
-from git_ckpt.journal.entries import CKPT, RESTORE, Entry
+from git_ckpt.journal.entries import RESTORE, RestoreEntry
 from git_ckpt.journal.origins import Witness
 from git_ckpt.platform import files
 from git_ckpt.restore import intent as intents
@@ -36,10 +36,10 @@ def may_keep_times(ws: Workspace, current: State, goal: Goal, plan: Plan) -> boo
     """Not if changed outputs stay behind: an old mtime on a generated header would make them look fresh."""
     if not any(step.want and (step.contents or step.want.tier == Tier.VAULT) for step in plan.steps):
         return False  # no mtime is at stake
-    left = ws.manifests.changes(goal.source.manifest, goal.state.manifest)
+    left = ws.store.manifests.changes(goal.source.manifest, goal.state.manifest)
     return (
         not any(gap.kind == "watched" for gap in plan.gaps)
-        and all(ws.objects.lookup(current.staged.tree, path) for path, _, _ in left)  # tracked, so no output
+        and all(ws.store.objects.lookup(current.staged.tree, path) for path, _, _ in left)  # tracked, so no output
         and not _skipped_outputs_changed(ws, current, goal.time)
     )
 
@@ -71,10 +71,12 @@ def read_back(
         written=[each for each in written if _is_plainly_ignored(ws, goal, each)],
     )
     after = checkpoint.take(ws, hints, witness)
-    state = ws.state(after)
-    differing = [path for path, _, _ in ws.manifests.diff(goal.manifest, state.manifest) if path in touched]
+    state = ws.store.state(after)
+    differing = [path for path, _, _ in ws.store.manifests.diff(goal.manifest, state.manifest) if path in touched]
     if demoted := [
-        path for path in differing if (item := ws.manifests.lookup(state.manifest, path)) and item.tier == Tier.WATCHED
+        path
+        for path in differing
+        if (item := ws.store.manifests.lookup(state.manifest, path)) and item.tier == Tier.WATCHED
     ]:
         state = pin(ws, state, demoted)[0]
         after = checkpoint.add(ws, state, witness)
@@ -92,15 +94,15 @@ def read_back(
 
 def _is_plainly_ignored(ws: Workspace, goal: State, written: Written) -> bool:
     """As `node_modules` is. In any other directory, tiers and blob ids have to be worked out afresh."""
-    if written.item.reason != Reason.IGNORED or ws.manifests.totals(written.item).files[Tier.GIT]:
+    if written.item.reason != Reason.IGNORED or ws.store.manifests.totals(written.item).files[Tier.GIT]:
         return False
     return not any(paths.is_within(root, written.path) for root in goal.nested)
 
 
 def _is_done(ws: Workspace, state: State, path: bytes, want: Item | None) -> bool:
-    found = ws.manifests.lookup(state.manifest, path)
+    found = ws.store.manifests.lookup(state.manifest, path)
     if found is None and want:  # a restored .ckpt.toml may have it skipped from now on
-        return ws.manifests.nearest(state.manifest, path)[1].is_skipped
+        return ws.store.manifests.nearest(state.manifest, path)[1].is_skipped
     if found and want and (found.is_skipped or want.is_directory):
         return found.is_skipped or (found.is_directory and found.mode == want.mode)
     return same_content(found, want)
@@ -112,13 +114,13 @@ Aim = Callable[[State], Goal]  # given the state that the workspace is in
 class Companion(Protocol):
     """Restores something that is no file, under the same entry and intent."""
 
-    def plan(self, goal: Goal, entry: Entry, report: Report) -> Report:
+    def plan(self, goal: Goal, entry: RestoreEntry, report: Report) -> Report:
         """Saves what it would replace, in the safety checkpoint's transaction, and adds to the report."""
 
-    def details(self) -> Mapping[str, Any]:
-        """What the entry must record beforehand. With a key `beyond`, `undo` counts the entry as a change."""
+    def noted_in(self, entry: RestoreEntry) -> RestoreEntry:
+        """The entry, with what it must record before anything is changed."""
 
-    def carry_out(self, entry: Entry, report: Report) -> Report:
+    def carry_out(self, entry: RestoreEntry, report: Report) -> Report:
         """Called once the files are in place."""
 
 
@@ -131,17 +133,17 @@ def restore(
     resuming: bool = False,
     companion: Companion | None = None,
 ) -> Report:
-    with ws.locked():
+    with ws.store.locked():
         if not resuming and (unfinished := intents.load(ws)):
             raise CkptError(f"an earlier {unfinished.verb} was interrupted", intents.WAYS_OUT)
-        with ws.transaction(durable=True, preview=dry_run):
+        with ws.store.transaction(durable=True, preview=dry_run):
             run = _Restore(ws, aim)
             report = companion.plan(run.goal, run.entry, run.report()) if companion else run.report()
             if strict:
                 verdict.insist_on_exact(report)
             if dry_run:
                 return report
-            run.record_intent(companion.details() if companion else {})
+            run.record_intent(companion.noted_in(run.entry) if companion else run.entry)
         try:
             late_gaps = run.carry_out()
             if companion:
@@ -169,8 +171,8 @@ class _Restore:
         for crashed in ws.journal.running():  # we hold the lock, so no restore is really running
             if crashed.kind == RESTORE:
                 recording.end(ws, crashed, None)
-        self.entry = recording.begin(ws, Entry(RESTORE, CKPT), os.getpid())
-        self._safety = ws.state(ws.checkpoints.newest())
+        self.entry = recording.begin(ws, RestoreEntry(), os.getpid())
+        self._safety = ws.store.state(ws.journal.checkpoints.newest())
         self._saved: dict[bytes, Stat] = {}
 
         # Pinning can show that a file is not what its stat promised, and then the goal may be another.
@@ -206,17 +208,21 @@ class _Restore:
         if self._safety == before:
             return False
         self.entry = ws.journal.update(self.entry, before=checkpoint.add(ws, self._safety).id)
-        differences = ws.manifests.changes(before.manifest, self._safety.manifest)
+        differences = ws.store.manifests.changes(before.manifest, self._safety.manifest)
         return any(old and old.is_stored for _, old, _ in differences)
 
-    def record_intent(self, more: Mapping[str, Any]) -> None:
+    def record_intent(self, entry: RestoreEntry) -> None:
         ws, goal = self._ws, self._goal
         command = f"git ckpt {goal.verb}" + ("" if goal.verb in ("undo", "redo") else f" {goal.subject}")
         if goal.verb in ("revert", "abort"):
             command = "git ckpt restore --abort" if goal.verb == "abort" else command.removesuffix("^")
-        details = {"verb": goal.verb, "subject": goal.subject, "taken_back": [each.id for each in goal.taken_back]}
         self.entry = ws.journal.update(
-            self.entry, command=command, details={**details, **more}, turn=goal.turn or self.entry.id
+            entry,
+            command=command,
+            verb=goal.verb,
+            subject=goal.subject,
+            taken_back=[each.id for each in goal.taken_back],
+            turn=goal.turn or entry.id,
         )
         if goal.turn is None:
             intents.of(ws, self.entry.id, self._safety, goal).store(ws)
@@ -230,12 +236,12 @@ class _Restore:
         if goal.state.head != was.head:
             move_head(ws.repo.git, goal.state.head)
         if goal.state.staged != was.staged:
-            ws.index.write(self._index_edits)
+            ws.worktree.index.write(self._index_edits)
         return gaps
 
     def finish(self, known_gaps: Sequence[Gap]) -> list[Gap]:
         ws, goal = self._ws, self._goal
-        with ws.transaction(durable=True):
+        with ws.store.transaction(durable=True):
             after, gaps = read_back(ws, self.entry.id, goal.state, self._plan, self._written, known_gaps)
             self.entry = ws.journal.update(self.entry, ended=time.time(), exit=0, after=after.id)
             for id, is_undone in goal.marks.items():
@@ -243,8 +249,8 @@ class _Restore:
                     ws.journal.update(entry, undone=self.entry.id if is_undone else None)
             if goal.verb == "abort":
                 ws.journal.update(self.entry, undone=self.entry.id)
-            ws.facts.set(INTENT, None)
-            follow_ups, ws.after_commit = ws.after_commit, []
+            ws.journal.facts.set(INTENT, None)
+            follow_ups, ws.store.after_commit = ws.store.after_commit, []
         # The restore is whole, and its checkpoints are in the vault. What git cannot take now, it gets next time.
         with suppress(OSError, CkptError, sqlite3.Error):
             for follow_up in follow_ups:
@@ -253,9 +259,9 @@ class _Restore:
 
     def _rescue(self, path: bytes) -> bool:
         ws = self._ws
-        with ws.transaction(durable=True):
+        with ws.store.transaction(durable=True):
             self._saved.pop(path, None)
             self._pin([path])
             if (intent := intents.load(ws)) and intent.entry == self.entry.id:
-                intent._replace(safety=self._safety.store(ws.vault).hex()).store(ws)
-            return path in self._saved and ws.manifests.lookup(self._safety.manifest, path) is not None
+                intent._replace(safety=self._safety.store(ws.store.vault).hex()).store(ws)
+            return path in self._saved and ws.store.manifests.lookup(self._safety.manifest, path) is not None

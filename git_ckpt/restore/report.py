@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from git_ckpt.config.enabling import enabled_since
 from git_ckpt.git.head import Head
-from git_ckpt.journal.entries import COMMAND, OUTSIDE, TOOL, Effect, Entry
+from git_ckpt.journal.entries import OUTSIDE, Effect, Entry
 from git_ckpt.paths import ancestors
 from git_ckpt.platform.records import maker
-from git_ckpt.store.database import FORGOTTEN_BEFORE
 from git_ckpt.store.manifest import Difference
 from git_ckpt.workspace import Workspace
 
@@ -81,12 +80,12 @@ def origins_of(
     if since is None:
         return [Origin()] * len(changed)
     found: dict[bytes, list[_Candidate]] = {path: [] for path in changed}
-    for at, entry, paths in ws.journal.changes.select("checkpoint > ?", since) if found else ():
+    for at, entry, paths in ws.journal.changes.since(since) if found else ():
         candidate = at, b"", entry
         for path in filter(found.__contains__, paths):
             found[path].append(candidate)
     if directories := {path for path, candidates in found.items() if not candidates}:
-        for at, entry, paths in ws.journal.changes.select("checkpoint > ?", since):
+        for at, entry, paths in ws.journal.changes.since(since):
             for directory, path in _inside(directories, paths):
                 found[directory].append((at, path, entry))
 
@@ -123,20 +122,4 @@ def _inside(directories: set[bytes], ordered: Sequence[bytes]) -> Iterator[tuple
 
 def coverage(ws: Workspace, since: float) -> str:
     """How much of what ran after a time the journal saw."""
-    running = ws.journal.running()
-    first = ws.journal.newest("began <= ?", since)
-    later = f"id >= {first.id if first else 0} AND (ended IS NULL OR ended > ?)"
-    is_recorded = f"+kind IN ('{COMMAND}', '{TOOL}')"
-    missed = ws.journal.newest("missed AND ended > ?", since) or any(entry.missed for entry in running)
-    if not (
-        missed
-        or any(entry.kind in (COMMAND, TOOL) for entry in running)
-        or ws.journal.newest(f"{is_recorded} AND {later}", since)
-    ):
-        return "none"
-    hooked = any(entry.hooked for entry in running) or ws.journal.newest(f"hooked AND {later}", since)
-    enabled, forgotten = enabled_since(ws.repo), ws.facts.get(FORGOTTEN_BEFORE) or 0
-    # The shell kept the text of these lines from us, so what they did beyond the files is unknown.
-    if ws.journal.newest(f"{later} AND details LIKE ?", since, '%"unread": true%'):
-        return "some"
-    return "full" if hooked and not missed and enabled is not None and max(enabled, forgotten) <= since else "some"
+    return ws.journal.coverage(since, enabled_since(ws.repo))

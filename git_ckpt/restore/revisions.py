@@ -9,8 +9,8 @@ from git_ckpt.capture.publish import publish
 from git_ckpt.errors import CkptError, did_you_mean
 from git_ckpt.git.objects import Commit
 from git_ckpt.git.refs import NAMESPACE
-from git_ckpt.journal.checkpoints import Checkpoint, Checkpoints
-from git_ckpt.journal.entries import SAVE, Entry
+from git_ckpt.journal.checkpoints import Checkpoint
+from git_ckpt.journal.entries import Entry, SaveEntry
 from git_ckpt.restore import fetched
 from git_ckpt.restore.fetched import Fetched
 from git_ckpt.store import commits
@@ -44,27 +44,17 @@ def resolve(ws: Workspace, name: str) -> Target:
     if not name.startswith("refs/"):
         worktree, slash, rest = name.partition("/")
         if not slash or is_time(name):
-            return _resolve_in(ws, ws.id, name, name)
-        if workspace := _workspace_named(ws, worktree):
+            return _resolve_in(ws, ws.journal.workspace, name, name)
+        if workspace := ws.journal.workspace_named(worktree):
             try:
                 return _resolve_in(ws, workspace, rest, name)
             except CkptError:  # a remote may have the same name
-                if not ws.objects.commit(fetched.ref_of(name)):
+                if not ws.store.objects.commit(fetched.ref_of(name)):
                     raise
     for ref in [name] if name.startswith("refs/") else [fetched.ref_of(name), NAMESPACE + name]:
-        if commit := ws.objects.commit(ref):
+        if commit := ws.store.objects.commit(ref):
             return _of_commit(ws, name, commit, ref)
     raise _unknown(ws, name)
-
-
-def _workspace_named(ws: Workspace, name: str) -> str | None:
-    """By id, or else the one of that name that was last heard from."""
-    query = (
-        "SELECT id FROM workspaces WHERE ?1 IN (id, name)"
-        " ORDER BY id = ?1 DESC, (SELECT max(id) FROM checkpoints WHERE workspace = workspaces.id) DESC"
-    )
-    row = ws.db.execute(query, (name.encode(errors="replace").decode(),)).fetchone()
-    return row[0] if row else None
 
 
 def _resolve_in(ws: Workspace, workspace: str, name: str, label: str) -> Target:
@@ -84,23 +74,27 @@ def _resolve_in(ws: Workspace, workspace: str, name: str, label: str) -> Target:
     if name == "latest":
         if saved := recording.list_saved(ws, prefix):
             return resolve(ws, saved[0].ref)._replace(label=saved[0].name or str(saved[0].id))
-        if checkpoint := Checkpoints(ws.db, workspace).tip():
+        if checkpoint := ws.journal.of_workspace(workspace).checkpoints.tip():
             return _of_checkpoint(ws, label, checkpoint, checkpoint.time)
         raise CkptError("there is no checkpoint yet", "'git ckpt save' takes one")
     if is_time(name):
         when = int(ws.repo.git.text("rev-parse", f"--since={name}").partition("=")[2]) + 0.999
-        if checkpoint := Checkpoints(ws.db, workspace).at_time(when):
+        if checkpoint := ws.journal.of_workspace(workspace).checkpoints.at_time(when):
             return _of_checkpoint(ws, label, checkpoint, checkpoint.time)
         raise CkptError(f"there is no checkpoint as old as '{name}'", "'git ckpt log' shows how far back they go")
-    if re.fullmatch(r"[^\x00-\x20~^:\\]+", name) and "@{" not in name and (commit := ws.objects.commit(prefix + name)):
+    if (
+        re.fullmatch(r"[^\x00-\x20~^:\\]+", name)
+        and "@{" not in name
+        and (commit := ws.store.objects.commit(prefix + name))
+    ):
         return _of_commit(ws, label, commit, prefix + name)
-    if re.fullmatch(r"[0-9a-f]{4,64}|HEAD", name) and (commit := ws.objects.commit(name)):
+    if re.fullmatch(r"[0-9a-f]{4,64}|HEAD", name) and (commit := ws.store.objects.commit(name)):
         return _of_commit(ws, label, commit, None)
     raise _unknown(ws, label)
 
 
 def _unknown(ws: Workspace, name: str) -> CkptError:
-    known = [ref.rpartition("/")[2] for ref in ws.refs.list(ws.saved_prefix)]
+    known = [ref.rpartition("/")[2] for ref in ws.store.refs.list(ws.journal.saved_prefix)]
     hints = did_you_mean(name, [*known, "latest"])
     hints += ["a path goes after '--', as in 'git ckpt diff latest -- PATH'"] * os.path.lexists(name)
     return CkptError(
@@ -112,27 +106,27 @@ def of_entry(ws: Workspace, entry: Entry, *, before: bool) -> Target:
     label = f"{entry.id}{'^' * before}"
     if not before and entry.ended is None:
         raise CkptError(f"entry {entry.id} is still running", f"'{entry.id}^' is the checkpoint before it")
-    if oid := entry.details.get("commit") if entry.kind == SAVE else None:
-        ref = saved_ref(entry.workspace, entry.details.get("name") or entry.id)
-        if (commit := ws.objects.commit(ref)) and commit.oid == oid:
+    if isinstance(entry, SaveEntry) and entry.commit:
+        ref = saved_ref(entry.workspace, entry.name or entry.id)
+        if (commit := ws.store.objects.commit(ref)) and commit.oid == entry.commit:
             return _of_commit(ws, label, commit, ref)
-        if entry.details.get("dropped"):
+        if entry.dropped:
             raise CkptError(f"checkpoint {label} is gone: it was dropped")
     when = entry.began if before or entry.ended is None else entry.ended
-    checkpoint = ws.checkpoints.get(entry.before if before else entry.after)
+    checkpoint = ws.journal.checkpoints.get(entry.before if before else entry.after)
     return _of_checkpoint(ws, label, checkpoint, when)._replace(entry=entry, is_before=before)
 
 
 def is_gone(ws: Workspace, checkpoint: Checkpoint | None) -> bool:
     if checkpoint is None or checkpoint.state is None:
         return True
-    return bool(checkpoint.commit) and ws.objects.commit(str(checkpoint.commit)) is None
+    return bool(checkpoint.commit) and ws.store.objects.commit(str(checkpoint.commit)) is None
 
 
 def _of_checkpoint(ws: Workspace, label: str, checkpoint: Checkpoint | None, when: float) -> Target:
     if checkpoint is None or is_gone(ws, checkpoint):
         raise CkptError(f"checkpoint {label} is gone: it expired, or was dropped or purged")
-    return Target(label, ws.state(checkpoint), when, checkpoint, commit=checkpoint.commit or None)
+    return Target(label, ws.store.state(checkpoint), when, checkpoint, commit=checkpoint.commit or None)
 
 
 def _of_commit(ws: Workspace, label: str, commit: Commit, ref: str | None) -> Target:
@@ -145,27 +139,25 @@ def _of_commit(ws: Workspace, label: str, commit: Commit, ref: str | None) -> Ta
         raise CkptError(
             f"'{label}' is a commit but not a checkpoint", "'git restore --source' takes files from a commit"
         )
-    if not ws.vault.has(hash):
+    if not ws.store.vault.has(hash):
         raise CkptError(
             f"the manifest of checkpoint {label} is not in this repository's vault",
             f"'git restore --source={commit.oid[:12]} -- .' brings back the files that git has",
         )
     entry = ws.journal.get(commits.describe("", commit).id)
-    if entry and entry.details.get("commit") != commit.oid:
+    if entry and entry.commit != commit.oid:
         entry = None
-    known = (
-        ws.checkpoints.select("id = ?", entry.after) if entry else ws.checkpoints.select("commit_id = ?", commit.oid)
-    )
-    checkpoint = known[0] if known else None
+    timeline = ws.journal.checkpoints
+    checkpoint = timeline.get(entry.after) if entry else timeline.with_commit(commit.oid)
     when = (entry.ended or entry.began) if entry else checkpoint.time if checkpoint else commit.time
-    state = ws.state(Checkpoint(0, "", None, when, hash, commit.oid))
+    state = ws.store.state(Checkpoint(0, "", None, when, hash, commit.oid))
     return Target(label, state, when, checkpoint, entry, False, ref if is_saved else None, commit.oid)
 
 
 def entry_named(ws: Workspace, name: str) -> Entry:
     """An entry of this workspace, by its number."""
     entry = ws.journal.get(int(name.lstrip("#"))) if re.fullmatch(r"#?[0-9]{1,18}", name) else None
-    if entry is None or entry.workspace != ws.id:
+    if entry is None or entry.workspace != ws.journal.workspace:
         raise CkptError(f"this workspace has no entry '{name}'", "'git ckpt log' shows each entry's number")
     return entry
 
@@ -173,13 +165,13 @@ def entry_named(ws: Workspace, name: str) -> Entry:
 def published(ws: Workspace, target: Target) -> str:
     """The commit of a checkpoint, which is published now if it was not yet."""
     publish(ws)
-    checkpoint = ws.checkpoints.get(target.checkpoint.id) if target.checkpoint else None
+    checkpoint = ws.journal.checkpoints.get(target.checkpoint.id) if target.checkpoint else None
     if commit := target.commit or (checkpoint and checkpoint.commit):
         return commit
     raise CkptError(f"checkpoint {target.label} has no commit yet", "run any 'git ckpt save' in its worktree")
 
 
 def commit_of(ws: Workspace, target: Target) -> Commit:
-    if commit := ws.objects.commit(published(ws, target)):
+    if commit := ws.store.objects.commit(published(ws, target)):
         return commit
     raise CkptError(f"checkpoint {target.label} is gone: git has pruned it")

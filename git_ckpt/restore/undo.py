@@ -8,15 +8,20 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
 from git_ckpt.git.head import leaves_pushed_commit
-from git_ckpt.journal.entries import BACKGROUND, COMMAND, FOREGROUND, OUTSIDE, RESTORE, TOOL, Entry
+from git_ckpt.journal.entries import (
+    BACKGROUND,
+    FOREGROUND,
+    RESTORE,
+    CommandEntry,
+    Entry,
+    RestoreEntry,
+)
 from git_ckpt.restore import goals
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.merge import Merge
 from git_ckpt.restore.report import Gap
 from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.workspace import Workspace
-
-_CHANGED = """(EXISTS (SELECT 1 FROM changes WHERE entry = id) OR details LIKE '%"beyond": {%')"""
 
 
 class _Share(NamedTuple):
@@ -27,13 +32,12 @@ class _Share(NamedTuple):
 
 
 def undo(ws: Workspace, current: State) -> Goal:
-    condition = f"+kind IN (?, ?, ?) AND +undone IS NULL AND {_CHANGED}"
-    for entry in ws.journal.select(condition, COMMAND, TOOL, RESTORE):
-        if entry.details.get("verb") in ("undo", "redo") or not _can_be_undone(entry):
+    for entry in ws.journal.undoable_entries():
+        if (isinstance(entry, RestoreEntry) and entry.is_undo_or_redo) or not _can_be_undone(entry):
             continue
         turn = ws.journal.of_turn(entry.turn) if entry.turn else [entry]
         group = [each for each in turn if not each.undone and _can_be_undone(each)]
-        if (share := _share_of(ws, group)).steps or "beyond" in entry.details:
+        if (share := _share_of(ws, group)).steps or _put_states_back(entry):
             goal = _taking_back(ws, current, "undo", group, share)
             return goal._replace(marks={each.id: True for each in group})
     raise CkptError(
@@ -50,15 +54,15 @@ def _can_be_undone(entry: Entry) -> bool:
     return entry.ended is not None or (entry.role == FOREGROUND and entry.kind != RESTORE)
 
 
+def _put_states_back(entry: Entry) -> bool:
+    return isinstance(entry, RestoreEntry) and bool(entry.put_back)
+
+
 def redo(ws: Workspace, current: State) -> Goal:
-    undone = [
-        entry
-        for entry in ws.journal.select("id IN (SELECT id FROM entries WHERE undone > 0)")
-        if entry.undone != entry.id
-    ]
+    undone = [entry for entry in ws.journal.undone_entries() if entry.undone != entry.id]
     for id in sorted({entry.undone or 0 for entry in undone}, reverse=True):
         last = ws.journal.get(id)
-        if last and last.details.get("verb") == "undo":
+        if isinstance(last, RestoreEntry) and last.verb == "undo":
             again = [entry for entry in reversed(undone) if entry.undone == id]
             group = ws.journal.of_turn(last.turn) if last.turn else [last]
             goal = _taking_back(ws, current, "redo", group, _share_of(ws, group))
@@ -71,8 +75,8 @@ def revert(ws: Workspace, current: State, entry: Entry) -> Goal:
         raise CkptError(f"entry {entry.id} is still running")
     group = ws.journal.of_turn(entry.id) if entry.turn == entry.id else [entry]
     share = _share_of(ws, group)
-    has_effects = any(effect.entry == entry.id for effect in ws.journal.standing_effects(entry.began))
-    if not (share.steps or has_effects or "beyond" in entry.details):
+    has_effects = any(effect.entry == entry.id for effect in ws.journal.effects.standing(entry.began))
+    if not (share.steps or has_effects or _put_states_back(entry)):
         raise CkptError(f"entry {entry.id} changed nothing", "'git ckpt log' shows what each entry changed")
     goal = _taking_back(ws, current, "revert", group, share)
     if conflicts := [gap.path for gap in goal.gaps if gap.kind == "conflict" and gap.path]:
@@ -87,9 +91,9 @@ def revert(ws: Workspace, current: State, entry: Entry) -> Goal:
 def _share_of(ws: Workspace, group: Sequence[Entry]) -> _Share:
     ids, share = {entry.id for entry in group}, _Share(defaultdict(set), set())
     for entry in group:
-        for at, _, own in ws.journal.changes.select("entry = ?", entry.id):
+        for at, _, own in ws.journal.changes.of_entry(entry.id):
             lost = set[bytes]()
-            for _, id, changed in ws.journal.changes.select("checkpoint = ?", at):
+            for _, id, changed in ws.journal.changes.at(at):
                 if id not in ids and (rival := ws.journal.get(id)):
                     lost.update(_likelier_of(ws, rival, entry, set(own).intersection(changed)))
             share.others.update(lost)
@@ -103,9 +107,9 @@ def _likelier_of(ws: Workspace, rival: Entry, entry: Entry, disputed: set[bytes]
     unnamed = [path for path in disputed if os.fsdecode(paths.split(path)[1]) not in entry.command]
     if not unnamed or entry.role == BACKGROUND:
         return unnamed
-    if rival.kind == OUTSIDE or "passed" not in rival.details or rival.id > entry.id:
+    if not (isinstance(rival, CommandEntry) and rival.passed) or rival.id > entry.id:
         return []
-    times = Counter(path for each in ws.journal.changes.select("entry = ?", rival.id) for path in each.paths)
+    times = Counter(path for each in ws.journal.changes.of_entry(rival.id) for path in each.paths)
     return [path for path in unnamed if times[path] > 2]
 
 
@@ -149,13 +153,16 @@ def _rewind_git(
     if state.staged == after.staged:
         return state._replace(staged=before.staged)
 
-    base, ours, theirs = (each.staged.load(ws.vault) for each in (after, state, before))
-    merged, clashes = ws.index.merge(base, ours, theirs)
+    base, ours, theirs = (each.staged.load(ws.store.vault) for each in (after, state, before))
+    merged, clashes = ws.worktree.index.merge(base, ours, theirs)
     if clashes:
         gaps.append(Gap("index", None, f"{paths.quoted(min(clashes))} was staged again since, and stays so"))
     # The edits go onto the real index, so they must cover what earlier steps have taken back as well.
-    edits = {**ws.index.records(ours, ws.index.changed_paths(ws.index.read(), ours)), **merged}
-    return state._replace(staged=StoredIndex.store(ws.vault, ws.index.read(edits)))
+    edits = {
+        **ws.worktree.index.records(ours, ws.worktree.index.changed_paths(ws.worktree.index.read(), ours)),
+        **merged,
+    }
+    return state._replace(staged=StoredIndex.store(ws.store.vault, ws.worktree.index.read(edits)))
 
 
 def _would_unpush(ws: Workspace, before: State, after: State) -> bool:

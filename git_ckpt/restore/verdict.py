@@ -4,7 +4,7 @@ import os
 
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
-from git_ckpt.journal.entries import Effect
+from git_ckpt.journal.entries import Effect, GatedEntry
 from git_ckpt.platform import processes
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.plan import Plan
@@ -17,7 +17,7 @@ def report_on(ws: Workspace, safety: State, goal: Goal, plan: Plan) -> Report:
     gaps = [*plan.gaps, *goal.gaps]
     culprits = iter(origins_of(ws, [gap.path for gap in gaps if gap.path], goal.since))
     gaps = [gap._replace(origin=next(culprits)) if gap.path else gap for gap in gaps]
-    differences = ws.manifests.changes(safety.manifest, goal.state.manifest)
+    differences = ws.store.manifests.changes(safety.manifest, goal.state.manifest)
     made = [difference for difference in differences if difference[0] in plan.touched]
     changes = attributed(ws, made, goal.since, goal.steps)
     involved = {id for change in changes for id in change.origin.entries}.union(each.id for each in goal.taken_back)
@@ -37,7 +37,7 @@ def report_on(ws: Workspace, safety: State, goal: Goal, plan: Plan) -> Report:
         head_was=safety.head,
         head_now=goal.state.head,
         index_restored=goal.state.staged != safety.staged,
-        is_mix=bool(ws.manifests.changes(goal.source.manifest, goal.state.manifest)),
+        is_mix=bool(ws.store.manifests.changes(goal.source.manifest, goal.state.manifest)),
         changes=changes,
         kept=goal.kept,
         gaps=gaps,
@@ -51,10 +51,11 @@ def _effects_so_far(ws: Workspace, since: float) -> list[Effect]:
     to_come = {
         (entry.id, rule)
         for entry in ws.journal.running()
-        for rule in entry.details.get("later", ())
+        if isinstance(entry, GatedEntry)
+        for rule in entry.later
         if entry.owner in processes.lineage(os.getpid())
     }
-    return [effect for effect in ws.journal.standing_effects(since) if (effect.entry, effect.rule) not in to_come]
+    return [effect for effect in ws.journal.effects.standing(since) if (effect.entry, effect.rule) not in to_come]
 
 
 def insist_on_exact(report: Report) -> None:

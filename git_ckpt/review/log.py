@@ -5,18 +5,18 @@ from itertools import islice
 
 from git_ckpt import paths
 from git_ckpt.git.pathspec import Pathspec
-from git_ckpt.journal.entries import SAVE, Entry
+from git_ckpt.journal.entries import SAVE, Entry, SaveEntry
 from git_ckpt.workspace import Workspace
 
 
 def entries(ws: Workspace, pathspec: Pathspec | None = None, most: int | None = None) -> list[Entry]:
     """Newest first."""
     if not pathspec:
-        return list(islice(ws.journal.select(), most))
+        return list(islice(ws.journal.entries(), most))
     ids = {
         entry
         for prefix in {spec.prefix for spec in pathspec.included} or {b""}
-        for _, entry, changed in ws.journal.changes.select(mentioning=prefix)
+        for _, entry, changed in ws.journal.changes.mentioning(prefix)
         if any(path not in (paths.INDEX, paths.HEAD) and pathspec.matches(path) for path in changed)
     }
     return [entry for id in sorted(ids, reverse=True)[:most] if (entry := ws.journal.get(id))]
@@ -28,13 +28,13 @@ def gone(ws: Workspace, shown: Sequence[Entry]) -> set[int]:
     if not ended:
         return set()
     bounds = min(entry.after or 0 for entry in ended), max(entry.after or 0 for entry in ended)
-    known = ws.checkpoints.select("id BETWEEN ? AND ?", *bounds)
+    known = ws.journal.checkpoints.between(*bounds)
     commits = {each.id: each.commit for each in known if each.state}
-    own = {entry.id: entry.details.get("commit") for entry in ended if entry.kind == SAVE}
-    pruned = ws.objects.missing([*filter(None, {*commits.values(), *own.values()})])
+    own = {entry.id: entry.commit for entry in ended if entry.kind == SAVE}
+    pruned = ws.store.objects.missing([*filter(None, {*commits.values(), *own.values()})])
 
     def is_kept(entry: Entry) -> bool:
-        if entry.details.get("dropped"):
+        if isinstance(entry, SaveEntry) and entry.dropped:
             return False
         if own.get(entry.id) and own[entry.id] not in pruned:
             return True

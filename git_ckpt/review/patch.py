@@ -42,16 +42,16 @@ def since_head(ws: Workspace, state: State, commit: str, pathspec: Pathspec) -> 
         mode, _, oid, _, _ = description[1:].split()
         if pathspec.matches(path) and int(mode, 8) != GITLINK:
             old = _from_git(ws, int(mode, 8), oid.decode()) if int(mode, 8) else None
-            new = ws.manifests.lookup(state.manifest, path)
+            new = ws.store.manifests.lookup(state.manifest, path)
             if old and new and _mode(old) == _mode(new):
                 old = old._replace(mode=new.mode)  # git does not know the other bits
             changes.append((path, old, new if new and not new.is_directory else None))
 
     def enter(path: bytes, item: Item) -> bool:
         is_wanted = pathspec.may_match_below(path) if pathspec else item.tier != Tier.VAULT
-        return is_wanted and ws.manifests.totals(item).files[Tier.VAULT] > 0 and not path.endswith(b"/.git")
+        return is_wanted and ws.store.manifests.totals(item).files[Tier.VAULT] > 0 and not path.endswith(b"/.git")
 
-    for path, item in ws.manifests.walk(state.manifest, enter):
+    for path, item in ws.store.manifests.walk(state.manifest, enter):
         is_untracked_file = item.tier == Tier.VAULT and not item.is_directory and item.reason != Reason.FILTERED
         if is_untracked_file and pathspec.matches(path):
             changes.append((path, None, item))
@@ -59,7 +59,7 @@ def since_head(ws: Workspace, state: State, commit: str, pathspec: Pathspec) -> 
 
 
 def _from_git(ws: Workspace, mode: int, oid: str) -> Item:
-    hash, size = measure(ws.objects.chunks(oid))
+    hash, size = measure(ws.store.objects.chunks(oid))
     kind = Kind.SYMLINK if mode == SYMLINK else Kind.FILE
     return Item(kind, Reason.PLAIN, mode & 0o777, size, 0, hash, bytes.fromhex(oid))
 
@@ -93,7 +93,7 @@ def _mode(item: Item) -> int:
 @contextmanager
 def trees(ws: Workspace, changes: Sequence[Difference]) -> Iterator[tuple[str, str, dict[str, str]]]:
     """Two trees with the changed files' old and new content, and the variables with which git can read them."""
-    scratch = tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=ws.own_dir)
+    scratch = tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=ws.worktree.own_dir)
     try:
         shown = [
             change
@@ -115,7 +115,7 @@ def trees(ws: Workspace, changes: Sequence[Difference]) -> Iterator[tuple[str, s
 def _tree(ws: Workspace, writer: ObjectWriter, items: Sequence[tuple[bytes, Item | None]]) -> str:
     root: dict[bytes, Any] = {}
     for done, (path, item) in enumerate(items):
-        ws.progress("Comparing", done, len(items))
+        ws.store.progress("Comparing", done, len(items))
         if item and not item.is_directory:
             if paths.is_beyond(path):  # a tree has no absolute names
                 path = os.path.relpath(path, os.fsencode(ws.repo.root))
@@ -123,7 +123,7 @@ def _tree(ws: Workspace, writer: ObjectWriter, items: Sequence[tuple[bytes, Item
             level = root
             for directory in directories:
                 level = level.setdefault(directory, {})
-            level[name] = _mode(item), writer.add_bytes(ws.blobs.read(item))
+            level[name] = _mode(item), writer.add_bytes(ws.store.blobs.read(item))
 
     def write(level: dict[bytes, Any]) -> str:
         entries: dict[bytes, TreeItem] = {

@@ -16,7 +16,7 @@ from contextlib import suppress
 from git_ckpt.config import loader
 from git_ckpt.errors import CkptError
 from git_ckpt.git.process import nul_split
-from git_ckpt.journal.entries import Entry
+from git_ckpt.journal.entries import CommandEntry
 from git_ckpt.platform import files, seccomp
 from git_ckpt.workspace import Workspace
 
@@ -44,8 +44,8 @@ def _refusal(reason: str, *hints: str) -> CkptError:
 
 def _protected(ws: Workspace) -> list[str]:
     """What lies in the workspace, and decides what git or git ckpt will run or believe afterwards."""
-    repo, root, tip = ws.repo, ws.repo.root, ws.checkpoints.tip()
-    nested = ws.state(tip).nested if tip and tip.state else ()
+    repo, root, tip = ws.repo, ws.repo.root, ws.journal.checkpoints.tip()
+    nested = ws.store.state(tip).nested if tip and tip.state else ()
     # All of them, since the last is the one with which we turn hooks off.
     hooks = nul_split(repo.git.run("config", "-z", "--type=path", "--get-all", "core.hooksPath", accept=(0, 1)))
     names = [".git", *(f"{os.fsdecode(each)}/.git" for each in nested), *map(os.fsdecode, hooks)]
@@ -90,7 +90,9 @@ class Sandbox:
         os.close(self._filter_fd)
         self._temporary.cleanup()
 
-    def enclose(self, ws: Workspace, entry: Entry, words: Sequence[str], directory: str) -> tuple[Entry, list[str]]:
+    def enclose(
+        self, ws: Workspace, entry: CommandEntry, words: Sequence[str], directory: str
+    ) -> tuple[CommandEntry, list[str]]:
         """Records what is enforced, and gives the words to run with `before_exec`. `ws` may be a throwaway fork."""
         enforced = {
             "by": ["bubblewrap", "seccomp"],
@@ -100,8 +102,8 @@ class Sandbox:
             "denied": ["unix sockets", "other processes", "capabilities", "keyrings", "typing into the terminal"],
             "not_enforced": ["reading", "standard streams", "named pipes", "existing hard links"],
         }
-        with ws.transaction():
-            entry = ws.journal.annotate(entry, confined=enforced)
+        with ws.store.transaction():
+            entry = ws.journal.update(entry, confined=enforced)
         return entry, self._wrap(ws, words, directory)
 
     def _wrap(self, ws: Workspace, words: Sequence[str], directory: str) -> list[str]:

@@ -52,21 +52,21 @@ def shared(a: State, b: State) -> set[bytes]:
 
 def fitted(ws: Workspace, state: State, to: State) -> State:
     """`state`, reaching exactly as far as `to`. What it did not include itself is as `to` has it."""
-    if not (state.included or to.included or ws.manifests.lookup(state.manifest, paths.TOP)):
+    if not (state.included or to.included or ws.store.manifests.lookup(state.manifest, paths.TOP)):
         return state
     edits: dict[bytes, Item | None] = {paths.TOP: None, **dict.fromkeys(passages(to.included), PASSAGE)}
-    edits.update((root, ws.manifests.lookup(to.manifest, root)) for root in to.included)
+    edits.update((root, ws.store.manifests.lookup(to.manifest, root)) for root in to.included)
     for root in shared(state, to):
-        at, nearest = ws.manifests.nearest(state.manifest, root)
+        at, nearest = ws.store.manifests.nearest(state.manifest, root)
         if at != root and nearest.kind == Kind.UNLISTED:
             continue
-        edits[root] = item = ws.manifests.lookup(state.manifest, root)
+        edits[root] = item = ws.store.manifests.lookup(state.manifest, root)
         for directory in paths.ancestors(root) if item else ():  # inside a wider root, its parents may be gone
-            if not (edits.get(directory) or ws.manifests.lookup(to.manifest, directory)):
+            if not (edits.get(directory) or ws.store.manifests.lookup(to.manifest, directory)):
                 edits[directory] = Item(Kind.DIRECTORY, Reason.INCLUDED, 0o700, hash=EMPTY)
     nested = {root: head for root, head in to.nested.items() if not covers(state, root)}
     return state._replace(
-        manifest=ws.manifests.patch(state.manifest, edits),
+        manifest=ws.store.manifests.patch(state.manifest, edits),
         nested=nested | {root: head for root, head in state.nested.items() if covers(to, root)},
         unsettled=frozenset(path for path in state.unsettled if covers(to, path)),
         included=to.included,
@@ -80,4 +80,4 @@ def without(ws: Workspace, state: State) -> State:
 
 def changes(ws: Workspace, old: State, new: State) -> list[Difference]:
     """A path that has come into scope was not created, nor one that has left it deleted."""
-    return ws.manifests.changes(fitted(ws, old, new).manifest, new.manifest)
+    return ws.store.manifests.changes(fitted(ws, old, new).manifest, new.manifest)

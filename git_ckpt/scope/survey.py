@@ -89,10 +89,10 @@ def roots(ws: Workspace, state: State, tier: Tier) -> list[Covered]:
     found = []
 
     def visit(directory: bytes, manifest: bytes) -> None:
-        for name, item in ws.manifests.node(manifest).items():
+        for name, item in ws.store.manifests.node(manifest).items():
             if item.kind != Kind.DIRECTORY and item.tier != tier:
                 continue
-            path, totals = paths.join(directory, name), ws.manifests.totals(item)
+            path, totals = paths.join(directory, name), ws.store.manifests.totals(item)
             if not (count := totals.files[tier]):
                 continue
             # Something skipped inside a directory does not split it up, nor does a tracked file in an ignored one.
@@ -100,11 +100,11 @@ def roots(ws: Workspace, state: State, tier: Tier) -> list[Covered]:
             if item.is_directory and item.tier != tier and (others or item.tier == Tier.GIT):
                 visit(path, item.hash)
             else:
-                reason = ws.manifests.reason_for(item, tier)
+                reason = ws.store.manifests.reason_for(item, tier)
                 is_directory = item.kind in (Kind.DIRECTORY, Kind.UNLISTED)
                 found.append(Covered(path, is_directory, tier, reason, count, totals.sizes[tier]))
 
-    if ws.manifests.node(state.manifest).sums[tier]:
+    if ws.store.manifests.node(state.manifest).sums[tier]:
         visit(b"", state.manifest)
     return sorted(found, key=lambda each: (-each.size, each.path))
 
@@ -125,12 +125,12 @@ def _named(ws: Workspace, state: State, pathspec: Pathspec) -> Iterator[bytes]:
         return pathspec.may_match_below(path) and not (path and spec.matches(path))
 
     for spec in pathspec.included:
-        if spec.path and (spec.prefix == spec.path or ws.manifests.lookup(state.manifest, spec.path)):
+        if spec.path and (spec.prefix == spec.path or ws.store.manifests.lookup(state.manifest, spec.path)):
             yield spec.path
         else:
             yield from (
                 path
-                for path, _ in ws.manifests.walk(state.manifest, enter)
+                for path, _ in ws.store.manifests.walk(state.manifest, enter)
                 if spec.matches(path) and pathspec.matches(path)
             )
 
@@ -140,15 +140,15 @@ def _explain(ws: Workspace, state: State, path: bytes) -> Explained:
         return Explained(path, Tier.SKIPPED, "the git directory is never covered")
     if not included.covers(state, path):
         return Explained(path, Tier.SKIPPED, "beyond the workspace, and not in scope.include")
-    at, item = ws.manifests.nearest(state.manifest, path)
+    at, item = ws.store.manifests.nearest(state.manifest, path)
     if at != path and item.kind != Kind.UNLISTED:
         return Explained(path, None, "not there")
-    reason, totals = item.reason, ws.manifests.totals(item)
+    reason, totals = item.reason, ws.store.manifests.totals(item)
     if item.is_directory and totals.files[Tier.WATCHED] and not sum(totals.files[: Tier.WATCHED]):
-        reason = ws.manifests.reason_for(item, Tier.WATCHED)
+        reason = ws.store.manifests.reason_for(item, Tier.WATCHED)
     words = WORDS[reason]
     if reason == Reason.PLAIN:
-        words = "tracked" if ws.objects.lookup(state.staged.tree, path) else "untracked, and not ignored"
+        words = "tracked" if ws.store.objects.lookup(state.staged.tree, path) else "untracked, and not ignored"
     elif reason == Reason.IGNORED:
         matched = rules.ignored(ws.repo, [*reversed([*paths.ancestors(path)]), path])
         words += "".join(f" by {rule}" for rule in [*matched.values()][:1] if rule)
@@ -165,10 +165,13 @@ def _explain(ws: Workspace, state: State, path: bytes) -> Explained:
 
 def disk_use(ws: Workspace) -> dict[str, int]:
     """Bytes in the store, and in the objects that only checkpoints keep in git (where git can say)."""
-    names = (f"{ws.store_dir}/journal.db", f"{ws.own_dir}/table")
-    use = {"vault": ws.vault.size(), "journal": sum(os.path.getsize(name) for name in names if os.path.exists(name))}
-    if refs := list(ws.refs.list(NAMESPACE).values()):
-        ours = "\n".join([*refs, *(each.commit for each in ws.refs.logged(ws.auto_ref))]).encode() + b"\n"
+    names = (f"{ws.store.directory}/journal.db", f"{ws.worktree.own_dir}/table")
+    use = {
+        "vault": ws.store.vault.size(),
+        "journal": sum(os.path.getsize(name) for name in names if os.path.exists(name)),
+    }
+    if refs := list(ws.store.refs.list(NAMESPACE).values()):
+        ours = "\n".join([*refs, *(each.commit for each in ws.store.refs.logged(ws.journal.auto_ref))]).encode() + b"\n"
         options = (
             "--objects",
             "--disk-usage",

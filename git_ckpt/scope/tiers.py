@@ -159,11 +159,13 @@ class Classifier:
 
     def prepare(self, directories: Collection[bytes]) -> None:
         """Reads what is staged in many directories at once."""
-        self._ws.objects.read_ahead([self._ws.objects.subtree(self._staged.tree, each) for each in directories])
+        self._ws.store.objects.read_ahead(
+            [self._ws.store.objects.subtree(self._staged.tree, each) for each in directories]
+        )
 
     def plainly_tracked(self, directory: bytes) -> dict[bytes, str]:
         """In a directory of the git tier: the staged files that only a filter could take out of it, with their ids."""
-        staged = self._ws.objects.directory(self._staged.tree, directory) if self._ordinary else {}
+        staged = self._ws.store.objects.directory(self._staged.tree, directory) if self._ordinary else {}
         return only_ordinary({name: oid for name, (mode, oid) in staged.items() if S_ISREG(mode)})
 
     def is_uniform(self, directory: bytes) -> bool:
@@ -214,7 +216,7 @@ class Classifier:
             return Reason.OWN
         if is_directory and (len(path) > MOST_PATH or path.count(b"/") >= MOST_DEPTH):
             return Reason.TOO_DEEP
-        is_repository = is_directory and exists(self._ws.root_fd, path + b"/.git")
+        is_repository = is_directory and exists(self._ws.worktree.root_fd, path + b"/.git")
         if is_repository and self._is_other_worktree(path):
             return Reason.WORKTREE
 
@@ -242,30 +244,30 @@ class Classifier:
         elif self._skip and self._skip.match(question.path, is_directory):
             reason = Reason.SKIP_PATTERN
         else:
-            reason = skip_reason(self._ws.root_fd, directory, name, is_directory)
+            reason = skip_reason(self._ws.worktree.root_fd, directory, name, is_directory)
         return None if reason and self.capture.covering(question.path, is_directory) else reason
 
     def _untracked(self, question: Question, is_ignored: bool) -> int:
         path, stat, _, previous, _ = question
         if is_ignored:
-            self._ws.private.add(path)
+            self._ws.store.private.add(path)
             return Reason.IGNORED
         if S_ISDIR(stat.mode) and self._index_mode(path):
             return Reason.PLAIN
         if stat.size > self._large:
             return Reason.LARGE
-        if (previous and previous.reason in _STAYS_PRIVATE) or path in self._ws.private:
+        if (previous and previous.reason in _STAYS_PRIVATE) or path in self._ws.store.private:
             return Reason.WAS_PRIVATE
         return Reason.PLAIN
 
     @cached_property
     def _intended(self) -> set[bytes]:
         """Paths added with `git add -N`, which are tracked but in no tree."""
-        unusual = self._staged.load(self._ws.vault).unusual()
+        unusual = self._staged.load(self._ws.store.vault).unusual()
         return {path for path, records in unusual.items() if records[-1].tag == b"N"}
 
     def _index_mode(self, path: bytes) -> int:
-        item = self._ws.objects.lookup(self._staged.tree, path)
+        item = self._ws.store.objects.lookup(self._staged.tree, path)
         return item[0] if item else 0
 
     def _is_tracked_file(self, question: Question) -> bool:
@@ -277,7 +279,9 @@ class Classifier:
         """Whether the path, or anything below it, is tracked here or in the nested repository that it is in."""
         if self._index_mode(path) or any(paths.is_within(each, path) for each in self._intended):
             return True
-        root = next((each for each in paths.ancestors(path) if exists(self._ws.root_fd, each + b"/.git")), None)
+        root = next(
+            (each for each in paths.ancestors(path) if exists(self._ws.worktree.root_fd, each + b"/.git")), None
+        )
         if root is None:
             return False
         if root not in self._nested_tracked:

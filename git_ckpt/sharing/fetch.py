@@ -22,13 +22,13 @@ def fetch(ws: Workspace, remote: Remote, *, prune: bool) -> tuple[list[Incoming]
     """Returns all that the remote has, and what was wrong with the rest."""
     before = remote.known()
     remote.fetch(prune=prune)
-    with ws.locked():
+    with ws.store.locked():
         after, incoming, problems = remote.known(), [], []
         for ref, oid in {**before, **after}.items():
             kind, name, *rest = ref.split("/")
             change = PRUNED if ref not in after else {None: NEW, oid: UNCHANGED}.get(before.get(ref), REPLACED)
-            if ref in after and (len(rest) != (kind == HANDOFFS) or ws.objects.commit(oid) is None):
-                ws.refs.delete(remote.prefix + ref)
+            if ref in after and (len(rest) != (kind == HANDOFFS) or ws.store.objects.commit(oid) is None):
+                ws.store.refs.delete(remote.prefix + ref)
                 problems.append(f"ignoring '{ref}' of '{remote.name}', which is neither a checkpoint nor a task")
             elif kind in _KINDS:
                 try:
@@ -50,5 +50,5 @@ def _follow(ws: Workspace, remote: Remote, name: str, commit: str, change: str) 
         return UNCHANGED
     if not storage.contains(ws, commit, own.commit):
         return DIVERGED
-    ws.refs.update([(own.ref, commit)])
+    ws.store.refs.update([(own.ref, commit)])
     return UPDATED

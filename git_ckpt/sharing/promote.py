@@ -35,14 +35,14 @@ class Promoted(NamedTuple):
 def promote(
     ws: Workspace, name: str, branch: str | None, message: str | None, *, sign: bool | None, allow_empty: bool
 ) -> Promoted:
-    with ws.locked():
+    with ws.store.locked():
         target = revisions.resolve(ws, name)
         commit = revisions.commit_of(ws, target)
         state, parents = target.state, _parents(ws, target)
         ref, old = _branch(ws, target, branch)
         selection = _Selection(ws, state, commit.tree)
         tree = selection.tree()
-    base = ws.objects.commit(commit.parents[0])
+    base = ws.store.objects.commit(commit.parents[0])
     assert base is not None
     if tree == base.tree and len(parents) < 2 and not allow_empty:
         raise CkptError(
@@ -62,12 +62,12 @@ def promote(
         raise failure("git could not make the commit", done.stderr)
     made = done.stdout.decode().strip()
     branches.point(ws.repo, ref, made, old, f"promote {branches.slug(target.label)}")
-    return Promoted(made, ref, parents, ws.objects.differing(base.tree, tree), selection.left_out, selection.gaps)
+    return Promoted(made, ref, parents, ws.store.objects.differing(base.tree, tree), selection.left_out, selection.gaps)
 
 
 def _parents(ws: Workspace, target: Target) -> list[str]:
     state = target.state
-    for path, records in state.staged.load(ws.vault).unusual().items():
+    for path, records in state.staged.load(ws.store.vault).unusual().items():
         if records[0].stage != b"0":
             raise CkptError(f"cannot promote checkpoint {target.label}: {paths.quoted(path)} is unmerged in it")
     operation, *merged = state.operation.split() or [""]
@@ -104,8 +104,8 @@ class _Selection:
         ]
         self._removed: list[bytes] = []
         self._added: dict[bytes, Item] = {}
-        for path in ws.objects.differing(state.staged.tree, tree):
-            item = ws.manifests.lookup(state.manifest, path)
+        for path in ws.store.objects.differing(state.staged.tree, tree):
+            item = ws.store.manifests.lookup(state.manifest, path)
             if item and item.tier == Tier.GIT and not item.is_directory:
                 self._added[path] = item
             else:
@@ -119,17 +119,17 @@ class _Selection:
             self.left_out.append((path, "is ignored now"))
 
     def _staged(self, path: bytes, item: Item) -> TreeItem | None:
-        return if_same_shape(self._ws.objects.lookup(self._state.staged.tree, path), item)
+        return if_same_shape(self._ws.store.objects.lookup(self._state.staged.tree, path), item)
 
     def _outside_git(self) -> Iterator[tuple[bytes, Item]]:
         def enter(path: bytes, item: Item) -> bool:
-            totals = self._ws.manifests.totals(item).files
+            totals = self._ws.store.manifests.totals(item).files
             is_mixed = bool(totals[Tier.VAULT] or totals[Tier.WATCHED])
             return (
                 is_mixed and item.reason != Reason.NESTED and (item.tier == Tier.GIT or bool(self._staged(path, item)))
             )
 
-        for path, item in self._ws.manifests.walk(self._state.manifest, enter):
+        for path, item in self._ws.store.manifests.walk(self._state.manifest, enter):
             is_entered = item.is_directory and enter(path, item)
             if item.tier in (Tier.VAULT, Tier.WATCHED) and not is_entered and not paths.is_beyond(path):
                 yield path, item
@@ -144,7 +144,7 @@ class _Selection:
             reason = f"the commit has it as it was staged, since it is not stored ({WORDS[item.reason]})"
             self.gaps.append(Gap("watched", path, reason))
         elif is_content and (
-            staged or (item.reason in (Reason.FILTERED, Reason.LARGE) and path not in self._ws.private)
+            staged or (item.reason in (Reason.FILTERED, Reason.LARGE) and path not in self._ws.store.private)
         ):
             self._added[path] = item
         elif item.reason != Reason.IGNORED:
@@ -152,12 +152,17 @@ class _Selection:
 
     def _context(self) -> dict[bytes, Item]:
         """What git needs around the added files: the attributes, and for a filter, whatever script it may be."""
-        ws, manifest = self._ws, self._state.manifest
+        manifest = self._state.manifest
         if any(item.tier == Tier.VAULT for item in self._added.values()):
-            everything = ws.manifests.walk(manifest, lambda _, item: ws.manifests.totals(item).files[Tier.GIT] > 0)
+            everything = self._ws.store.manifests.walk(
+                manifest, lambda _, item: self._ws.store.manifests.totals(item).files[Tier.GIT] > 0
+            )
             return {path: item for path, item in everything if item.tier == Tier.GIT and not item.is_directory}
         directories = {b""}.union(*map(paths.ancestors, self._added))
-        found = ((path := paths.join(each, _ATTRIBUTES), ws.manifests.lookup(manifest, path)) for each in directories)
+        found = (
+            (path := paths.join(each, _ATTRIBUTES), self._ws.store.manifests.lookup(manifest, path))
+            for each in directories
+        )
         return {path: item for path, item in found if item and item.kind == Kind.FILE and item.is_stored}
 
     def tree(self) -> str:
@@ -172,8 +177,8 @@ class _Selection:
         """The paths come from one manifest, so none leads through a link that another has made."""
         os.makedirs(os.path.dirname(place), exist_ok=True)
         if item.kind == Kind.SYMLINK:
-            os.symlink(self._ws.blobs.read(item), place)
+            os.symlink(self._ws.store.blobs.read(item), place)
             return
         with open(place, "xb") as file:
-            file.writelines(self._ws.blobs.chunks(item))
+            file.writelines(self._ws.store.blobs.chunks(item))
             os.fchmod(file.fileno(), item.mode & 0o777 | 0o600)

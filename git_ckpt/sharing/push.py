@@ -51,7 +51,7 @@ def plan(ws: Workspace, remote: Remote, names: Sequence[str], *, force: bool, al
         raise CkptError("there is nothing to push", "'git ckpt save NAME' or 'git ckpt task save NAME' comes first")
 
     theirs = remote.refs
-    with ws.locked():
+    with ws.store.locked():
         outgoing = [_checkpoint(ws, name, saved[name].ref, theirs) for name in wanted]
         outgoing += [_task(ws, remote, name) for name in tasks]
     if taken := [each.name for each in outgoing if each.replaces and not force]:
@@ -100,9 +100,9 @@ def _task(ws: Workspace, remote: Remote, name: str) -> Outgoing:
 
 def _parcel(ws: Workspace, ref: str) -> _Parcel:
     """The same checkpoint always gives the same commit, which is how a second push knows it."""
-    target, commit = revisions.resolve(ws, ref), ws.objects.commit(ref)
+    target, commit = revisions.resolve(ws, ref), ws.store.objects.commit(ref)
     assert commit is not None
-    untracked = ws.objects.differing(target.state.staged.tree, commit.tree, "--diff-filter=A")
+    untracked = ws.store.objects.differing(target.state.staged.tree, commit.tree, "--diff-filter=A")
     if target.fetched:
         return _Parcel(commit.oid, untracked, sorted(target.fetched.left_out or ()))
     left_out = sorted(_staying(ws, target.state.manifest))
@@ -113,8 +113,8 @@ def _parcel(ws: Workspace, ref: str) -> _Parcel:
 
 def _staying(ws: Workspace, manifest: bytes, directory: bytes = b"") -> Iterator[bytes]:
     """The topmost paths with nothing in the git tier. Built-in caches are not worth naming."""
-    for name, item in ws.manifests.node(manifest).items():
-        path, files = paths.join(directory, name), ws.manifests.totals(item).files
+    for name, item in ws.store.manifests.node(manifest).items():
+        path, files = paths.join(directory, name), ws.store.manifests.totals(item).files
         if paths.is_beyond(path):  # not even their names are the remote's business
             continue
         if item.is_directory and (files[Tier.GIT] or item.tier == Tier.GIT):

@@ -49,7 +49,7 @@ class Remote:
 
     def known(self) -> dict[str, str]:
         """What it had when it was last heard from."""
-        refs = {ref[len(self.prefix) :]: oid for ref, oid in self._ws.refs.list(self.prefix).items()}
+        refs = {ref[len(self.prefix) :]: oid for ref, oid in self._ws.store.refs.list(self.prefix).items()}
         return {ref: oid for ref, oid in refs.items() if ref.partition("/")[0] in SHARED}
 
     def push(self, updates: Mapping[str, str | None]) -> None:
@@ -66,9 +66,9 @@ class Remote:
             if not any("support --atomic" in hint for hint in error.hints):
                 raise
             self._git(f"'{self._given}' refused some or all of the push", *settings, "push", *options)
-        with self._ws.locked():
-            self._ws.refs.update([(self.prefix + ref, commit) for ref, commit in updates.items() if commit])
-            self._ws.refs.delete(*(self.prefix + ref for ref, commit in updates.items() if not commit))
+        with self._ws.store.locked():
+            self._ws.store.refs.update([(self.prefix + ref, commit) for ref, commit in updates.items() if commit])
+            self._ws.store.refs.delete(*(self.prefix + ref for ref, commit in updates.items() if not commit))
 
     def fetch(self, *, prune: bool) -> None:
         # The user's settings must not make this touch a tag, a branch or FETCH_HEAD.

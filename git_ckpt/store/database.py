@@ -8,7 +8,7 @@ from typing import Any
 from git_ckpt.errors import NewerFormatError
 from git_ckpt.platform import files
 
-FORMAT = 2
+FORMAT = 3
 FILE_NAME = "journal.db"
 
 INTENT = "intent"  # the fact that holds an unfinished restore
@@ -67,6 +67,15 @@ class Facts:
             self._db.execute("DELETE FROM facts WHERE workspace = ? AND key = ?", (self._workspace, key))
         else:
             self._db.execute("REPLACE INTO facts VALUES (?, ?, ?)", (self._workspace, key, json.dumps(value)))
+
+    def with_prefix(self, prefix: str) -> dict[str, Any]:
+        query = "SELECT key, value FROM facts WHERE workspace = ? AND instr(key, ?) = 1"
+        return {key: json.loads(value) for key, value in self._db.execute(query, (self._workspace, prefix))}
+
+    def in_each_workspace(self, key: str) -> dict[str, Any]:
+        """One fact of every workspace that has it, by the workspace's id."""
+        rows = self._db.execute("SELECT workspace, value FROM facts WHERE key = ?", (key,))
+        return {workspace: json.loads(value) for workspace, value in rows}
 
 
 class PrivatePaths:

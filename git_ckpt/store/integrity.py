@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 from git_ckpt.git.repository import Repository
 from git_ckpt.platform import files
@@ -56,3 +56,11 @@ def set_aside_if_damaged(repo: Repository) -> str | None:
                     os.rename(path, f"{directory}/{SET_ASIDE}{suffix}")
             files.sync(directory)
         return fault
+
+
+def has_unfinished_restore(directory: str) -> bool:
+    """Whether any workspace is in the middle of a restore. False if the journal cannot be read."""
+    if os.path.exists(path := f"{directory}/{database.FILE_NAME}"):
+        with suppress(sqlite3.Error, ValueError), closing(sqlite3.connect(path)) as db:
+            return bool(database.Facts(db).in_each_workspace(database.INTENT))
+    return False

@@ -1,4 +1,4 @@
--- The journal, format 2. docs/formats.md explains each table.
+-- The journal, format 3. docs/internals/formats.md explains each table.
 
 CREATE TABLE workspaces (
     id TEXT PRIMARY KEY,
@@ -53,7 +53,7 @@ CREATE INDEX entries_by_undone ON entries (undone) WHERE undone NOT NULL;
 CREATE INDEX entries_by_kind ON entries (workspace, kind, id);
 CREATE INDEX entries_missed ON entries (workspace, ended) WHERE missed;
 CREATE INDEX entries_by_after ON entries (after);
-CREATE INDEX entries_with_states ON entries (id) WHERE details LIKE '%"states"%';
+CREATE INDEX entries_with_states ON entries (id) WHERE json_type(details, '$.states') NOT NULL;
 
 -- The paths that a checkpoint found changed, and that an entry is a candidate for.
 CREATE TABLE changes (

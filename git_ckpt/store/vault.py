@@ -25,6 +25,7 @@ class Vault:
         self.large_dir = f"{directory}/large"
         self._directory = directory
         self._created: list[str] = []
+        self._has_sealed = False  # this transaction may have written blobs before the pack that is open now
         self.obsolete: set[str] = set()  # files to delete once this transaction has committed
         self.fresh: set[bytes] = set()  # put in this transaction, and perhaps not referred to yet
         self.packs = Packs(f"{directory}/packs", db, self._created.append)
@@ -34,7 +35,8 @@ class Vault:
         return int(self.db.execute(query).fetchone()[0])
 
     def sizes(self) -> dict[bytes, int]:
-        return dict(self.db.execute("SELECT hash, size FROM blobs"))
+        """The size of every blob, in the order in which they lie on disk."""
+        return dict(self.db.execute("SELECT hash, size FROM blobs ORDER BY pack, offset"))
 
     def has(self, hash: bytes) -> bool:
         return self.db.execute("SELECT 1 FROM blobs WHERE hash = ?", (hash,)).fetchone() is not None
@@ -136,9 +138,23 @@ class Vault:
             return True
         return False
 
+    @contextmanager
+    def rolled_back(self) -> Iterator[None]:
+        """Discards the blobs that are added inside it. The caller rolls the database back before it ends."""
+        self.packs.seal()
+        created, obsolete, fresh = len(self._created), {*self.obsolete}, {*self.fresh}
+        try:
+            yield
+        finally:
+            self.packs.close()
+            for path in self._created[created:]:
+                files.remove_if_present(path)
+            del self._created[created:]
+            self.obsolete, self.fresh, self._has_sealed = obsolete, fresh, True
+
     def flush(self) -> bool:
         """Puts new blobs on disk, which must precede the commit. Says whether there were any."""
-        wrote = bool(self.packs.is_writing or self._created or self.obsolete)
+        wrote = bool(self.packs.is_writing or self._has_sealed or self._created or self.obsolete)
         self.packs.seal()
         if self._created:
             for directory in {*map(os.path.dirname, self._created), self._directory, os.path.dirname(self._directory)}:
@@ -148,6 +164,7 @@ class Vault:
     def finish(self, committed: bool | None) -> None:
         """Ends a transaction, and deletes the files that it leaves unused. None: its outcome is unknown."""
         self.packs.close()
+        self._has_sealed = False
         unused = [] if committed is None else [*(self.obsolete if committed else self._created)]
         for each in (self._created, self.obsolete, self.fresh):
             each.clear()

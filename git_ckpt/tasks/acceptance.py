@@ -22,7 +22,7 @@ def texts(task: Task) -> list[tuple[str, str]]:
 
 
 def _known(ws: Workspace, name: str) -> set[str]:
-    return set(ws.shared_facts.get(f"accepted:{name!a}") or ())
+    return set(ws.store.facts.get(f"accepted:{name!a}") or ())
 
 
 def unaccepted(ws: Workspace, name: str, task: Task) -> list[str]:
@@ -32,11 +32,11 @@ def unaccepted(ws: Workspace, name: str, task: Task) -> list[str]:
 
 
 def accept(ws: Workspace, name: str, accepted: Iterable[tuple[str, str]]) -> None:
-    with ws.transaction():
+    with ws.store.transaction():
         digests = _known(ws, name).union(_digest(*pair) for pair in accepted)
-        ws.shared_facts.set(f"accepted:{name!a}", sorted(digests))
+        ws.store.facts.set(f"accepted:{name!a}", sorted(digests))
 
 
 def forget(ws: Workspace, name: str) -> None:
-    with ws.transaction():
-        ws.shared_facts.set(f"accepted:{name!a}", None)
+    with ws.store.transaction():
+        ws.store.facts.set(f"accepted:{name!a}", None)

@@ -53,9 +53,9 @@ def of(ws: Workspace, revision: Revision, current: State) -> Standing:
 
     def outdates(change: Changed) -> bool:
         """An ignored file that only checks have written, such as a coverage report, outdates none."""
-        item = ws.manifests.nearest(current.manifest, change.path)[1]
+        item = ws.store.manifests.nearest(current.manifest, change.path)[1]
         by = [entries[id] for id in change.origin.entries]
-        return item.tier == Tier.GIT or not (by and all(entry.details.get("task") for entry in by))
+        return item.tier == Tier.GIT or not (by and all(entry.task for entry in by))
 
     checks = [
         Judged(check, kept.get(check.checkpoint), [c.path for c in since.get(check.checkpoint, ()) if outdates(c)])
@@ -69,8 +69,8 @@ def of(ws: Workspace, revision: Revision, current: State) -> Standing:
 
 def _changes(ws: Workspace, target: Target, current: State) -> list[Changed]:
     then = fetched.laid_over(ws, current, target.fetched)[0] if target.fetched else target.state
-    since = target.checkpoint.id if target.checkpoint and target.checkpoint.workspace == ws.id else None
-    with ws.transaction():
+    since = target.checkpoint.id if target.checkpoint and target.checkpoint.workspace == ws.journal.workspace else None
+    with ws.store.transaction():
         changes = included.changes(ws, then, current)
     return attributed(ws, changes, since)
 
@@ -83,7 +83,7 @@ def _fate(ws: Workspace, name: str, current: State, target: Target | None, chang
     if "://" in name or os.path.isabs(name):
         return UNKNOWN
     path = b"" if name == "." else os.fsencode(name)
-    found, item = ws.manifests.nearest(current.manifest, path)
+    found, item = ws.store.manifests.nearest(current.manifest, path)
     if item.is_skipped or (found != path and not item.is_directory):
         return UNKNOWN
     if found != path:

@@ -42,7 +42,7 @@ def ref_of(name: str, remote: str | None = None) -> str:
 def tips(ws: Workspace) -> dict[tuple[str, str | None], str]:
     """The commit of each task, by name and remote. This repository's own come first."""
     found: dict[tuple[str, str | None], str] = {}
-    refs = ws.refs.list(TASKS, REMOTES)
+    refs = ws.store.refs.list(TASKS, REMOTES)
     for ref in sorted(refs, key=lambda ref: ref.startswith(REMOTES)):
         place, _, name = ref.rpartition("/")
         if f"{place}/" == TASKS:
@@ -55,7 +55,7 @@ def tips(ws: Workspace) -> dict[tuple[str, str | None], str]:
 def read(ws: Workspace, name: str, remote: str | None, commit: str) -> Revision:
     label, data = f"{remote}/{name}" if remote else name, b""
     try:
-        with closing(ws.objects.chunks(f"{commit}:{_FILE}")) as chunks:  # type: ignore[type-var]
+        with closing(ws.store.objects.chunks(f"{commit}:{_FILE}")) as chunks:  # type: ignore[type-var]
             for chunk in chunks:
                 data += chunk
                 if len(data) > model.MOST_BYTES:
@@ -66,7 +66,7 @@ def read(ws: Workspace, name: str, remote: str | None, commit: str) -> Revision:
 
 
 def own(ws: Workspace, name: str) -> Revision | None:
-    commit = ws.objects.commit(TASKS + name)
+    commit = ws.store.objects.commit(TASKS + name)
     return read(ws, name, None, commit.oid) if commit else None
 
 
@@ -134,7 +134,7 @@ def write(ws: Workspace, name: str, task: Task, event: str, parents: Sequence[st
     with ObjectWriter(ws.repo) as writer:
         tree = writer.add_tree({os.fsencode(_FILE): (REGULAR, writer.add_bytes(task.encode()))})
         commit = writer.add_commit(tree, parents, f"task {name}: {event}\n", task.time)
-    ws.refs.update([(TASKS + name, commit)])
+    ws.store.refs.update([(TASKS + name, commit)])
     return Revision(name, None, commit, task)
 
 
@@ -151,8 +151,8 @@ def keep(ws: Workspace, name: str, entry: Entry) -> str:
 def refs_of(ws: Workspace, name: str) -> dict[str, str]:
     """The ref of each of a task's checkpoints, by key. One that was made here wins over a fetched copy."""
     own = f"{HANDOFFS}{name}/"
-    copies = [ref for ref in ws.refs.list(REMOTES) if ref.rpartition("/")[0].endswith(f"/handoffs/{name}")]
-    return {ref.rpartition("/")[2]: ref for ref in (*copies, *ws.refs.list(own))}
+    copies = [ref for ref in ws.store.refs.list(REMOTES) if ref.rpartition("/")[0].endswith(f"/handoffs/{name}")]
+    return {ref.rpartition("/")[2]: ref for ref in (*copies, *ws.store.refs.list(own))}
 
 
 def target(ws: Workspace, ref: str | None) -> Target | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from git_ckpt import paths
 from git_ckpt.capture import recording
 from git_ckpt.errors import CkptError
-from git_ckpt.journal.entries import CKPT, SAVE, Entry
+from git_ckpt.journal.entries import Entry, SaveEntry
 from git_ckpt.journal.redact import MASK, redact
 from git_ckpt.platform import files
 from git_ckpt.store.items import Kind, Tier
@@ -41,23 +41,24 @@ def of_entry(ws: Workspace, name: str, entry: Entry, command: str, output: bytes
 def _private_values(ws: Workspace) -> list[str]:
     """The values in the vault's `.env` files, longest first. A task's text goes into git's objects, and travels."""
     values = set()
-    manifest = ws.state(ws.checkpoints.newest()).manifest
-    for path, item in ws.manifests.walk(manifest, lambda _, item: item.tier == Tier.GIT):
+    manifest = ws.store.state(ws.journal.checkpoints.newest()).manifest
+    for path, item in ws.store.manifests.walk(manifest, lambda _, item: item.tier == Tier.GIT):
         is_small = item.kind == Kind.FILE and item.size < 1 << 16
         if item.tier == Tier.VAULT and is_small and b".env" in paths.split(path)[1]:
-            values.update(_ASSIGNED.findall(os.fsdecode(ws.blobs.read(item))))
+            values.update(_ASSIGNED.findall(os.fsdecode(ws.store.blobs.read(item))))
     return sorted(values, key=len, reverse=True)
 
 
 def _was_disturbed(ws: Workspace, entry: Entry) -> bool:
     """Whether an agent, a restore or another command is known to have changed a file while the check ran."""
     inside = {entry.id}
-    for each in reversed(list(ws.journal.select("id > ?", entry.id))):
+    for each in reversed(list(ws.journal.entries(after=entry.id))):
         if each.parent in inside:
             inside.add(each.id)
     own, others = set[tuple[int, bytes]](), set[tuple[int, bytes]]()
-    for at, id, changed in ws.journal.changes.select("checkpoint > ? AND checkpoint <= ?", entry.before, entry.after):
-        (own if id in inside else others).update((at, path) for path in changed)
+    for at, id, changed in ws.journal.changes.since(entry.before):
+        if at <= (entry.after or 0):
+            (own if id in inside else others).update((at, path) for path in changed)
     return any(path not in (paths.INDEX, paths.HEAD) for _, path in others - own)
 
 
@@ -109,11 +110,11 @@ def current(ws: Workspace, label: str, *, must_be_open: bool = True) -> Revision
 
 
 def _checkpoint(ws: Workspace, name: str, verb: str) -> str:
-    return storage.keep(ws, name, recording.moment(ws, Entry(SAVE, CKPT, f"git ckpt task {verb} {name}"), os.getpid()))
+    return storage.keep(ws, name, recording.moment(ws, SaveEntry(command=f"git ckpt task {verb} {name}"), os.getpid()))
 
 
 def save(ws: Workspace, label: str, edit: Edit, *, reopen: bool = False) -> Revision:
-    with ws.locked():
+    with ws.store.locked():
         if "/" in label or storage.lookup(ws, label):
             base = current(ws, label, must_be_open=not reopen)
             name, task, parents = base.name, base.task, [base.commit]
@@ -143,7 +144,7 @@ def save(ws: Workspace, label: str, edit: Edit, *, reopen: bool = False) -> Revi
 
 def add_check(ws: Workspace, label: str, check: Check, *, completes: bool = False, outcome: str = "") -> Revision:
     """The task is read again here, since it may have been updated while the check ran."""
-    with ws.locked():
+    with ws.store.locked():
         base = current(ws, label, must_be_open=False)
         task, event = base.task.with_check(check), CHECKED
         if completes and check.exit == 0 and task.status == OPEN:
@@ -152,7 +153,7 @@ def add_check(ws: Workspace, label: str, check: Check, *, completes: bool = Fals
 
 
 def complete_manually(ws: Workspace, label: str, reason: str, outcome: str) -> Revision:
-    with ws.locked():
+    with ws.store.locked():
         base = current(ws, label)
         key = _checkpoint(ws, base.name, "complete")
         task = base.task._replace(status=COMPLETED, manual=reason, outcome=outcome, checkpoint=key)
@@ -160,13 +161,13 @@ def complete_manually(ws: Workspace, label: str, reason: str, outcome: str) -> R
 
 
 def close(ws: Workspace, label: str, outcome: str) -> Revision:
-    with ws.locked():
+    with ws.store.locked():
         base = current(ws, label)
         return storage.write(ws, base.name, base.task._replace(status=CLOSED, outcome=outcome), CLOSED, [base.commit])
 
 
 def supersede(ws: Workspace, old: str, new: str, outcome: str) -> Revision:
-    with ws.locked():
+    with ws.store.locked():
         base, successor = current(ws, old), storage.find(ws, new)
         if successor.name == base.name:
             raise CkptError("a task cannot supersede itself")
@@ -179,13 +180,13 @@ def supersede(ws: Workspace, old: str, new: str, outcome: str) -> Revision:
 def drop(ws: Workspace, label: str) -> str:
     """Deletes a task, its history and the refs of its checkpoints. Returns its last commit."""
     remote, _, name = label.rpartition("/")
-    with ws.locked():
+    with ws.store.locked():
         commit = storage.tips(ws).get((name, remote or None))
         if commit is None:  # it is unknown, or only a fetched one has that name
             return drop(ws, storage.find(ws, label).label)
         ref = storage.ref_of(name, remote or None)
         handoffs = f"{ref.removesuffix(f'tasks/{name}')}handoffs/{name}/"
-        ws.refs.delete(ref, *ws.refs.list(handoffs))
+        ws.store.refs.delete(ref, *ws.store.refs.list(handoffs))
         if not remote:
             acceptance.forget(ws, name)
         return commit
@@ -193,7 +194,7 @@ def drop(ws: Workspace, label: str) -> str:
 
 def merge(ws: Workspace, label: str, prefer: str | None = None) -> Revision:
     """Joins a fetched version into this repository's. Where both changed a field, `prefer` is ours or theirs."""
-    with ws.locked():
+    with ws.store.locked():
         theirs = storage.find(ws, label)
         if not theirs.remote:
             if not (others := storage.rivals(ws, theirs)):
@@ -204,7 +205,7 @@ def merge(ws: Workspace, label: str, prefer: str | None = None) -> Revision:
         if ours and storage.contains(ws, ours.commit, theirs.commit):
             return ours
         if ours is None or storage.contains(ws, theirs.commit, ours.commit):
-            ws.refs.update([(storage.ref_of(theirs.name), theirs.commit)])
+            ws.store.refs.update([(storage.ref_of(theirs.name), theirs.commit)])
             return theirs._replace(remote=None)
         common = storage.merge_base(ws, ours.commit, theirs.commit)
         base = storage.read(ws, ours.name, None, common).task if common else Task()

@@ -123,7 +123,7 @@ def test_a_long_transcript_costs_only_what_is_added(project, claude):
 def test_any_history_of_a_file_reads_back(project, tmp_path):
     chance, file, stored, versions = random.Random(5), tmp_path / "transcript", Stored(), {}
     content = b"ckpt-blobs 1\n"
-    with Workspace(discover(str(project.root))) as ws, ws.transaction():
+    with Workspace(discover(str(project.root))) as ws, ws.store.transaction():
         for step in range(1, 150):
             more = chance.randbytes(chance.choice([1, 100, 9000]))
             content = chance.choice(
@@ -131,7 +131,7 @@ def test_any_history_of_a_file_reads_back(project, tmp_path):
             )
             file.write_bytes(content)
             os.utime(file, ns=(step, step))
-            stored = transcripts.catch_up(ws.vault, stored, str(file), 1 << 30)
+            stored = transcripts.catch_up(ws.store.vault, stored, str(file), 1 << 30)
             versions[stored.hash] = content
-        assert all(transcripts.read(ws.vault, hash) == content for hash, content in versions.items())
-        assert transcripts.catch_up(ws.vault, Stored(), str(file), len(content) - 1) == Stored()
+        assert all(transcripts.read(ws.store.vault, hash) == content for hash, content in versions.items())
+        assert transcripts.catch_up(ws.store.vault, Stored(), str(file), len(content) - 1) == Stored()

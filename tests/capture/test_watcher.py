@@ -26,7 +26,7 @@ def ws(project):
 
 @pytest.fixture
 def watcher(ws):
-    watcher = watching.Watcher(ws.repo.root, ws.own_dir)
+    watcher = watching.Watcher(ws.repo.root, ws.worktree.own_dir)
     yield watcher
     watcher.close()
 
@@ -35,9 +35,9 @@ def check(project, ws, watcher):
     """Takes a checkpoint from hints, and compares it with the disk and with a scan that has no table."""
     hints = watcher.hints(ws)
     hinted = take(ws, hints)
-    items = dict(ws.manifests.walk(ws.state(hinted).manifest))
+    items = dict(ws.store.manifests.walk(ws.store.state(hinted).manifest))
     recorded = {
-        os.fsdecode(path): ws.blobs.read(item)
+        os.fsdecode(path): ws.store.blobs.read(item)
         for path, item in items.items()
         if item.kind <= Kind.SYMLINK and item.is_stored
     }
@@ -48,7 +48,7 @@ def check(project, ws, watcher):
 
     with Workspace(ws.repo) as fresh, fresh.transaction(preview=True):
         fresh.table.manifest = None
-        assert list(fresh.manifests.diff(ws.state(hinted).manifest, fresh.state(take(fresh)).manifest)) == []
+        assert list(fresh.manifests.diff(ws.store.state(hinted).manifest, fresh.state(take(fresh)).manifest)) == []
     return hints
 
 

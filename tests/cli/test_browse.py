@@ -18,7 +18,7 @@ from inprocess import in_process  # noqa: F401
 from git_ckpt.cli.browse.app import Browser
 from git_ckpt.git.repository import discover
 from git_ckpt.journal.changes import ChangeLog
-from git_ckpt.journal.entries import Entry
+from git_ckpt.journal.entries import CommandEntry
 from git_ckpt.workspace import Workspace
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -271,10 +271,10 @@ def test_it_holds_no_lock_needs_none_to_move_and_shows_new_entries(worked):
 
 
 def test_of_ten_thousand_entries_only_those_in_view_are_looked_into(worked, monkeypatch):
-    with Workspace(discover(str(worked.root))) as ws, ws.transaction():
-        tip = ws.checkpoints.newest().id
+    with Workspace(discover(str(worked.root))) as ws, ws.store.transaction():
+        tip = ws.journal.checkpoints.newest().id
         for number in range(10_000):
-            ws.journal.add(Entry("command", "shell", f"step {number}", ended=1, exit=0, before=tip, after=tip))
+            ws.journal.add(CommandEntry(command=f"step {number}", ended=1, exit=0, before=tip, after=tip))
     asked, paths_of = set(), ChangeLog.paths_of
     monkeypatch.setattr(ChangeLog, "paths_of", lambda self, id: asked.add(id) or paths_of(self, id))
 

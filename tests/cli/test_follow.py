@@ -11,7 +11,7 @@ from inprocess import in_process  # noqa: F401
 
 from git_ckpt.capture import recording
 from git_ckpt.git.repository import discover
-from git_ckpt.journal.entries import Entry
+from git_ckpt.journal.entries import CommandEntry
 from git_ckpt.workspace import Workspace
 
 
@@ -47,7 +47,7 @@ def test_the_stream_has_each_entry_when_it_begins_ends_and_is_undone(project, fo
     stream = follow("--json")
     assert [json.loads(line(stream)) for _ in range(2)] == project.json("log")[::-1]
     with Workspace(discover(str(project.root))) as ws:
-        entry = recording.begin(ws, Entry("command", "shell", "two\nlines"), os.getpid())
+        entry = recording.begin(ws, CommandEntry(command="two\nlines"), os.getpid())
         assert until(stream, id=3)["ended"] is None
         project.write("made", "x")
         recording.end(ws, entry, 7)
@@ -88,7 +88,7 @@ def test_log_publishes_unless_it_would_have_to_wait(project):
     project.ckpt("save")
     project.write("README.md", "pending\n")
     with Workspace(discover(str(project.root))) as ws:
-        recording.moment(ws, Entry("command", "shell", "true"), os.getpid())
+        recording.moment(ws, CommandEntry(command="true"), os.getpid())
     with open(project / ".git/ckpt/lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         project.call("git", "ckpt", "log")

@@ -46,7 +46,7 @@ def test_it_is_a_workspace_that_need_not_be_read_again(project, monkeypatch):
         project.write(f"node_modules/many/{number}.js", str(number))
     project.ckpt("save", "work")
     with monkeypatch.context() as patch:  # files as new as the scan would be read again, rightly
-        patch.setattr("git_ckpt.workspace.Workspace.clock", lambda _: 2**62)
+        patch.setattr("git_ckpt.worktree.Worktree.clock", lambda _: 2**62)
         copy, done = fork(project, "work")
     assert (copy.root.name, done["branch"]) == ("project-work", "project-work")
     assert "nothing to undo" in copy.ckpt("undo", status=1).stderr

@@ -20,7 +20,7 @@ from git_ckpt.capture.publish import publish
 from git_ckpt.git.objects import ObjectWriter
 from git_ckpt.git.refs import Refs
 from git_ckpt.git.repository import discover
-from git_ckpt.journal.entries import COMMAND, SHELL, Entry
+from git_ckpt.journal.entries import CommandEntry
 from git_ckpt.restore.apply import Applier
 from git_ckpt.store.vault import Vault
 from git_ckpt.workspace import Workspace
@@ -556,10 +556,10 @@ def test_saving_goes_on_after_all_our_refs_are_deleted_and_pruned(project):
 def test_a_thousand_automatic_checkpoints_flood_no_log_and_send_nothing_private(project, tmp_path):
     def work():
         with Workspace(discover(".")) as ws:
-            with ws.transaction():
+            with ws.store.transaction():
                 for number in range(1000):
                     project.write("notes.txt", f"private draft {number}\n")
-                    recording.moment(ws, Entry(COMMAND, SHELL, "edit"), os.getpid())
+                    recording.moment(ws, CommandEntry(command="edit"), os.getpid())
             publish(ws)
 
     assert in_fork(work, project.root).stderr == ""

@@ -12,7 +12,7 @@ from support import Project
 
 from git_ckpt.capture import recording
 from git_ckpt.git.repository import discover
-from git_ckpt.journal.entries import AGENT, PROMPT, Entry
+from git_ckpt.journal.entries import PromptEntry, Transcript
 from git_ckpt.maintenance import gc
 from git_ckpt.workspace import Workspace
 
@@ -158,12 +158,12 @@ def test_a_dropped_save_frees_its_content(project):
 
 
 def test_listed_blobs_stay_as_long_as_their_entrys_checkpoint(project):
-    with Workspace(discover(str(project.root))) as ws, ws.transaction():
-        inner = ws.vault.put(b"ckpt-blobs 1\n%s\n" % ws.vault.put(b"said-long-ago").hex().encode())
-        outer = ws.vault.put(b"ckpt-blobs 1\n%s\n%s\n" % (inner.hex().encode(), b"0" * 64))
-        ws.vault.put(b"listed-by-nobody")
-        details = {"blobs": [outer.hex(), ws.vault.put(b"said-directly").hex()]}
-        recording.moment(ws, Entry(PROMPT, AGENT, "hello", details=details), os.getpid())
+    with Workspace(discover(str(project.root))) as ws, ws.store.transaction():
+        inner = ws.store.vault.put(b"ckpt-blobs 1\n%s\n" % ws.store.vault.put(b"said-long-ago").hex().encode())
+        outer = ws.store.vault.put(b"ckpt-blobs 1\n%s\n%s\n" % (inner.hex().encode(), b"0" * 64))
+        ws.store.vault.put(b"listed-by-nobody")
+        transcript = Transcript(before=outer.hex(), request=ws.store.vault.put(b"said-directly").hex())
+        recording.moment(ws, PromptEntry(command="hello", transcript=transcript), os.getpid())
     edit(project, "later")
     project.ckpt("gc")
     held = [in_store(project, text) for text in ("said-long-ago", "said-directly", "listed-by-nobody")]
@@ -229,9 +229,9 @@ def test_an_automatic_gc_gives_way_to_a_hook_and_is_then_still_due(project):
     age(project, 2)
     with Workspace(discover(str(project.root))) as ws:
         assert gc.run_if_due(ws, lambda: True) is None
-        assert gc.is_due(ws) and ws.vault.has(hash_of("private-one"))
+        assert gc.is_due(ws) and ws.store.vault.has(hash_of("private-one"))
         assert gc.run_if_due(ws) is None
-        assert not gc.is_due(ws) and not ws.vault.has(hash_of("private-one"))
+        assert not gc.is_due(ws) and not ws.store.vault.has(hash_of("private-one"))
 
 
 def test_an_idle_daemon_runs_gc(project):

@@ -36,7 +36,7 @@ def root(tmp_path):
 
 @pytest.fixture
 def ws(empty):
-    with Workspace(discover(str(empty.root))) as ws, ws.transaction():
+    with Workspace(discover(str(empty.root))) as ws, ws.store.transaction():
         yield ws
 
 
@@ -179,22 +179,22 @@ def random_node(ws, rng):
         return Item(Kind.FILE, Reason.IGNORED, rng.choice([0o644, 0o755]), hash=bytes([rng.randrange(2)]) * 32)
 
     names = rng.sample([*map(os.fsencode, NAMES), b"-", b"b"], rng.randrange(8))
-    return ws.manifests.edit(EMPTY, {name: item() for name in names})
+    return ws.store.manifests.edit(EMPTY, {name: item() for name in names})
 
 
 def test_the_manifest_diff_agrees_with_its_twin(ws):
     rng = random.Random(0)
     for _ in range(500):
         hashes = random_node(ws, rng), random_node(ws, rng)
-        old, new = map(ws.manifests.node, hashes)
+        old, new = map(ws.store.manifests.node, hashes)
         expected = [(name, old.get(name), new.get(name)) for name in oracle.differing_names(old.data, new.data)]
-        assert ws.manifests.compare(*hashes) == expected
+        assert ws.store.manifests.compare(*hashes) == expected
 
 
 def test_both_refuse_the_same_malformed_nodes(ws):
     rng, verdicts = random.Random(0), set()
     for _ in range(3000):
-        data = bytearray(ws.manifests.node(random_node(ws, rng)).data)
+        data = bytearray(ws.store.manifests.node(random_node(ws, rng)).data)
         data[rng.choice([rng.randrange(8), -rng.randint(1, 20)])] = rng.choice(b"\0\1./az\xff")
         data = bytes(data[: rng.choice([None, None, rng.randrange(len(data))])])
         verdicts.add(is_refused := bool(lib.ckpt_manifest_check(data, len(data))))

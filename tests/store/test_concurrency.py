@@ -55,8 +55,8 @@ def test_a_reader_follows_a_blob_that_a_gc_has_just_moved(project, monkeypatch):
     project.run("echo waste > .env")
     project.run("echo wanted > .env")
     with Workspace(discover(str(project.root))) as ws:
-        item = ws.manifests.lookup(ws.state(ws.checkpoints.newest()).manifest, b".env")
-        ws.vault.finish(None)
+        item = ws.store.manifests.lookup(ws.store.state(ws.journal.checkpoints.newest()).manifest, b".env")
+        ws.store.vault.finish(None)
         real = os.open
 
         def open_after_a_gc(path, *rest, **options):
@@ -66,7 +66,7 @@ def test_a_reader_follows_a_blob_that_a_gc_has_just_moved(project, monkeypatch):
             return real(path, *rest, **options)
 
         monkeypatch.setattr(os, "open", open_after_a_gc)
-        assert ws.blobs.read(item) == b"wanted\n"
+        assert ws.store.blobs.read(item) == b"wanted\n"
 
 
 def test_saves_hooks_restores_and_both_gcs_in_three_worktrees(project, tmp_path):

@@ -38,15 +38,15 @@ class Forge:
         self.project = project
         self.commit = project.json("save", "real")["commit"]
         with self.open() as ws:
-            self.document = json.loads(ws.vault.read(ws.checkpoints.newest().state))
-            self.root = ws.vault.read(bytes.fromhex(self.document["manifest"]))
+            self.document = json.loads(ws.store.vault.read(ws.journal.checkpoints.newest().state))
+            self.root = ws.store.vault.read(bytes.fromhex(self.document["manifest"]))
 
     def open(self):
         return Workspace(discover(str(self.project.root)))
 
     def put(self, data):
-        with self.open() as ws, ws.transaction():
-            return ws.vault.put(data)
+        with self.open() as ws, ws.store.transaction():
+            return ws.store.vault.put(data)
 
     def node(self, name, kind, reason, hash):
         record = RECORD.pack(kind, reason, 0o755, 4, 0, hash, b"")
@@ -188,7 +188,7 @@ def test_vault_packs(project):
     project.ckpt("save")
     [pack] = vault_files(project)
     with Workspace(discover(str(project.root))) as ws:
-        blobs, valid = {hash: ws.vault.read(hash) for hash in ws.vault.sizes()}, pack.read_bytes()
+        blobs, valid = {hash: ws.store.vault.read(hash) for hash in ws.store.vault.sizes()}, pack.read_bytes()
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
         database.begin_creating(db)
         vault = Vault(str(pack.parent.parent), db)

@@ -89,7 +89,7 @@ class TimelineScreen(Screen[None]):
         return rows[self._list.cursor].entry if rows else None
 
     def _catch_up(self) -> None:
-        if self._ws.is_outdated:
+        if self._ws.store.is_outdated:
             raise CkptError("the journal was deleted or replaced meanwhile")
         if self._timeline.reload():
             self._narrow()
@@ -107,7 +107,7 @@ class TimelineScreen(Screen[None]):
         (entry, is_call, is_idle), details = timeline.rows[position], timeline.details(position)
         marks = timeline.marks(entry) + ["gone"] * details.is_gone
         marks += [f"gap: {', '.join(fold(details.unstored, most=1))}"] if details.unstored else []
-        names = [name for name in timeline.names.get(entry.id, ()) if name != entry.details.get("name")]
+        names = [name for name in timeline.names.get(entry.id, ()) if name != getattr(entry, "name", None)]
         tail = Text.assemble(
             (escape("".join(f" ({name})" for name in names)), "bold green"),
             (escape("".join(f" [{mark}]" for mark in marks)), "red"),

@@ -11,7 +11,7 @@ from rich.text import Text
 from git_ckpt.cli import context
 from git_ckpt.cli.console import escape
 from git_ckpt.cli.words import ago, count, title
-from git_ckpt.journal.entries import PROMPT, SAVE, Entry
+from git_ckpt.journal.entries import PROMPT, SAVE, Entry, SaveEntry
 from git_ckpt.restore import revisions
 from git_ckpt.review import patch
 from git_ckpt.scope import included
@@ -38,7 +38,9 @@ def made_by(ws: Workspace, entry: Entry) -> list[Difference]:
         return []
     last = max(group, key=lambda each: (each.ended is None, each.after or 0))
     after = (
-        ws.state(ws.checkpoints.newest()) if last.ended is None else revisions.of_entry(ws, last, before=False).state
+        ws.store.state(ws.journal.checkpoints.newest())
+        if last.ended is None
+        else revisions.of_entry(ws, last, before=False).state
     )
     return [
         each for each in included.changes(ws, revisions.of_entry(ws, entry, before=True).state, after) if each[0] in own
@@ -47,7 +49,7 @@ def made_by(ws: Workspace, entry: Entry) -> list[Difference]:
 
 def files(ws: Workspace, entry: Entry) -> list[tuple[bytes, bool]]:
     """The files worth restoring, each with whether the entry changed it. Those come first."""
-    with ws.transaction(preview=True):
+    with ws.store.transaction(preview=True):
         own = dict.fromkeys((path for path, _, _ in sorted(made_by(ws, entry), key=_interest)), True)
         others = [(path, False) for path, _, _ in sorted(since(ws, entry), key=_interest) if path not in own]
     return [*own.items(), *others]
@@ -61,7 +63,7 @@ def _interest(change: Difference) -> tuple[bool, bytes]:
 
 def lines(ws: Workspace, entry: Entry, *, to_now: bool) -> list[Text]:
     to_now |= entry.kind == SAVE  # which changes nothing itself
-    with ws.transaction(preview=True):
+    with ws.store.transaction(preview=True):
         changes = sorted(since(ws, entry) if to_now else made_by(ws, entry), key=_interest)
         whose = "changed since" if to_now else "changed by its tool calls" if entry.kind == PROMPT else "changed"
         result = [*_heading(ws, entry), Text(f"{count(len(changes), 'path') if changes else 'No file'} {whose}", "dim")]
@@ -89,8 +91,10 @@ def _heading(ws: Workspace, entry: Entry) -> Iterator[Text]:
     facts += [f"exit {entry.exit}"] * (entry.exit is not None)
     facts += [f"in {escape(entry.directory)}/"] * (entry.directory not in ("", "."))
     yield Text(", ".join(facts), "dim")
-    yield from (Text(escape(line)) for line in (entry.details.get("message") or "").splitlines()[:20])
-    for effect in ws.journal.standing_effects(entry.began):
+    yield from (
+        Text(escape(line)) for line in (entry.message if isinstance(entry, SaveEntry) else "").splitlines()[:20]
+    )
+    for effect in ws.journal.effects.standing(entry.began):
         if effect.entry == entry.id:
             yield Text(f"effect: {escape(effect.reason)}; no restore takes it back", "red")
 

@@ -24,10 +24,10 @@ async def run(repo: Repository, job: Callable[[Workspace], T]) -> T | CkptError:
         try:
             stop_if_unwanted()
             with Workspace(repo, stop_if_unwanted, lenient=True) as ws:  # afresh, since a gc may have run
-                while not ws.try_lock():
+                while not ws.store.try_lock():
                     unwanted.wait(0.02)
                     stop_if_unwanted()
-                with ws.locked():
+                with ws.store.locked():
                     return job(ws)
         except Exception as error:
             if (explained := explain(error)) is None:

@@ -105,7 +105,7 @@ def _fork(ws: Workspace, request: Request, console: Console, target: Target) -> 
     directory = os.path.join(here, os.path.expanduser(request.name) or fork.default_directory(ws, target.label))
     linked.check_free(ws, directory := os.path.realpath(directory))
     branch = branches.new(ws.repo, None, branches.slug(os.path.basename(directory))).removeprefix(branches.HEADS)
-    with ws.transaction(preview=True):
+    with ws.store.transaction(preview=True):
         state = included.without(ws, target.state)
         holds, left_out = summary(ws, state), portable.strip(ws, state.manifest)[1]
         unstored = not_stored_lines(ws, state)
@@ -129,12 +129,12 @@ def _fork(ws: Workspace, request: Request, console: Console, target: Target) -> 
 
 def _save(ws: Workspace, request: Request, console: Console, target: Target) -> Plan:
     recording.check_name(request.name)
-    if ws.objects.commit(ws.saved_prefix + request.name):
+    if ws.store.objects.commit(ws.journal.saved_prefix + request.name):
         raise CkptError(f"a checkpoint named '{request.name}' already exists", "choose another name")
     lines = [
         f"{console.paint('Would save', 'bold')} {target.label} as {escape(request.name)}, which never expires.",
         "",
-        f"  ref      {escape(ws.saved_prefix + request.name)}",
+        f"  ref      {escape(ws.journal.saved_prefix + request.name)}",
         f"  holds    {summary(ws, target.state)}",
         *not_stored_lines(ws, target.state),
     ]
@@ -145,7 +145,7 @@ def save_as(ws: Workspace, request: Request) -> None:
     """An entry has one commit of its own, so a second name points at the same one."""
     entry = ws.journal.get(request.entry.id) or request.entry
     _save(ws, request, Console(), revisions.of_entry(ws, entry, before=False))  # which refuses what it must
-    if (commit := entry.details.get("commit")) in ws.refs.list(ws.saved_prefix).values():
-        ws.refs.update([(ws.saved_prefix + request.name, str(commit))])
+    if (commit := entry.commit) in ws.store.refs.list(ws.journal.saved_prefix).values():
+        ws.store.refs.update([(ws.journal.saved_prefix + request.name, str(commit))])
     else:
         recording.label(ws, entry, request.name)

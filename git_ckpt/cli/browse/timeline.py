@@ -11,6 +11,7 @@ from git_ckpt.capture import recording
 from git_ckpt.cli.words import troubles
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import COMMAND, HOST, PROMPT, TOOL, Entry
+from git_ckpt.journal.rows import details_of
 from git_ckpt.review import log
 from git_ckpt.scope import survey
 from git_ckpt.store.items import Tier
@@ -50,7 +51,7 @@ class Timeline:
         self._details: dict[int, Details] = {}
         self._texts: dict[int, str] = {}
         self.effects: dict[int, list[str]] = defaultdict(list)
-        for effect in ws.journal.standing_effects(0):
+        for effect in ws.journal.effects.standing(0):
             self.effects[effect.entry].append(effect.kind)
         self.names: dict[int | None, list[str]] = defaultdict(list)
         for saved in recording.list_saved(ws):
@@ -83,7 +84,7 @@ class Timeline:
 
     def _text(self, entry: Entry) -> str:
         if entry.id not in self._texts:
-            said = (str(entry.details.get(key) or "") for key in ("agent", "tool", "message"))
+            said = (str(details_of(entry).get(key) or "") for key in ("agent", "tool", "message"))
             words = (f"#{entry.id}", entry.source, entry.command, *said, *self.names.get(entry.id, ()))
             self._texts[entry.id] = " ".join([*words, *self.marks(entry)]).lower()
         return self._texts[entry.id]
@@ -93,7 +94,7 @@ class Timeline:
         marks = {
             **dict.fromkeys(troubles(entry), True),
             "gap: checkpoint missed": entry.missed,
-            f"gate: {entry.details.get('gate')}": entry.details.get("gate"),
+            f"gate: {details_of(entry).get('gate')}": details_of(entry).get("gate"),
             **{f"effect: {kind}": True for kind in self.effects.get(entry.id, ())},
         }
         return [mark for mark, applies in marks.items() if applies]
@@ -112,10 +113,12 @@ class Timeline:
         return self._details[self.rows[position].entry.id]
 
     def _unstored(self, entry: Entry, changed: Sequence[bytes]) -> list[bytes]:
-        before = self._ws.checkpoints.get(entry.before) if changed else None
-        after = self._ws.checkpoints.get(entry.after) if changed else None
+        before = self._ws.journal.checkpoints.get(entry.before) if changed else None
+        after = self._ws.journal.checkpoints.get(entry.after) if changed else None
         watched: set[bytes] = set()
         for checkpoint in filter(None, (before, after)):
             with suppress(CkptError):  # it is gone, which is marked by itself
-                watched.update(root.path for root in survey.roots(self._ws, self._ws.state(checkpoint), Tier.WATCHED))
+                watched.update(
+                    root.path for root in survey.roots(self._ws, self._ws.store.state(checkpoint), Tier.WATCHED)
+                )
         return sorted(root for root in watched if any(paths.is_within(path, root) for path in changed))

@@ -8,7 +8,7 @@ from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.words import ago, title
 from git_ckpt.errors import CkptError
-from git_ckpt.journal.entries import Entry
+from git_ckpt.journal.entries import GatedEntry
 from git_ckpt.restore import revisions
 
 
@@ -29,8 +29,8 @@ def run(args: Namespace, console: Console) -> int:
         gate.require_person(ws, "approve")
         if not (args.entry or waiting):
             raise CkptError("no command is waiting for approval", "the gate keeps one that it denied for an hour")
-        entry = revisions.entry_named(ws, args.entry) if args.entry else waiting[0]
-        gate.approve(ws, entry)
+        named = revisions.entry_named(ws, args.entry) if args.entry else waiting[0]
+        entry = gate.approve(ws, named)
     if args.json:
         console.json(_document(entry))
     console.say("Approved, to run once within the hour:", *_lines(console, [entry]))
@@ -38,13 +38,13 @@ def run(args: Namespace, console: Console) -> int:
     return DONE
 
 
-def _document(entry: Entry) -> dict[str, object]:
-    return {"entry": entry.id, "command": entry.command, "reason": entry.details.get("gate_reason")}
+def _document(entry: GatedEntry) -> dict[str, object]:
+    return {"entry": entry.id, "command": entry.command, "reason": entry.gate_reason}
 
 
-def _lines(console: Console, entries: Sequence[Entry]) -> list[str]:
+def _lines(console: Console, entries: Sequence[GatedEntry]) -> list[str]:
     return [
         f"{console.paint(f'#{entry.id}', 'yellow')} {title(entry)} ({ago(entry.began)})\n"
-        f"    {escape(entry.details.get('gate_reason', ''))}"
+        f"    {escape(entry.gate_reason)}"
         for entry in entries
     ]

@@ -10,7 +10,7 @@ from git_ckpt.cli import child, context, documents
 from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
 from git_ckpt.effects import compensation
 from git_ckpt.errors import CkptError
-from git_ckpt.journal.entries import CKPT, COMMAND, SHELL, Effect, Entry
+from git_ckpt.journal.entries import CKPT, CommandEntry, Effect, Entry
 from git_ckpt.journal.redact import redact
 from git_ckpt.restore import revisions
 from git_ckpt.workspace import Workspace
@@ -58,14 +58,14 @@ def run(args: Namespace, console: Console) -> int:
 
 
 def _take_word(ws: Workspace, entry: Entry, effects: Sequence[Effect]) -> None:
-    note = Entry(COMMAND, CKPT, f"compensate {entry.id} --done", details={"compensates": entry.id})
-    with ws.transaction(durable=True):
+    note = CommandEntry(source=CKPT, command=f"compensate {entry.id} --done", compensates=entry.id)
+    with ws.store.transaction(durable=True):
         compensation.settle(ws, effects, recording.moment(ws, note, os.getpid()), has_acted=False)
 
 
 def _act(ws: Workspace, console: Console, entry: Entry, action: str, effects: Sequence[Effect]) -> None:
-    own = Entry(COMMAND, SHELL, redact(action, ws.config["journal.redact"]), ".", details={"compensates": entry.id})
-    with ws.transaction(durable=True):
+    own = CommandEntry(command=redact(action, ws.config["journal.redact"]), directory=".", compensates=entry.id)
+    with ws.store.transaction(durable=True):
         own = recording.begin(ws, own, os.getpid())
     publish(ws)  # so that the action can be told the commit of the checkpoint before the effect
     environment = compensation.environment(ws, entry, effects[0])

@@ -104,11 +104,14 @@ def _from_repository(metavar: str, command: str) -> Iterator[Candidate]:
         return
     with Workspace(repo, lenient=True) as ws:
         if metavar == "CKPT" or command == "push":
-            yield from ((ref.removeprefix(ws.saved_prefix), "saved") for ref in ws.refs.list(ws.saved_prefix))
+            yield from (
+                (ref.removeprefix(ws.journal.saved_prefix), "saved")
+                for ref in ws.store.refs.list(ws.journal.saved_prefix)
+            )
         if metavar == "CKPT":
             yield from ((name, "fetched") for name in fetched.names(ws))
             yield "latest", "the last save"
         if metavar in ("CKPT", "ENTRY"):
             yield from ((str(entry.id), title(entry)) for entry in log.entries(ws, most=_RECENT_ENTRIES))
         elif command in ("task", "push") and metavar in ("NAME", "OLD", "NEW"):
-            yield from ((ref.rpartition("/")[2], "task") for ref in ws.refs.list(TASKS))
+            yield from ((ref.rpartition("/")[2], "task") for ref in ws.store.refs.list(TASKS))

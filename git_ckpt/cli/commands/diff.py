@@ -23,10 +23,10 @@ def configure(parser: ArgumentParser, command: str) -> None:
 @contextmanager
 def compared(ws: Workspace, args: Namespace) -> Iterator[list[Difference]]:
     """The differences that the arguments ask for. Their content can be read only inside the `with`."""
-    with ws.locked():
+    with ws.store.locked():
         target, pathspec = revisions.resolve(ws, args.old), context.pathspec(ws, args.rest)
         present = nullcontext(revisions.resolve(ws, args.new).state) if args.new else context.present_state(ws)
-        with ws.transaction(preview=True), present as new:
+        with ws.store.transaction(preview=True), present as new:
             # A fetched checkpoint knows nothing of ignored files, so they are no difference.
             old = fetched.laid_over(ws, new, target.fetched)[0] if target.fetched else target.state
             yield patch.differences(ws, old, new, pathspec)

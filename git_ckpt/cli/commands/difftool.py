@@ -91,6 +91,6 @@ def _write(ws: Workspace, side: str, path: bytes, item: Item | None) -> str:
     copy = os.path.join(side, os.fsdecode(b"beyond" + path if paths.is_beyond(path) else path))
     os.makedirs(os.path.dirname(copy), exist_ok=True)
     with open(copy, "xb") as file:
-        file.writelines(ws.blobs.chunks(item))
+        file.writelines(ws.store.blobs.chunks(item))
         os.fchmod(file.fileno(), 0o400 | item.mode & 0o100)
     return copy

@@ -13,7 +13,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
-    with context.workspace(console) as ws, ws.locked():
+    with context.workspace(console) as ws, ws.store.locked():
         target = revisions.resolve(ws, args.checkpoint)
         drop(ws, target)
     if args.json:

@@ -50,7 +50,7 @@ def _list(ws: Workspace, console: Console, name: str | None) -> None:
     from git_ckpt.restore import report, revisions
 
     since = revisions.resolve(ws, name).time if name else 0
-    effects = ws.journal.standing_effects(since)
+    effects = ws.journal.effects.standing(since)
     entries = ws.journal.get_many(effect.entry for effect in effects)
     if console.wants_json:
         console.json([documents.of_effect(effect, entries[effect.entry]) for effect in effects])

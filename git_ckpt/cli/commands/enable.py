@@ -74,14 +74,14 @@ def _home_refusal(command: str) -> CkptError:
 def enable(ws: Workspace, console: Console, *, force: bool = False) -> None:
     if enabling.is_home(ws.repo) and not force:
         raise _home_refusal("enable")
-    with ws.locked():  # so that a hook waits for the first checkpoint, and does not race to take it
+    with ws.store.locked():  # so that a hook waits for the first checkpoint, and does not race to take it
         enabling.set_enabled(ws.repo, True)
         _first_checkpoint(ws, console)
 
 
 def _first_checkpoint(ws: Workspace, console: Console) -> None:
     control.write_hook_settings(ws)
-    state = ws.state(checkpoint.take(ws))
+    state = ws.store.state(checkpoint.take(ws))
     publish(ws)
     console.say(f"Hooks are on in {escape(ws.repo.root)}: {summary(ws, state)}")
     console.say(*not_stored_lines(ws, state))

@@ -69,7 +69,7 @@ def run(args: Namespace, console: Console) -> int:
             if args.onto is not None and start:
                 gaps += onto.replay(made.ws, base, start, args.onto)
                 more["commits_left_behind"] = onto.commits_left_behind(ws, base, start)
-            holds = summary(made.ws, made.ws.state(made.ws.checkpoints.newest()))
+            holds = summary(made.ws, made.ws.store.state(made.ws.journal.checkpoints.newest()))
             status, left = _set_up(ws, console, made.ws, target, gaps, args.setup)
             if args.conversation:
                 rewound = rewind.fork(ws, point, directory)

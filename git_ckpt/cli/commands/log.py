@@ -11,7 +11,7 @@ from git_ckpt.cli.documents import Document
 from git_ckpt.cli.words import SOURCE_STYLES, clock, count, fold, shorten, title, troubles, wrapped
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.pathspec import Pathspec
-from git_ckpt.journal.entries import COMMAND, PROMPT, SAVE, TOOL, Entry
+from git_ckpt.journal.entries import COMMAND, PROMPT, TOOL, Entry, SaveEntry
 from git_ckpt.paths import as_bytes
 from git_ckpt.review import log
 from git_ckpt.store.database import INTENT
@@ -61,10 +61,10 @@ def run(args: Namespace, console: Console) -> int:
 
 def _catch_up(ws: Workspace, console: Console, *, look: bool) -> None:
     """Has the refs say what the journal says and, with `look`, the journal what the files say. Failing stops no log."""
-    if ws.facts.get(INTENT) or ws.checkpoints.tip() is None:
+    if ws.journal.facts.get(INTENT) or ws.journal.checkpoints.tip() is None:
         return
-    if look or (ws.checkpoints.unpublished() and ws.try_lock()):
-        with ws.locked():
+    if look or (ws.journal.checkpoints.unpublished() and ws.store.try_lock()):
+        with ws.store.locked():
             from git_ckpt.capture.checkpoint import take
             from git_ckpt.capture.publish import publish
 
@@ -91,7 +91,7 @@ def _follow(ws: Workspace, console: Console, pathspec: Pathspec, most: int | Non
     """A program hears of an entry each time that it changes, and a person once, when it has ended."""
     from git_ckpt.cli.following import batches
 
-    ws.save_table()
+    ws.worktree.save_table()
     told: set[int] = set()
     for entries in batches(ws, pathspec, most):
         for entry, document in _rows(ws, entries):
@@ -148,8 +148,8 @@ def _entry(console: Console, row: Row, indent: str, digits: int) -> Iterator[str
     }
     note = ", ".join(escape(mark) for mark, applies in marks.items() if applies)
     text = title(entry)
-    if entry.kind == SAVE and entry.details.get("message"):
-        text += ": " + escape(entry.details["message"].partition("\n")[0])
+    if isinstance(entry, SaveEntry) and entry.message:
+        text += ": " + escape(entry.message.partition("\n")[0])
     margin = len(indent) + digits + 17
     yield (
         f"{indent}{console.paint(f'#{entry.id}'.ljust(digits), 'yellow')} {clock(entry.began):<6} "

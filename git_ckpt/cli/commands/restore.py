@@ -43,7 +43,7 @@ def run(args: Namespace, console: Console) -> int:
         raise UsageError("--head restores the whole workspace, and takes no paths")
 
     opened = context.workspace(console, lenient=True, mention_interrupted=False, follow_hooks=True)
-    with opened as ws, ws.scanning_ahead():
+    with opened as ws, ws.worktree.scanning_ahead():
         from git_ckpt.cli import report
         from git_ckpt.resources.restoring import States
         from git_ckpt.restore import goals, intent, protocol, revisions

@@ -10,9 +10,8 @@ from git_ckpt.cli import child, context, documents, gating, states
 from git_ckpt.cli.console import Console
 from git_ckpt.cli.here import current_directory
 from git_ckpt.errors import UsageError, explain
-from git_ckpt.journal.entries import COMMAND, SHELL, Entry
+from git_ckpt.journal.entries import CommandEntry
 from git_ckpt.journal.redact import redact_words
-from git_ckpt.resources import captures
 from git_ckpt.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -41,13 +40,13 @@ def run(args: Namespace, console: Console) -> int:
     with context.workspace(console) as ws, _sandbox(ws) if args.confine else nullcontext() as sandbox:
         command = redact_words(words, ws.config["journal.redact"])
         directory = recording.directory_in(ws, current_directory())
-        entry = Entry(COMMAND, SHELL, command, directory)
+        entry = CommandEntry(command=command, directory=directory)
         if args.isolated:
             from git_ckpt.cli import isolation
 
             return isolation.run(ws, console, entry, words, sandbox)
         entry = gating.open_entry(ws, gating.decide(ws, console, words, entry, is_confined=args.confine), entry)
-        states.warn(ws, console, captures.of_entry(entry))
+        states.warn(ws, console, entry.states)
         if sandbox:
             entry, words = sandbox.enclose(ws, entry, words, current_directory())
         status = child.run(console, words, before_exec=sandbox.before_exec if sandbox else None)

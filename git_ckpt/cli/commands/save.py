@@ -19,11 +19,11 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
-    with context.workspace(console) as ws, ws.scanning_ahead():
+    with context.workspace(console) as ws, ws.worktree.scanning_ahead():
         from git_ckpt.capture import recording
 
         saved = recording.save(ws, args.name, args.message, force=args.force)
-        state = ws.state(ws.checkpoints.newest())
+        state = ws.store.state(ws.journal.checkpoints.newest())
         states = _capture_states(ws, console, saved.id) if saved.id and ws.config["state"] else []
         if args.json:
             not_stored = [

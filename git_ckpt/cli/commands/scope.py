@@ -38,7 +38,7 @@ def run(args: Namespace, console: Console) -> int:
             document = _document(ws, state, args.rest)
         document["states"] = captures.in_scope(ws, target.time if target else None)
         since = target.time if target else 0
-        effects = [(effect, ws.journal.get(effect.entry)) for effect in ws.journal.standing_effects(since)]
+        effects = [(effect, ws.journal.get(effect.entry)) for effect in ws.journal.effects.standing(since)]
     document.update(disk=disk, effects=[documents.of_effect(effect, entry) for effect, entry in effects if entry])
     if args.json:
         console.json(document)
@@ -52,7 +52,7 @@ def run(args: Namespace, console: Console) -> int:
 
 
 def _document(ws: Workspace, state: State, specs: list[str]) -> Document:
-    totals = ws.manifests.totals(as_root(state.manifest))
+    totals = ws.store.manifests.totals(as_root(state.manifest))
     tiers = {}
     for tier in Tier:
         roots = survey.roots(ws, state, tier) if tier != Tier.GIT else []

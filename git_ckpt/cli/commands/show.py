@@ -11,7 +11,7 @@ from git_ckpt.cli.holdings import not_stored_lines, summary
 from git_ckpt.cli.words import ago, title
 from git_ckpt.errors import CkptError
 from git_ckpt.git.pathspec import Pathspec
-from git_ckpt.journal.entries import SAVE
+from git_ckpt.journal.entries import SAVE, SaveEntry
 from git_ckpt.paths import as_text
 from git_ckpt.restore import revisions
 from git_ckpt.restore.revisions import Target
@@ -31,7 +31,7 @@ def run(args: Namespace, console: Console) -> int:
     with context.workspace(console, lenient=True, follow_hooks=True) as ws:
         if colon and not revisions.is_time(args.checkpoint):
             return _print_file(ws, console, revisions.resolve(ws, name), path)
-        with ws.locked():
+        with ws.store.locked():
             target = revisions.resolve(ws, args.checkpoint)
             changes = _changes(ws, target, context.pathspec(ws, args.rest))
             output = patches.render(ws, console, args, changes)
@@ -50,7 +50,7 @@ def _changes(ws: Workspace, target: Target, pathspec: Pathspec) -> list[Differen
     entry, state = target.entry, target.state
     if entry and entry.kind != SAVE and not target.is_before:
         before = revisions.of_entry(ws, entry, before=True).state
-        with ws.transaction(preview=True):
+        with ws.store.transaction(preview=True):
             return patch.differences(ws, before, state, pathspec)
     return patch.since_head(ws, state, revisions.published(ws, target), pathspec)
 
@@ -67,21 +67,21 @@ def _heading(ws: Workspace, console: Console, target: Target) -> Iterator[str]:
     yield f"HEAD:   {escape(target.state.head.describe())}"
     yield f"Holds:  {summary(ws, target.state)}"
     yield from not_stored_lines(ws, target.state)
-    if entry and entry.details.get("message"):
-        yield from ("", *(f"    {escape(line)}" for line in entry.details["message"].split("\n")))
+    if isinstance(entry, SaveEntry) and entry.message:
+        yield from ("", *(f"    {escape(line)}" for line in entry.message.split("\n")))
 
 
 def _print_file(ws: Workspace, console: Console, target: Target, name: str) -> int:
     """As in git, the path is from the root unless it begins with `./` or `../`."""
     spec = f":(literal){name}" if name.startswith(("./", "../")) else f":(top,literal){name}"
-    item = ws.manifests.lookup(target.state.manifest, context.pathspec(ws, [spec]).included[0].path)
+    item = ws.store.manifests.lookup(target.state.manifest, context.pathspec(ws, [spec]).included[0].path)
     if item is None or item.is_directory or not item.is_stored:
         raise CkptError(
             f"checkpoint {target.label} holds no file '{name}'", f"'git ckpt scope {target.label} -- {name}' says why"
         )
     if console.wants_json:
-        console.json({"path": name, "content": as_text(ws.blobs.read(item))})
+        console.json({"path": name, "content": as_text(ws.store.blobs.read(item))})
     else:
-        for chunk in ws.blobs.chunks(item):
+        for chunk in ws.store.blobs.chunks(item):
             console.write(chunk)
     return DONE

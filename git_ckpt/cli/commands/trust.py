@@ -27,7 +27,7 @@ def run(args: Namespace, console: Console) -> int:
     repo = context.repository(console)
     control.ask(repo.own_dir, "status")
     path = f"{repo.root}/{loader.COMMITTED}"
-    with Workspace(repo, console.progress, lenient=True) as ws, ws.locked():
+    with Workspace(repo, console.progress, lenient=True) as ws, ws.store.locked():
         content = b"" if args.revoke else loader.read(path)  # read once: what is shown is what is accepted
         settings = list(_needing_trust(loader.parse(content, path)))
         if not args.show:

@@ -16,7 +16,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     opened = context.workspace(console, lenient=True, mention_interrupted=False, follow_hooks=True)
-    with opened as ws, ws.scanning_ahead():
+    with opened as ws, ws.worktree.scanning_ahead():
         from git_ckpt.cli import report
         from git_ckpt.resources.restoring import States
         from git_ckpt.restore import protocol, revisions, undo

@@ -13,7 +13,7 @@ from git_ckpt.cli.tasks.reading import report
 from git_ckpt.cli.tasks.tail import Tail
 from git_ckpt.errors import CkptError, UsageError
 from git_ckpt.gate import require_person
-from git_ckpt.journal.entries import COMMAND, SHELL, Entry
+from git_ckpt.journal.entries import CommandEntry
 from git_ckpt.journal.redact import redact
 from git_ckpt.tasks import acceptance, updates
 from git_ckpt.tasks.model import COMPLETED, OPEN
@@ -33,11 +33,11 @@ def run(ws: Workspace, args: Namespace, console: Console) -> int:
     base = updates.current(ws, args.name, must_be_open=args.completes)
     command = args.run or _own_check(ws, console, base, args.completes)
     words, shown = ["sh", "-c", command], redact(command, ws.config["journal.redact"])
-    entry = gating.begin(ws, console, words, Entry(COMMAND, SHELL, shown, "."))
+    entry = gating.begin(ws, console, words, CommandEntry(command=shown, directory="."))
     signals: list[int] = []
     with Tail(console, updates.KEPT_BYTES) as tail:
         status = child.run(console, words, directory=ws.repo.root, output=tail.fd, signals=signals)
-    with ws.locked():
+    with ws.store.locked():
         entry = recording.end(ws, entry, status or (128 + signals[0] if signals else 0))
         recorded = command if command == base.task.check else shown
         check = updates.of_entry(ws, base.name, entry, recorded, tail.kept, args.finding)

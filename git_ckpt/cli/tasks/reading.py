@@ -15,8 +15,8 @@ from git_ckpt.workspace import Workspace
 
 
 def standings(ws: Workspace, revisions: list[Revision]) -> list[standing.Standing]:
-    with ws.locked():
-        current = ws.state(take(ws)) if revisions else None
+    with ws.store.locked():
+        current = ws.store.state(take(ws)) if revisions else None
         return [standing.of(ws, revision, current) for revision in revisions if current]
 
 

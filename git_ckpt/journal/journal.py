@@ -1,0 +1,215 @@
+"""One workspace's history: its entries, and through them its checkpoints, changes and effects.
+
+All the worktrees of a repository share one database, so entry numbers are unique across them.
+"""
+
+import sqlite3
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+
+from git_ckpt.journal import rows
+from git_ckpt.journal.changes import ChangeLog
+from git_ckpt.journal.checkpoints import Checkpoints
+from git_ckpt.journal.effects import EffectLog
+from git_ckpt.journal.entries import COMMAND, OUTSIDE, PROMPT, RESTORE, TOOL, Entry
+from git_ckpt.store.commits import auto_ref, saved_ref
+from git_ckpt.store.database import FORGOTTEN_BEFORE, Facts
+
+E = TypeVar("E", bound=Entry)
+
+
+class Journal:
+    """A method covers this workspace only, unless it says otherwise. Iterators read rows as they are asked for."""
+
+    def __init__(self, db: sqlite3.Connection, workspace: str) -> None:
+        self._db = db
+        self.workspace = workspace  # its id
+        self.auto_ref = auto_ref(workspace)
+        self.saved_prefix = saved_ref(workspace)
+        self.checkpoints = Checkpoints(db, workspace)
+        self.changes = ChangeLog(db, workspace)
+        self.effects = EffectLog(db, workspace)
+        self.facts = Facts(db, workspace)
+
+    # The workspaces of the repository
+
+    def register(self, name: str) -> None:
+        """Records what this workspace's directory is called now."""
+        self._db.execute("REPLACE INTO workspaces VALUES (?, ?)", (self.workspace, _storable(name)))
+
+    def is_registered(self, name: str) -> bool:
+        query = "SELECT 1 FROM workspaces WHERE id = ? AND name = ?"
+        return self._db.execute(query, (self.workspace, _storable(name))).fetchone() is not None
+
+    def of_workspace(self, workspace: str) -> "Journal":
+        return Journal(self._db, workspace)
+
+    def workspaces(self) -> set[str]:
+        """The id of every workspace that has a history, whether or not its worktree still exists."""
+        return {id for (id,) in self._db.execute("SELECT id FROM workspaces")}
+
+    def workspace_named(self, name: str) -> str | None:
+        """The workspace with this id, or else the one of this name that took a checkpoint last."""
+        query = (
+            "SELECT id FROM workspaces WHERE ?1 IN (id, name)"
+            " ORDER BY id = ?1 DESC, (SELECT max(id) FROM checkpoints WHERE workspace = workspaces.id) DESC"
+        )
+        row = self._db.execute(query, (_storable(name),)).fetchone()
+        return row[0] if row else None
+
+    # Writing entries
+
+    def add(self, entry: E) -> E:
+        """Returns the entry with its number."""
+        entry = replace(entry, workspace=self.workspace, began=entry.began or time.time())
+        columns = ("kind", "details", *rows.COLUMNS[1:])
+        query = f"INSERT INTO entries ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+        cursor = self._db.execute(query, [rows.column_of(entry, column) for column in columns])
+        return replace(entry, id=cursor.lastrowid or 0)
+
+    def update(self, entry: E, **fields: Any) -> E:
+        """Changes some fields of an entry, and returns it as it is now."""
+        updated = replace(entry, **fields)
+        self._write(updated, {name if name in rows.COLUMNS else "details" for name in fields})
+        return updated
+
+    def overwrite(self, entry: E) -> E:
+        """Replaces the entry that has the same number, which may have been of another kind."""
+        self._write(entry, {"kind", "details", *rows.COLUMNS})
+        return entry
+
+    def _write(self, entry: Entry, columns: set[str]) -> None:
+        ordered = sorted(columns)
+        query = f"UPDATE entries SET {', '.join(f'{column} = ?' for column in ordered)} WHERE id = ?"
+        self._db.execute(query, [*(rows.column_of(entry, column) for column in ordered), entry.id])
+
+    # Reading entries
+
+    def _query(self, clauses: str, *values: object) -> Iterator[Entry]:
+        return map(rows.entry_of, self._db.execute(f"{rows.SELECT} {clauses}", values))
+
+    def _newest_first(self, condition: str, *values: object) -> Iterator[Entry]:
+        return self._query(f"WHERE workspace = ? AND ({condition}) ORDER BY id DESC", self.workspace, *values)
+
+    def _has(self, condition: str, *values: object) -> bool:
+        query = f"SELECT 1 FROM entries WHERE workspace = ? AND ({condition}) LIMIT 1"
+        return self._db.execute(query, (self.workspace, *values)).fetchone() is not None
+
+    def get(self, id: int | None) -> Entry | None:
+        """An entry of any workspace."""
+        return next(self._query("WHERE id = ?", id), None)
+
+    def get_many(self, ids: Iterable[int]) -> dict[int, Entry]:
+        return {id: entry for id in set(ids) if (entry := self.get(id))}
+
+    def refreshed(self, entry: E) -> E:
+        """An entry as it is now, since another process may have changed it."""
+        found = self.get(entry.id)
+        return found if isinstance(found, type(entry)) else entry
+
+    def entries(self, *, after: int = 0) -> Iterator[Entry]:
+        """Newest first: all entries, or those with a number above `after`."""
+        return self._newest_first("id > ?", after)
+
+    def entries_of(self, cls: type[E], *, after: int = 0) -> Iterator[E]:
+        """The same for one kind of entry."""
+        return cast("Iterator[E]", self._newest_first("kind = ? AND id > ?", cls.kind, after))
+
+    def newest(self) -> Entry | None:
+        return next(self.entries(), None)
+
+    def newest_of(self, cls: type[E]) -> E | None:
+        return next(self.entries_of(cls), None)
+
+    def running(self) -> list[Entry]:
+        """Oldest first."""
+        return list(self._query("INDEXED BY entries_open WHERE workspace = ? AND ended IS NULL", self.workspace))
+
+    def running_anywhere(self) -> list[Entry]:
+        """The running entries of every workspace."""
+        return list(self._query("INDEXED BY entries_open WHERE ended IS NULL"))
+
+    def of_turn(self, turn: int) -> list[Entry]:
+        """Oldest first."""
+        return list(self._query("WHERE turn = ? ORDER BY id", turn))
+
+    def undoable_entries(self) -> Iterator[Entry]:
+        """Newest first: the commands, tool calls and restores that changed something and are not undone."""
+        has_changes = "EXISTS (SELECT 1 FROM changes WHERE entry = id) OR json_type(details, '$.beyond') NOT NULL"
+        return self._newest_first(f"+kind IN (?, ?, ?) AND +undone IS NULL AND ({has_changes})", COMMAND, TOOL, RESTORE)
+
+    def undone_entries(self) -> Iterator[Entry]:
+        """Newest first."""
+        return self._newest_first("id IN (SELECT id FROM entries WHERE undone > 0)")
+
+    def outside_entries(self, first_checkpoint: int) -> set[int]:
+        """The numbers of the outside entries that were found at this checkpoint or a later one."""
+        query = "SELECT id FROM entries WHERE +workspace = ? AND +kind = ? AND after >= ?"
+        return {id for (id,) in self._db.execute(query, (self.workspace, OUTSIDE, first_checkpoint))}
+
+    def last_agent_entry(self, until: float) -> Entry | None:
+        """The last prompt or tool call that had begun by a time."""
+        return next(self._newest_first("kind IN (?, ?) AND began <= ?", PROMPT, TOOL, until), None)
+
+    def with_states(self, most: int = -1) -> list[Entry]:
+        """Oldest first: the latest entries that captured a `[[state]]`, in any workspace, since those may share one."""
+        return list(self._query("WHERE json_type(details, '$.states') NOT NULL ORDER BY id DESC LIMIT ?", most))[::-1]
+
+    def attachments(self) -> dict[int, list[bytes]]:
+        """For each checkpoint of any workspace, the vault blobs of the entries that begin or end at it."""
+        query = "SELECT before, after, value FROM entries, json_each(details, '$.blobs')"
+        found: dict[int, list[bytes]] = defaultdict(list)
+        for before, after, hash in self._db.execute(query):
+            for checkpoint in {before, after} - {None}:
+                found[checkpoint].append(bytes.fromhex(hash))
+        return found
+
+    def checkpoint_names(self) -> dict[int, str]:
+        """For each checkpoint of any workspace, what a user would call it: `12`, or else `12^`."""
+        before = self._db.execute("SELECT before, min(id) || '^' FROM entries GROUP BY before")
+        after = self._db.execute("SELECT after, min(id) || '' FROM entries GROUP BY after")
+        return dict(before) | dict(after)
+
+    # How much the journal saw
+
+    def has_missed_from(self, entry: int) -> bool:
+        """Whether a checkpoint was missed at this entry or a later one."""
+        return self._has("missed AND id >= ?", entry)
+
+    def coverage(self, since: float, hooks_on_since: float | None) -> str:
+        """How much of what ran after a time was recorded: `full`, `some` or `none`."""
+        running, first = self.running(), next(self._newest_first("began <= ?", since), None)
+        later = f"id >= {first.id if first else 0} AND (ended IS NULL OR ended > ?)"
+        missed = self._has("missed AND ended > ?", since) or any(entry.missed for entry in running)
+        is_running = any(entry.kind in (COMMAND, TOOL) for entry in running)
+        if not (missed or is_running or self._has(f"+kind IN (?, ?) AND {later}", COMMAND, TOOL, since)):
+            return "none"
+        # What a line did beyond the files is unknown if the shell did not give us its text.
+        if missed or self._has(f"{later} AND json_extract(details, '$.unread')", since):
+            return "some"
+        hooked = any(entry.hooked for entry in running) or self._has(f"hooked AND {later}", since)
+        is_unbroken = hooks_on_since is not None and max(hooks_on_since, self.forgotten_before()) <= since
+        return "full" if hooked and is_unbroken else "some"
+
+    def forgotten_before(self) -> float:
+        """The time before which gc has deleted entries."""
+        return float(self.facts.get(FORGOTTEN_BEFORE) or 0)
+
+    # Following the journal as it grows
+
+    def revision(self) -> int:
+        """A number that changes whenever another process has written to the journal."""
+        return int(self._db.execute("PRAGMA data_version").fetchone()[0])
+
+    def fingerprints(self) -> dict[int, int]:
+        """For each entry, a number that changes when anything about the entry does."""
+        settled = "(SELECT count(settled) FROM effects WHERE entry = id)"
+        query = f"SELECT id, ended, after, role, missed, undone, details, {settled} FROM entries WHERE workspace = ?"
+        return {row[0]: hash(row) for row in self._db.execute(query, (self.workspace,))}
+
+
+def _storable(name: str) -> str:
+    return name.encode(errors="replace").decode()

@@ -1,0 +1,88 @@
+"""What belongs to one worktree alone: its files, its index, and the cache of how its files last looked."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from git_ckpt.errors import CkptError
+from git_ckpt.git.index import IndexFile
+from git_ckpt.git.repository import Repository
+from git_ckpt.platform import files, threads
+from git_ckpt.scan.table import StatTable
+from git_ckpt.store.commits import MAIN
+from git_ckpt.store.store import Store
+
+
+class Worktree:
+    def __init__(self, repo: Repository, store: Store) -> None:
+        self.repo = repo
+        self.own_dir = repo.own_dir
+        self.index = IndexFile(repo, store.objects)
+        self._store = store
+        self._table: StatTable | None = None
+        self._loading_table: Callable[[], StatTable] | None = None
+        os.makedirs(self.own_dir, 0o700, exist_ok=True)
+        self.root_fd = os.open(repo.root, os.O_RDONLY | os.O_DIRECTORY)
+        store.on_forget.append(self._forget_table)
+
+    def close(self) -> None:
+        os.close(self.root_fd)
+
+    def workspace_id(self) -> str:
+        """A linked worktree's id is more than its name, because git reuses the name of one that was removed."""
+        if not self.repo.is_linked:
+            return MAIN
+        path = f"{self.own_dir}/id"
+        if not files.read_if_present(path):
+            with self._store.locked():
+                if not files.read_if_present(path):
+                    stem = re.sub(r"[^A-Za-z0-9_]+", "-", os.path.basename(self.repo.root))[:40].strip("-")
+                    files.replace(path, f"{stem or 'worktree'}-{os.urandom(4).hex()}".encode())
+        id = (files.read_if_present(path) or b"").decode(errors="replace").strip()
+        if not re.fullmatch(r"[\w-]+", id, re.ASCII):
+            raise CkptError(f"'{path}' is damaged", "remove it, and this worktree gets a new id")
+        return id
+
+    def clock(self) -> int:
+        """The time that the file system would stamp on a file now, which can lag behind the system's clock."""
+        os.utime(self._store.lock.fd)
+        return os.fstat(self._store.lock.fd).st_ctime_ns
+
+    @property
+    def table(self) -> StatTable:
+        if self._table is None:
+            loading, self._loading_table = self._loading_table, None
+            self._table = loading() if loading else self._load_table()
+        return self._table
+
+    def _load_table(self) -> StatTable:
+        return StatTable.load(self.root_fd, f"{self.own_dir}/table")
+
+    def _forget_table(self) -> None:
+        self._table = None
+
+    def save_table(self) -> None:
+        """Keeps the stat table for the next process. It is only a cache, so a failure is no error."""
+        if self._table and self._table.manifest and not self._store.in_transaction:
+            with self._store.locked(), suppress(OSError):
+                self._table.save(f"{self.own_dir}/table")
+
+    @contextmanager
+    def scanning_ahead(self) -> Iterator[None]:
+        """Holds the lock, and starts the next checkpoint's scan on a thread while Python loads the code for it."""
+
+        def scanned() -> StatTable:
+            table = self._load_table()
+            table.now = self.clock()
+            table.ahead = table.scan()
+            return table
+
+        with self._store.locked():
+            if self._table is None:
+                self._loading_table = threads.meanwhile(scanned)
+            try:
+                yield
+            finally:
+                if (self._loading_table or self._table) and self.table.ahead is not None:
+                    self._forget_table()  # the scan updated it, but no checkpoint recorded what the scan found
