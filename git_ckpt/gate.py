@@ -12,15 +12,19 @@ from typing import NamedTuple, TypeVar
 
 from blake3 import blake3
 
+from git_ckpt.config.loader import Config
 from git_ckpt.config.settings import MODES
 from git_ckpt.effects.classifier import Classified, classify
 from git_ckpt.effects.findings import Finding
 from git_ckpt.effects.mcp import classify_tool
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import TOOL, Effect, Entry, GatedEntry
+from git_ckpt.journal.journal import Journal
 from git_ckpt.journal.redact import PRIVATE, redact
 from git_ckpt.platform import files, processes
+from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
+from git_ckpt.worktree import Worktree
 
 Gated = TypeVar("Gated", bound=GatedEntry)
 
@@ -73,10 +77,10 @@ class Verdict(NamedTuple):
         return self._replace(action=RUN if answer else DENY, decision=CONFIRMED if answer else DECLINED)
 
 
-def describe(ws: Workspace, finding: Finding, *, is_private: bool = False) -> str:
+def describe(config: Config, finding: Finding, *, is_private: bool = False) -> str:
     if is_private or not finding.details:
         return finding.reason
-    details = ", ".join(redact(detail, ws.config["journal.redact"])[:200] for detail in finding.details)
+    details = ", ".join(redact(detail, config["journal.redact"])[:200] for detail in finding.details)
     return f"{finding.reason}: {details}".encode(errors="replace").decode()
 
 
@@ -87,7 +91,7 @@ def assess(
     with ws.holding_config():
         config = ws.config
         if isinstance(subject, Tool):
-            found = Classified(classify_tool(ws, subject.name))
+            found = Classified(classify_tool(ws.config, subject.name))
         else:
             found = classify(ws, subject, directory, search_path)
     effects = [finding for finding in found.findings if not finding.is_delegated]
@@ -105,7 +109,9 @@ def assess(
     if mode == "off":
         return Verdict(RUN, effects)
     is_private = actor == SHELL and isinstance(subject, str) and subject[0] in " \t"
-    held = (f"{describe(ws, each, is_private=is_private)} ({each.kind})" for each in modes if modes[each] != "off")
+    held = (
+        f"{describe(ws.config, each, is_private=is_private)} ({each.kind})" for each in modes if modes[each] != "off"
+    )
     key = key_of(actor, subject, directory)
     return Verdict(mode, effects, "; ".join(held), ASKED if mode == ASK else DENIED, key)
 
@@ -121,7 +127,7 @@ def review(
 ) -> Verdict:
     """Decides whether something may run now, and uses up a person's approval of it. `directory` is absolute."""
     verdict = assess(ws, actor, subject, directory, search_path)
-    if verdict.key and use(ws, verdict.key):
+    if verdict.key and use(ws.worktree, verdict.key):
         return verdict._replace(action=RUN, decision=APPROVED)
     return verdict.answered(None) if verdict.action == ASK and not can_ask else verdict
 
@@ -148,11 +154,11 @@ def begin(
             state = tip.id if tip else None
             entry = ws.journal.add(replace(entry, began=now, ended=now, before=state, after=state))
             if verdict.key:
-                hold(ws, entry, verdict.key)
+                hold(ws.journal, entry, verdict.key)
             return entry
         entry = open_entry(entry)
         for finding in verdict.effects:
-            reason = describe(ws, finding, is_private=entry.command == PRIVATE)
+            reason = describe(ws.config, finding, is_private=entry.command == PRIVATE)
             ws.journal.effects.add(Effect(entry.id, finding.kind, finding.rule, reason))
         if verdict.effects and ws.config["state"]:
             from git_ckpt.resources import captures
@@ -161,23 +167,23 @@ def begin(
         return entry
 
 
-def withdraw(ws: Workspace, entry: Gated) -> Gated:
+def withdraw(store: Store, journal: Journal, entry: Gated) -> Gated:
     """For an entry that was opened, but is known not to have run: it has no effects."""
-    with ws.store.transaction():
-        ws.journal.effects.remove(entry.id)
-        return _decided(ws, entry, DECLINED)
+    with store.transaction():
+        journal.effects.remove(entry.id)
+        return _decided(journal, entry, DECLINED)
 
 
-def confirm(ws: Workspace, entry: Gated) -> Gated:
+def confirm(store: Store, journal: Journal, entry: Gated) -> Gated:
     """For an entry that is known to have run, so that the person who was asked said yes."""
-    with ws.store.transaction():
-        return _decided(ws, entry, CONFIRMED)
+    with store.transaction():
+        return _decided(journal, entry, CONFIRMED)
 
 
-def _decided(ws: Workspace, entry: Gated, decision: str) -> Gated:
+def _decided(journal: Journal, entry: Gated, decision: str) -> Gated:
     if entry.gate != ASKED:
         return entry
-    return ws.journal.update(entry, gate=decision)
+    return journal.update(entry, gate=decision)
 
 
 # Commands that the gate has held, and a person's leave for one of them to run once.
@@ -195,49 +201,49 @@ def key_of(actor: str, subject: str | Sequence[str], directory: str) -> str:
     return blake3(json.dumps([actor, subject, os.path.realpath(directory)]).encode()).hexdigest(16)
 
 
-def _path(ws: Workspace, key: str) -> str:
-    return f"{ws.worktree.own_dir}/approved/{key}"
+def _path(worktree: Worktree, key: str) -> str:
+    return f"{worktree.own_dir}/approved/{key}"
 
 
-def _held(ws: Workspace) -> dict[str, tuple[int, float]]:
-    return {key: held for key, held in (ws.journal.facts.get(_HELD) or {}).items() if time.time() - held[1] < LIFETIME}
+def _held(journal: Journal) -> dict[str, tuple[int, float]]:
+    return {key: held for key, held in (journal.facts.get(_HELD) or {}).items() if time.time() - held[1] < LIFETIME}
 
 
-def hold(ws: Workspace, entry: Entry, key: str) -> None:
-    others = [(each, held) for each, held in _held(ws).items() if each != key]
-    ws.journal.facts.set(_HELD, dict([*others[-_MOST_HELD:], (key, (entry.id, entry.began))]))
+def hold(journal: Journal, entry: Entry, key: str) -> None:
+    others = [(each, held) for each, held in _held(journal).items() if each != key]
+    journal.facts.set(_HELD, dict([*others[-_MOST_HELD:], (key, (entry.id, entry.began))]))
 
 
-def held(ws: Workspace) -> list[GatedEntry]:
+def held(journal: Journal) -> list[GatedEntry]:
     """Newest first."""
-    return [entry for id, _ in reversed(_held(ws).values()) if isinstance(entry := ws.journal.get(id), GatedEntry)]
+    return [entry for id, _ in reversed(_held(journal).values()) if isinstance(entry := journal.get(id), GatedEntry)]
 
 
-def approve(ws: Workspace, entry: Entry) -> GatedEntry:
-    with ws.store.transaction():
-        waiting = _held(ws)
+def approve(worktree: Worktree, store: Store, journal: Journal, entry: Entry) -> GatedEntry:
+    with store.transaction():
+        waiting = _held(journal)
         key = next((key for key, (id, _) in waiting.items() if id == entry.id), None)
         if key is None or not isinstance(entry, GatedEntry):
             raise CkptError(f"entry {entry.id} is not waiting for approval", "'git ckpt approve --list' shows what is")
-        ws.journal.facts.set(_HELD, {each: held for each, held in waiting.items() if each != key})
-        os.makedirs(os.path.dirname(_path(ws, key)), 0o700, exist_ok=True)
-        files.replace(_path(ws, key), durable=False)
-        return ws.journal.update(entry, approved_at=time.time())
+        journal.facts.set(_HELD, {each: held for each, held in waiting.items() if each != key})
+        os.makedirs(os.path.dirname(_path(worktree, key)), 0o700, exist_ok=True)
+        files.replace(_path(worktree, key), durable=False)
+        return journal.update(entry, approved_at=time.time())
 
 
-def use(ws: Workspace, key: str) -> bool:
+def use(worktree: Worktree, key: str) -> bool:
     try:
-        given = os.stat(_path(ws, key)).st_mtime
-        os.unlink(_path(ws, key))
+        given = os.stat(_path(worktree, key)).st_mtime
+        os.unlink(_path(worktree, key))
     except FileNotFoundError:
         return False
     return time.time() - given < LIFETIME
 
 
-def require_person(ws: Workspace, command: str) -> None:
+def require_person(journal: Journal, command: str) -> None:
     """Refuses a process that runs below an agent's open tool call, in any worktree."""
     ancestors = set(processes.lineage(os.getpid()))
-    if any(entry.kind == TOOL and entry.owner in ancestors for entry in ws.journal.running_anywhere()):
+    if any(entry.kind == TOOL and entry.owner in ancestors for entry in journal.running_anywhere()):
         raise CkptError(
             f"'git ckpt {command}' is for a person to run, not an agent", "run it in a terminal of your own"
         )

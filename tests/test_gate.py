@@ -171,8 +171,8 @@ def test_an_agent_is_asked_where_it_can_be(project, ws):
         assert actions == ["run", held, held, held, "deny", "run", held]
     assert gate.review(ws, gate.SHELL, "git push", ws.repo.root, can_ask=True).action == "run"
 
-    gate.confirm(ws, call(ws, "git push", can_ask=True)[1])
-    gate.withdraw(ws, call(ws, "git push", can_ask=True)[1])
+    gate.confirm(ws.store, ws.journal, call(ws, "git push", can_ask=True)[1])
+    gate.withdraw(ws.store, ws.journal, call(ws, "git push", can_ask=True)[1])
     assert decisions(project) == [("confirmed", 1), ("declined", 0)]
 
 

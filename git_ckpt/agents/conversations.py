@@ -9,6 +9,7 @@ from git_ckpt.agents import transcripts
 from git_ckpt.agents.events import Event
 from git_ckpt.agents.transcripts import Stored
 from git_ckpt.journal.entries import PROMPT, RestoreEntry
+from git_ckpt.journal.journal import Journal
 from git_ckpt.workspace import Workspace
 
 _PREFIX = "conversation 1 "
@@ -56,10 +57,10 @@ class Conversation:
         return self.stored.hash
 
 
-def forget_old(ws: Workspace) -> None:
-    for key, fact in ws.journal.facts.with_prefix(_PREFIX).items():
+def forget_old(journal: Journal) -> None:
+    for key, fact in journal.facts.with_prefix(_PREFIX).items():
         if fact["seen"] < time.time() - _FORGET_AFTER:
-            ws.journal.facts.set(key, None)
+            journal.facts.set(key, None)
 
 
 # Tells an agent what was taken back, so that it does not build on edits that are gone.
@@ -67,15 +68,15 @@ def forget_old(ws: Workspace) -> None:
 _MOST_RESTORES, _MOST_PATHS, _MOST_CHARACTERS = 3, 12, 80
 
 
-def take(ws: Workspace, conversation: Conversation) -> str:
+def take(journal: Journal, conversation: Conversation) -> str:
     """What the conversation has not been told yet, which from now on it has."""
-    restores = [each for each in ws.journal.entries_of(RestoreEntry, after=conversation.told) if each.ended is not None]
+    restores = [each for each in journal.entries_of(RestoreEntry, after=conversation.told) if each.ended is not None]
     news, conversation.news = conversation.news, ""
     conversation.told = max((each.id for each in restores), default=conversation.told)
-    changed = {each.id: set(ws.journal.changes.paths_of(each.id)) for each in restores}
+    changed = {each.id: set(journal.changes.paths_of(each.id)) for each in restores}
     if not (restores := [each for each in restores if changed[each.id]]):
         return news
-    what = "; then ".join(_describe(ws, each) for each in reversed(restores[:_MOST_RESTORES]))
+    what = "; then ".join(_describe(journal, each) for each in reversed(restores[:_MOST_RESTORES]))
     notice = (
         f"git ckpt: the workspace was restored since you last looked, by {what}. "
         f"This changed or removed: {listed(set().union(*changed.values()))}. "
@@ -84,8 +85,8 @@ def take(ws: Workspace, conversation: Conversation) -> str:
     return f"{news}\n{notice}".strip()
 
 
-def _describe(ws: Workspace, restore: RestoreEntry) -> str:
-    first = ws.journal.get(next(iter(restore.taken_back), None))
+def _describe(journal: Journal, restore: RestoreEntry) -> str:
+    first = journal.get(next(iter(restore.taken_back), None))
     if first is None:
         return f"`{restore.command}`"
     verb = "brought back" if restore.verb == "redo" else "took back"

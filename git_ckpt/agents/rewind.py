@@ -14,10 +14,13 @@ from git_ckpt.agents.adapters.base import Adapter, Original, Place
 from git_ckpt.agents.conversations import Conversation
 from git_ckpt.agents.events import Json, table, text
 from git_ckpt.agents.turns import REQUEST_FORMAT
+from git_ckpt.config.loader import Config
 from git_ckpt.errors import CkptError, NewerFormatError
 from git_ckpt.journal.entries import PROMPT, TOOL, AgentEntry, Entry, ToolEntry, Transcript
+from git_ckpt.journal.journal import Journal
 from git_ckpt.platform import files
 from git_ckpt.restore.revisions import Target
+from git_ckpt.store.vault import Vault
 from git_ckpt.workspace import Workspace
 
 # Finds where a conversation stood at a checkpoint.
@@ -129,12 +132,12 @@ def locate(ws: Workspace, target: Target) -> Point:
         is_before = entry.ended is None or (entry.ended > target.time and not is_its_end)
     _transcript_of(entry)
     turn = ws.journal.get(entry.turn) or entry
-    prompt = _request(ws, turn).get("prompt")
+    prompt = _request(ws.store.vault, turn).get("prompt")
     stopped = _transcript_of(turn).stopped
     if entry != target.entry and entry.began <= stopped <= target.time:
         return Point(entry, _content(ws, turn, turn, "after", stopped), None, None)
     if entry.kind == PROMPT or is_before:
-        pending = _request(ws, entry) if entry.kind == TOOL else None
+        pending = _request(ws.store.vault, entry) if entry.kind == TOOL else None
         return Point(entry, _content(ws, entry, turn, "before", entry.began), prompt, pending)
     return Point(entry, _content(ws, entry, turn, "after", entry.ended or entry.began), prompt, None)
 
@@ -145,11 +148,11 @@ def _transcript_of(entry: Entry) -> Transcript:
     return entry.transcript
 
 
-def _request(ws: Workspace, entry: Entry) -> dict[str, Any]:
+def _request(vault: Vault, entry: Entry) -> dict[str, Any]:
     hash = bytes.fromhex(_transcript_of(entry).request)
-    if not ws.store.vault.has(hash):  # a prompt can expire before its calls do
+    if not vault.has(hash):  # a prompt can expire before its calls do
         return {"prompt": entry.command} if entry.kind == PROMPT else {}
-    request: dict[str, Any] = json.loads(ws.store.vault.read(hash))
+    request: dict[str, Any] = json.loads(vault.read(hash))
     if (version := request.pop("version")) > REQUEST_FORMAT:
         raise NewerFormatError("the stored conversation", version)
     return request
@@ -164,7 +167,10 @@ def _content(ws: Workspace, entry: Entry, turn: Entry, side: str, when: float) -
     if entry.kind == PROMPT and side == "before":
         # An agent may begin its transcript only with the first prompt.
         return whole_lines(stored) if stored or (recorded.path and recorded.is_first) else None
-    adapter, content = adapter_for(recorded.adapter), _continued(ws, entry, turn, stored)
+    adapter, content = (
+        adapter_for(recorded.adapter),
+        _continued(ws.store.vault, ws.journal, ws.config, entry, turn, stored),
+    )
     at = caught_up(content, len(stored), turn.began, when) if adapter.writes_late else len(stored)
     # The results of a subagent's calls come only when it is done, which is later than this checkpoint.
     forwards = isinstance(entry, ToolEntry) and side == "after" and not entry.subagent
@@ -173,17 +179,17 @@ def _content(ws: Workspace, entry: Entry, turn: Entry, side: str, when: float) -
     return whole_lines(content) or None
 
 
-def _continued(ws: Workspace, entry: Entry, turn: Entry, stored: bytes) -> bytes:
+def _continued(vault: Vault, journal: Journal, config: Config, entry: Entry, turn: Entry, stored: bytes) -> bytes:
     """The longest transcript that we can find of which `stored` is the beginning."""
     candidates = [stored]
     with transcripts.opened(_transcript_of(entry).path) as fd:
-        if fd is not None and os.fstat(fd).st_size <= ws.config["scope.max_size"]:
+        if fd is not None and os.fstat(fd).st_size <= config["scope.max_size"]:
             with open(fd, "rb", closefd=False) as file:
                 candidates.append(file.read())
-    later = (each.transcript for each in (turn, *ws.journal.of_turn(turn.id)[-1:]) if isinstance(each, AgentEntry))
+    later = (each.transcript for each in (turn, *journal.of_turn(turn.id)[-1:]) if isinstance(each, AgentEntry))
     for hash in {each.after or each.before for each in later if each}:
-        if hash and ws.store.vault.has(bytes.fromhex(hash)):
-            candidates.append(transcripts.read(ws.store.vault, hash))
+        if hash and vault.has(bytes.fromhex(hash)):
+            candidates.append(transcripts.read(vault, hash))
     return max((each for each in candidates if each.startswith(stored)), key=len)
 
 

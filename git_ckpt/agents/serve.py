@@ -11,7 +11,8 @@ from git_ckpt.agents.turns import Turns
 from git_ckpt.capture.checkpoint import take
 from git_ckpt.capture.hook import Fields, Hook, number
 from git_ckpt.errors import CkptError
-from git_ckpt.workspace import Workspace
+from git_ckpt.git.repository import Repository
+from git_ckpt.store.store import Store
 
 _MOST_ID = 200
 
@@ -58,7 +59,7 @@ def _handle(hook: Hook, event: Event) -> Answer:
             # The first scan and the first reading of a long transcript are slow, and nothing waits for them yet.
             take(ws, hook.hints())
             conversation.catch_up(ws, event)
-            conversations.forget_old(ws)
+            conversations.forget_old(ws.journal)
         elif event.kind == events.PROMPT and not event.subagent:
             turns.prompt()
         elif event.kind in (events.PAUSE, events.STOP, events.END):
@@ -74,16 +75,16 @@ def _handle(hook: Hook, event: Event) -> Answer:
         # The client prints only one workspace's answer, and none that comes too late.
         is_heard = event.can_hear and hook.fields.get("answered") != "1" and not hook.is_late()
         if is_heard and not event.subagent and not given.decision:
-            tasks = _briefing(ws) if event.kind == events.START else ""
-            given = Answer(context="\n\n".join(filter(None, [conversations.take(ws, conversation), tasks])))
+            tasks = _briefing(ws.repo, ws.store) if event.kind == events.START else ""
+            given = Answer(context="\n\n".join(filter(None, [conversations.take(ws.journal, conversation), tasks])))
         conversation.save(ws)
     return given
 
 
-def _briefing(ws: Workspace) -> str:
+def _briefing(repo: Repository, store: Store) -> str:
     from git_ckpt.tasks import standing
 
     try:
-        return standing.for_agent(ws)
+        return standing.for_agent(repo, store)
     except CkptError as error:
         return f"git ckpt could not read this repository's open tasks: {error.message}"

@@ -112,7 +112,7 @@ class Turns:
             agent=event.agent,
             conversation=event.conversation,
             subagent=event.subagent,
-            directory=recording.directory_in(self._ws, event.directory),
+            directory=recording.directory_in(self._ws.repo, event.directory),
             owner=self._owner,
         )
 
@@ -211,7 +211,7 @@ class Turns:
             self._close(earlier)
         entry = self._open(call, verdict, hook.begin)
         if verdict.action != gate.DENY and is_required and (entry.missed or hook.is_late()):
-            verdict, entry = _MISSED, gate.withdraw(self._ws, entry)
+            verdict, entry = _MISSED, gate.withdraw(self._ws.store, self._ws.journal, entry)
         if verdict.action == gate.DENY:
             self._journal.update(entry, ended=entry.began, after=entry.before, refused=True)
         return answer_of(verdict)
@@ -232,9 +232,9 @@ class Turns:
             else:
                 entry = self._open(call, unchecked(self._hook, self._event, call), self._hook.begin_unseen)
         exit = entry.exit if self._event.exit is None else self._event.exit
-        entry = self._hook.end(gate.confirm(self._ws, entry), exit)
+        entry = self._hook.end(gate.confirm(self._ws.store, self._ws.journal, entry), exit)
         if exit and call.kind == events.EDIT and len(call.files) == 1:  # unlike a command, it has not done half
-            gate.withdraw(self._ws, entry)
+            gate.withdraw(self._ws.store, self._ws.journal, entry)
         self._attach(entry, after=self._conversation.catch_up(self._ws, self._event))
 
     def close_calls(self) -> None:
@@ -249,5 +249,5 @@ class Turns:
         entry = self._hook.end(entry, None)
         has_changes = origins.mark_unconfirmed(self._journal, entry, self._is_ours)
         if never_ran and not has_changes and not self._journal.has_missed_from(entry.id):
-            entry = gate.withdraw(self._ws, entry)
+            entry = gate.withdraw(self._ws.store, self._ws.journal, entry)
             self._journal.update(entry, refused=True)

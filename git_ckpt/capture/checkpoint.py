@@ -11,21 +11,25 @@ from git_ckpt.capture import gitstate, retention
 from git_ckpt.capture.contents import Budget, Contents, divert_bulk, weight
 from git_ckpt.capture.publish import publish
 from git_ckpt.capture.walk import Unread, Walk, look_beyond, watched_item
+from git_ckpt.config.loader import Config
 from git_ckpt.errors import DamageError
 from git_ckpt.git.head import read_operation
 from git_ckpt.journal import origins
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import OutsideEntry
+from git_ckpt.journal.journal import Journal
 from git_ckpt.journal.origins import Witness
 from git_ckpt.platform import files, processes
 from git_ckpt.scan.table import STAT, Listing, Stat
 from git_ckpt.scope import included
 from git_ckpt.scope.tiers import Classifier
 from git_ckpt.store.items import DIRECTORY, FILE, PASSING, PLAIN, Item, Kind, Reason, Tier
-from git_ckpt.store.manifest import EMPTY, Node, as_root
+from git_ckpt.store.manifest import EMPTY, Manifests, Node, as_root
 from git_ckpt.store.state import State
+from git_ckpt.store.store import Store
 from git_ckpt.store.vault import LARGE
 from git_ckpt.workspace import Workspace
+from git_ckpt.worktree import Worktree
 
 # Directories that we have just made. Their small files were read back as they were written.
 
@@ -36,16 +40,16 @@ class Written(NamedTuple):
     finished: int  # the file system's clock after the last write, and before the directory got its name
 
 
-def vouch(ws: Workspace, written: Written) -> list[bytes]:
+def vouch(worktree: Worktree, manifests: Manifests, written: Written) -> list[bytes]:
     """Fills the stat table for all of it. Returns the paths that may not be as its item has them."""
     nodes, pending = {}, [(written.path, written.item.hash)]
     while pending:
         directory, manifest = pending.pop()
-        nodes[directory] = node = ws.store.manifests.node(manifest)
+        nodes[directory] = node = manifests.node(manifest)
         pending += [(paths.join(directory, name), item.hash) for name, item in node.directories()]
-    now, ws.worktree.table.now = ws.worktree.table.now, written.finished  # so whatever has changed since then is racy
-    listings = ws.worktree.table.scan(nodes.keys())
-    ws.worktree.table.now = now
+    now, worktree.table.now = worktree.table.now, written.finished  # so whatever has changed since then is racy
+    listings = worktree.table.scan(nodes.keys())
+    worktree.table.now = now
     doubtful = [listing.directory for listing in listings if listing.error]
     for listing in listings:
         doubtful += (paths.join(listing.directory, name) for name in _doubtful(listing, nodes[listing.directory]))
@@ -85,22 +89,22 @@ FULL_SCAN = Hints(is_complete=False)
 
 def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: bool = False) -> State:
     """`previous` is the newest checkpoint's state. With `start_over`, nothing stored for it is relied on."""
-    head, operation = gitstate.read_head(ws), read_operation(ws.repo)
-    staged = gitstate.read_index(ws, None if start_over else previous)
+    head, operation = gitstate.read_head(ws.repo, ws.store), read_operation(ws.repo)
+    staged = gitstate.read_index(ws.worktree, ws.store.vault, ws.journal, None if start_over else previous)
     base = previous.manifest if previous and not start_over else EMPTY
     restaged = set()
     if previous and not start_over and staged != previous.staged:
         restaged = ws.worktree.index.changed_paths(previous.staged.load(ws.store.vault), staged.load(ws.store.vault))
 
     rules_changed = gitstate.rules_changed(ws)
-    classifier = Classifier(ws, staged, restaged)
+    classifier = Classifier(ws.worktree, ws.store, ws.config, staged, restaged)
     written = () if start_over else hints.written
     known, base = base, ws.store.manifests.patch(base, {each.path: each.item for each in written})
-    walk = Walk(ws, classifier, base)
+    walk = Walk(ws.worktree, ws.store, ws.config, classifier, base)
     ws.worktree.table.now = ws.worktree.clock()
-    table_was_valid = _align_table(ws, walk, known)
+    table_was_valid = _align_table(ws.worktree, ws.store.manifests, walk, known)
     for each in written:
-        for path in (each.path, *vouch(ws, each)):
+        for path in (each.path, *vouch(ws.worktree, ws.store.manifests, each)):
             walk.reread(path)
         if not classifier.is_uniform(each.path):
             walk.retier_below(each.path)
@@ -112,10 +116,14 @@ def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: 
     for path in restaged.union(*map(paths.ancestors, restaged)):
         walk.retier(path)
     if is_full:
-        for path in _worth_retrying(ws, base):
+        for path in _worth_retrying(ws.store.manifests, ws.config, base):
             walk.retier(path)
-    reach = included.roots(ws, previous.included if previous else ()) if hints.included is None else hints.included
-    look_beyond(ws, walk, base, reach)
+    reach = (
+        included.roots(ws.repo, ws.config, previous.included if previous else ())
+        if hints.included is None
+        else hints.included
+    )
+    look_beyond(ws.worktree, ws.store.manifests, ws.journal, walk, base, reach)
     walk.run(full=is_full, before_listing=hints.before_listing)
 
     edits, unsettled = walk.edits, set()
@@ -128,20 +136,28 @@ def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: 
 
     roots = {*(previous.nested if previous else ()), *(path[:-5] for path in edits if path.endswith(b"/.git"))}
     nested = [root for root in sorted(roots) if ws.store.manifests.lookup(manifest, root + b"/.git")]
-    state = State(manifest, head, staged, operation, gitstate.nested_heads(ws, nested), frozenset(unsettled), reach)
+    state = State(
+        manifest,
+        head,
+        staged,
+        operation,
+        gitstate.nested_heads(ws.repo, ws.journal, nested),
+        frozenset(unsettled),
+        reach,
+    )
     # A root that has just shrunk below its budget is only now known to have.
-    if is_full and (shrunk := {*_worth_retrying(ws, manifest)} - edits.keys()):
+    if is_full and (shrunk := {*_worth_retrying(ws.store.manifests, ws.config, manifest)} - edits.keys()):
         return observe(ws, state, hints._replace(is_complete=True, paths=shrunk, trees=(), written=()))
     return state
 
 
-def _align_table(ws: Workspace, walk: Walk, base: bytes) -> bool:
+def _align_table(worktree: Worktree, manifests: Manifests, walk: Walk, base: bytes) -> bool:
     """The table vouches for one manifest. Where the base differs from that, paths are read again."""
-    table = ws.worktree.table
+    table = worktree.table
     suspects, table.suspects = table.suspects, set()
     try:
         if table.manifest is not None and base != EMPTY:
-            for path, old, new in ws.store.manifests.diff(table.manifest, base):
+            for path, old, new in manifests.diff(table.manifest, base):
                 if not (old and new and old.is_directory and old.with_node(new.hash) == new):
                     suspects.add(path)
             for path in suspects:
@@ -154,22 +170,22 @@ def _align_table(ws: Workspace, walk: Walk, base: bytes) -> bool:
     return False
 
 
-def _worth_retrying(ws: Workspace, base: bytes) -> Iterable[bytes]:
+def _worth_retrying(manifests: Manifests, config: Config, base: bytes) -> Iterable[bytes]:
     """Paths that were demoted for a reason which may have passed."""
-    most = ws.config["scope.max_size"]
+    most = config["scope.max_size"]
 
     def enter(_: bytes, item: Item) -> bool:
-        return ws.store.manifests.totals(item).passing > 0 and not (item.tier == Tier.VAULT and weight(ws, item) > most)
+        return manifests.totals(item).passing > 0 and not (item.tier == Tier.VAULT and weight(manifests, item) > most)
 
-    if ws.store.manifests.totals(as_root(base)).passing:
-        for path, item in ws.store.manifests.walk(base, enter):
+    if manifests.totals(as_root(base)).passing:
+        for path, item in manifests.walk(base, enter):
             if item.reason in PASSING and item.size <= most:
                 yield path
 
 
 def _store(ws: Workspace, walk: Walk, base: bytes, classifier: Classifier, index_tree: str) -> Contents:
-    divert_bulk(ws, walk, index_tree)
-    budget = Budget(ws, walk, base, classifier.capture)
+    divert_bulk(ws.store.objects, ws.config, walk, index_tree)
+    budget = Budget(ws.store, ws.config, walk, base, classifier.capture)
     admitted = []
     for file in walk.unread:
         if budget.is_over(file):
@@ -180,14 +196,14 @@ def _store(ws: Workspace, walk: Walk, base: bytes, classifier: Classifier, index
 
     wanted = sum(file.stat.size for file in admitted if file.reason != PLAIN)
     if wanted > max(budget.room, 0) and not ws.store.is_preview:
-        retention.make_room(ws, wanted - budget.room)
+        retention.make_room(ws.store, ws.journal, wanted - budget.room)
         budget.measure()
-    contents = Contents(ws, budget, index_tree)
+    contents = Contents(ws.worktree, ws.store, budget, index_tree)
     contents.store(admitted)
     return contents
 
 
-def pin(ws: Workspace, state: State, wanted: Iterable[bytes]) -> tuple[State, dict[bytes, Stat]]:
+def pin(worktree: Worktree, store: Store, state: State, wanted: Iterable[bytes]) -> tuple[State, dict[bytes, Stat]]:
     """Puts files into the vault as they are now, whatever their stat, tier or size.
 
     Returns the state that holds them, and each one's stat as it was read. A path that could not be
@@ -195,16 +211,16 @@ def pin(ws: Workspace, state: State, wanted: Iterable[bytes]) -> tuple[State, di
     """
     unread = []
     for path in wanted:
-        old = ws.store.manifests.lookup(state.manifest, path)
+        old = store.manifests.lookup(state.manifest, path)
         try:
-            stat = Stat.of(os.lstat(path, dir_fd=ws.worktree.root_fd))
+            stat = Stat.of(os.lstat(path, dir_fd=worktree.root_fd))
         except OSError:
             continue
         is_stored = old and old.is_stored and old.kind != Kind.DIRECTORY
         unread.append(Unread(path, stat, old.reason if old and is_stored else Reason.PINNED, old))
-    contents = Contents(ws)
+    contents = Contents(worktree, store)
     contents.store(unread)
-    manifest = ws.store.manifests.patch(state.manifest, {path: contents.items[path] for path in contents.stats})
+    manifest = store.manifests.patch(state.manifest, {path: contents.items[path] for path in contents.stats})
     return state._replace(manifest=manifest, unsettled=state.unsettled | contents.unsettled), contents.stats
 
 
@@ -225,7 +241,7 @@ def take(
     with ws.store.transaction():
         tip = ws.journal.checkpoints.tip()
         previous = ws.store.remembered("tip", tip.state, lambda: ws.store.state(tip)) if tip and tip.state else None
-        start_over = bool(ws.journal.facts.get(START_OVER)) or not gitstate.is_anchored(ws)
+        start_over = bool(ws.journal.facts.get(START_OVER)) or not gitstate.is_anchored(ws.repo, ws.store, ws.journal)
         state = observe(ws, previous, hints, start_over=start_over)
         if changed_meanwhile:
             state = state._replace(unsettled=state.unsettled.union(changed_meanwhile()))
@@ -234,48 +250,48 @@ def take(
         if unseen := [entry.id for entry in orphans if entry.id not in witness.ending]:
             witness = witness._replace(ending=[*witness.ending, *unseen], is_doubtful=True)
         is_same = state == previous and not start_over
-        checkpoint = tip if tip and is_same else add(ws, state, witness, even_if_same=start_over)
+        checkpoint = tip if tip and is_same else add(ws.store, ws.journal, state, witness, even_if_same=start_over)
         for entry in orphans:
             if entry.id in unseen:
                 ws.journal.update(entry, ended=time.time(), after=checkpoint.id)
         if start_over:
             ws.journal.facts.set(START_OVER, None)
-        _admit_miss(ws, checkpoint)
+        _admit_miss(ws.worktree, ws.store, ws.journal, checkpoint)
         # Only a ref keeps git from pruning the objects of an index or a HEAD once the user moves on.
         if start_over or not previous or (previous.head, previous.staged) != (state.head, state.staged):
-            ws.store.after_commit.append(lambda: publish(ws, start_over=start_over))
+            ws.store.after_commit.append(lambda: publish(ws.repo, ws.store, ws.journal, start_over=start_over))
         return checkpoint
 
 
-def _admit_miss(ws: Workspace, checkpoint: Checkpoint) -> None:
+def _admit_miss(worktree: Worktree, store: Store, journal: Journal, checkpoint: Checkpoint) -> None:
     """A hook that gets no checkpoint leaves an empty file, which is all that it can be sure to manage."""
-    marker = f"{ws.worktree.own_dir}/missed"
+    marker = f"{worktree.own_dir}/missed"
     if seen := files.signature(marker):
         now = time.time()
         hole = OutsideEntry(began=now, ended=now, before=checkpoint.id, after=checkpoint.id, missed=True)
-        if ws.journal.facts.get("missed") != list(seen):
-            ws.journal.facts.set("missed", seen)
-            ws.journal.add(hole)
-        ws.store.after_commit.append(
-            lambda: files.remove_if_present(marker) if files.signature(marker) == seen else None
-        )
+        if journal.facts.get("missed") != list(seen):
+            journal.facts.set("missed", seen)
+            journal.add(hole)
+        store.after_commit.append(lambda: files.remove_if_present(marker) if files.signature(marker) == seen else None)
 
 
-def add(ws: Workspace, state: State, witness: Witness = Witness(), *, even_if_same: bool = False) -> Checkpoint:
+def add(
+    store: Store, journal: Journal, state: State, witness: Witness = Witness(), *, even_if_same: bool = False
+) -> Checkpoint:
     """Puts a state on the timeline, and records where its changes came from."""
-    tip, hash = ws.journal.checkpoints.tip(), state.store(ws.store.vault)
+    tip, hash = journal.checkpoints.tip(), state.store(store.vault)
     if tip and tip.state == hash and not even_if_same:
         return tip
-    checkpoint = ws.journal.checkpoints.add(hash)
-    if tip and tip.state and (changed := changed_paths(ws, ws.store.state(tip), state)):
-        origins.attribute(ws.journal, checkpoint, changed, witness)
+    checkpoint = journal.checkpoints.add(hash)
+    if tip and tip.state and (changed := changed_paths(store.manifests, store.state(tip), state)):
+        origins.attribute(journal, checkpoint, changed, witness)
     return checkpoint
 
 
-def changed_paths(ws: Workspace, old: State, new: State) -> list[bytes]:
+def changed_paths(manifests: Manifests, old: State, new: State) -> list[bytes]:
     if old.included != new.included:  # a path that comes into scope was not created, nor one that leaves it deleted
-        old = included.fitted(ws, old, new)
-    changed = [path for path, _, _ in ws.store.manifests.changes(old.manifest, new.manifest)]
+        old = included.fitted(manifests, old, new)
+    changed = [path for path, _, _ in manifests.changes(old.manifest, new.manifest)]
     changed += [root + b"/.git" for root, head in new.nested.items() if old.nested.get(root, head) != head]
     if old.staged != new.staged:
         changed.append(paths.INDEX)

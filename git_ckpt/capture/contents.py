@@ -9,43 +9,47 @@ from stat import S_IMODE
 
 from git_ckpt import paths
 from git_ckpt.capture.walk import GONE, Unread, Walk, kind_of, watched_item
+from git_ckpt.config.loader import Config
+from git_ckpt.git.objects import ObjectReader
 from git_ckpt.scan.reader import Content, Reader, Request, as_request
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope.tiers import Patterns
 from git_ckpt.store.items import PLAIN, Item, Reason, Tier, as_item
+from git_ckpt.store.manifest import Manifests
+from git_ckpt.store.store import Store
 from git_ckpt.store.vault import LARGE
-from git_ckpt.workspace import Workspace
+from git_ckpt.worktree import Worktree
 
 # Decides what there is room and time to store, and in which order.
 
 _SMALL = 64 << 10  # a file like .env, ignored by itself, is stored even when the vault is full
 
 
-def room(ws: Workspace) -> tuple[int, Reason]:
+def room(store: Store, config: Config) -> tuple[int, Reason]:
     """How many more bytes the vault may take, and what sets that limit."""
-    disk = os.statvfs(ws.store.directory)
-    reserve = disk.f_blocks * ws.config["vault.keep_free_percent"] / 100
+    disk = os.statvfs(store.directory)
+    reserve = disk.f_blocks * config["vault.keep_free_percent"] / 100
     on_disk = int((disk.f_bavail - reserve) * disk.f_frsize)
-    return min((ws.config["vault.max_size"] - ws.store.vault.size(), Reason.VAULT_FULL), (on_disk, Reason.DISK_FULL))
+    return min((config["vault.max_size"] - store.vault.size(), Reason.VAULT_FULL), (on_disk, Reason.DISK_FULL))
 
 
-def weight(ws: Workspace, item: Item | None) -> int:
+def weight(manifests: Manifests, item: Item | None) -> int:
     """The size that counts against an ignored root's budget."""
-    sizes = ws.store.manifests.totals(item).sizes
+    sizes = manifests.totals(item).sizes
     return sizes[Tier.VAULT] + sizes[Tier.WATCHED]
 
 
-def divert_bulk(ws: Workspace, walk: Walk, index_tree: str) -> None:
+def divert_bulk(objects: ObjectReader, config: Config, walk: Walk, index_tree: str) -> None:
     """Sends heaps of untracked files to the vault, since the git tier has no budget.
 
     A heap is the deepest directory with more than `scope.max_size` of them, so sources beside it stay in git.
     """
-    most = ws.config["scope.max_size"]
+    most = config["scope.max_size"]
     if sum(file.stat.size for file in walk.unread if file.reason == PLAIN) <= most:
         return
     untracked: dict[bytes, list[int]] = defaultdict(list)  # positions in `walk.unread`, by directory
     for at, file in enumerate(walk.unread):
-        if file.reason == PLAIN and not ws.store.objects.lookup(index_tree, file.path):
+        if file.reason == PLAIN and not objects.lookup(index_tree, file.path):
             untracked[paths.parent(file.path)].append(at)
     directories = {b"", *untracked}.union(*map(paths.ancestors, untracked))
     for heap in sorted(directories, key=paths.depth, reverse=True):
@@ -57,31 +61,32 @@ def divert_bulk(ws: Workspace, walk: Walk, index_tree: str) -> None:
             walk.unread[at] = walk.unread[at]._replace(reason=Reason.LARGE)
         parents = {paths.parent(walk.unread[at].path) for at in inside} - {b""}
         for directory in parents.union(*map(paths.ancestors, parents)):
-            if paths.is_within(directory, heap) and not ws.store.objects.lookup(index_tree, directory):
+            if paths.is_within(directory, heap) and not objects.lookup(index_tree, directory):
                 walk.reassign(directory, Reason.LARGE)
 
 
 class Budget:
     """Serves one capture. A root is a topmost path in the vault: `.env`, or all of `node_modules`."""
 
-    def __init__(self, ws: Workspace, walk: Walk, base: bytes, exempt: Patterns) -> None:
-        self._ws = ws
+    def __init__(self, store: Store, config: Config, walk: Walk, base: bytes, exempt: Patterns) -> None:
+        self._store = store
+        self._config = config
         self._walk = walk
         self._exempt = exempt
-        self._max_size = ws.config["scope.max_size"]
-        self._deadline = time.monotonic() + ws.config["scope.max_seconds"]
+        self._max_size = config["scope.max_size"]
+        self._deadline = time.monotonic() + config["scope.max_seconds"]
         self._roots: dict[bytes, bytes | None] = {b"": None}
-        self.room, self._limit = room(ws)
+        self.room, self._limit = room(store, config)
 
         self._sizes: Counter[bytes] = Counter()
         for path, stat, reason, previous in walk.unread:
             if reason != PLAIN:
-                self._sizes[self._root(path)] += stat.size - (weight(ws, previous) if previous else 0)
+                self._sizes[self._root(path)] += stat.size - (weight(store.manifests, previous) if previous else 0)
         for root in self._sizes:
-            self._sizes[root] += weight(ws, ws.store.manifests.lookup(base, root))
+            self._sizes[root] += weight(store.manifests, store.manifests.lookup(base, root))
         for path, item in walk.edits.items():
             if item is None and self._root(path) in self._sizes:
-                self._sizes[self._root(path)] -= weight(ws, ws.store.manifests.lookup(base, path))
+                self._sizes[self._root(path)] -= weight(store.manifests, store.manifests.lookup(base, path))
 
     def _root(self, path: bytes) -> bytes:
         return self._directory_root(path.rpartition(b"/")[0]) or path
@@ -110,13 +115,13 @@ class Budget:
     def spend(self, file: Unread, hash: bytes) -> Reason | None:
         """Takes room for content. Returns the reason to demote the file instead, if there is none."""
         if file.stat.size > self.room and not self._is_exempt(file):
-            return None if self._ws.store.vault.has(hash) else self._limit
-        if self.room > 1 << 30 or not self._ws.store.vault.has(hash):  # far from the limit, a rough count will do
+            return None if self._store.vault.has(hash) else self._limit
+        if self.room > 1 << 30 or not self._store.vault.has(hash):  # far from the limit, a rough count will do
             self.room -= file.stat.size
         return None
 
     def measure(self) -> None:
-        self.room, self._limit = room(self._ws)
+        self.room, self._limit = room(self._store, self._config)
 
 
 _ATTEMPTS = 3
@@ -131,11 +136,14 @@ class Contents:
     and what the previous item held. Without a `budget`, everything is stored.
     """
 
-    def __init__(self, ws: Workspace, budget: Budget | None = None, index_tree: str | None = None) -> None:
-        self._ws = ws
+    def __init__(
+        self, worktree: Worktree, store: Store, budget: Budget | None = None, index_tree: str | None = None
+    ) -> None:
+        self._worktree = worktree
+        self._store = store
         self._budget = budget
         self._index_tree = index_tree
-        self._reader = Reader(ws.worktree.root_fd, ws.repo.hasher, LARGE)
+        self._reader = Reader(worktree.root_fd, worktree.repo.hasher, LARGE)
         self.items: dict[bytes, Item | None] = {}
         self.stats: dict[bytes, Stat] = {}  # of each file as it was read; kept only without a budget
         self.unsettled: set[bytes] = set()
@@ -158,7 +166,7 @@ class Contents:
                 databases.append(file.path)
             done += file.stat.size + 1
             if file.stat.size > LARGE or done == total or not len(self.items) % 64:
-                self._ws.store.progress("Saving", done, total)
+                self._store.progress("Saving", done, total)
         for file in unread[len(self.items) :]:
             self.items[file.path] = watched_item(file.stat, Reason.OUT_OF_TIME)
         self._check_databases(unread, databases)
@@ -182,7 +190,7 @@ class Contents:
             else:
                 self.items[file.path] = None
                 self.vanished.add(file.path)
-                if os.access(file.path, os.F_OK, dir_fd=self._ws.worktree.root_fd):
+                if os.access(file.path, os.F_OK, dir_fd=self._worktree.root_fd):
                     self.unsettled.add(file.path)
             return None
         return content
@@ -198,11 +206,11 @@ class Contents:
                 self.items[path] = watched_item(stat, demotion)
                 return
             if not self._budget:  # this is about to be the only copy
-                self._ws.store.vault.remove_if_damaged(hash)
-            if content.data is None and not self._ws.store.vault.has(hash):
+                self._store.vault.remove_if_damaged(hash)
+            if content.data is None and not self._store.vault.has(hash):
                 stat, hash, oid, _, _ = content = self._copy_large(Request(path, stat, reason == PLAIN))
             if content.data is not None:
-                self._ws.store.vault.add(hash, content.data)
+                self._store.vault.add(hash, content.data)
         if reason == PLAIN and not oid:  # it shrank as it was read, so it is unsettled too
             reason = Reason.PINNED
 
@@ -214,14 +222,14 @@ class Contents:
             self.stats[path] = stat
 
     def _is_staged(self, path: bytes, oid: bytes) -> bool:
-        staged = self._ws.store.objects.lookup(self._index_tree, path)
+        staged = self._store.objects.lookup(self._index_tree, path)
         return staged is not None and staged[1] == oid.hex()
 
     def _copy_large(self, request: Request) -> Content:
-        with self._ws.store.vault.staging() as fd:
+        with self._store.vault.staging() as fd:
             content = self._reader.read(request, copy_to=fd)
             if content.data is None:
-                self._ws.store.vault.adopt(fd, content.hash)
+                self._store.vault.adopt(fd, content.hash)
         if not content.is_stable:
             self.unsettled.add(request.path)
         return content
@@ -238,6 +246,6 @@ class Contents:
 
     def _is_as_listed(self, path: bytes, stat: Stat) -> bool:
         try:
-            return stat.same(Stat.of(os.lstat(path, dir_fd=self._ws.worktree.root_fd)))
+            return stat.same(Stat.of(os.lstat(path, dir_fd=self._worktree.root_fd)))
         except OSError:
             return False

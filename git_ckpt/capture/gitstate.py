@@ -7,54 +7,59 @@ from collections.abc import Iterable
 from git_ckpt.errors import CkptError
 from git_ckpt.git import head, rules
 from git_ckpt.git.process import GitError
+from git_ckpt.git.repository import Repository
+from git_ckpt.journal.journal import Journal
 from git_ckpt.platform import files
 from git_ckpt.store.hashes import hash_of
 from git_ckpt.store.state import State, StoredIndex
+from git_ckpt.store.store import Store
+from git_ckpt.store.vault import Vault
 from git_ckpt.workspace import Workspace
+from git_ckpt.worktree import Worktree
 
 
-def read_head(ws: Workspace) -> head.Head:
-    branch = os.fsdecode(files.read_if_present(f"{ws.repo.git_dir}/HEAD") or b"").partition("ref: ")[2].strip()
-    signature = head.ref_signature(ws.repo.git_dir, ws.repo.common_dir, branch)
+def read_head(repo: Repository, store: Store) -> head.Head:
+    branch = os.fsdecode(files.read_if_present(f"{repo.git_dir}/HEAD") or b"").partition("ref: ")[2].strip()
+    signature = head.ref_signature(repo.git_dir, repo.common_dir, branch)
     try:
-        return ws.store.remembered("head", signature, lambda: head.read_head(ws.repo.git))
+        return store.remembered("head", signature, lambda: head.read_head(repo.git))
     except GitError:
-        file = f"{ws.repo.common_dir}/{branch}"
+        file = f"{repo.common_dir}/{branch}"
         if not os.path.isfile(file) or (files.read_if_present(file) or b"").strip(b"\0"):  # as a power cut leaves it
             raise
         way_out = f"remove '{file}': 'git ckpt restore --head' then brings back a checkpoint's"
         raise CkptError(f"the current branch's ref, '{branch}', is empty", way_out) from None
 
 
-def is_anchored(ws: Workspace) -> bool:
+def is_anchored(repo: Repository, store: Store, journal: Journal) -> bool:
     """Whether git still keeps the objects of the last published checkpoint, so that we may build on them."""
-    published = ws.journal.checkpoints.last_published()
+    published = journal.checkpoints.last_published()
     if published is None:
         return True
-    signature = head.ref_signature(ws.repo.git_dir, ws.repo.common_dir, ws.journal.auto_ref)
-    commit = ws.store.remembered("anchor", signature, lambda: ws.store.objects.commit(ws.journal.auto_ref))
+    signature = head.ref_signature(repo.git_dir, repo.common_dir, journal.auto_ref)
+    commit = store.remembered("anchor", signature, lambda: store.objects.commit(journal.auto_ref))
     return commit is not None and commit.oid == published.commit
 
 
-def read_index(ws: Workspace, previous: State | None) -> StoredIndex:
-    signature = list(ws.worktree.index.signature())
-    if previous and ws.journal.facts.get("index") == [signature, list(previous.staged)]:
+def read_index(worktree: Worktree, vault: Vault, journal: Journal, previous: State | None) -> StoredIndex:
+    signature = list(worktree.index.signature())
+    if previous and journal.facts.get("index") == [signature, list(previous.staged)]:
         return previous.staged
-    staged = StoredIndex.store(ws.store.vault, ws.worktree.index.read())
-    ws.journal.facts.set("index", [signature, staged])
+    staged = StoredIndex.store(vault, worktree.index.read())
+    journal.facts.set("index", [signature, staged])
     return staged
 
 
-def nested_heads(ws: Workspace, roots: Iterable[bytes]) -> dict[bytes, str]:
-    known, heads, current = ws.journal.facts.get("nested") or {}, {}, {}
+def nested_heads(repo: Repository, journal: Journal, roots: Iterable[bytes]) -> dict[bytes, str]:
+    known, heads, current = journal.facts.get("nested") or {}, {}, {}
     for root in roots:
         name = os.fsdecode(root)
-        nested = head.NestedRepository(os.path.join(ws.repo.root, name))
+        nested = head.NestedRepository(os.path.join(repo.root, name))
         signature = [list(each) for each in nested.signature()]
         heads[root] = known[name][1] if name in known and known[name][0] == signature else nested.head()
         current[name] = [signature, heads[root]]
     if current != known:
-        ws.journal.facts.set("nested", current)
+        journal.facts.set("nested", current)
     return heads
 
 

@@ -5,12 +5,15 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt.errors import CkptError, DamageError
 from git_ckpt.git.objects import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, ObjectWriter, TreeItem
+from git_ckpt.git.repository import Repository
 from git_ckpt.journal.checkpoints import UNPUBLISHABLE, Checkpoint
 from git_ckpt.journal.entries import Entry
+from git_ckpt.journal.journal import Journal
 from git_ckpt.store.commits import commit_message, state_hash
 from git_ckpt.store.items import FILE, PLAIN, Item, Kind, Tier
 from git_ckpt.store.manifest import EMPTY, Node
 from git_ckpt.store.state import State
+from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
 
 
@@ -28,39 +31,47 @@ class _Sources(NamedTuple):
     tree: str | None = None
 
 
-def publish(ws: Workspace, *, start_over: bool = False) -> None:
+def publish(repo: Repository, store: Store, journal: Journal, *, start_over: bool = False) -> None:
     """Publishes this workspace's checkpoints that are only in the vault so far.
 
     With `start_over`, no object of an earlier checkpoint is taken to be whole.
     """
-    if ws.store.is_preview or not ws.journal.checkpoints.unpublished():
+    if store.is_preview or not journal.checkpoints.unpublished():
         return
-    with ws.store.transaction():
+    with store.transaction():
         commits = {}
-        with ObjectWriter(ws.repo) as writer:
-            publisher = Publisher(ws, writer, start_over=start_over)
-            pending = ws.journal.checkpoints.unpublished()
+        with ObjectWriter(repo) as writer:
+            publisher = Publisher(repo, store, journal, writer, start_over=start_over)
+            pending = journal.checkpoints.unpublished()
             for checkpoint in pending:
                 try:
                     commits[checkpoint.id] = publisher.add(checkpoint)
                 except DamageError:  # git has pruned something that it borrowed. The vault keeps the rest.
                     commits[checkpoint.id] = UNPUBLISHABLE
-        if updates := [(ws.journal.auto_ref, commit) for commit in commits.values() if commit]:
-            ws.store.refs.update(updates, logged=True)
+        if updates := [(journal.auto_ref, commit) for commit in commits.values() if commit]:
+            store.refs.update(updates, logged=True)
         for id, commit in commits.items():
-            ws.journal.checkpoints.set_commit(id, commit)
+            journal.checkpoints.set_commit(id, commit)
 
 
-def labelled_commit(ws: Workspace, checkpoint: Checkpoint, subject: str, when: float, **trailers: object) -> str:
+def labelled_commit(
+    repo: Repository,
+    store: Store,
+    journal: Journal,
+    checkpoint: Checkpoint,
+    subject: str,
+    when: float,
+    **trailers: object,
+) -> str:
     """A commit of a checkpoint with a message of its own, for the caller to point a ref at."""
-    publish(ws)
-    published = ws.journal.checkpoints.get(checkpoint.id)
-    commit = ws.store.objects.commit(published.commit) if published and published.commit else None
+    publish(repo, store, journal)
+    published = journal.checkpoints.get(checkpoint.id)
+    commit = store.objects.commit(published.commit) if published and published.commit else None
     if commit is None or checkpoint.state is None:
         raise CkptError("git has pruned objects that this checkpoint needs", "try again")
-    with ObjectWriter(ws.repo) as writer:
+    with ObjectWriter(repo) as writer:
         message = commit_message(
-            subject, ws.store.state(checkpoint).head, {"Manifest": checkpoint.state.hex(), **trailers}
+            subject, store.state(checkpoint).head, {"Manifest": checkpoint.state.hex(), **trailers}
         )
         return writer.add_commit(commit.tree, commit.parents, message, when)
 
@@ -69,7 +80,7 @@ def label(ws: Workspace, entry: Entry, ref: str, subject: str, task: str | None 
     """Points a ref at the checkpoint after an entry, and notes the commit in the entry. The caller holds the lock."""
     checkpoint = ws.journal.checkpoints.get(entry.after)
     assert checkpoint is not None
-    commit = labelled_commit(ws, checkpoint, subject, entry.began, Entry=entry.id)
+    commit = labelled_commit(ws.repo, ws.store, ws.journal, checkpoint, subject, entry.began, Entry=entry.id)
     ws.store.refs.update([(ref, commit)])
     with ws.store.transaction():
         ws.journal.update(entry, task=task, commit=commit)
@@ -79,11 +90,15 @@ def label(ws: Workspace, entry: Entry, ref: str, subject: str, task: str | None 
 class Publisher:
     """Writes consecutive checkpoints, each at the cost of what differs from the one before."""
 
-    def __init__(self, ws: Workspace, writer: ObjectWriter, *, start_over: bool = False) -> None:
-        self._ws = ws
+    def __init__(
+        self, repo: Repository, store: Store, journal: Journal, writer: ObjectWriter, *, start_over: bool = False
+    ) -> None:
+        self._repo = repo
+        self._store = store
+        self._journal = journal
         self._writer = writer
-        self._trusts_mode = ws.repo.is_on("core.filemode", True)
-        self._has_links = ws.repo.is_on("core.symlinks", True)  # without, git checks a link out as a plain file
+        self._trusts_mode = repo.is_on("core.filemode", True)
+        self._has_links = repo.is_on("core.symlinks", True)  # without, git checks a link out as a plain file
         self._new_trees: dict[str, dict[bytes, TreeItem]] = {}  # git cannot read these back yet
         self._sparse: set[bytes] = set()
         self._unsure: set[bytes] = set()
@@ -92,14 +107,14 @@ class Publisher:
 
     def _referenced(self) -> Published | None:
         """The newest published checkpoint. Its ref keeps its objects, so they may be reused."""
-        commit = self._ws.store.objects.commit(self._ws.journal.auto_ref)
-        if commit and (hash := state_hash(commit)) and self._ws.store.vault.has(hash):
-            return Published(State.load(self._ws.store.vault, hash), commit.tree, commit.parents)
+        commit = self._store.objects.commit(self._journal.auto_ref)
+        if commit and (hash := state_hash(commit)) and self._store.vault.has(hash):
+            return Published(State.load(self._store.vault, hash), commit.tree, commit.parents)
         return None
 
     def add(self, checkpoint: Checkpoint) -> str:
         assert checkpoint.state is not None
-        state, last = self._ws.store.state(checkpoint), self._last
+        state, last = self._store.state(checkpoint), self._last
         if last and (last.state.head, last.state.staged) == (state.head, state.staged):
             parents = last.parents
         else:
@@ -116,7 +131,7 @@ class Publisher:
     def _parents(self, state: State, when: float) -> list[str]:
         """HEAD, and a commit of the index. That has a second parent to keep the blobs of a conflict."""
         writer = self._writer
-        unusual = state.staged.load(self._ws.store.vault).unusual()
+        unusual = state.staged.load(self._store.vault).unusual()
         stages = {
             record.oid: (REGULAR, record.oid.decode())
             for records in unusual.values()
@@ -124,9 +139,9 @@ class Publisher:
             if record.stage != b"0" and int(record.mode, 8) != GITLINK
         }
         borrowed = [state.staged.tree, *filter(None, [state.head.commit]), *(oid for _, oid in stages.values())]
-        if missing := self._ws.store.objects.missing(borrowed):
+        if missing := self._store.objects.missing(borrowed):
             raise DamageError(f"git object {min(missing)} is missing")
-        if not self._ws.store.objects.tree(state.staged.tree):
+        if not self._store.objects.tree(state.staged.tree):
             writer.add_tree({})  # git answers for the empty tree without having it
         head = state.head.commit or writer.add_commit(writer.add_tree({}), [], "no commit yet\n", 0)
         keepers = [writer.add_commit(writer.add_tree(stages), [], "conflict stages\n", when)] if stages else []
@@ -141,26 +156,26 @@ class Publisher:
 
     def _outside_checkout(self, state: State) -> set[bytes]:
         """Skip-worktree paths, the directories above them, and then the root."""
-        unusual = state.staged.load(self._ws.store.vault).unusual()
+        unusual = state.staged.load(self._store.vault).unusual()
         found = {path for path, records in unusual.items() if records[0].tag in b"Ss"}
         directories = set(map(paths.parent, found))
         return found.union(directories, *map(paths.ancestors, directories), [b""] if found else [])
 
     def _read(self, tree: str | None) -> dict[bytes, TreeItem]:
-        return self._new_trees[tree] if tree in self._new_trees else self._ws.store.objects.tree(tree)
+        return self._new_trees[tree] if tree in self._new_trees else self._store.objects.tree(tree)
 
     def _tree(self, directory: bytes, new: _Sources, old: _Sources | None) -> str | None:
         """The tree of one directory, or None if nothing in it belongs in git."""
         if old and old[:2] == new[:2] and directory not in self._unsure:
             return old.tree
-        node = self._ws.store.manifests.node(new.manifest)
+        node = self._store.manifests.node(new.manifest)
         if new.staged is None and not node.sums[Tier.GIT]:
             return None
         staged, known = self._read(new.staged), self._read(old.tree if old else None)
 
         if old and old.staged == new.staged and not (directory in self._unsure or directory in self._sparse):
             items = dict(known)
-            names = [(name, item) for name, _, item in self._ws.store.manifests.compare(old.manifest, new.manifest)]
+            names = [(name, item) for name, _, item in self._store.manifests.compare(old.manifest, new.manifest)]
         else:
             items = self._as_staged(node, staged)
             names = [(name, node.at(position)) for position, name in enumerate(node.names) if name not in items]
@@ -193,7 +208,7 @@ class Publisher:
 
     def _as_staged(self, node: Node, staged: dict[bytes, TreeItem]) -> dict[bytes, TreeItem]:
         """The files that go into a tree just as the index has them, which in a first save is nearly all."""
-        size = self._ws.repo.oid_size
+        size = self._repo.oid_size
         return {
             name: found
             for name, (kind, reason, mode, _, _, _, oid) in node.items()
@@ -206,18 +221,18 @@ class Publisher:
         self, directory: bytes, name: bytes, manifest: bytes, staged: dict[bytes, TreeItem], old: _Sources | None
     ) -> TreeItem | None:
         before = None
-        if old and (item := self._ws.store.manifests.node(old.manifest).get(name)) and item.is_directory:
+        if old and (item := self._store.manifests.node(old.manifest).get(name)) and item.is_directory:
             before = _Sources(item.hash, _tree_in(self._read(old.staged), name), _tree_in(self._read(old.tree), name))
         if tree := self._tree(paths.join(directory, name), _Sources(manifest, _tree_in(staged, name)), before):
             return TREE, tree
         return staged[name] if name in staged and staged[name][0] == GITLINK else None
 
     def _blob(self, item: Item, staged: TreeItem | None, known: TreeItem | None) -> TreeItem:
-        oid = self._ws.store.blobs.oid(item)
+        oid = self._store.blobs.oid(item)
         if not (staged and staged[1] == oid) and not (known and known[1] == oid):
-            self._writer.add_blob(oid, item.size, self._ws.store.blobs.chunks(item))
+            self._writer.add_blob(oid, item.size, self._store.blobs.chunks(item))
             self._blobs += 1
-            self._ws.store.progress("Writing git objects", self._blobs, 0)
+            self._store.progress("Writing git objects", self._blobs, 0)
         if item.kind != FILE or (not self._has_links and staged and staged[0] == SYMLINK):
             return SYMLINK, oid
         if self._trusts_mode:

@@ -9,13 +9,15 @@ from dataclasses import replace
 from git_ckpt.capture import publish
 from git_ckpt.capture.checkpoint import FULL_SCAN, Hints, take
 from git_ckpt.errors import CkptError
+from git_ckpt.git.repository import Repository
 from git_ckpt.journal import origins
 from git_ckpt.journal.entries import HOST, Entry, SaveEntry
-from git_ckpt.journal.journal import E
+from git_ckpt.journal.journal import E, Journal
 from git_ckpt.journal.origins import Witness
 from git_ckpt.journal.redact import redact
 from git_ckpt.platform import processes
 from git_ckpt.store.commits import Saved, default_subject, describe, saved_ref, state_hash
+from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
 
 # A line that runs one `git ckpt` command, or leaves the shell, and does nothing else.
@@ -26,9 +28,9 @@ def is_only_ckpt(command: str) -> bool:
     return _ONLY_CKPT.fullmatch(command.strip()) is not None
 
 
-def directory_in(ws: Workspace, directory: str) -> str:
+def directory_in(repo: Repository, directory: str) -> str:
     """Where something ran, as an entry records it."""
-    return os.path.relpath(os.path.realpath(directory), ws.repo.root)
+    return os.path.relpath(os.path.realpath(directory), repo.root)
 
 
 def begin(
@@ -66,15 +68,15 @@ def end(ws: Workspace, entry: E, exit: int | None, hints: Hints = FULL_SCAN) -> 
         checkpoint = take(ws, hints, Witness(ending=[entry.id], is_doubtful=entry.missed))
         entry = origins.reconsider_background(ws.journal, entry)
         if entry.undone and exit is not None:
-            entry = _reconsider_undone(ws, entry)
+            entry = _reconsider_undone(ws.journal, entry)
         return ws.journal.update(entry, ended=time.time(), exit=exit, after=checkpoint.id)
 
 
-def _reconsider_undone(ws: Workspace, entry: E) -> E:
+def _reconsider_undone(journal: Journal, entry: E) -> E:
     """An entry that was undone while it ran, and went on to change more, can be undone again."""
-    undo = ws.journal.get(entry.undone)
-    if undo and undo.after and any(each.checkpoint > undo.after for each in ws.journal.changes.of_entry(entry.id)):
-        return ws.journal.update(entry, undone=None)
+    undo = journal.get(entry.undone)
+    if undo and undo.after and any(each.checkpoint > undo.after for each in journal.changes.of_entry(entry.id)):
+        return journal.update(entry, undone=None)
     return entry
 
 
@@ -130,10 +132,8 @@ def label(ws: Workspace, entry: Entry, name: str | None, message: str = "") -> S
     return Saved(entry.id, name, ref, commit, entry.began, message)
 
 
-def list_saved(ws: Workspace, prefix: str | None = None) -> list[Saved]:
+def list_saved(store: Store, journal: Journal, prefix: str | None = None) -> list[Saved]:
     """Newest first. The refs are the record, so a save outlives the journal."""
-    commits = {
-        ref: ws.store.objects.commit(oid) for ref, oid in ws.store.refs.list(prefix or ws.journal.saved_prefix).items()
-    }
+    commits = {ref: store.objects.commit(oid) for ref, oid in store.refs.list(prefix or journal.saved_prefix).items()}
     saved = [describe(ref, commit) for ref, commit in commits.items() if commit and state_hash(commit)]
     return sorted(saved, key=lambda each: (each.id or 0, each.time), reverse=True)

@@ -7,16 +7,17 @@ from collections.abc import Collection, Iterable, Iterator
 
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
-from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.git.refs import NAMESPACE, Refs
 from git_ckpt.journal.checkpoints import Checkpoint
+from git_ckpt.journal.journal import Journal
 from git_ckpt.store import vault
 from git_ckpt.store.commits import REMOTES, auto_ref, state_hash
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.items import Tier
 from git_ckpt.store.manifest import EMPTY, Difference, below
 from git_ckpt.store.state import State
+from git_ckpt.store.store import Store
 from git_ckpt.store.vault import Vault
-from git_ckpt.workspace import Workspace
 
 SAFETY_DAYS = 14
 DAY = 86_400
@@ -43,24 +44,24 @@ def with_listed(vault: Vault, hashes: Iterable[bytes], known: Collection[bytes] 
     return found
 
 
-def differences(ws: Workspace, old: bytes, new: bytes, directory: bytes = b"") -> Iterator[Difference]:
+def differences(store: Store, old: bytes, new: bytes, directory: bytes = b"") -> Iterator[Difference]:
     """As `Manifests.diff`, but a node that the vault has lost counts as empty."""
-    old, new = (each if each == EMPTY or ws.store.vault.has(each) else EMPTY for each in (old, new))
-    for name, a, b in ws.store.manifests.compare(old, new):
+    old, new = (each if each == EMPTY or store.vault.has(each) else EMPTY for each in (old, new))
+    for name, a, b in store.manifests.compare(old, new):
         path = paths.join(directory, name)
         yield path, a, b
         if below(a) != below(b):
-            yield from differences(ws, below(a), below(b), path)
+            yield from differences(store, below(a), below(b), path)
 
 
 class Marks:
     """The blobs that some states need. Each state costs what differs from the one marked before it."""
 
-    def __init__(self, ws: Workspace) -> None:
-        self._ws = ws
-        self._sizes = ws.store.vault.sizes()
-        self._attachments = ws.journal.attachments()
-        self._listed = with_listed(ws.store.vault, ws.store.vault.fresh)
+    def __init__(self, store: Store, journal: Journal) -> None:
+        self._store = store
+        self._sizes = store.vault.sizes()
+        self._attachments = journal.attachments()
+        self._listed = with_listed(store.vault, store.vault.fresh)
         self._last = EMPTY
         self.unmarked = set(self._sizes)
         self.size = 0
@@ -73,18 +74,18 @@ class Marks:
                 self.size += self._sizes[hash]
 
     def _load(self, hash: bytes | None) -> State | None:
-        return State.load(self._ws.store.vault, hash) if hash and hash in self._sizes else None
+        return State.load(self._store.vault, hash) if hash and hash in self._sizes else None
 
     def state(self, hash: bytes, checkpoint: int = 0, limit: float = math.inf) -> bool:
         """Marks a state and a checkpoint's attachments, if all that is marked then fits the limit.
 
         The git tier's content is git's to keep.
         """
-        self._ws.store.progress("Finding what is in use", len(self._sizes) - len(self.unmarked), len(self._sizes))
-        listed = with_listed(self._ws.store.vault, self._attachments.get(checkpoint, ()), self._listed)
+        self._store.progress("Finding what is in use", len(self._sizes) - len(self.unmarked), len(self._sizes))
+        listed = with_listed(self._store.vault, self._attachments.get(checkpoint, ()), self._listed)
         needed = {hash, *listed}
         if state := self._load(hash):
-            items = (item for _, _, item in differences(self._ws, self._last, state.manifest) if item)
+            items = (item for _, _, item in differences(self._store, self._last, state.manifest) if item)
             needed.update(item.hash for item in items if item.is_directory or item.tier == Tier.VAULT)
             needed.update((state.manifest, bytes.fromhex(state.staged.extras)))
         needed &= self.unmarked
@@ -98,42 +99,40 @@ class Marks:
     def unpublished(self, hash: bytes, base: bytes | None) -> None:
         """Marks whatever content a state has that its base has not."""
         old, new = (state.manifest if (state := self._load(each)) else EMPTY for each in (base, hash))
-        self._keep(item.hash for _, _, item in differences(self._ws, old, new) if item)
+        self._keep(item.hash for _, _, item in differences(self._store, old, new) if item)
 
 
-def intents(ws: Workspace, leaving_out: Collection[str] = ()) -> list[tuple[bytes, bytes]]:
+def intents(store: Store, leaving_out: Collection[str] = ()) -> list[tuple[bytes, bytes]]:
     """The two ends of each unfinished restore, in any workspace."""
-    facts = [
-        each for workspace, each in ws.store.facts.in_each_workspace(INTENT).items() if workspace not in leaving_out
-    ]
+    facts = [each for workspace, each in store.facts.in_each_workspace(INTENT).items() if workspace not in leaving_out]
     return [(bytes.fromhex(each["safety"]), bytes.fromhex(each["goal"])) for each in facts]
 
 
-def local_refs(ws: Workspace) -> dict[str, str]:
+def local_refs(refs: Refs) -> dict[str, str]:
     """Our refs, less the fetched ones: those have no state in this vault, whatever their commits claim."""
-    return {ref: oid for ref, oid in ws.store.refs.list(NAMESPACE).items() if not ref.startswith(REMOTES)}
+    return {ref: oid for ref, oid in refs.list(NAMESPACE).items() if not ref.startswith(REMOTES)}
 
 
-def referenced_states(ws: Workspace, abandoned: Collection[str] = ()) -> dict[bytes, str]:
+def referenced_states(store: Store, abandoned: Collection[str] = ()) -> dict[bytes, str]:
     """The states that some ref of ours names, each with a commit of it."""
     doomed = {auto_ref(workspace) for workspace in abandoned}
-    commits = (ws.store.objects.commit(oid) for ref, oid in local_refs(ws).items() if ref not in doomed)
+    commits = (store.objects.commit(oid) for ref, oid in local_refs(store.refs).items() if ref not in doomed)
     return {hash: commit.oid for commit in commits if commit and (hash := state_hash(commit))}
 
 
-def protected(ws: Workspace) -> set[int]:
+def protected(journal: Journal) -> set[int]:
     """Each workspace's newest checkpoint, those around running entries and recent restores, and unpublished ones."""
-    return ws.journal.checkpoints.protected(restores_since=time.time() - SAFETY_DAYS * DAY)
+    return journal.checkpoints.protected(restores_since=time.time() - SAFETY_DAYS * DAY)
 
 
-def mark_kept(ws: Workspace, abandoned: Collection[str] = ()) -> tuple[Marks, list[Checkpoint]]:
+def mark_kept(store: Store, journal: Journal, abandoned: Collection[str] = ()) -> tuple[Marks, list[Checkpoint]]:
     """Marks what must stay. Also returns the checkpoints that may go, newest first.
 
     Of an `abandoned` workspace, only what was saved must stay.
     """
-    marks, ids, unfinished = Marks(ws), protected(ws), intents(ws, abandoned)
-    states = set(referenced_states(ws, abandoned)).union(*unfinished)
-    live = ws.journal.checkpoints.live_in_repository()[::-1]
+    marks, ids, unfinished = Marks(store, journal), protected(journal), intents(store, abandoned)
+    states = set(referenced_states(store, abandoned)).union(*unfinished)
+    live = journal.checkpoints.live_in_repository()[::-1]
     by_id, expendable = {each.id: each for each in live}, []
     for checkpoint in live:
         assert checkpoint.state is not None
@@ -153,12 +152,14 @@ def mark_kept(ws: Workspace, abandoned: Collection[str] = ()) -> tuple[Marks, li
     return marks, expendable
 
 
-def sweep(ws: Workspace, marks: Marks, dropped: Iterable[Checkpoint], tolerated_waste: float = 0.2) -> None:
+def sweep(
+    store: Store, journal: Journal, marks: Marks, dropped: Iterable[Checkpoint], tolerated_waste: float = 0.2
+) -> None:
     for checkpoint in dropped:
-        ws.journal.checkpoints.mark_gone(checkpoint.id)
-    ws.store.vault.remove(marks.unmarked)
-    vault.compact(ws.store.vault, tolerated_waste)
-    ws.store.manifests.forget()
+        journal.checkpoints.mark_gone(checkpoint.id)
+    store.vault.remove(marks.unmarked)
+    vault.compact(store.vault, tolerated_waste)
+    store.manifests.forget()
 
 
 def keep_within(marks: Marks, candidates: list[Checkpoint], size: float) -> list[Checkpoint]:
@@ -170,18 +171,18 @@ def keep_within(marks: Marks, candidates: list[Checkpoint], size: float) -> list
     return []
 
 
-def make_room(ws: Workspace, needed: int) -> None:
+def make_room(store: Store, journal: Journal, needed: int) -> None:
     """Drops the oldest automatic checkpoints, if that frees `needed` bytes. History is not given up in vain."""
-    size, vain = ws.store.vault.size(), ws.journal.facts.get("no_room")
+    size, vain = store.vault.size(), journal.facts.get("no_room")
     if needed > size or (vain and needed >= vain[0] and time.time() < vain[1]):
         return
     try:
-        marks, expendable = mark_kept(ws)
+        marks, expendable = mark_kept(store, journal)
         if marks.size > size - needed:
-            ws.journal.facts.set("no_room", [needed, time.time() + 300])
+            journal.facts.set("no_room", [needed, time.time() + 300])
             return
         # A tenth more, or a full vault would go through this at every command.
         dropped = keep_within(marks, expendable, int((size - needed) * 0.9))
     except CkptError:  # what a damaged or newer checkpoint holds is not known, so nothing may go
         return
-    sweep(ws, marks, dropped, tolerated_waste=0.02)
+    sweep(store, journal, marks, dropped, tolerated_waste=0.02)

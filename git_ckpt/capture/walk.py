@@ -14,9 +14,11 @@ from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
 from typing import NamedTuple
 
 from git_ckpt import paths
+from git_ckpt.config.loader import Config
 from git_ckpt.errors import CkptError
 from git_ckpt.git import rules
 from git_ckpt.git.rules import RULE_FILES
+from git_ckpt.journal.journal import Journal
 from git_ckpt.platform.records import maker
 from git_ckpt.scan.digests import Digests
 from git_ckpt.scan.table import Listing, Stat
@@ -24,9 +26,10 @@ from git_ckpt.scope import included
 from git_ckpt.scope.tiers import Classifier, Question
 from git_ckpt.store.hashes import hash_of
 from git_ckpt.store.items import DIRECTORY, FILE, PLAIN, SKIPPED, WATCHED, Item, Kind, Reason, as_item
-from git_ckpt.store.manifest import EMPTY, as_root, below
+from git_ckpt.store.manifest import EMPTY, Manifests, as_root, below
+from git_ckpt.store.store import Store
 from git_ckpt.store.vault import LARGE
-from git_ckpt.workspace import Workspace
+from git_ckpt.worktree import Worktree
 
 # A path as the scan found it, before any content is read.
 
@@ -83,11 +86,12 @@ class Outcome(NamedTuple):
 class Familiar:
     """Each `take` returns the names that it takes on, and their hashing begins. `recognise` gives the outcome."""
 
-    def __init__(self, ws: Workspace, classifier: Classifier) -> None:
-        self._ws = ws
+    def __init__(self, worktree: Worktree, store: Store, config: Config, classifier: Classifier) -> None:
+        self._worktree = worktree
+        self._store = store
         self._classifier = classifier
-        self._most = min(LARGE, ws.config["scope.max_size"])
-        self._digests = Digests(ws.worktree.root_fd, ws.repo.hasher)
+        self._most = min(LARGE, config["scope.max_size"])
+        self._digests = Digests(worktree.root_fd, worktree.repo.hasher)
         self._taken: list[_Taken] = []
         self._staged: list[bytes] = []
         self.count = 0
@@ -120,10 +124,10 @@ class Familiar:
 
     def recognise(self) -> Iterator[Outcome]:
         """Later directories are still being hashed while the caller deals with one."""
-        filtered = rules.ask_filtered(self._ws.repo, self._staged)()
+        filtered = rules.ask_filtered(self._worktree.repo, self._staged)()
         answers, done = self._digests.answers(), 0
         for directory, names, stats, likely in self._taken:
-            self._ws.store.progress("Reading", done := done + len(names), self.count)
+            self._store.progress("Reading", done := done + len(names), self.count)
             items, strangers = {}, []
             for name, stat, (hash, oid) in zip(names, stats, answers, strict=False):
                 _, size, mtime, _, mode, _ = stat
@@ -146,8 +150,10 @@ _question, _unread = maker(Question), maker(Unread)
 class Walk:
     """Say what to look at, then `run`. The results are `edits` and `unread`."""
 
-    def __init__(self, ws: Workspace, classifier: Classifier, base: bytes) -> None:
-        self._ws = ws
+    def __init__(self, worktree: Worktree, store: Store, config: Config, classifier: Classifier, base: bytes) -> None:
+        self._worktree = worktree
+        self._store = store
+        self._config = config
         self._classifier = classifier
         self._base = base
         self._levels: dict[int, set[bytes]] = defaultdict(set)
@@ -157,9 +163,9 @@ class Walk:
         self._retier_all: set[bytes] = set()  # directories
         self._retier_deep: set[bytes] = set()
         self._items: dict[bytes, Item | None] = {b"": as_root(base)}
-        self._most_files = ws.config["scope.max_files"]
+        self._most_files = config["scope.max_files"]
         self._starts: list[Question] = []
-        self._familiar = Familiar(ws, classifier)
+        self._familiar = Familiar(worktree, store, config, classifier)
         self._all_familiar: dict[bytes, int] = {}  # new directories that hold nothing else, and how many
         self.passages: Collection[bytes] = ()  # directories that are never listed
         self.edits: dict[bytes, Item | None] = {}
@@ -187,7 +193,7 @@ class Walk:
     def start_at(self, root: bytes, stat: Stat, *, is_fresh: bool) -> None:
         """Looks at an included root, which no listing leads to."""
         directory, name = paths.split(root)
-        previous = self._ws.store.manifests.lookup(self._base, root)
+        previous = self._store.manifests.lookup(self._base, root)
         self._starts.append(
             Question(root, stat, Reason.INCLUDED, previous, is_fresh or name in self._reread[directory])
         )
@@ -199,7 +205,7 @@ class Walk:
         if directory not in self._items:
             parent, name = paths.split(directory)
             edited = directory in self.edits
-            node = self._ws.store.manifests.node(below(self.item(parent)))
+            node = self._store.manifests.node(below(self.item(parent)))
             self._items[directory] = self.edits[directory] if edited else node.get(name)
         return self._items[directory]
 
@@ -212,10 +218,10 @@ class Walk:
         def listed(directories: Collection[bytes]) -> list[Listing]:
             if before_listing and directories:
                 before_listing(directories)
-            return self._ws.worktree.table.scan(directories) if directories else []
+            return self._worktree.table.scan(directories) if directories else []
 
         # Listing all that is known to need it comes first: what is found there can concern a parent.
-        first = self._ws.worktree.table.scan() if full else []
+        first = self._worktree.table.scan() if full else []
         known = {listing.directory for listing in first}
         wanted = {each for level in self._levels.values() for each in level} - known
         for listing in first + listed([each for each in wanted if self._was_entered(each)]):
@@ -234,13 +240,13 @@ class Walk:
         entered = {each: item for each in level if (item := self.item(each)) and item.is_directory}
         for directory in (level - entered.keys()) & self._listings.keys():
             if not self._listings[directory].error:
-                self._ws.worktree.table.forget(directory)
+                self._worktree.table.forget(directory)
         self._listings.update((each.directory, each) for each in listed(entered.keys() - self._listings.keys()))
         self._classifier.prepare([each for each, item in entered.items() if item.hash == EMPTY and item.is_in_git])
         self._decide([q for each in sorted(entered) for q in self._compare(self._listings.pop(each), entered[each])])
 
     def _was_entered(self, directory: bytes) -> bool:
-        item = self._ws.store.manifests.lookup(self._base, directory)
+        item = self._store.manifests.lookup(self._base, directory)
         return bool(item and item.is_directory)
 
     def _note(self, listing: Listing) -> None:
@@ -248,13 +254,13 @@ class Walk:
         self._listings[directory] = listing
         self.look_in(directory)
         if directory and not listing.error:
-            node = self._ws.store.manifests.node(below(self._ws.store.manifests.lookup(self._base, directory)))
+            node = self._store.manifests.node(below(self._store.manifests.lookup(self._base, directory)))
             if (b".git" in listing.names) != bool(node.get(b".git")):
                 self.retier(directory)
 
     def _check_count(self) -> None:
         found = len(self.edits) + len(self.unread) + self._familiar.count
-        self._ws.store.progress("Scanning", found, 0)
+        self._store.progress("Scanning", found, 0)
         if found > self._most_files:
             raise CkptError(
                 f"the workspace has more than {self._most_files:,.0f} new or changed paths",
@@ -267,7 +273,7 @@ class Walk:
         if listing.error:
             self._cannot_list(directory, listing.error)
             return []
-        node, prefix = self._ws.store.manifests.node(own.hash), paths.join(directory, b"")
+        node, prefix = self._store.manifests.node(own.hash), paths.join(directory, b"")
         present, recorded = set(listing.names), set(node.names) - {paths.TOP_NAME}
         removed, new = recorded - present, present - recorded
         for name in removed:
@@ -303,7 +309,7 @@ class Walk:
     def _is_only_touched(self, directory: bytes, name: bytes, stat: Stat, previous: Item | None) -> bool:
         if not (previous and self._holds(previous, stat)):
             return False
-        with closing(Familiar(self._ws, self._classifier)) as one:
+        with closing(Familiar(self._worktree, self._store, self._config, self._classifier)) as one:
             one.take_touched(directory, {name: stat}, {name: previous})
             return list(one.recognise()) == [Outcome(directory, {}, [])]
 
@@ -317,9 +323,7 @@ class Walk:
             own = self.item(directory)
             assert own is not None
             if self._all_familiar.get(directory) == len(items):  # so its node can be made while hashing goes on
-                self.edits[directory] = self._items[directory] = own.with_node(
-                    self._ws.store.manifests.edit(EMPTY, items)
-                )
+                self.edits[directory] = self._items[directory] = own.with_node(self._store.manifests.edit(EMPTY, items))
             else:
                 self.edits.update({paths.join(directory, name): item for name, item in items.items()})
             for name, stat, previous in strangers:
@@ -349,7 +353,7 @@ class Walk:
         if not self._classifier.enters(path, reason):
             self.edits[path] = Item(Kind.UNLISTED, reason) if reason >= SKIPPED else self._unlisted(path, reason)
             if was_entered:
-                self._ws.worktree.table.forget(path)
+                self._worktree.table.forget(path)
             return
         self.edits[path] = Item(DIRECTORY, reason, S_IMODE(stat.mode), hash=below(previous))
         if previous and previous.reason != reason:
@@ -359,17 +363,17 @@ class Walk:
 
     def _unlisted(self, directory: bytes, reason: int) -> Item | None:
         try:
-            return watched_item(Stat.of(os.lstat(directory, dir_fd=self._ws.worktree.root_fd)), reason)
+            return watched_item(Stat.of(os.lstat(directory, dir_fd=self._worktree.root_fd)), reason)
         except OSError:
             return Item(Kind.UNLISTED, reason)
 
     def _cannot_list(self, directory: bytes, error: int) -> None:
         if not directory:
-            raise CkptError(f"cannot list '{self._ws.repo.root}': {os.strerror(error)}")
+            raise CkptError(f"cannot list '{self._worktree.repo.root}': {os.strerror(error)}")
         item = None if error in GONE else self._unlisted(directory, Reason.UNREADABLE)
         self.edits[directory] = self._items[directory] = item
         if error in GONE:  # since its parent was listed, so the table is wrong about it
-            self._ws.worktree.table.suspects.add(directory)
+            self._worktree.table.suspects.add(directory)
 
 
 # Points a walk at the included roots. Below them, it goes on as it does in the workspace.
@@ -378,20 +382,22 @@ class Walk:
 _RACY = 2 * 10**9
 
 
-def look_beyond(ws: Workspace, walk: Walk, base: bytes, roots: Collection[bytes]) -> None:
+def look_beyond(
+    worktree: Worktree, manifests: Manifests, journal: Journal, walk: Walk, base: bytes, roots: Collection[bytes]
+) -> None:
     """Passages are never listed or watched, so each root's own stat is taken at every checkpoint."""
     if not roots:
-        if ws.store.manifests.lookup(base, paths.TOP):
+        if manifests.lookup(base, paths.TOP):
             walk.edits[paths.TOP] = None
         return
     walk.passages = included.passages(roots)
     for directory in walk.passages:
-        node = below(ws.store.manifests.lookup(base, directory))
-        walk.edits.update({paths.join(directory, name): None for name in ws.store.manifests.node(node).names})
+        node = below(manifests.lookup(base, directory))
+        walk.edits.update({paths.join(directory, name): None for name in manifests.node(node).names})
     for directory in walk.passages:
-        walk.edits[directory] = included.PASSAGE._replace(hash=below(ws.store.manifests.lookup(base, directory)))
+        walk.edits[directory] = included.PASSAGE._replace(hash=below(manifests.lookup(base, directory)))
 
-    known, settled = ws.journal.facts.get("included") or {}, {}
+    known, settled = journal.facts.get("included") or {}, {}
     for path in (*roots, *{paths.join(paths.parent(root), paths.TEMPORARY) for root in roots}):
         try:
             stat = Stat.of(os.lstat(path))
@@ -402,9 +408,9 @@ def look_beyond(ws: Workspace, walk: Walk, base: bytes, roots: Collection[bytes]
         if path not in roots:  # left by a restore that was killed
             walk.edits[path] = Item(kind_of(stat), Reason.OWN)
             continue
-        if not S_ISDIR(stat.mode) and stat.ctime < ws.worktree.table.now - _RACY:
+        if not S_ISDIR(stat.mode) and stat.ctime < worktree.table.now - _RACY:
             settled[os.fsdecode(path)] = list(stat)
         walk.edits.pop(path, None)
         walk.start_at(path, stat, is_fresh=known.get(os.fsdecode(path)) != list(stat))
     if settled != known:
-        ws.journal.facts.set("included", settled)
+        journal.facts.set("included", settled)

@@ -55,13 +55,13 @@ def workspace(
     control.ask(repo.own_dir, "status")  # an end hook does not wait, and may not be in the journal yet
     with Workspace(repo, console.progress, lenient=lenient) as ws:
         if os.path.exists(f"{ws.worktree.own_dir}/hook-settings"):
-            control.write_hook_settings(ws)
+            control.write_hook_settings(ws.worktree, ws.config)
         for warning in ws.config.warnings:
             console.warn(warning)
         if mention_interrupted and ws.journal.facts.get(INTENT):
             from git_ckpt.restore import intent
 
-            if unfinished := intent.interrupted(ws):
+            if unfinished := intent.interrupted(ws.worktree, ws.store, ws.journal):
                 console.warn(
                     f"an earlier {unfinished.verb} was interrupted, and the workspace is in between", intent.WAYS_OUT
                 )

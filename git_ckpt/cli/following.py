@@ -17,7 +17,7 @@ def batches(ws: Workspace, pathspec: Pathspec, most: int | None) -> Iterator[lis
     output = select.poll()
     output.register(1, 0)  # errors and hang-ups are always reported
     version, known = ws.journal.revision(), ws.journal.fingerprints()
-    yield log.entries(ws, pathspec, most)[::-1]
+    yield log.entries(ws.journal, pathspec, most)[::-1]
     while not output.poll(_PAUSE):
         if ws.store.is_outdated:
             raise CkptError("the journal was deleted or replaced", "start following it again")
@@ -25,5 +25,5 @@ def batches(ws: Workspace, pathspec: Pathspec, most: int | None) -> Iterator[lis
             version, before, known = latest, known, ws.journal.fingerprints()
             ids = {id for id, standing in known.items() if before.get(id) != standing}
             if pathspec and ids:
-                ids &= {entry.id for entry in log.entries(ws, pathspec)}
+                ids &= {entry.id for entry in log.entries(ws.journal, pathspec)}
             yield [entry for id in sorted(ids) if (entry := ws.journal.get(id))]

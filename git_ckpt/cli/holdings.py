@@ -22,7 +22,7 @@ def summary(ws: Workspace, state: State) -> str:
 def not_stored_lines(ws: Workspace, state: State) -> list[str]:
     lines = [
         f"  {escape(each.path)}{'/' * each.is_directory} ({format_size(each.size)}): {WORDS[each.reason]}"
-        for each in survey.roots(ws, state, Tier.WATCHED)
+        for each in survey.roots(ws.store.manifests, state, Tier.WATCHED)
     ]
     lines += [f"  {escape(path)}: it kept changing while it was read" for path in sorted(state.unsettled)]
     if len(lines) > _MOST_LISTED:

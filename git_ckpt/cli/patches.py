@@ -36,7 +36,9 @@ def render(ws: Workspace, console: Console, args: Namespace, changes: Sequence[D
             for path, old, new in changes
         )
     colour = "--color=always" if console.uses_colour() and not args.json else "--no-color"
-    output = patch.render(ws, changes, [f"--stat={min(console.width, 120)}" if args.stat else "--patch", colour])
+    output = patch.render(
+        ws.worktree, ws.store, changes, [f"--stat={min(console.width, 120)}" if args.stat else "--patch", colour]
+    )
     if os.isatty(1) and not args.json:
         output = re.sub(_CONTROLS, lambda match: escape(match[0]).encode(), output)
     remarks = ((path, patch.remark(path, old, new)) for path, old, new in changes)

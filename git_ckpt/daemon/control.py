@@ -7,11 +7,12 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
+from git_ckpt.config.loader import Config
 from git_ckpt.config.settings import ACTORS
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import git_directories, ours_in
 from git_ckpt.platform import files
-from git_ckpt.workspace import Workspace
+from git_ckpt.worktree import Worktree
 
 # Messages between the hook client and the daemon: a magic, a length, then `key=value` fields ending in NUL.
 
@@ -51,13 +52,13 @@ def _exactly(receive: Callable[[int], bytes], size: int) -> bytes:
 SOCKET, LOCK = "socket", "daemon.lock"
 
 
-def write_hook_settings(ws: Workspace) -> None:
+def write_hook_settings(worktree: Worktree, config: Config) -> None:
     """Leaves the few settings that the client needs where it can read them without parsing TOML."""
-    settings = {"deadline": round(ws.config["hooks.deadline"] * 1000), "required": int(ws.config["hooks.required"])}
-    settings |= {f"gate_{actor}": int(ws.config.is_gated(actor)) for actor in ACTORS}
+    settings = {"deadline": round(config["hooks.deadline"] * 1000), "required": int(config["hooks.required"])}
+    settings |= {f"gate_{actor}": int(config.is_gated(actor)) for actor in ACTORS}
     content, path = (
         "".join(f"{key}={value}\n" for key, value in settings.items()).encode(),
-        f"{ws.worktree.own_dir}/hook-settings",
+        f"{worktree.own_dir}/hook-settings",
     )
     with suppress(OSError):
         if files.read_if_present(path) != content:

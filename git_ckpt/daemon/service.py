@@ -48,7 +48,7 @@ class Service:
     def _follow_config(self, ws: Workspace) -> None:
         if self._config is not (config := ws.config):
             self._config, self.idle_seconds = config, config["daemon.idle_seconds"]
-            write_hook_settings(ws)
+            write_hook_settings(ws.worktree, ws.config)
 
     def close(self) -> None:
         self.owners.follow(())
@@ -111,7 +111,7 @@ class Service:
         """The work that no hook should wait for. A gc needs quiet, and ends early if we are wanted."""
 
         def work(ws: Workspace) -> Fields:
-            publish(ws)
+            publish(ws.repo, ws.store, ws.journal)
             if is_idle and (failure := gc.run_if_due(ws, is_wanted)):
                 print(f"gc failed: {failure.message!r}", file=sys.stderr)
             ws.worktree.save_table()

@@ -22,7 +22,10 @@ def _line_and_directory(hook: Hook) -> tuple[str, str]:
 
 def _entry(hook: Hook) -> CommandEntry:
     line, directory = _line_and_directory(hook)
-    command, directory = redact_line(line, hook.ws.config["journal.redact"]), recording.directory_in(hook.ws, directory)
+    command, directory = (
+        redact_line(line, hook.ws.config["journal.redact"]),
+        recording.directory_in(hook.ws.repo, directory),
+    )
     key = f"shell {_session(hook)} {hook.fields.get('call')}"
     return CommandEntry(command=command, directory=directory, key=key, unread=not line.strip())
 
@@ -81,7 +84,7 @@ def end(hook: Hook) -> Fields:
     with ws.store.transaction():
         entry = _running(hook)
         if hook.fields.get("cancelled"):  # by the gate of another workspace that the line concerns
-            entry = entry and gate.withdraw(ws, entry)
+            entry = entry and gate.withdraw(ws.store, ws.journal, entry)
         elif entry is None and _may_have_changed_something(hook):
             entry = gate.begin(ws, _verdict(hook), _entry(hook), lambda entry: hook.begin_unseen(entry, _session(hook)))
         if entry:

@@ -11,17 +11,21 @@ from git_ckpt.config import enabling
 from git_ckpt.daemon import control
 from git_ckpt.git.process import Git, clean_environment
 from git_ckpt.git.repository import discover
+from git_ckpt.journal.journal import Journal
+from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
+from git_ckpt.worktree import Worktree
 
 PATIENCE = 20  # seconds
 _SETTINGS = f'[hooks]\ndeadline = {PATIENCE}\n[gate]\nshell = "off"\nagents = "off"\n[scope]\ninclude = []\n'
 
 
 class Probe:
-    def __init__(self, ws: Workspace) -> None:
-        self._ws = ws
+    def __init__(self, worktree: Worktree, store: Store, journal: Journal) -> None:
+        self._store = store
+        self._journal = journal
         self._count = 0
-        self.root, self.own_dir = ws.repo.root, ws.worktree.own_dir
+        self.root, self.own_dir = worktree.repo.root, worktree.own_dir
         self.environment = {**clean_environment(), "PWD": self.root}
 
     def new_file(self) -> str:
@@ -44,12 +48,10 @@ class Probe:
     def was_journaled(self, file: str) -> bool:
         """Whether a hook took the checkpoints around the making of a file."""
         control.ask(self.own_dir, "status")  # an end hook does not wait
-        with self._ws.store.locked():
+        with self._store.locked():
             path = os.fsencode(os.path.basename(file))
             entries = [
-                self._ws.journal.get(each.entry)
-                for each in self._ws.journal.changes.mentioning(path)
-                if path in each.paths
+                self._journal.get(each.entry) for each in self._journal.changes.mentioning(path) if path in each.paths
             ]
         return any(each and each.hooked and each.ended and not each.missed for each in entries)
 
@@ -62,9 +64,9 @@ def scratch() -> Iterator[Probe]:
             with open(f"{ws.store.directory}/config.toml", "w", encoding="utf-8") as file:
                 file.write(_SETTINGS)
             enabling.set_enabled(ws.repo, True)
-            control.write_hook_settings(ws)
+            control.write_hook_settings(ws.worktree, ws.config)
             take(ws)
             try:
-                yield Probe(ws)
+                yield Probe(ws.worktree, ws.store, ws.journal)
             finally:
                 control.stop(ws.worktree.own_dir)

@@ -93,7 +93,7 @@ def _watches(ws: Workspace) -> Iterator[Finding]:
 
 
 def _disk(ws: Workspace) -> Iterator[Finding]:
-    room, limit = contents.room(ws)
+    room, limit = contents.room(ws.store, ws.config)
     detail = f"the vault holds {format_size(ws.store.vault.size())}, and has room for {format_size(max(room, 0))} more"
     if room >= _LITTLE_ROOM:
         yield Finding("disk", OK, detail)
@@ -104,7 +104,7 @@ def _disk(ws: Workspace) -> Iterator[Finding]:
 
 
 def _restore(ws: Workspace) -> Iterator[Finding]:
-    if unfinished := intent.interrupted(ws):
+    if unfinished := intent.interrupted(ws.worktree, ws.store, ws.journal):
         detail = f"an earlier {unfinished.verb} was interrupted, and the workspace is in between"
         yield Finding("restore", PROBLEM, detail, intent.WAYS_OUT)
 

@@ -73,7 +73,7 @@ class _Classifier:
         self._ws = ws
         config = ws.config
         self._own, self._added = own_rules(config)
-        self._places = Places(ws, config)
+        self._places = Places(ws.repo, ws.store, ws.journal, config)
         self._is_visit = not self._places.is_inside(directory)
         self._budget = _MOST_COMMANDS
         self._entered: set[tuple[str, str]] = set()  # scripts and recipes, which may call each other

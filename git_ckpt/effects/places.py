@@ -8,7 +8,9 @@ from itertools import islice
 from git_ckpt.config.loader import Config
 from git_ckpt.effects.command import UNKNOWN
 from git_ckpt.effects.patterns import is_glob
-from git_ckpt.workspace import Workspace
+from git_ckpt.git.repository import Repository
+from git_ckpt.journal.journal import Journal
+from git_ckpt.store.store import Store
 
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm", "/private/tmp", "/private/var/folders")
 _STREAMS = ("/dev/null", "/dev/zero", "/dev/std", "/dev/tty", "/dev/fd/", "/dev/pts/", "/proc/self/")
@@ -33,10 +35,12 @@ def _real(path: str, *, follow_last: bool) -> str:
 
 
 class Places:
-    def __init__(self, ws: Workspace, config: Config) -> None:
-        self._ws = ws
+    def __init__(self, repo: Repository, store: Store, journal: Journal, config: Config) -> None:
+        self._repo = repo
+        self._store = store
+        self._journal = journal
         self._config = config
-        self.root = ws.repo.root
+        self.root = repo.root
         self.home = os.path.expanduser("~")
 
     def is_inside(self, path: str) -> bool:
@@ -47,7 +51,7 @@ class Places:
         if path == UNKNOWN or path.startswith(_STREAMS):
             return False
         path = _real(path, follow_last=follow_last)
-        if is_within(path, self.root) or is_within(path, self._ws.repo.common_dir):
+        if is_within(path, self.root) or is_within(path, self._repo.common_dir):
             return False
         for included in self._config["scope.include"]:
             place = os.path.normpath(os.path.join(self.root, os.path.expanduser(included)))
@@ -85,10 +89,10 @@ class Places:
         from git_ckpt.scope import survey
         from git_ckpt.store.items import Reason, Tier
 
-        tip = self._ws.journal.checkpoints.tip()
+        tip = self._journal.checkpoints.tip()
         if tip is None or tip.state is None:
             return []
-        roots = survey.roots(self._ws, self._ws.store.state(tip), Tier.WATCHED)
+        roots = survey.roots(self._store.manifests, self._store.state(tip), Tier.WATCHED)
         return [os.fsdecode(root.path) for root in roots if root.reason != Reason.SPECIAL]
 
 

@@ -15,6 +15,7 @@ from git_ckpt.forks import linked, portable
 from git_ckpt.git import branches
 from git_ckpt.git.head import Head, pointed_at
 from git_ckpt.git.process import Git, GitError
+from git_ckpt.git.repository import Repository
 from git_ckpt.restore import fetched, goals, revisions
 from git_ckpt.restore.apply import Applier, Creator
 from git_ckpt.restore.plan import Plan
@@ -90,9 +91,9 @@ class Fork(NamedTuple):
     gaps: Sequence[Gap]
 
 
-def default_directory(ws: Workspace, label: str) -> str:
+def default_directory(repo: Repository, label: str) -> str:
     """Beside the workspace, and named after it and the checkpoint."""
-    stem = f"{ws.repo.root}-{branches.slug(label)}"
+    stem = f"{repo.root}-{branches.slug(label)}"
     return next(path for number in count(1) if not os.path.lexists(path := stem + f"-{number}" * (number > 1)))
 
 
@@ -107,7 +108,7 @@ def made(
 
     The two workspaces share one lock, so the caller must not hold it, and never takes it for both at once.
     """
-    stand_in = "" if head.commit else revisions.commit_of(ws, target).parents[0]
+    stand_in = "" if head.commit else revisions.commit_of(ws.repo, ws.store, ws.journal, target).parents[0]
     with linked.created(ws, directory, head, stand_in) as fork:
         if claim:
             claim(fork)
@@ -122,27 +123,37 @@ def _fill(source: Workspace, fork: Workspace, target: Target, head: Head, *, own
     if target.fetched:
         gaps += fetched.missing(target.fetched)
     with fork.store.transaction():
-        state = included.without(fork, target.state)
-        manifest, absent = portable.strip(fork, state.manifest)
+        state = included.without(fork.store.manifests, target.state)
+        manifest, absent = portable.strip(fork.store.manifests, state.manifest)
         edits: dict[bytes, Item | None] = {}
         for path, pointer, gap in pointers(source, fork, state._replace(manifest=manifest)):
             edits[path] = pointer
             absent += filter(None, [gap])
         if own_links:
-            edits.update(portable.relinked(fork, fork.store.manifests.walk(manifest), source.repo.root, fork.repo.root))
+            edits.update(
+                portable.relinked(
+                    fork.repo, fork.store, fork.store.manifests.walk(manifest), source.repo.root, fork.repo.root
+                )
+            )
         goal = state._replace(manifest=fork.store.manifests.patch(manifest, edits), head=head, nested={})
-        plan = Plan(fork, goal._replace(manifest=EMPTY, operation=""), goal)
+        plan = Plan(fork.worktree, fork.store, goal._replace(manifest=EMPTY, operation=""), goal)
         staged = _fill_index(fork, state, head)
-        late = Applier(fork, Creator(fork, {}, keep_times=True), {}, lambda _: False).run(plan.steps)
+        late = Applier(fork.worktree, fork.store, Creator(fork.store, {}, keep_times=True), {}, lambda _: False).run(
+            plan.steps
+        )
         if late:
             raise CkptError(f"something else is writing in '{fork.repo.root}'")
         roots = [root for root in state.nested if fork.store.manifests.lookup(goal.manifest, root + b"/.git")]
-        nested = gitstate.nested_heads(fork, roots)
-        checkpoint.add(fork, goal._replace(staged=staged, operation="", nested=nested, unsettled=frozenset()))
+        nested = gitstate.nested_heads(fork.repo, fork.journal, roots)
+        checkpoint.add(
+            fork.store, fork.journal, goal._replace(staged=staged, operation="", nested=nested, unsettled=frozenset())
+        )
         # So the fork's next checkpoint need not read what was just written.
-        fork.worktree.table.suspects.update(vouch(fork, Written(b"", as_root(goal.manifest), fork.worktree.clock())))
+        fork.worktree.table.suspects.update(
+            vouch(fork.worktree, fork.store.manifests, Written(b"", as_root(goal.manifest), fork.worktree.clock()))
+        )
         fork.worktree.table.manifest = goal.manifest
-    publish(fork)
+    publish(fork.repo, fork.store, fork.journal)
     return [*gaps, *absent, *plan.gaps]
 
 

@@ -90,15 +90,20 @@ class Throwaway:
             self._entry = entry = recording.end(fork, entry, status)
             before, after = (self._state(id) for id in (entry.before, entry.after))
             assert before is not None and after is not None
-            before, after = included.without(fork, before), included.without(fork, after)
+            before, after = (
+                included.without(fork.store.manifests, before),
+                included.without(fork.store.manifests, after),
+            )
             changes = fork.store.manifests.changes(before.manifest, after.manifest)
             watched = [p for p, _, new in changes if new and new.tier == Tier.WATCHED and new.kind != Kind.SPECIAL]
-            after = pin(fork, after, watched)[0]
+            after = pin(fork.worktree, fork.store, after, watched)[0]
             before = self._turned_outward(before, ((path, old) for path, old, _ in changes))
             after = self._turned_outward(after, ((path, new) for path, _, new in changes))
-            checkpoint.add(fork, after)  # which keeps all that it holds from a gc
+            checkpoint.add(fork.store, fork.journal, after)  # which keeps all that it holds from a gc
 
-        found = (gap for state in (before, after) for _, gap in portable.obstacles(fork, state.manifest))
+        found = (
+            gap for state in (before, after) for _, gap in portable.obstacles(fork.store.manifests, state.manifest)
+        )
         tied = {gap.path for gap in (*self.gaps, *found) if gap and gap.path and gap.kind == portable.UNPORTABLE}
         # A new submodule's git directory is inside the fork's.
         tied.update(path for path, _, new in changes if path.endswith(b"/.git") and new and new.kind == Kind.FILE)
@@ -111,12 +116,12 @@ class Throwaway:
         self._outcome = _Outcome(before, after, lambda path: tied.isdisjoint((path, *paths.ancestors(path))), gaps)
 
     def _turned_outward(self, state: State, items: Iterable[tuple[bytes, Item | None]]) -> State:
-        links = portable.relinked(self.fork, items, self.fork.repo.root, self._ws.repo.root)
+        links = portable.relinked(self.fork.repo, self.fork.store, items, self.fork.repo.root, self._ws.repo.root)
         return state._replace(manifest=self.fork.store.manifests.patch(state.manifest, links))
 
     def _state(self, id: int | None) -> State | None:
         found: Checkpoint | None = self.fork.journal.checkpoints.get(id)
-        return self.fork.store.state(found) if found and not revisions.is_gone(self.fork, found) else None
+        return self.fork.store.state(found) if found and not revisions.is_gone(self.fork.store.objects, found) else None
 
     def _laid_on(self, ws: Workspace, merge: Merge, ours: State) -> State:
         before, after, comes_over, _ = self._outcome
@@ -128,7 +133,7 @@ class Throwaway:
         ws = self._ws
 
         def aim(current: State) -> Goal:
-            merge = Merge(ws)
+            merge = Merge(ws.worktree, ws.store)
             state = self._with_git_state(self._laid_on(ws, merge, current), merge.conflicts)
             if merge.conflicts:
                 raise CkptError(
@@ -185,10 +190,14 @@ class Throwaway:
                 state = after
                 if origin := self._state(self._marker.origin):
                     head = Head(after.head.commit, origin.head.branch)
-                    state = self._laid_on(fork, Merge(fork), origin)._replace(head=head, staged=after.staged)
-                kept = checkpoint.add(fork, state)
+                    state = self._laid_on(fork, Merge(fork.worktree, fork.store), origin)._replace(
+                        head=head, staged=after.staged
+                    )
+                kept = checkpoint.add(fork.store, fork.journal, state)
             # With no entry number it never becomes `latest`, ahead of what the user saved.
-            commit = labelled_commit(fork, kept, f"{what_happened}: {entry.command}", time.time())
+            commit = labelled_commit(
+                fork.repo, fork.store, fork.journal, kept, f"{what_happened}: {entry.command}", time.time()
+            )
             fork.store.refs.update([(self._ws.journal.saved_prefix + name, commit)])
             with fork.store.transaction():
                 fork.journal.update(entry, kept=name)
@@ -216,7 +225,7 @@ def throwaway(ws: Workspace) -> Iterator[Throwaway]:
             yield Throwaway(ws, made.ws, marker, made.gaps)
             if head.branch:
                 ws.repo.git.run("update-ref", "-d", head.branch)
-            linked.discard(ws, made.ws)
+            linked.discard(ws.store, made.ws)
     finally:
         linked.remove_tree(parent)
 
@@ -241,6 +250,6 @@ def clear_abandoned(ws: Workspace) -> list[str]:
                     left = Throwaway(ws, fork, marker)
                     left.end(entry, None)
                     names.append(left.keep(left.note(), "was killed"))
-                linked.discard(ws, fork)
+                linked.discard(ws.store, fork)
             os.rmdir(os.path.dirname(marker.root))
     return names

@@ -11,15 +11,16 @@ from git_ckpt.git import branches
 from git_ckpt.git.head import Head
 from git_ckpt.git.repository import Repository, discover
 from git_ckpt.platform import files
+from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
 
 
-def check_free(ws: Workspace, directory: str) -> None:
+def check_free(repo: Repository, directory: str) -> None:
     if os.path.lexists(directory) and not (os.path.isdir(directory) and not os.listdir(directory)):
         raise CkptError(f"'{directory}' already exists and is not an empty directory")
     if not os.path.isdir(parent := os.path.dirname([directory, *_missing_parents(directory)][-1])):
         raise CkptError(f"'{parent}' is not a directory")
-    if files.is_within(directory, ws.repo.common_dir):
+    if files.is_within(directory, repo.common_dir):
         raise CkptError(f"'{directory}' is inside the git directory")
 
 
@@ -29,7 +30,7 @@ def created(ws: Workspace, directory: str, head: Head, stand_in: str) -> Iterato
 
     git wants a commit to begin from, so `stand_in` serves where `head` has none. The caller holds no lock.
     """
-    check_free(ws, directory)
+    check_free(ws.repo, directory)
     with ExitStack() as undo:
         if os.path.isdir(directory):
             undo.callback(os.makedirs, directory, os.stat(directory).st_mode & 0o7777, exist_ok=True)
@@ -51,19 +52,19 @@ def created(ws: Workspace, directory: str, head: Head, stand_in: str) -> Iterato
                 yield fork
             except BaseException:
                 with suppress(Exception):  # on a full disk, say. gc does the same later.
-                    _forget(ws, fork)
+                    _forget(ws.store, fork)
                 raise
         undo.pop_all()
 
 
-def discard(ws: Workspace, fork: Workspace) -> None:
+def discard(store: Store, fork: Workspace) -> None:
     """Removes a worktree, with its automatic checkpoints. The caller holds no lock."""
-    _forget(ws, fork)
+    _forget(store, fork)
     remove_tree(fork.repo.root)
     _unregister(fork.repo)
 
 
-def _forget(ws: Workspace, fork: Workspace) -> None:
+def _forget(store: Store, fork: Workspace) -> None:
     """git runs in `ws`, since the fork's directory may be gone."""
     control.stop(fork.worktree.own_dir)
     fork.store.objects.close()
@@ -71,8 +72,8 @@ def _forget(ws: Workspace, fork: Workspace) -> None:
         fork.journal.checkpoints.mark_all_gone()
         for entry in fork.journal.running():
             fork.journal.update(entry, ended=entry.began)
-    with ws.store.locked():
-        ws.store.refs.delete(fork.journal.auto_ref)
+    with store.locked():
+        store.refs.delete(fork.journal.auto_ref)
 
 
 def _unregister(repo: Repository) -> None:

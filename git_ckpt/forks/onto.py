@@ -12,7 +12,8 @@ from git_ckpt import paths
 from git_ckpt.errors import CkptError
 from git_ckpt.git import head
 from git_ckpt.git.index import Staging
-from git_ckpt.git.objects import GITLINK, TREE
+from git_ckpt.git.objects import GITLINK, TREE, ObjectReader
+from git_ckpt.git.repository import Repository
 from git_ckpt.restore import goals, protocol
 from git_ckpt.restore.fetched import checkout_mode
 from git_ckpt.restore.goals import Goal
@@ -21,29 +22,31 @@ from git_ckpt.restore.report import Gap
 from git_ckpt.store.items import Item, Kind, Reason
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State
+from git_ckpt.store.store import Store
+from git_ckpt.store.vault import Vault
 from git_ckpt.workspace import Workspace
 
 
-def commit_named(ws: Workspace, name: str) -> str:
-    commit = None if name.startswith("-") else head.resolve(ws.repo.git, f"{name}^{{commit}}")
+def commit_named(repo: Repository, name: str) -> str:
+    commit = None if name.startswith("-") else head.resolve(repo.git, f"{name}^{{commit}}")
     if commit is None:
         raise CkptError(f"'{name}' is not a branch or a commit")
     return commit
 
 
-def commits_left_behind(ws: Workspace, base: str | None, onto: str) -> int:
+def commits_left_behind(repo: Repository, base: str | None, onto: str) -> int:
     """How many commits below the work the other branch lacks."""
-    return int(ws.repo.git.text("rev-list", "--count", base, f"^{onto}", "--")) if base else 0
+    return int(repo.git.text("rev-list", "--count", base, f"^{onto}", "--")) if base else 0
 
 
 def replay(fork: Workspace, base: str | None, onto: str, name: str) -> Sequence[Gap]:
     """`fork` has HEAD at `onto`, which the user calls `name`, and files that were made on `base`."""
-    old, new = (_tree_of(fork, commit) for commit in (base, onto))
+    old, new = (_tree_of(fork.repo, fork.store.objects, commit) for commit in (base, onto))
     changed = fork.store.objects.differing(old, new)
 
     def aim(current: State) -> Goal:
-        merge = Merge(fork)
-        was, now = (_checked_out(fork, tree, changed, current.manifest) for tree in (old, new))
+        merge = Merge(fork.worktree, fork.store)
+        was, now = (_checked_out(fork.repo, fork.store, tree, changed, current.manifest) for tree in (old, new))
         state = current._replace(manifest=merge.run(was, current.manifest, now))
         if merge.conflicts:
             raise CkptError(
@@ -62,30 +65,30 @@ def replay(fork: Workspace, base: str | None, onto: str, name: str) -> Sequence[
     return report.gaps
 
 
-def _tree_of(ws: Workspace, name: str | None) -> str:
-    commit = ws.store.objects.commit(name) if name else None
-    return commit.tree if commit else ws.repo.git.text("hash-object", "-t", "tree", "--stdin")
+def _tree_of(repo: Repository, objects: ObjectReader, name: str | None) -> str:
+    commit = objects.commit(name) if name else None
+    return commit.tree if commit else repo.git.text("hash-object", "-t", "tree", "--stdin")
 
 
-def _checked_out(ws: Workspace, tree: str, wanted: Sequence[bytes], like: bytes) -> bytes:
+def _checked_out(repo: Repository, store: Store, tree: str, wanted: Sequence[bytes], like: bytes) -> bytes:
     """A manifest of some of a tree's files as a checkout gives them, filters and line endings applied.
 
     The permission bits that a tree does not hold are as the manifest `like` has them.
     """
-    present = [path for path in wanted if (ws.store.objects.lookup(tree, path) or (TREE,))[0] not in (TREE, GITLINK)]
+    present = [path for path in wanted if (store.objects.lookup(tree, path) or (TREE,))[0] not in (TREE, GITLINK)]
     edits: dict[bytes, Item | None] = {}
     for directory in set().union(*map(paths.ancestors, present)):
-        known = ws.store.manifests.lookup(like, directory)
+        known = store.manifests.lookup(like, directory)
         mode = known.mode if known and known.is_directory else checkout_mode(True)
         edits[directory] = Item(Kind.DIRECTORY, Reason.PLAIN, mode, hash=EMPTY)
-    with Staging(ws.repo, tree) as staging:
+    with Staging(repo, tree) as staging:
         staging.git("checkout-index", names=present)
         for path in present:
-            edits[path] = _stored(ws, os.path.join(staging.root, path), ws.store.manifests.lookup(like, path))
-    return ws.store.manifests.patch(EMPTY, edits)
+            edits[path] = _stored(store.vault, os.path.join(staging.root, path), store.manifests.lookup(like, path))
+    return store.manifests.patch(EMPTY, edits)
 
 
-def _stored(ws: Workspace, place: bytes, like: Item | None) -> Item:
+def _stored(vault: Vault, place: bytes, like: Item | None) -> Item:
     mode = os.lstat(place).st_mode
     if stat.S_ISLNK(mode):
         kind, data = Kind.SYMLINK, os.readlink(place)
@@ -94,4 +97,4 @@ def _stored(ws: Workspace, place: bytes, like: Item | None) -> Item:
             kind, data = Kind.FILE, file.read()
     if like and like.kind == kind and not (like.mode ^ mode) & 0o100:
         mode = like.mode
-    return Item(kind, Reason.PINNED, stat.S_IMODE(mode), len(data), 0, ws.store.vault.put(data))
+    return Item(kind, Reason.PINNED, stat.S_IMODE(mode), len(data), 0, vault.put(data))

@@ -5,16 +5,19 @@ from typing import NamedTuple
 
 from git_ckpt.capture import retention
 from git_ckpt.errors import DamageError
+from git_ckpt.git.objects import ObjectReader
 from git_ckpt.git.process import GitError
 from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.git.repository import Repository
 from git_ckpt.journal.checkpoints import Checkpoint
+from git_ckpt.journal.journal import Journal
 from git_ckpt.store import commits
 from git_ckpt.store.commits import MAIN, state_hash
 from git_ckpt.store.hashes import is_whole
 from git_ckpt.store.items import Item, Tier
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State
-from git_ckpt.workspace import Workspace
+from git_ckpt.store.store import Store
 
 
 class Subject(NamedTuple):
@@ -34,57 +37,57 @@ class Damaged(NamedTuple):
     has_broken_commit: bool = False
 
 
-def subjects(ws: Workspace) -> list[Subject]:
+def subjects(store: Store, journal: Journal) -> list[Subject]:
     """Saved checkpoints, then the others. One that git has pruned after a `git reflog expire` is gone, not damaged."""
-    found, refs = [], retention.local_refs(ws)
+    found, refs = [], retention.local_refs(store.refs)
     for ref, oid in refs.items():
-        owner, commit = commits.owner_of(ref), ws.store.objects.commit(oid)
+        owner, commit = commits.owner_of(ref), store.objects.commit(oid)
         state = state_hash(commit) if commit else None
         if owner and owner[1]:
-            found.append(Subject(_qualified(ws, owner[0], owner[1]), state, oid, ref))
+            found.append(Subject(_qualified(journal, owner[0], owner[1]), state, oid, ref))
         elif not owner and (commit is None or state):
             found.append(Subject(ref.removeprefix(NAMESPACE), state, oid, ref))
 
-    live = sorted(ws.journal.checkpoints.live_in_repository(), key=lambda each: each.workspace)
+    live = sorted(journal.checkpoints.live_in_repository(), key=lambda each: each.workspace)
     tips = {each.workspace: each.id for each in live}
-    pruned = ws.store.objects.missing([each.commit for each in live if each.commit]) - set(refs.values())
-    names = ws.journal.checkpoint_names()
+    pruned = store.objects.missing([each.commit for each in live if each.commit]) - set(refs.values())
+    names = journal.checkpoint_names()
     for each in live:
         if each.commit not in pruned or each.id == tips[each.workspace]:
             entry = names.get(each.id)
-            name = _qualified(ws, each.workspace, entry) if entry else (each.commit or "")[:12] or "(unnamed)"
+            name = _qualified(journal, each.workspace, entry) if entry else (each.commit or "")[:12] or "(unnamed)"
             found.append(Subject(name, each.state, None if each.commit in pruned else each.commit or None, None, each))
     return found
 
 
-def _qualified(ws: Workspace, workspace: str, name: str) -> str:
-    return name if workspace == ws.journal.workspace else f"{workspace or MAIN}/{name}"
+def _qualified(journal: Journal, workspace: str, name: str) -> str:
+    return name if workspace == journal.workspace else f"{workspace or MAIN}/{name}"
 
 
-def find(ws: Workspace, among: Sequence[Subject]) -> list[Damaged]:
+def find(repo: Repository, store: Store, journal: Journal, among: Sequence[Subject]) -> list[Damaged]:
     """The vault's index is taken at its word, so its blobs must have been verified."""
-    broken = _broken_commits(ws, sorted({each.commit for each in among if each.commit}))
+    broken = _broken_commits(repo, store.objects, sorted({each.commit for each in among if each.commit}))
     in_git: dict[bytes, bool] = {}
     # Content that is only in the vault will do until a checkpoint is published, when gc lets that copy go.
-    walks = {is_published: _Walk(ws, in_git, is_published) for is_published in (False, True)}
-    attachments, found = ws.journal.attachments(), []
+    walks = {is_published: _Walk(store, in_git, is_published) for is_published in (False, True)}
+    attachments, found = journal.attachments(), []
     for done, subject in enumerate(among):
-        ws.store.progress("Checking checkpoints", done, len(among))
+        store.progress("Checking checkpoints", done, len(among))
         lost: dict[bytes, Item] = {}
         faults: list[str] = []
         try:
             if subject.state:
-                state = State.load(ws.store.vault, subject.state)
+                state = State.load(store.vault, subject.state)
                 lost = walks[bool(subject.commit)].lost_in(state.manifest)
-                faults += _faults_of(ws, state, subject)
+                faults += _faults_of(store, state, subject)
             elif subject.commit not in broken:
                 faults.append("its ref is not at a checkpoint")
         except DamageError as error:
             faults.append(f"its record is lost: {error.message}")
         listed = retention.with_listed(
-            ws.store.vault, attachments.get(subject.checkpoint.id, ()) if subject.checkpoint else ()
+            store.vault, attachments.get(subject.checkpoint.id, ()) if subject.checkpoint else ()
         )
-        if not all(map(ws.store.vault.has, listed)):
+        if not all(map(store.vault.has, listed)):
             faults.append("a conversation or capture that goes with it is lost")
         if subject.commit in broken:
             faults.append(f"git lacks objects of its commit {subject.commit[:12]}")
@@ -93,21 +96,21 @@ def find(ws: Workspace, among: Sequence[Subject]) -> list[Damaged]:
     return found
 
 
-def _faults_of(ws: Workspace, state: State, subject: Subject) -> Iterator[str]:
-    if state.manifest != EMPTY and not ws.store.vault.has(state.manifest):
+def _faults_of(store: Store, state: State, subject: Subject) -> Iterator[str]:
+    if state.manifest != EMPTY and not store.vault.has(state.manifest):
         yield "its list of files is lost"
-    elif ws.store.manifests.node(state.manifest).get(b".git"):
+    elif store.manifests.node(state.manifest).get(b".git"):
         yield "its list of files holds the workspace's own '.git'"
     extras = state.staged.extras
-    if (extras and not ws.store.vault.has(bytes.fromhex(extras))) or not (
-        subject.commit or _has_tree(ws, state.staged.tree)
+    if (extras and not store.vault.has(bytes.fromhex(extras))) or not (
+        subject.commit or _has_tree(store.objects, state.staged.tree)
     ):
         yield "its index is lost"
 
 
-def _has_tree(ws: Workspace, oid: str) -> bool:
+def _has_tree(objects: ObjectReader, oid: str) -> bool:
     try:
-        ws.store.objects.tree(oid)
+        objects.tree(oid)
     except DamageError:
         return False
     return True
@@ -116,8 +119,8 @@ def _has_tree(ws: Workspace, oid: str) -> bool:
 class _Walk:
     """Goes from each manifest to the next by what differs, and so reads each piece of content once."""
 
-    def __init__(self, ws: Workspace, in_git: dict[bytes, bool], is_published: bool) -> None:
-        self._ws = ws
+    def __init__(self, store: Store, in_git: dict[bytes, bool], is_published: bool) -> None:
+        self._store = store
         self._in_git = in_git
         self._is_published = is_published
         self._last = EMPTY
@@ -125,7 +128,7 @@ class _Walk:
 
     def lost_in(self, manifest: bytes) -> dict[bytes, Item]:
         lost = self._lost.copy()
-        for path, _, item in retention.differences(self._ws, self._last, manifest):
+        for path, _, item in retention.differences(self._store, self._last, manifest):
             lost.pop(path, None)
             if item and not self._is_whole(item):
                 lost[path] = item
@@ -134,26 +137,24 @@ class _Walk:
 
     def _is_whole(self, item: Item) -> bool:
         if item.is_directory or item.tier == Tier.VAULT:
-            return item.hash == EMPTY or self._ws.store.vault.has(item.hash)
-        if item.tier != Tier.GIT or (not self._is_published and self._ws.store.vault.has(item.hash)):
+            return item.hash == EMPTY or self._store.vault.has(item.hash)
+        if item.tier != Tier.GIT or (not self._is_published and self._store.vault.has(item.hash)):
             return True
         if item.hash not in self._in_git:
-            self._in_git[item.hash] = is_whole(self._ws.store.objects.chunks(self._ws.store.blobs.oid(item)), item.hash)
+            self._in_git[item.hash] = is_whole(self._store.objects.chunks(self._store.blobs.oid(item)), item.hash)
         return self._in_git[item.hash]
 
 
-def _broken_commits(ws: Workspace, oids: Sequence[str]) -> set[str]:
+def _broken_commits(repo: Repository, objects: ObjectReader, oids: Sequence[str]) -> set[str]:
     """Those that lack their tree, their index or anything in these. The user's history is `git fsck`'s business."""
-    commits = {oid: ws.store.objects.commit(oid) for oid in oids}
+    commits = {oid: objects.commit(oid) for oid in oids}
     parts = {oid: [oid, *commit.parents[1:]] for oid, commit in commits.items() if commit}
-    lost_heads = ws.store.objects.missing(
-        [*{commit.parents[0] for commit in commits.values() if commit and commit.parents}]
-    )
+    lost_heads = objects.missing([*{commit.parents[0] for commit in commits.values() if commit and commit.parents}])
 
     def bisect(some: Sequence[str]) -> set[str]:
         names = "".join(f"{part}\n" for oid in some for part in parts[oid]).encode()
         try:
-            ws.repo.git.run(
+            repo.git.run(
                 "rev-list", "--objects", "--no-walk", "--quiet", "--missing=allow-promisor", "--stdin", stdin=names
             )
         except GitError:

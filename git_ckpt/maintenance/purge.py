@@ -19,8 +19,10 @@ from git_ckpt.git.objects import TREE, Commit, ObjectWriter, TreeItem
 from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.git.process import nul_joined, nul_split
 from git_ckpt.git.refs import NAMESPACE, Logged
+from git_ckpt.git.repository import Repository
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import SaveEntry
+from git_ckpt.journal.journal import Journal
 from git_ckpt.maintenance import gc, worktrees
 from git_ckpt.restore.intent import WAYS_OUT
 from git_ckpt.store import commits
@@ -28,6 +30,7 @@ from git_ckpt.store.commits import auto_ref, saved_ref, state_hash
 from git_ckpt.store.items import Item, Kind, Reason, Tier
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State, StoredIndex
+from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
 
 
@@ -38,8 +41,8 @@ class Scrubber:
     becomes what the checkpoint's HEAD has, which is the user's own history and not ours to rewrite.
     """
 
-    def __init__(self, ws: Workspace, pathspec: Pathspec, writer: ObjectWriter) -> None:
-        self._ws = ws
+    def __init__(self, store: Store, pathspec: Pathspec, writer: ObjectWriter) -> None:
+        self._store = store
         self._pathspec = pathspec
         self._writer = writer
         # Fingerprints still tell versions apart, but with the key forgotten they confirm no guess.
@@ -53,12 +56,12 @@ class Scrubber:
         self.heads: set[str] = set()
 
     def _state(self, hash: bytes) -> bytes:
-        state = State.load(self._ws.store.vault, hash)
-        index = state.staged.load(self._ws.store.vault)
+        state = State.load(self._store.vault, hash)
+        index = state.staged.load(self._store.vault)
         extras = nul_joined([line for line in nul_split(index.extras) if not self._takes_stage(line)])
-        staged = StoredIndex.store(self._ws.store.vault, Index(self._root(index.tree, state.head.commit), extras))
+        staged = StoredIndex.store(self._store.vault, Index(self._root(index.tree, state.head.commit), extras))
         scrubbed = state._replace(manifest=self._manifest(b"", state.manifest), staged=staged)
-        return hash if scrubbed == state else scrubbed.store(self._ws.store.vault)
+        return hash if scrubbed == state else scrubbed.store(self._store.vault)
 
     def _takes_stage(self, line: bytes) -> bool:
         fields, _, path = line.partition(b"\t")
@@ -70,7 +73,7 @@ class Scrubber:
 
     def _scrub_manifest(self, directory: bytes, manifest: bytes) -> bytes:
         edits: dict[bytes, Item | None] = {}
-        for name, item in self._ws.store.manifests.node(manifest).items():
+        for name, item in self._store.manifests.node(manifest).items():
             path = paths.join(directory, name)
             if item.is_directory:
                 if item.hash != EMPTY and self._may_hold(path):
@@ -79,20 +82,20 @@ class Scrubber:
                 edits[name] = Item(item.kind, Reason.PURGED, item.mode, hash=blake3(item.hash, key=self._key).digest())
                 self.paths.add(path)
                 self.hashes.update([item.hash] if item.size else ())
-        return self._ws.store.manifests.edit(manifest, edits) if edits else manifest
+        return self._store.manifests.edit(manifest, edits) if edits else manifest
 
     def _may_hold(self, directory: bytes) -> bool:
         return self._pathspec.may_match_below(directory) or self._pathspec.matches(directory)
 
     def _root(self, tree: str, head: str | None) -> str:
-        commit = self._ws.store.objects.commit(head) if head else None
+        commit = self._store.objects.commit(head) if head else None
         self.heads.update([commit.oid] if commit else ())
         return self._tree(b"", tree, commit.tree if commit else None) or self._writer.add_tree({})
 
     def _scrub_tree(self, directory: bytes, tree: str, committed: str | None) -> str | None:
         if tree == committed:
             return tree
-        before, theirs = self._ws.store.objects.tree(tree), self._ws.store.objects.tree(committed)
+        before, theirs = self._store.objects.tree(tree), self._store.objects.tree(committed)
         items: dict[bytes, TreeItem | None] = {**before}
         for name, (mode, oid) in before.items():
             path, other = paths.join(directory, name), theirs.get(name)
@@ -110,10 +113,10 @@ class Scrubber:
     def commit(self, commit: Commit) -> str:
         """Also for a checkpoint whose state the vault has lost."""
         hash = state_hash(commit)
-        index = self._ws.store.objects.commit(commit.parents[1]) if len(commit.parents) > 1 else None
+        index = self._store.objects.commit(commit.parents[1]) if len(commit.parents) > 1 else None
         if hash is None or not commit.parents:
             return commit.oid
-        state, head = self.state(hash) if self._ws.store.vault.has(hash) else hash, commit.parents[0]
+        state, head = self.state(hash) if self._store.vault.has(hash) else hash, commit.parents[0]
         parents = commit.parents
         if index:
             keepers = [self._without_stages(each) for each in index.parents[1:]]
@@ -124,10 +127,10 @@ class Scrubber:
         )
 
     def _without_stages(self, oid: str) -> str:
-        keeper = self._ws.store.objects.commit(oid)
+        keeper = self._store.objects.commit(oid)
         if keeper is None:
             return oid
-        stages = self._ws.store.objects.tree(keeper.tree)
+        stages = self._store.objects.tree(keeper.tree)
         left = {name: item for name, item in stages.items() if name not in self._stages}
         return oid if left == stages else self._copy(keeper, self._writer.add_tree(left), [], keeper.message)
 
@@ -156,27 +159,30 @@ class Purged(NamedTuple):
 
 def purge(ws: Workspace, pathspec: Pathspec, *, dry_run: bool = False) -> Purged:
     with ws.store.locked():
-        if retention.intents(ws):
+        if retention.intents(ws.store):
             raise CkptError("a restore is unfinished, here or in another worktree", WAYS_OUT)
         if not dry_run:
-            publish(ws)
-        refs, live = retention.local_refs(ws), ws.journal.checkpoints.live_in_repository()
+            publish(ws.repo, ws.store, ws.journal)
+        refs, live = retention.local_refs(ws.store.refs), ws.journal.checkpoints.live_in_repository()
         with ExitStack() as stack:
             scratch = stack.enter_context(tempfile.TemporaryDirectory()) if dry_run else None
             stack.enter_context(ws.store.transaction(durable=True, preview=dry_run))
-            scrubber = Scrubber(ws, pathspec, stack.enter_context(ObjectWriter(ws.repo, scratch)))
+            scrubber = Scrubber(ws.store, pathspec, stack.enter_context(ObjectWriter(ws.repo, scratch)))
             old = map(ws.store.objects.commit, {*refs.values(), *(each.commit for each in live if each.commit)})
             commits = {each.oid: scrubber.commit(each) for each in old if each}
             live = [each for each in live if not each.commit or each.commit in commits]  # git has pruned the others
             states = {each.state: scrubber.state(each.state) for each in live if each.state}
-            left = {*states.values(), *map(scrubber.state, filter(ws.store.vault.has, retention.referenced_states(ws)))}
-            copies = _copies(ws, left, scrubber.hashes)
+            left = {
+                *states.values(),
+                *map(scrubber.state, filter(ws.store.vault.has, retention.referenced_states(ws.store))),
+            }
+            copies = _copies(ws.store, left, scrubber.hashes)
 
         moved = {ref: commits[oid] for ref, oid in refs.items() if commits.get(oid, oid) != oid}
         changed = [each for each in live if each.state and states[each.state] != each.state]
         if not dry_run:
             _move_to(ws, live, states, commits, moved)
-            _drop_the_old(ws, moved)
+            _drop_the_old(ws.repo, ws.store, ws.journal, moved)
         named = sorted(scrubber.paths)
         return Purged(
             named,
@@ -184,7 +190,7 @@ def purge(ws: Workspace, pathspec: Pathspec, *, dry_run: bool = False) -> Purged
             [ref for ref in moved if not _is_automatic(ref)],
             [path for path in named if os.path.lexists(os.path.join(os.fsencode(ws.repo.root), path))],
             [path for path in nul_split(ws.repo.git.run("ls-files", "-z")) if pathspec.matches(path)],
-            _in_history(ws, pathspec, scrubber.heads),
+            _in_history(ws.repo, pathspec, scrubber.heads),
             copies,
         )
 
@@ -202,7 +208,7 @@ def _move_to(
     moved: Mapping[str, str],
 ) -> None:
     automatic = [auto_ref(workspace) for workspace in ws.journal.workspaces()]
-    added = {ref: _log_again(ws, ref, commits) for ref in automatic}
+    added = {ref: _log_again(ws.store, ref, commits) for ref in automatic}
     if saved := [(ref, commit) for ref, commit in moved.items() if not _is_automatic(ref)]:
         ws.store.refs.update(saved)
 
@@ -228,52 +234,50 @@ def _move_to(
             ws.store.refs.unlog(ref, partial(_is_beyond, count))
 
 
-def _log_again(ws: Workspace, ref: str, commits: Mapping[str, str]) -> int:
+def _log_again(store: Store, ref: str, commits: Mapping[str, str]) -> int:
     """Logs the new commits after the old, unchanged ones too so as to keep the order. Returns how many."""
-    log = ws.store.refs.logged(ref)
+    log = store.refs.logged(ref)
     old = [
-        each
-        for each in (*(each.commit for each in reversed(log)), *ws.store.refs.list(ref).values())
-        if each in commits
+        each for each in (*(each.commit for each in reversed(log)), *store.refs.list(ref).values()) if each in commits
     ]
     if all(commits[each] == each for each in old):
         return 0
     # An entry keeps the ref's old value too, and reftable never rewrites that of the oldest. So it must be harmless.
-    if (tip := ws.store.objects.commit(commits[old[-1]])) and tip.parents:
-        ws.store.refs.update([(ref, tip.parents[-1])], logged=True)
-    before = len(ws.store.refs.logged(ref))
-    ws.store.refs.update([(ref, commits[each]) for each in old], logged=True)
-    return len(ws.store.refs.logged(ref)) - before
+    if (tip := store.objects.commit(commits[old[-1]])) and tip.parents:
+        store.refs.update([(ref, tip.parents[-1])], logged=True)
+    before = len(store.refs.logged(ref))
+    store.refs.update([(ref, commits[each]) for each in old], logged=True)
+    return len(store.refs.logged(ref)) - before
 
 
 def _is_beyond(count: int, logged: Logged) -> bool:
     return logged.position >= count
 
 
-def _drop_the_old(ws: Workspace, moved: Collection[str]) -> None:
-    gc.trim_reflogs(ws)
-    for ref in retention.local_refs(ws):  # with core.logAllRefUpdates=always, the others have reflogs too
-        if not _is_automatic(ref) and (ref in moved or ws.repo.settings.get("core.logallrefupdates") == "always"):
-            ws.store.refs.unlog(ref, lambda _: True)
-    with ws.store.transaction():
-        marks, expendable = retention.mark_kept(ws)
+def _drop_the_old(repo: Repository, store: Store, journal: Journal, moved: Collection[str]) -> None:
+    gc.trim_reflogs(store.refs, journal)
+    for ref in retention.local_refs(store.refs):  # with core.logAllRefUpdates=always, the others have reflogs too
+        if not _is_automatic(ref) and (ref in moved or repo.settings.get("core.logallrefupdates") == "always"):
+            store.refs.unlog(ref, lambda _: True)
+    with store.transaction():
+        marks, expendable = retention.mark_kept(store, journal)
         retention.keep_within(marks, expendable, math.inf)
-        retention.sweep(ws, marks, (), tolerated_waste=0)
-    worktrees.remove_leftovers(ws)
-    ws.store.forget_caches()
+        retention.sweep(store, journal, marks, (), tolerated_waste=0)
+    worktrees.remove_leftovers(repo, store.vault)
+    store.forget_caches()
 
 
-def _copies(ws: Workspace, states: Iterable[bytes], hashes: Collection[bytes]) -> list[bytes]:
+def _copies(store: Store, states: Iterable[bytes], hashes: Collection[bytes]) -> list[bytes]:
     found: set[bytes] = set()
     last = EMPTY
     for state in states if hashes else ():
-        manifest = State.load(ws.store.vault, state).manifest
-        found.update(path for path, _, item in ws.store.manifests.diff(last, manifest) if item and item.hash in hashes)
+        manifest = State.load(store.vault, state).manifest
+        found.update(path for path, _, item in store.manifests.diff(last, manifest) if item and item.hash in hashes)
         last = manifest
     return sorted(found)
 
 
-def _in_history(ws: Workspace, pathspec: Pathspec, heads: Collection[str]) -> list[bytes]:
+def _in_history(repo: Repository, pathspec: Pathspec, heads: Collection[str]) -> list[bytes]:
     """The paths that the user's own commits hold, on any of their refs or behind any checkpoint."""
     tops = {paths.parent(spec.prefix) if spec.prefix != spec.path else spec.path for spec in pathspec.included}
     tops = {top for top in tops if not paths.is_beyond(top)} if tops else {b""}
@@ -290,7 +294,7 @@ def _in_history(ws: Workspace, pathspec: Pathspec, heads: Collection[str]) -> li
         "--root",
         "-c",
     )
-    output = ws.repo.git.run(
+    output = repo.git.run(
         *("--literal-pathspecs", "log", *options, f"--exclude={NAMESPACE}*", "--all", "--stdin", "--", *limits),
         stdin="".join(f"{head}\n" for head in heads).encode(),
     )

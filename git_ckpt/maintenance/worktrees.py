@@ -7,10 +7,10 @@ from contextlib import suppress
 from git_ckpt.errors import CkptError
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.git.repository import Repository, discover, git_directories, ours_in
+from git_ckpt.journal.journal import Journal
 from git_ckpt.platform import files
-from git_ckpt.store import vault
 from git_ckpt.store.commits import MAIN
-from git_ckpt.workspace import Workspace
+from git_ckpt.store.vault import Vault, remove_strays
 
 _LOCK_SECONDS = 1  # git itself waits a tenth of this for the lock on a ref
 
@@ -26,16 +26,16 @@ def reachable(repo: Repository) -> list[Repository]:
     return [each for each in found.values() if each.common_dir == repo.common_dir]
 
 
-def present(ws: Workspace) -> set[str]:
+def present(repo: Repository, journal: Journal) -> set[str]:
     """A worktree whose files are missing still counts until `git worktree prune`: its disk may come back."""
-    ids = (files.read_if_present(f"{ours_in(each)}/id") for each in git_directories(ws.repo.common_dir)[1:])
-    return {MAIN, ws.journal.workspace, *(id.decode(errors="replace").strip() for id in ids if id)}
+    ids = (files.read_if_present(f"{ours_in(each)}/id") for each in git_directories(repo.common_dir)[1:])
+    return {MAIN, journal.workspace, *(id.decode(errors="replace").strip() for id in ids if id)}
 
 
-def remove_leftovers(ws: Workspace) -> None:
+def remove_leftovers(repo: Repository, vault: Vault) -> None:
     """Call it under the lock, outside a transaction."""
-    vault.remove_strays(ws.store.vault)
-    remove_temporaries(ws.repo.common_dir)
+    remove_strays(vault)
+    remove_temporaries(repo.common_dir)
 
 
 def remove_temporaries(common_dir: str) -> None:

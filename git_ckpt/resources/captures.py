@@ -10,14 +10,17 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from git_ckpt.capture import contents
+from git_ckpt.config.loader import Config
 from git_ckpt.journal.effects import EffectStatus
 from git_ckpt.journal.entries import RESTORE, SAVE, Capture, Entry, RestoreEntry
-from git_ckpt.journal.journal import E
+from git_ckpt.journal.journal import E, Journal
 from git_ckpt.platform import files
 from git_ckpt.resources.drivers import Driver, StateError, driver_for
 from git_ckpt.scope.survey import WORDS
 from git_ckpt.store.hashes import measure
 from git_ckpt.store.items import Reason
+from git_ckpt.store.store import Store
+from git_ckpt.store.vault import Vault
 from git_ckpt.workspace import Workspace
 
 _PRESET_RULE = "migration database"
@@ -28,15 +31,17 @@ def rule_of(table: Mapping[str, str]) -> list[str]:
     return table.get("rule", _PRESET_RULE if "preset" in table else "").replace(",", " ").split()
 
 
-def matched_effects(ws: Workspace, table: Mapping[str, str], entry: int | None = None) -> list[EffectStatus]:
+def matched_effects(journal: Journal, table: Mapping[str, str], entry: int | None = None) -> list[EffectStatus]:
     """The effects that a state's rule matches: those of one entry, or all."""
     words = {*rule_of(table)}
-    return [each for each in ws.journal.effects.statuses(entry) if words & {each.kind, each.rule}]
+    return [each for each in journal.effects.statuses(entry) if words & {each.kind, each.rule}]
 
 
 def take(ws: Workspace, table: Mapping[str, str], entry: int, *, is_safety: bool = False) -> Capture:
     """Runs inside a transaction. A safety capture is stored whatever the budget says."""
-    capture = Capture(entry, settled=sorted({each.entry for each in matched_effects(ws, table) if each.by_restore}))
+    capture = Capture(
+        entry, settled=sorted({each.entry for each in matched_effects(ws.journal, table) if each.by_restore})
+    )
     try:
         driver = driver_for(ws, table)
         capture = capture._replace(identity=driver.identity)
@@ -46,32 +51,32 @@ def take(ws: Workspace, table: Mapping[str, str], entry: int, *, is_safety: bool
         with driver.scratch() as path:
             capture = capture._replace(fingerprint=driver.capture(path))
             if not is_safety:
-                if blob := _stored_already(ws, driver, capture):
+                if blob := _stored_already(ws.store.vault, ws.journal, driver, capture):
                     return capture._replace(blob=blob)
-                _check_budget(ws, os.path.getsize(path))
-            return capture._replace(blob=_store(ws, path).hex())
+                _check_budget(ws.store, ws.config, os.path.getsize(path))
+            return capture._replace(blob=_store(ws.store.vault, path).hex())
     except StateError as error:
         return capture._replace(problem=error.message)
 
 
-def _stored_already(ws: Workspace, driver: Driver, capture: Capture) -> str:
+def _stored_already(vault: Vault, journal: Journal, driver: Driver, capture: Capture) -> str:
     """Two dumps of one database differ in their bytes, so the vault would keep both."""
-    recent = (each for entry in ws.journal.with_states(8) for each in entry.states.values())
+    recent = (each for entry in journal.with_states(8) for each in entry.states.values())
     alike = (each.blob for each in recent if each[1:3] == capture[1:3] and each.blob)
-    return next((blob for blob in alike if ws.store.vault.has(bytes.fromhex(blob))), "") if driver.is_preset else ""
+    return next((blob for blob in alike if vault.has(bytes.fromhex(blob))), "") if driver.is_preset else ""
 
 
-def _check_budget(ws: Workspace, size: int) -> None:
-    for most, reason in ((ws.config["scope.max_size"], Reason.OVER_BUDGET), contents.room(ws)):
+def _check_budget(store: Store, config: Config, size: int) -> None:
+    for most, reason in ((config["scope.max_size"], Reason.OVER_BUDGET), contents.room(store, config)):
         if size > max(most, 0):
             raise StateError(f"it was not stored ({WORDS[reason]})")
 
 
-def _store(ws: Workspace, path: str) -> bytes:
+def _store(vault: Vault, path: str) -> bytes:
     hash, size = measure(files.chunks(path))
-    ws.store.vault.remove_if_damaged(hash)
-    ws.store.vault.add_chunks(hash, size, files.chunks(path))
-    ws.store.vault.fresh.add(hash)
+    vault.remove_if_damaged(hash)
+    vault.add_chunks(hash, size, files.chunks(path))
+    vault.fresh.add(hash)
     return hash
 
 
@@ -91,7 +96,7 @@ def at_save(ws: Workspace, id: int) -> Mapping[str, Capture]:
 
 def before_command(ws: Workspace, entry: E, is_late: Callable[[], bool]) -> E:
     """Captures the states whose rule matches an effect that is journaled for the entry."""
-    tables = [table for table in ws.config["state"] if matched_effects(ws, table, entry.id)]
+    tables = [table for table in ws.config["state"] if matched_effects(ws.journal, table, entry.id)]
     return _attach(ws, entry, tables, lambda: entry.missed or is_late()) if tables else entry
 
 
@@ -107,11 +112,11 @@ def at_time(entries: Iterable[Entry], time: float) -> dict[str, Capture]:
     return {name: each for entry in entries if entry.began == time for name, each in entry.states.items()}
 
 
-def in_scope(ws: Workspace, time: float | None) -> list[dict[str, object]]:
+def in_scope(journal: Journal, config: Config, time: float | None) -> list[dict[str, object]]:
     """What the checkpoint at a time has of each state. With no time, what the settings promise."""
-    own = {} if time is None else at_time(ws.journal.with_states(), time)
+    own = {} if time is None else at_time(journal.with_states(), time)
     reason = "compared at every restore" if time is None else "not captured at this checkpoint"
-    others = (table["name"] for table in ws.config["state"] if table["name"] not in own)
+    others = (table["name"] for table in config["state"] if table["name"] not in own)
     return described(own | dict.fromkeys(others, Capture(0, problem=reason)))
 
 

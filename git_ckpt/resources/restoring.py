@@ -151,7 +151,7 @@ class States:
             effect: effect.entry < wanted.entry and effect.entry not in wanted.settled
             if is_as_wanted
             else not effect.settled
-            for effect in captures.matched_effects(self._ws, self._tables[name])
+            for effect in captures.matched_effects(self._ws.journal, self._tables[name])
             if effect.entry in changers and (effect.by_restore or not effect.settled)
         }
 

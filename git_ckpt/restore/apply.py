@@ -17,8 +17,9 @@ from git_ckpt.restore.report import Gap
 from git_ckpt.scan import batches
 from git_ckpt.scan.table import Stat
 from git_ckpt.store.items import DIRECTORY, FILE, Item, Kind, Reason
+from git_ckpt.store.store import Store
 from git_ckpt.store.vault import LARGE
-from git_ckpt.workspace import Workspace
+from git_ckpt.worktree import Worktree
 
 # Makes new files from stored items: one, or a whole directory of them on threads.
 
@@ -32,8 +33,8 @@ class Creator:
     `at_hand` has some content by its hash, already checked.
     """
 
-    def __init__(self, ws: Workspace, at_hand: Mapping[bytes, bytes], *, keep_times: bool) -> None:
-        self._ws = ws
+    def __init__(self, store: Store, at_hand: Mapping[bytes, bytes], *, keep_times: bool) -> None:
+        self._store = store
         self._at_hand = at_hand
         self._dated = _KEEPS_MTIME if keep_times else ()
 
@@ -41,7 +42,7 @@ class Creator:
         """Makes a file or link, under a name that is free."""
         times = (item.mtime, item.mtime) if item.reason in self._dated else None
         if item.kind == Kind.SYMLINK:
-            if b"\0" in (target := self._ws.store.blobs.read(item)):
+            if b"\0" in (target := self._store.blobs.read(item)):
                 raise DamageError("a manifest has a file where it says that there is a link")
             os.symlink(target, name, dir_fd=directory)
             if times:
@@ -49,9 +50,7 @@ class Creator:
             return
         fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory)
         try:
-            for chunk in (
-                [self._at_hand[item.hash]] if item.hash in self._at_hand else self._ws.store.blobs.chunks(item)
-            ):
+            for chunk in [self._at_hand[item.hash]] if item.hash in self._at_hand else self._store.blobs.chunks(item):
                 files.write_all(fd, chunk)
             os.fchmod(fd, item.mode)
             if times:
@@ -76,7 +75,7 @@ class Creator:
     def _batches(self, top: int, contents: Sequence[tuple[bytes, Item]]) -> Iterator[tuple[bytes, bytes, bytes]]:
         """Small files' names, descriptions and content, as the C core takes them. The rest is made on the way."""
         for part in batches.split([item.size for _, item in contents]):
-            self._ws.store.progress("Restoring", part.start, len(contents))
+            self._store.progress("Restoring", part.start, len(contents))
             names, items = [], []
             for path, item in contents[part]:
                 if item.kind == FILE and item.size <= LARGE:
@@ -91,14 +90,14 @@ class Creator:
 
     def _content(self, items: Sequence[Item]) -> list[bytes]:
         at_hand = self._at_hand
-        found = self._ws.store.blobs.read_many([item for item in items if item.hash not in at_hand])
+        found = self._store.blobs.read_many([item for item in items if item.hash not in at_hand])
         content = [at_hand.get(item.hash) or found.get(item.hash) or self._read_alone(item) for item in items]
         if [len(each) for each in content] != [item.size for item in items]:
             raise DamageError("a manifest has the wrong size for a file")
         return content
 
     def _read_alone(self, item: Item) -> bytes:
-        return self._ws.store.blobs.read(item) if item.size else b""
+        return self._store.blobs.read(item) if item.size else b""
 
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -185,19 +184,25 @@ class Applier:
     """
 
     def __init__(
-        self, ws: Workspace, creator: Creator, saved: Mapping[bytes, Stat], rescue: Callable[[bytes], bool]
+        self,
+        worktree: Worktree,
+        store: Store,
+        creator: Creator,
+        saved: Mapping[bytes, Stat],
+        rescue: Callable[[bytes], bool],
     ) -> None:
-        self._ws = ws
+        self._worktree = worktree
+        self._store = store
         self._creator = creator
         self._saved = saved
         self._rescue = rescue
         self.written: list[Written] = []
 
     def run(self, steps: Sequence[Step], passages: Collection[bytes] = ()) -> list[Gap]:
-        gaps, directories = [], _Directories(self._ws.worktree.root_fd, passages)
+        gaps, directories = [], _Directories(self._worktree.root_fd, passages)
         try:
             for done, step in enumerate(steps):
-                self._ws.store.progress("Restoring", done, len(steps))
+                self._store.progress("Restoring", done, len(steps))
                 try:
                     self._step(directories, step)
                 except OSError as error:
@@ -249,7 +254,7 @@ class Applier:
                 self._create(fd, step)
             if step.op is Op.WRITE:
                 self._make_safe(fd, name, step.path)
-            made = [Written(step.path, step.want, self._ws.worktree.clock())] if step.op is Op.CREATE else []
+            made = [Written(step.path, step.want, self._worktree.clock())] if step.op is Op.CREATE else []
             os.rename(paths.TEMPORARY, name, src_dir_fd=fd, dst_dir_fd=fd)  # a directory replaces only an empty one
             self.written += made
         except BaseException:

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from git_ckpt import paths
+from git_ckpt.config.loader import Config
 from git_ckpt.errors import CkptError, NewerFormatError
 from git_ckpt.git.head import Head
 from git_ckpt.git.objects import GITLINK, SYMLINK, TREE, Commit
-from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.git.refs import NAMESPACE, Refs
+from git_ckpt.git.repository import Repository
 from git_ckpt.paths import as_bytes
 from git_ckpt.restore.report import Gap
 from git_ckpt.scope.tiers import MOST_DEPTH, MOST_PATH, is_reserved
@@ -19,6 +21,7 @@ from git_ckpt.store.hashes import measure
 from git_ckpt.store.items import Item, Kind, Reason, Tier, same_content
 from git_ckpt.store.manifest import EMPTY, below
 from git_ckpt.store.state import State, StoredIndex
+from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
 
 # Makes a manifest of a git tree that came from elsewhere, once it is known to be safe to write.
@@ -34,11 +37,12 @@ def checkout_mode(is_executable: bool) -> int:
 
 
 class Trees:
-    def __init__(self, ws: Workspace, label: str, left_out: frozenset[bytes]) -> None:
-        self._ws = ws
+    def __init__(self, repo: Repository, store: Store, config: Config, label: str, left_out: frozenset[bytes]) -> None:
+        self._repo = repo
+        self._store = store
         self._label = label
         self._left_out = left_out
-        self._most = ws.config["scope.max_files"]
+        self._most = config["scope.max_files"]
         self._modes = checkout_mode(False), checkout_mode(True)
         self._counts: dict[tuple[str, int, int], int] = {}
 
@@ -57,7 +61,7 @@ class Trees:
         if len(directory) > MOST_PATH or paths.depth(directory) > MOST_DEPTH:
             raise self._refusal("its directories nest too deeply")
         try:
-            items = list(parse_tree(b"".join(self._ws.store.objects.chunks(tree)), self._ws.repo.oid_size))
+            items = list(parse_tree(b"".join(self._store.objects.chunks(tree)), self._repo.oid_size))
         except (ObjectFormatException, ValueError):
             raise self._refusal(f"tree {tree[:12]} is malformed") from None
         total, seen = 0, set()
@@ -77,8 +81,8 @@ class Trees:
 
     def manifest(self, tree: str, known: bytes, directory: bytes = b"") -> bytes:
         """The manifest of a checked tree. A blob that `known` has at the same path is not read again."""
-        node, items = self._ws.store.manifests.node(known), {}
-        for name, (mode, oid) in self._ws.store.objects.tree(tree).items():
+        node, items = self._store.manifests.node(known), {}
+        for name, (mode, oid) in self._store.objects.tree(tree).items():
             path, kind = paths.join(directory, name), mode & 0o170000
             if path in self._left_out:  # what the tree has there only stands in for it
                 continue
@@ -87,15 +91,15 @@ class Trees:
                 items[name] = Item(Kind.DIRECTORY, Reason.PLAIN, self._modes[True], hash=inside)
             else:
                 items[name] = self._blob(path, mode, oid, node.get(name))
-        return self._ws.store.manifests.edit(EMPTY, items)
+        return self._store.manifests.edit(EMPTY, items)
 
     def _blob(self, path: bytes, mode: int, oid: str, known: Item | None) -> Item:
         kind, bits = (Kind.SYMLINK, 0o777) if mode == SYMLINK else (Kind.FILE, self._modes[bool(mode & 0o100)])
-        if known and known.kind == kind and known.tier == Tier.GIT and self._ws.store.blobs.oid(known) == oid:
+        if known and known.kind == kind and known.tier == Tier.GIT and self._store.blobs.oid(known) == oid:
             return known._replace(mode=bits)
-        hash, size = measure(self._ws.store.objects.chunks(oid))
+        hash, size = measure(self._store.objects.chunks(oid))
         if kind == Kind.SYMLINK and not (
-            0 < size <= _MOST_LINK and b"\0" not in b"".join(self._ws.store.objects.chunks(oid))
+            0 < size <= _MOST_LINK and b"\0" not in b"".join(self._store.objects.chunks(oid))
         ):
             raise self._refusal(f"the link {paths.quoted(path)} has no valid target")
         return Item(kind, Reason.PLAIN, bits, size, 0, hash, bytes.fromhex(oid).ljust(32, b"\0"))
@@ -110,9 +114,9 @@ class Fetched(NamedTuple):
     left_out: frozenset[bytes] | None  # what stayed on the other machine; None if it did not say
 
 
-def names(ws: Workspace) -> list[str]:
+def names(refs: Refs) -> list[str]:
     """Each fetched checkpoint, as `REMOTE/NAME`."""
-    return [ref.removeprefix(REMOTES).replace("/saved/", "/") for ref in ws.store.refs.list(f"{REMOTES}*/saved/*")]
+    return [ref.removeprefix(REMOTES).replace("/saved/", "/") for ref in refs.list(f"{REMOTES}*/saved/*")]
 
 
 def ref_of(name: str) -> str:
@@ -121,13 +125,13 @@ def ref_of(name: str) -> str:
     return f"{REMOTES}{remote}/saved/{last}"
 
 
-def is_foreign(ws: Workspace, commit: Commit, ref: str | None) -> bool:
+def is_foreign(refs: Refs, commit: Commit, ref: str | None) -> bool:
     """Whether a commit came from elsewhere, so that a manifest which it names is not to be believed."""
     if commit.trailer(LEFT_OUT) is not None:
         return True
     if ref and ref.startswith(NAMESPACE):
         return ref.startswith(REMOTES)
-    holders = [name for name, oid in ws.store.refs.list(NAMESPACE).items() if oid == commit.oid]
+    holders = [name for name, oid in refs.list(NAMESPACE).items() if oid == commit.oid]
     return bool(holders) and all(name.startswith(REMOTES) for name in holders)
 
 
@@ -140,12 +144,12 @@ def load(ws: Workspace, commit: Commit, label: str) -> Fetched:
         raise CkptError(f"'{label}' is a commit but not a checkpoint")
     left_out, tip = _left_out(commit), ws.journal.checkpoints.tip()
     with ws.store.transaction():
-        trees = Trees(ws, label, left_out or frozenset())
+        trees = Trees(ws.repo, ws.store, ws.config, label, left_out or frozenset())
         trees.check(parents[1].tree)
         trees.check(commit.tree)
         manifest = trees.manifest(commit.tree, ws.store.state(tip).manifest if tip and tip.state else EMPTY)
     is_unborn = parents[0].time == 0 and not parents[0].parents
-    head = Head(None if is_unborn else parents[0].oid, _branch(ws, commit))
+    head = Head(None if is_unborn else parents[0].oid, _branch(ws.repo, commit))
     if head == (None, None):
         raise CkptError(f"checkpoint {label} is malformed: it has neither a commit nor a branch")
     state = State(manifest, head, StoredIndex(parents[1].tree, ""), "", {}, frozenset())
@@ -160,11 +164,11 @@ def _left_out(commit: Commit) -> frozenset[bytes] | None:
         return None
 
 
-def _branch(ws: Workspace, commit: Commit) -> str | None:
+def _branch(repo: Repository, commit: Commit) -> str | None:
     name = commit.trailer("Branch") or ""
     if not name.startswith("refs/heads/") or "\0" in name or len(name) > MOST_PATH:
         return None
-    return name if ws.repo.git.text("check-ref-format", "--normalize", name, accept=(0, 1)) == name else None
+    return name if repo.git.text("check-ref-format", "--normalize", name, accept=(0, 1)) == name else None
 
 
 def missing(fetched: Fetched, *, ws: Workspace | None = None, local: bytes = EMPTY) -> Iterator[Gap]:

@@ -10,16 +10,20 @@ from git_ckpt.errors import CkptError
 from git_ckpt.git import head as git_head
 from git_ckpt.git.head import Head
 from git_ckpt.git.pathspec import Pathspec
+from git_ckpt.git.repository import Repository
 from git_ckpt.journal.entries import Entry
+from git_ckpt.journal.journal import Journal
 from git_ckpt.restore.fetched import laid_over
 from git_ckpt.restore.merge import Merge
 from git_ckpt.restore.report import Gap, coverage
 from git_ckpt.restore.revisions import Target, is_gone
 from git_ckpt.scope import included
 from git_ckpt.store.items import Item
-from git_ckpt.store.manifest import EMPTY, below
+from git_ckpt.store.manifest import EMPTY, Manifests, below
 from git_ckpt.store.state import State
+from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
+from git_ckpt.worktree import Worktree
 
 
 class Goal(NamedTuple):
@@ -61,17 +65,17 @@ def of_target(
         source, absent = laid_over(ws, current, target.fetched)
         gaps += (gap for gap in absent if not pathspec or (gap.path and selected(gap.path)))
     gaps += excluded_gaps(current, filter(selected, source.included))
-    source = included.fitted(ws, source, current)
+    source = included.fitted(ws.store.manifests, source, current)
     goal = Goal("restore", target.label, source, source, target.time, since)
     if pathspec:
-        _check_matches(ws, pathspec, current, target.state)
-        goal = goal._replace(state=take_paths(ws, current, source, selected), only_own_effects=True)
+        _check_matches(ws.store.manifests, pathspec, current, target.state)
+        goal = goal._replace(state=take_paths(ws.worktree, ws.store, current, source, selected), only_own_effects=True)
     else:
-        head = reachable_head(ws, current.head, source.head, gaps) if move_head else current.head
+        head = reachable_head(ws.repo, current.head, source.head, gaps) if move_head else current.head
         staged = source.staged if head.commit == source.head.commit else current.staged
         goal = goal._replace(state=source._replace(head=head, staged=staged))
     if keep_outside:
-        if since is None or coverage(ws, target.time) == "none":
+        if since is None or coverage(ws.repo, ws.journal, target.time) == "none":
             raise CkptError(
                 f"cannot tell outside edits from the rest: no commands were recorded since {target.label}",
                 "restore only the paths that you want: 'git ckpt restore CKPT -- PATH...'",
@@ -95,9 +99,11 @@ def excluded_gaps(current: State, wanted: Iterable[bytes]) -> list[Gap]:
     return [Gap("excluded", path, reason) for path in sorted(wanted) if not included.covers(current, path)]
 
 
-def take_paths(ws: Workspace, current: State, source: State, selected: Callable[[bytes], bool]) -> State:
+def take_paths(
+    worktree: Worktree, store: Store, current: State, source: State, selected: Callable[[bytes], bool]
+) -> State:
     """The current state, with the selected paths as they are in the source."""
-    return carry_over(Merge(ws), current, current, source, selected)
+    return carry_over(Merge(worktree, store), current, current, source, selected)
 
 
 def carry_over(merge: Merge, base: State, ours: State, theirs: State, selected: Callable[[bytes], bool]) -> State:
@@ -110,21 +116,23 @@ def carry_over(merge: Merge, base: State, ours: State, theirs: State, selected: 
     )
 
 
-def take_back(ws: Workspace, merge: Merge, state: State, steps: Mapping[int, Collection[bytes]]) -> State:
+def take_back(
+    store: Store, journal: Journal, merge: Merge, state: State, steps: Mapping[int, Collection[bytes]]
+) -> State:
     """Reverses, newest first, the change that each checkpoint found in the given paths."""
     for id in sorted(steps, reverse=True):
-        before, after = (included.fitted(ws, each, state) for each in around(ws, id))
+        before, after = (included.fitted(store.manifests, each, state) for each in around(store, journal, id))
         state = carry_over(merge, after, state, before, steps[id].__contains__)
     return state
 
 
-def around(ws: Workspace, id: int) -> tuple[State, State]:
+def around(store: Store, journal: Journal, id: int) -> tuple[State, State]:
     """The state before a checkpoint, and its own."""
-    checkpoint = ws.journal.checkpoints.get(id)
-    previous = ws.journal.checkpoints.get(checkpoint.previous) if checkpoint else None
-    if not (checkpoint and previous) or is_gone(ws, checkpoint) or is_gone(ws, previous):
+    checkpoint = journal.checkpoints.get(id)
+    previous = journal.checkpoints.get(checkpoint.previous) if checkpoint else None
+    if not (checkpoint and previous) or is_gone(store.objects, checkpoint) or is_gone(store.objects, previous):
         raise CkptError("a checkpoint that this needs is gone: it expired, or was dropped or purged")
-    return ws.store.state(previous), ws.store.state(checkpoint)
+    return store.state(previous), store.state(checkpoint)
 
 
 def conflict_gaps(conflicts: Iterable[bytes]) -> list[Gap]:
@@ -133,14 +141,14 @@ def conflict_gaps(conflicts: Iterable[bytes]) -> list[Gap]:
     ]
 
 
-def reachable_head(ws: Workspace, current: Head, wanted: Head, gaps: list[Gap]) -> Head:
+def reachable_head(repo: Repository, current: Head, wanted: Head, gaps: list[Gap]) -> Head:
     """Where HEAD can go. No branch is moved but the current one, whose old tip the safety checkpoint keeps."""
     if wanted.branch is None or wanted.branch == current.branch:
         return wanted
-    tip = git_head.resolve(ws.repo.git, wanted.branch)
+    tip = git_head.resolve(repo.git, wanted.branch)
     if tip not in (None, wanted.commit):
         obstacle = "has moved since"
-    elif git_head.is_checked_out(ws.repo.git, wanted.branch):
+    elif git_head.is_checked_out(repo.git, wanted.branch):
         obstacle = "is checked out in another worktree"
     else:
         return wanted
@@ -149,18 +157,15 @@ def reachable_head(ws: Workspace, current: Head, wanted: Head, gaps: list[Gap]) 
     return Head(wanted.commit, None) if wanted.commit else current
 
 
-def _check_matches(ws: Workspace, pathspec: Pathspec, *states: State) -> None:
+def _check_matches(manifests: Manifests, pathspec: Pathspec, *states: State) -> None:
     def enter(path: bytes, _: Item) -> bool:
         return pathspec.may_match_below(path)
 
     for spec in pathspec.included:
         if spec.path and not any(
-            ws.store.manifests.lookup(state.manifest, spec.path)
+            manifests.lookup(state.manifest, spec.path)
             # As in git, a wildcard that matches only a directory's name selects nothing in it.
-            or any(
-                spec.matches(path) and below(item) == EMPTY
-                for path, item in ws.store.manifests.walk(state.manifest, enter)
-            )
+            or any(spec.matches(path) and below(item) == EMPTY for path, item in manifests.walk(state.manifest, enter))
             for state in states
         ):
             raise CkptError(
@@ -184,9 +189,9 @@ def _keeping_outside(ws: Workspace, current: State, goal: Goal, since: int, sele
         if taken := [path for path in changed if is_edited(path) and selected(path) and (at, path) not in kept]:
             steps[at].update(taken)
 
-    merge = Merge(ws)
+    merge = Merge(ws.worktree, ws.store)
     state = carry_over(merge, current, current, goal.source, lambda path: selected(path) and not is_edited(path))
-    state = take_back(ws, merge, state, steps)._replace(unsettled=state.unsettled)
+    state = take_back(ws.store, ws.journal, merge, state, steps)._replace(unsettled=state.unsettled)
     if not edited & {paths.INDEX, paths.HEAD}:
         state = state._replace(head=goal.state.head, staged=goal.state.staged)
     kept_files = sorted(edited - merge.conflicts - {paths.INDEX, paths.HEAD})

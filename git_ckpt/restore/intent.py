@@ -5,12 +5,16 @@ from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
+from git_ckpt.journal.journal import Journal
 from git_ckpt.restore.goals import Goal, excluded_gaps
 from git_ckpt.restore.report import Gap
 from git_ckpt.scope import included
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.state import State
+from git_ckpt.store.store import Store
+from git_ckpt.store.vault import Vault
 from git_ckpt.workspace import Workspace
+from git_ckpt.worktree import Worktree
 
 WAYS_OUT = "'git ckpt restore --continue' finishes it; 'git ckpt restore --abort' goes back to where it began"
 
@@ -29,50 +33,50 @@ class Intent(NamedTuple):
         ws.journal.facts.set(INTENT, self._asdict())
 
 
-def of(ws: Workspace, entry: int, safety: State, goal: Goal) -> Intent:
+def of(vault: Vault, entry: int, safety: State, goal: Goal) -> Intent:
     gaps = [(gap.kind, gap.path.decode("latin-1") if gap.path else None, gap.reason) for gap in goal.gaps]
-    start, end = (state.store(ws.store.vault).hex() for state in (safety, goal.state))
+    start, end = (state.store(vault).hex() for state in (safety, goal.state))
     return Intent(entry, goal.verb, goal.subject, start, end, goal.time, [*goal.marks.items()], gaps)
 
 
-def load(ws: Workspace) -> Intent | None:
-    fact = ws.journal.facts.get(INTENT)
+def load(journal: Journal) -> Intent | None:
+    fact = journal.facts.get(INTENT)
     return Intent(**fact) if fact else None
 
 
-def interrupted(ws: Workspace) -> Intent | None:
+def interrupted(worktree: Worktree, store: Store, journal: Journal) -> Intent | None:
     """The intent of a restore that nobody is carrying out any more. A live one holds the lock."""
-    if load(ws) is None or not ws.store.try_lock():
+    if load(journal) is None or not store.try_lock():
         return None
-    with ws.store.locked():
-        ws.worktree.index.remove_own_lock()
-        return load(ws)
+    with store.locked():
+        worktree.index.remove_own_lock()
+        return load(journal)
 
 
-def resume(ws: Workspace, current: State, *, abort: bool) -> Goal:
+def resume(store: Store, journal: Journal, current: State, *, abort: bool) -> Goal:
     """Heads for one end of the interrupted restore, in the paths that it concerned. Other edits stay."""
-    intent = load(ws)
+    intent = load(journal)
     if intent is None:
         raise CkptError("no restore is in progress")
-    safety, goal = (State.load(ws.store.vault, bytes.fromhex(hash)) for hash in (intent.safety, intent.goal))
-    end = included.fitted(ws, safety if abort else goal, current)
-    concerned = {path for path, _, _ in ws.store.manifests.diff(safety.manifest, goal.manifest)}
+    safety, goal = (State.load(store.vault, bytes.fromhex(hash)) for hash in (intent.safety, intent.goal))
+    end = included.fitted(store.manifests, safety if abort else goal, current)
+    concerned = {path for path, _, _ in store.manifests.diff(safety.manifest, goal.manifest)}
     repositories = safety.nested.keys() ^ goal.nested.keys()
 
     edits = {}
-    for path, now, want in ws.store.manifests.diff(current.manifest, end.manifest):
+    for path, now, want in store.manifests.diff(current.manifest, end.manifest):
         if path in concerned or path.endswith(paths.TEMPORARY):
             both_directories = now and want and now.is_directory and want.is_directory
             edits[path] = want.with_node(now.hash) if both_directories and now and want else want
     state = end._replace(
-        manifest=ws.store.manifests.patch(current.manifest, edits),
+        manifest=store.manifests.patch(current.manifest, edits),
         head=end.head if safety.head != goal.head else current.head,
         staged=end.staged if safety.staged != goal.staged else current.staged,
         unsettled=end.unsettled & concerned,
     )
     gaps = [Gap(kind, path.encode("latin-1") if path else None, why) for kind, path, why in intent.gaps]
-    first = ws.journal.get(intent.entry)
-    attempts = ws.journal.of_turn(intent.entry)
+    first = journal.get(intent.entry)
+    attempts = journal.of_turn(intent.entry)
     return Goal(
         "abort" if abort else intent.verb,
         f"{intent.entry}^" if abort else intent.subject,

@@ -10,7 +10,8 @@ from git_ckpt import paths
 from git_ckpt.git.process import GitError
 from git_ckpt.store.items import Item, Kind, Reason, same_content
 from git_ckpt.store.manifest import EMPTY, Node, as_root, below
-from git_ckpt.workspace import Workspace
+from git_ckpt.store.store import Store
+from git_ckpt.worktree import Worktree
 
 _MOST_MERGED = 64 << 20
 
@@ -26,8 +27,9 @@ def _leaf(item: Item | None) -> Item | None:
 class Merge:
     """Where the two sides conflict, ours is kept and the path joins `conflicts`."""
 
-    def __init__(self, ws: Workspace) -> None:
-        self._ws = ws
+    def __init__(self, worktree: Worktree, store: Store) -> None:
+        self._worktree = worktree
+        self._store = store
         self._selected: Callable[[bytes], bool] = lambda _: True
         self.conflicts: set[bytes] = set()
 
@@ -52,7 +54,7 @@ class Merge:
     def _directories(self, path: bytes, base: Item | None, ours: Item | None, theirs: Item | None) -> Item | None:
         if base == theirs:
             return ours
-        manifests = self._ws.store.manifests
+        manifests = self._store.manifests
         nodes = [manifests.node(below(item)) for item in (base, ours, theirs)]
         differences = manifests.compare(below(base), below(theirs))
         databases = {
@@ -125,15 +127,15 @@ class Merge:
             return None
         data = self._merge_file(sides)
         # The vault is the only place that has this content, whatever tier the path is in.
-        return None if data is None else Item(Kind.FILE, Reason.PINNED, 0, len(data), 0, self._ws.store.vault.put(data))
+        return None if data is None else Item(Kind.FILE, Reason.PINNED, 0, len(data), 0, self._store.vault.put(data))
 
     def _merge_file(self, sides: tuple[Item, ...]) -> bytes | None:
-        names = [f"{self._ws.worktree.own_dir}/merge-{position}" for position in range(len(sides))]
+        names = [f"{self._worktree.own_dir}/merge-{position}" for position in range(len(sides))]
         try:
             for name, item in zip(names, sides, strict=True):
                 with open(name, "wb") as file:
-                    file.writelines(self._ws.store.blobs.chunks(item))
-            return self._ws.repo.git.run("merge-file", "--stdout", "--quiet", *names)
+                    file.writelines(self._store.blobs.chunks(item))
+            return self._worktree.repo.git.run("merge-file", "--stdout", "--quiet", *names)
         except GitError:  # a conflict, or a binary file
             return None
         finally:

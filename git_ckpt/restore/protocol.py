@@ -12,6 +12,7 @@ from git_ckpt.capture import checkpoint, recording
 from git_ckpt.capture.checkpoint import Hints, Written, pin
 from git_ckpt.errors import CkptError
 from git_ckpt.git.head import move_head
+from git_ckpt.git.repository import Repository
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import RESTORE, RestoreEntry
 from git_ckpt.journal.origins import Witness
@@ -26,30 +27,32 @@ from git_ckpt.scan.table import Stat
 from git_ckpt.scope import included, survey
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.items import Item, Reason, Tier, same_content
+from git_ckpt.store.manifest import Manifests
 from git_ckpt.store.state import State
+from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
 
 # Whether restored ignored files may get their recorded mtimes. `make` must never trust a stale output.
 
 
-def may_keep_times(ws: Workspace, current: State, goal: Goal, plan: Plan) -> bool:
+def may_keep_times(repo: Repository, store: Store, current: State, goal: Goal, plan: Plan) -> bool:
     """Not if changed outputs stay behind: an old mtime on a generated header would make them look fresh."""
     if not any(step.want and (step.contents or step.want.tier == Tier.VAULT) for step in plan.steps):
         return False  # no mtime is at stake
-    left = ws.store.manifests.changes(goal.source.manifest, goal.state.manifest)
+    left = store.manifests.changes(goal.source.manifest, goal.state.manifest)
     return (
         not any(gap.kind == "watched" for gap in plan.gaps)
-        and all(ws.store.objects.lookup(current.staged.tree, path) for path, _, _ in left)  # tracked, so no output
-        and not _skipped_outputs_changed(ws, current, goal.time)
+        and all(store.objects.lookup(current.staged.tree, path) for path, _, _ in left)  # tracked, so no output
+        and not _skipped_outputs_changed(repo, store.manifests, current, goal.time)
     )
 
 
-def _skipped_outputs_changed(ws: Workspace, current: State, since: float) -> bool:
+def _skipped_outputs_changed(repo: Repository, manifests: Manifests, current: State, since: float) -> bool:
     """Whether a skipped build directory, such as cargo's, has been written to."""
 
-    for root in survey.roots(ws, current, Tier.SKIPPED):
+    for root in survey.roots(manifests, current, Tier.SKIPPED):
         if paths.split(root.path)[1] in survey.OUTPUT_DIRECTORIES:
-            for directory, _, names in os.walk(os.path.join(os.fsencode(ws.repo.root), root.path)):
+            for directory, _, names in os.walk(os.path.join(os.fsencode(repo.root), root.path)):
                 changed = (files.signature(os.fsdecode(os.path.join(directory, name))) for name in names)
                 if any(each and each[-1] > since * 1e9 for each in changed):
                     return True
@@ -68,7 +71,7 @@ def read_back(
         is_complete=True,
         paths=[step.path for step in plan.steps],
         included=goal.included,
-        written=[each for each in written if _is_plainly_ignored(ws, goal, each)],
+        written=[each for each in written if _is_plainly_ignored(ws.store.manifests, goal, each)],
     )
     after = checkpoint.take(ws, hints, witness)
     state = ws.store.state(after)
@@ -78,31 +81,32 @@ def read_back(
         for path in differing
         if (item := ws.store.manifests.lookup(state.manifest, path)) and item.tier == Tier.WATCHED
     ]:
-        state = pin(ws, state, demoted)[0]
-        after = checkpoint.add(ws, state, witness)
+        state = pin(ws.worktree, ws.store, state, demoted)[0]
+        after = checkpoint.add(ws.store, ws.journal, state, witness)
 
     failed = {gap.path for gap in known_gaps}
     gaps = [
         Gap("changed", path, "it does not read back as it was written")
         for path in differing
-        if failed.isdisjoint((path, *paths.ancestors(path))) and not _is_done(ws, state, path, touched[path])
+        if failed.isdisjoint((path, *paths.ancestors(path)))
+        and not _is_done(ws.store.manifests, state, path, touched[path])
     ]
     if state.head != goal.head or state.staged != goal.staged:
         gaps.append(Gap("index", None, "HEAD or the index changed during the restore"))
     return after, gaps
 
 
-def _is_plainly_ignored(ws: Workspace, goal: State, written: Written) -> bool:
+def _is_plainly_ignored(manifests: Manifests, goal: State, written: Written) -> bool:
     """As `node_modules` is. In any other directory, tiers and blob ids have to be worked out afresh."""
-    if written.item.reason != Reason.IGNORED or ws.store.manifests.totals(written.item).files[Tier.GIT]:
+    if written.item.reason != Reason.IGNORED or manifests.totals(written.item).files[Tier.GIT]:
         return False
     return not any(paths.is_within(root, written.path) for root in goal.nested)
 
 
-def _is_done(ws: Workspace, state: State, path: bytes, want: Item | None) -> bool:
-    found = ws.store.manifests.lookup(state.manifest, path)
+def _is_done(manifests: Manifests, state: State, path: bytes, want: Item | None) -> bool:
+    found = manifests.lookup(state.manifest, path)
     if found is None and want:  # a restored .ckpt.toml may have it skipped from now on
-        return ws.store.manifests.nearest(state.manifest, path)[1].is_skipped
+        return manifests.nearest(state.manifest, path)[1].is_skipped
     if found and want and (found.is_skipped or want.is_directory):
         return found.is_skipped or (found.is_directory and found.mode == want.mode)
     return same_content(found, want)
@@ -134,7 +138,7 @@ def restore(
     companion: Companion | None = None,
 ) -> Report:
     with ws.store.locked():
-        if not resuming and (unfinished := intents.load(ws)):
+        if not resuming and (unfinished := intents.load(ws.journal)):
             raise CkptError(f"an earlier {unfinished.verb} was interrupted", intents.WAYS_OUT)
         with ws.store.transaction(durable=True, preview=dry_run):
             run = _Restore(ws, aim)
@@ -180,34 +184,36 @@ class _Restore:
             aimed_at = self._safety
             goal = aim(aimed_at)
             # Whatever a goal holds, nothing beyond the workspace is touched that the settings do not include now.
-            state, source = (included.fitted(ws, each, aimed_at) for each in (goal.state, goal.source))
+            state, source = (included.fitted(ws.store.manifests, each, aimed_at) for each in (goal.state, goal.source))
             self._goal = goal._replace(state=state, source=source)
             self._plan = self._make_plan()
             if not self._pin(self._plan.endangered()):
                 break
         if self._safety != aimed_at:
             self._plan = self._make_plan()
-        self._at_hand = plan.check_plan(ws, self._plan)
-        self._index_edits = plan.index_edits(ws, self._safety, self._goal.state)
+        self._at_hand = plan.check_plan(ws.worktree, ws.store, self._plan)
+        self._index_edits = plan.index_edits(ws.worktree, ws.store, self._safety, self._goal.state)
 
     def report(self) -> Report:
-        return verdict.report_on(self._ws, self._safety, self._goal, self._plan)
+        return verdict.report_on(
+            self._ws.repo, self._ws.store.manifests, self._ws.journal, self._safety, self._goal, self._plan
+        )
 
     @property
     def goal(self) -> Goal:
         return self._goal
 
     def _make_plan(self) -> Plan:
-        return Plan(self._ws, self._safety, self._goal.state, self._goal.whole_repositories)
+        return Plan(self._ws.worktree, self._ws.store, self._safety, self._goal.state, self._goal.whole_repositories)
 
     def _pin(self, endangered: Sequence[bytes]) -> bool:
         """Saves files into the safety checkpoint. Says whether any differed from what it held."""
         ws, before = self._ws, self._safety
-        self._safety, stats = pin(ws, before, endangered)
+        self._safety, stats = pin(ws.worktree, ws.store, before, endangered)
         self._saved.update(stats)
         if self._safety == before:
             return False
-        self.entry = ws.journal.update(self.entry, before=checkpoint.add(ws, self._safety).id)
+        self.entry = ws.journal.update(self.entry, before=checkpoint.add(ws.store, ws.journal, self._safety).id)
         differences = ws.store.manifests.changes(before.manifest, self._safety.manifest)
         return any(old and old.is_stored for _, old, _ in differences)
 
@@ -225,12 +231,12 @@ class _Restore:
             turn=goal.turn or entry.id,
         )
         if goal.turn is None:
-            intents.of(ws, self.entry.id, self._safety, goal).store(ws)
+            intents.of(ws.store.vault, self.entry.id, self._safety, goal).store(ws)
 
     def carry_out(self) -> list[Gap]:
         ws, goal, was = self._ws, self._goal, self._safety
-        creator = Creator(ws, self._at_hand, keep_times=may_keep_times(ws, was, goal, self._plan))
-        applier = Applier(ws, creator, self._saved, self._rescue)
+        creator = Creator(ws.store, self._at_hand, keep_times=may_keep_times(ws.repo, ws.store, was, goal, self._plan))
+        applier = Applier(ws.worktree, ws.store, creator, self._saved, self._rescue)
         gaps = applier.run(self._plan.steps, included.passages(was.included))
         self._written = applier.written
         if goal.state.head != was.head:
@@ -262,6 +268,6 @@ class _Restore:
         with ws.store.transaction(durable=True):
             self._saved.pop(path, None)
             self._pin([path])
-            if (intent := intents.load(ws)) and intent.entry == self.entry.id:
+            if (intent := intents.load(ws.journal)) and intent.entry == self.entry.id:
                 intent._replace(safety=self._safety.store(ws.store.vault).hex()).store(ws)
             return path in self._saved and ws.store.manifests.lookup(self._safety.manifest, path) is not None

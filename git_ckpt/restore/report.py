@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from git_ckpt.config.enabling import enabled_since
 from git_ckpt.git.head import Head
+from git_ckpt.git.repository import Repository
 from git_ckpt.journal.entries import OUTSIDE, Effect, Entry
+from git_ckpt.journal.journal import Journal
 from git_ckpt.paths import ancestors
 from git_ckpt.platform.records import maker
 from git_ckpt.store.manifest import Difference
-from git_ckpt.workspace import Workspace
 
 
 class Origin(NamedTuple):
@@ -74,18 +75,18 @@ _Candidate = tuple[int, bytes, int]  # a checkpoint, a path below the one in que
 
 
 def origins_of(
-    ws: Workspace, changed: Sequence[bytes], since: int | None, steps: Collection[int] | None = None
+    journal: Journal, changed: Sequence[bytes], since: int | None, steps: Collection[int] | None = None
 ) -> list[Origin]:
     """Who changed each path, or failing that anything below it, after checkpoint `since`."""
     if since is None:
         return [Origin()] * len(changed)
     found: dict[bytes, list[_Candidate]] = {path: [] for path in changed}
-    for at, entry, paths in ws.journal.changes.since(since) if found else ():
+    for at, entry, paths in journal.changes.since(since) if found else ():
         candidate = at, b"", entry
         for path in filter(found.__contains__, paths):
             found[path].append(candidate)
     if directories := {path for path, candidates in found.items() if not candidates}:
-        for at, entry, paths in ws.journal.changes.since(since):
+        for at, entry, paths in journal.changes.since(since):
             for directory, path in _inside(directories, paths):
                 found[directory].append((at, path, entry))
 
@@ -100,9 +101,9 @@ def origins_of(
 
 
 def attributed(
-    ws: Workspace, differences: Sequence[Difference], since: int | None, steps: Collection[int] | None = None
+    journal: Journal, differences: Sequence[Difference], since: int | None, steps: Collection[int] | None = None
 ) -> list[Changed]:
-    origins = origins_of(ws, [path for path, _, _ in differences], since, steps)
+    origins = origins_of(journal, [path for path, _, _ in differences], since, steps)
     return [
         _changed((path, "modify" if old and new else "create" if new else "delete", origin))
         for (path, old, new), origin in zip(differences, origins, strict=True)
@@ -120,6 +121,6 @@ def _inside(directories: set[bytes], ordered: Sequence[bytes]) -> Iterator[tuple
         )
 
 
-def coverage(ws: Workspace, since: float) -> str:
+def coverage(repo: Repository, journal: Journal, since: float) -> str:
     """How much of what ran after a time the journal saw."""
-    return ws.journal.coverage(since, enabled_since(ws.repo))
+    return journal.coverage(since, enabled_since(repo))

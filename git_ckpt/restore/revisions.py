@@ -7,15 +7,18 @@ from typing import NamedTuple
 from git_ckpt.capture import recording
 from git_ckpt.capture.publish import publish
 from git_ckpt.errors import CkptError, did_you_mean
-from git_ckpt.git.objects import Commit
-from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.git.objects import Commit, ObjectReader
+from git_ckpt.git.refs import NAMESPACE, Refs
+from git_ckpt.git.repository import Repository
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import Entry, SaveEntry
+from git_ckpt.journal.journal import Journal
 from git_ckpt.restore import fetched
 from git_ckpt.restore.fetched import Fetched
 from git_ckpt.store import commits
 from git_ckpt.store.commits import saved_ref, state_hash
 from git_ckpt.store.state import State
+from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
 
 _TIME = re.compile(
@@ -54,12 +57,12 @@ def resolve(ws: Workspace, name: str) -> Target:
     for ref in [name] if name.startswith("refs/") else [fetched.ref_of(name), NAMESPACE + name]:
         if commit := ws.store.objects.commit(ref):
             return _of_commit(ws, name, commit, ref)
-    raise _unknown(ws, name)
+    raise _unknown(ws.store.refs, ws.journal, name)
 
 
 def _resolve_in(ws: Workspace, workspace: str, name: str, label: str) -> Target:
     if name.endswith("^^"):
-        raise _unknown(ws, label)
+        raise _unknown(ws.store.refs, ws.journal, label)
     name = re.sub(r"^#(?=[0-9]+\^?\Z)", "", name)  # as our reports write it
     if name.endswith("^") and not name[:-1].isdecimal():
         entry = _resolve_in(ws, workspace, name[:-1], label).entry
@@ -72,15 +75,15 @@ def _resolve_in(ws: Workspace, workspace: str, name: str, label: str) -> Target:
             raise CkptError(f"entry {entry.id} belongs to another worktree", f"call it '{entry.workspace}/{name}'")
         return of_entry(ws, entry, before=name.endswith("^"))._replace(label=label)
     if name == "latest":
-        if saved := recording.list_saved(ws, prefix):
+        if saved := recording.list_saved(ws.store, ws.journal, prefix):
             return resolve(ws, saved[0].ref)._replace(label=saved[0].name or str(saved[0].id))
         if checkpoint := ws.journal.of_workspace(workspace).checkpoints.tip():
-            return _of_checkpoint(ws, label, checkpoint, checkpoint.time)
+            return _of_checkpoint(ws.store, label, checkpoint, checkpoint.time)
         raise CkptError("there is no checkpoint yet", "'git ckpt save' takes one")
     if is_time(name):
         when = int(ws.repo.git.text("rev-parse", f"--since={name}").partition("=")[2]) + 0.999
         if checkpoint := ws.journal.of_workspace(workspace).checkpoints.at_time(when):
-            return _of_checkpoint(ws, label, checkpoint, checkpoint.time)
+            return _of_checkpoint(ws.store, label, checkpoint, checkpoint.time)
         raise CkptError(f"there is no checkpoint as old as '{name}'", "'git ckpt log' shows how far back they go")
     if (
         re.fullmatch(r"[^\x00-\x20~^:\\]+", name)
@@ -90,11 +93,11 @@ def _resolve_in(ws: Workspace, workspace: str, name: str, label: str) -> Target:
         return _of_commit(ws, label, commit, prefix + name)
     if re.fullmatch(r"[0-9a-f]{4,64}|HEAD", name) and (commit := ws.store.objects.commit(name)):
         return _of_commit(ws, label, commit, None)
-    raise _unknown(ws, label)
+    raise _unknown(ws.store.refs, ws.journal, label)
 
 
-def _unknown(ws: Workspace, name: str) -> CkptError:
-    known = [ref.rpartition("/")[2] for ref in ws.store.refs.list(ws.journal.saved_prefix)]
+def _unknown(refs: Refs, journal: Journal, name: str) -> CkptError:
+    known = [ref.rpartition("/")[2] for ref in refs.list(journal.saved_prefix)]
     hints = did_you_mean(name, [*known, "latest"])
     hints += ["a path goes after '--', as in 'git ckpt diff latest -- PATH'"] * os.path.lexists(name)
     return CkptError(
@@ -114,24 +117,24 @@ def of_entry(ws: Workspace, entry: Entry, *, before: bool) -> Target:
             raise CkptError(f"checkpoint {label} is gone: it was dropped")
     when = entry.began if before or entry.ended is None else entry.ended
     checkpoint = ws.journal.checkpoints.get(entry.before if before else entry.after)
-    return _of_checkpoint(ws, label, checkpoint, when)._replace(entry=entry, is_before=before)
+    return _of_checkpoint(ws.store, label, checkpoint, when)._replace(entry=entry, is_before=before)
 
 
-def is_gone(ws: Workspace, checkpoint: Checkpoint | None) -> bool:
+def is_gone(objects: ObjectReader, checkpoint: Checkpoint | None) -> bool:
     if checkpoint is None or checkpoint.state is None:
         return True
-    return bool(checkpoint.commit) and ws.store.objects.commit(str(checkpoint.commit)) is None
+    return bool(checkpoint.commit) and objects.commit(str(checkpoint.commit)) is None
 
 
-def _of_checkpoint(ws: Workspace, label: str, checkpoint: Checkpoint | None, when: float) -> Target:
-    if checkpoint is None or is_gone(ws, checkpoint):
+def _of_checkpoint(store: Store, label: str, checkpoint: Checkpoint | None, when: float) -> Target:
+    if checkpoint is None or is_gone(store.objects, checkpoint):
         raise CkptError(f"checkpoint {label} is gone: it expired, or was dropped or purged")
-    return Target(label, ws.store.state(checkpoint), when, checkpoint, commit=checkpoint.commit or None)
+    return Target(label, store.state(checkpoint), when, checkpoint, commit=checkpoint.commit or None)
 
 
 def _of_commit(ws: Workspace, label: str, commit: Commit, ref: str | None) -> Target:
     is_saved = ref is not None and os.path.basename(os.path.dirname(ref)) == "saved"
-    if fetched.is_foreign(ws, commit, ref):
+    if fetched.is_foreign(ws.store.refs, commit, ref):
         found = fetched.load(ws, commit, label)
         return Target(label, found.state, found.time, None, None, False, ref if is_saved else None, commit.oid, found)
     hash = state_hash(commit)
@@ -154,24 +157,24 @@ def _of_commit(ws: Workspace, label: str, commit: Commit, ref: str | None) -> Ta
     return Target(label, state, when, checkpoint, entry, False, ref if is_saved else None, commit.oid)
 
 
-def entry_named(ws: Workspace, name: str) -> Entry:
+def entry_named(journal: Journal, name: str) -> Entry:
     """An entry of this workspace, by its number."""
-    entry = ws.journal.get(int(name.lstrip("#"))) if re.fullmatch(r"#?[0-9]{1,18}", name) else None
-    if entry is None or entry.workspace != ws.journal.workspace:
+    entry = journal.get(int(name.lstrip("#"))) if re.fullmatch(r"#?[0-9]{1,18}", name) else None
+    if entry is None or entry.workspace != journal.workspace:
         raise CkptError(f"this workspace has no entry '{name}'", "'git ckpt log' shows each entry's number")
     return entry
 
 
-def published(ws: Workspace, target: Target) -> str:
+def published(repo: Repository, store: Store, journal: Journal, target: Target) -> str:
     """The commit of a checkpoint, which is published now if it was not yet."""
-    publish(ws)
-    checkpoint = ws.journal.checkpoints.get(target.checkpoint.id) if target.checkpoint else None
+    publish(repo, store, journal)
+    checkpoint = journal.checkpoints.get(target.checkpoint.id) if target.checkpoint else None
     if commit := target.commit or (checkpoint and checkpoint.commit):
         return commit
     raise CkptError(f"checkpoint {target.label} has no commit yet", "run any 'git ckpt save' in its worktree")
 
 
-def commit_of(ws: Workspace, target: Target) -> Commit:
-    if commit := ws.store.objects.commit(published(ws, target)):
+def commit_of(repo: Repository, store: Store, journal: Journal, target: Target) -> Commit:
+    if commit := store.objects.commit(published(repo, store, journal, target)):
         return commit
     raise CkptError(f"checkpoint {target.label} is gone: git has pruned it")

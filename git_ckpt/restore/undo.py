@@ -8,6 +8,7 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
 from git_ckpt.git.head import leaves_pushed_commit
+from git_ckpt.git.repository import Repository
 from git_ckpt.journal.entries import (
     BACKGROUND,
     FOREGROUND,
@@ -16,12 +17,15 @@ from git_ckpt.journal.entries import (
     Entry,
     RestoreEntry,
 )
+from git_ckpt.journal.journal import Journal
 from git_ckpt.restore import goals
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.merge import Merge
 from git_ckpt.restore.report import Gap
 from git_ckpt.store.state import State, StoredIndex
+from git_ckpt.store.vault import Vault
 from git_ckpt.workspace import Workspace
+from git_ckpt.worktree import Worktree
 
 
 class _Share(NamedTuple):
@@ -37,7 +41,7 @@ def undo(ws: Workspace, current: State) -> Goal:
             continue
         turn = ws.journal.of_turn(entry.turn) if entry.turn else [entry]
         group = [each for each in turn if not each.undone and _can_be_undone(each)]
-        if (share := _share_of(ws, group)).steps or _put_states_back(entry):
+        if (share := _share_of(ws.journal, group)).steps or _put_states_back(entry):
             goal = _taking_back(ws, current, "undo", group, share)
             return goal._replace(marks={each.id: True for each in group})
     raise CkptError(
@@ -65,7 +69,7 @@ def redo(ws: Workspace, current: State) -> Goal:
         if isinstance(last, RestoreEntry) and last.verb == "undo":
             again = [entry for entry in reversed(undone) if entry.undone == id]
             group = ws.journal.of_turn(last.turn) if last.turn else [last]
-            goal = _taking_back(ws, current, "redo", group, _share_of(ws, group))
+            goal = _taking_back(ws, current, "redo", group, _share_of(ws.journal, group))
             return goal._replace(taken_back=again, marks={each.id: False for each in again}, only_own_effects=True)
     raise CkptError("nothing to redo", "'git ckpt redo' reverses a 'git ckpt undo'")
 
@@ -74,7 +78,7 @@ def revert(ws: Workspace, current: State, entry: Entry) -> Goal:
     if not _can_be_undone(entry):
         raise CkptError(f"entry {entry.id} is still running")
     group = ws.journal.of_turn(entry.id) if entry.turn == entry.id else [entry]
-    share = _share_of(ws, group)
+    share = _share_of(ws.journal, group)
     has_effects = any(effect.entry == entry.id for effect in ws.journal.effects.standing(entry.began))
     if not (share.steps or has_effects or _put_states_back(entry)):
         raise CkptError(f"entry {entry.id} changed nothing", "'git ckpt log' shows what each entry changed")
@@ -88,39 +92,48 @@ def revert(ws: Workspace, current: State, entry: Entry) -> Goal:
     return goal._replace(only_own_effects=True)
 
 
-def _share_of(ws: Workspace, group: Sequence[Entry]) -> _Share:
+def _share_of(journal: Journal, group: Sequence[Entry]) -> _Share:
     ids, share = {entry.id for entry in group}, _Share(defaultdict(set), set())
     for entry in group:
-        for at, _, own in ws.journal.changes.of_entry(entry.id):
+        for at, _, own in journal.changes.of_entry(entry.id):
             lost = set[bytes]()
-            for _, id, changed in ws.journal.changes.at(at):
-                if id not in ids and (rival := ws.journal.get(id)):
-                    lost.update(_likelier_of(ws, rival, entry, set(own).intersection(changed)))
+            for _, id, changed in journal.changes.at(at):
+                if id not in ids and (rival := journal.get(id)):
+                    lost.update(_likelier_of(journal, rival, entry, set(own).intersection(changed)))
             share.others.update(lost)
             if won := set(own) - lost:
                 share.steps[at].update(won)
     return share
 
 
-def _likelier_of(ws: Workspace, rival: Entry, entry: Entry, disputed: set[bytes]) -> list[bytes]:
+def _likelier_of(journal: Journal, rival: Entry, entry: Entry, disputed: set[bytes]) -> list[bytes]:
     """Of the changes with both as candidates, those that are rather the rival's: a server's log, say."""
     unnamed = [path for path in disputed if os.fsdecode(paths.split(path)[1]) not in entry.command]
     if not unnamed or entry.role == BACKGROUND:
         return unnamed
     if not (isinstance(rival, CommandEntry) and rival.passed) or rival.id > entry.id:
         return []
-    times = Counter(path for each in ws.journal.changes.of_entry(rival.id) for path in each.paths)
+    times = Counter(path for each in journal.changes.of_entry(rival.id) for path in each.paths)
     return [path for path in unnamed if times[path] > 2]
 
 
 def _taking_back(ws: Workspace, current: State, verb: str, group: Sequence[Entry], share: _Share) -> Goal:
-    merge, gaps = Merge(ws), goals.missed_gaps(group[:1])
+    merge, gaps = Merge(ws.worktree, ws.store), goals.missed_gaps(group[:1])
     gaps += goals.excluded_gaps(current, set().union(*share.steps.values()))
-    state = goals.take_back(ws, merge, current._replace(unsettled=frozenset()), share.steps)
+    state = goals.take_back(ws.store, ws.journal, merge, current._replace(unsettled=frozenset()), share.steps)
     source = current
     for id in sorted(share.steps, reverse=True):
-        source, after = goals.around(ws, id)
-        state = _rewind_git(ws, state, source, after, share.steps[id], gaps, may_unpush=group[0].kind == RESTORE)
+        source, after = goals.around(ws.store, ws.journal, id)
+        state = _rewind_git(
+            ws.worktree,
+            ws.store.vault,
+            state,
+            source,
+            after,
+            share.steps[id],
+            gaps,
+            may_unpush=group[0].kind == RESTORE,
+        )
     return Goal(
         verb,
         f"{group[0].id}^",
@@ -136,7 +149,15 @@ def _taking_back(ws: Workspace, current: State, verb: str, group: Sequence[Entry
 
 
 def _rewind_git(
-    ws: Workspace, state: State, before: State, after: State, changed: set[bytes], gaps: list[Gap], *, may_unpush: bool
+    worktree: Worktree,
+    vault: Vault,
+    state: State,
+    before: State,
+    after: State,
+    changed: set[bytes],
+    gaps: list[Gap],
+    *,
+    may_unpush: bool,
 ) -> State:
     """Takes back one step's change to HEAD and the index, unless HEAD has moved on since."""
     if before.operation != after.operation:
@@ -144,28 +165,28 @@ def _rewind_git(
     if paths.HEAD in changed:
         if state.head != after.head:
             gaps.append(Gap("head", None, f"HEAD has moved again since, so it stays on {state.head.describe()}"))
-        elif not may_unpush and _would_unpush(ws, before, after):
+        elif not may_unpush and _would_unpush(worktree.repo, before, after):
             gaps.append(Gap("head", None, f"HEAD stays on {state.head.describe()}: a remote has commits that would go"))
         else:
-            state = state._replace(head=goals.reachable_head(ws, state.head, before.head, gaps))
+            state = state._replace(head=goals.reachable_head(worktree.repo, state.head, before.head, gaps))
     if paths.INDEX not in changed or state.head.commit != before.head.commit:
         return state
     if state.staged == after.staged:
         return state._replace(staged=before.staged)
 
-    base, ours, theirs = (each.staged.load(ws.store.vault) for each in (after, state, before))
-    merged, clashes = ws.worktree.index.merge(base, ours, theirs)
+    base, ours, theirs = (each.staged.load(vault) for each in (after, state, before))
+    merged, clashes = worktree.index.merge(base, ours, theirs)
     if clashes:
         gaps.append(Gap("index", None, f"{paths.quoted(min(clashes))} was staged again since, and stays so"))
     # The edits go onto the real index, so they must cover what earlier steps have taken back as well.
     edits = {
-        **ws.worktree.index.records(ours, ws.worktree.index.changed_paths(ws.worktree.index.read(), ours)),
+        **worktree.index.records(ours, worktree.index.changed_paths(worktree.index.read(), ours)),
         **merged,
     }
-    return state._replace(staged=StoredIndex.store(ws.store.vault, ws.worktree.index.read(edits)))
+    return state._replace(staged=StoredIndex.store(vault, worktree.index.read(edits)))
 
 
-def _would_unpush(ws: Workspace, before: State, after: State) -> bool:
+def _would_unpush(repo: Repository, before: State, after: State) -> bool:
     if after.head.commit is None or after.head.branch is None or before.head.branch != after.head.branch:
         return False
-    return leaves_pushed_commit(ws.repo.git, after.head.commit, before.head.commit)
+    return leaves_pushed_commit(repo.git, after.head.commit, before.head.commit)

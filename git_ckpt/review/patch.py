@@ -11,55 +11,57 @@ from contextlib import contextmanager
 from typing import Any
 
 from git_ckpt import paths
-from git_ckpt.git.objects import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, ObjectWriter, TreeItem
+from git_ckpt.git.objects import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, ObjectReader, ObjectWriter, TreeItem
 from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.git.process import nul_split
+from git_ckpt.git.repository import Repository
 from git_ckpt.scope import included
 from git_ckpt.sizes import MIB, format_size
 from git_ckpt.store.hashes import measure
 from git_ckpt.store.items import Item, Kind, Reason, Tier
-from git_ckpt.store.manifest import Difference
+from git_ckpt.store.manifest import Difference, Manifests
 from git_ckpt.store.state import State
-from git_ckpt.workspace import Workspace
+from git_ckpt.store.store import Store
+from git_ckpt.worktree import Worktree
 
 _MOST_SHOWN = 64 * MIB
 SCRATCH_PREFIX = "diff-"
 
 
-def differences(ws: Workspace, old: State, new: State, pathspec: Pathspec) -> list[Difference]:
-    return [change for change in included.changes(ws, old, new) if pathspec.matches(change[0])]
+def differences(manifests: Manifests, old: State, new: State, pathspec: Pathspec) -> list[Difference]:
+    return [change for change in included.changes(manifests, old, new) if pathspec.matches(change[0])]
 
 
-def since_head(ws: Workspace, state: State, commit: str, pathspec: Pathspec) -> list[Difference]:
+def since_head(repo: Repository, store: Store, state: State, commit: str, pathspec: Pathspec) -> list[Difference]:
     """How a checkpoint differs from its HEAD.
 
     git has no older version of a vault file to compare with. Those that stand alone, like `.env`, are
     shown as new. Whole directories of them are shown only if the pathspec asks for something.
     """
-    raw = nul_split(ws.repo.git.run("diff-tree", "-r", "-z", "--no-renames", f"{commit}^1", commit))
+    raw = nul_split(repo.git.run("diff-tree", "-r", "-z", "--no-renames", f"{commit}^1", commit))
     changes: list[Difference] = []
     for description, path in zip(raw[::2], raw[1::2], strict=True):
         mode, _, oid, _, _ = description[1:].split()
         if pathspec.matches(path) and int(mode, 8) != GITLINK:
-            old = _from_git(ws, int(mode, 8), oid.decode()) if int(mode, 8) else None
-            new = ws.store.manifests.lookup(state.manifest, path)
+            old = _from_git(store.objects, int(mode, 8), oid.decode()) if int(mode, 8) else None
+            new = store.manifests.lookup(state.manifest, path)
             if old and new and _mode(old) == _mode(new):
                 old = old._replace(mode=new.mode)  # git does not know the other bits
             changes.append((path, old, new if new and not new.is_directory else None))
 
     def enter(path: bytes, item: Item) -> bool:
         is_wanted = pathspec.may_match_below(path) if pathspec else item.tier != Tier.VAULT
-        return is_wanted and ws.store.manifests.totals(item).files[Tier.VAULT] > 0 and not path.endswith(b"/.git")
+        return is_wanted and store.manifests.totals(item).files[Tier.VAULT] > 0 and not path.endswith(b"/.git")
 
-    for path, item in ws.store.manifests.walk(state.manifest, enter):
+    for path, item in store.manifests.walk(state.manifest, enter):
         is_untracked_file = item.tier == Tier.VAULT and not item.is_directory and item.reason != Reason.FILTERED
         if is_untracked_file and pathspec.matches(path):
             changes.append((path, None, item))
     return sorted((change for change in changes if change[1] or change[2]), key=lambda change: change[0])
 
 
-def _from_git(ws: Workspace, mode: int, oid: str) -> Item:
-    hash, size = measure(ws.store.objects.chunks(oid))
+def _from_git(objects: ObjectReader, mode: int, oid: str) -> Item:
+    hash, size = measure(objects.chunks(oid))
     kind = Kind.SYMLINK if mode == SYMLINK else Kind.FILE
     return Item(kind, Reason.PLAIN, mode & 0o777, size, 0, hash, bytes.fromhex(oid))
 
@@ -91,9 +93,9 @@ def _mode(item: Item) -> int:
 
 
 @contextmanager
-def trees(ws: Workspace, changes: Sequence[Difference]) -> Iterator[tuple[str, str, dict[str, str]]]:
+def trees(worktree: Worktree, store: Store, changes: Sequence[Difference]) -> Iterator[tuple[str, str, dict[str, str]]]:
     """Two trees with the changed files' old and new content, and the variables with which git can read them."""
-    scratch = tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=ws.worktree.own_dir)
+    scratch = tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=worktree.own_dir)
     try:
         shown = [
             change
@@ -104,26 +106,26 @@ def trees(ws: Workspace, changes: Sequence[Difference]) -> Iterator[tuple[str, s
             )
             and not change[0].endswith(b"/.git")
         ]
-        with ObjectWriter(ws.repo, scratch) as writer:
-            old = _tree(ws, writer, [(path, item) for path, item, _ in shown])
-            new = _tree(ws, writer, [(path, item) for path, _, item in shown])
+        with ObjectWriter(worktree.repo, scratch) as writer:
+            old = _tree(worktree.repo, store, writer, [(path, item) for path, item, _ in shown])
+            new = _tree(worktree.repo, store, writer, [(path, item) for path, _, item in shown])
         yield old, new, {"GIT_OBJECT_DIRECTORY": scratch}
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _tree(ws: Workspace, writer: ObjectWriter, items: Sequence[tuple[bytes, Item | None]]) -> str:
+def _tree(repo: Repository, store: Store, writer: ObjectWriter, items: Sequence[tuple[bytes, Item | None]]) -> str:
     root: dict[bytes, Any] = {}
     for done, (path, item) in enumerate(items):
-        ws.store.progress("Comparing", done, len(items))
+        store.progress("Comparing", done, len(items))
         if item and not item.is_directory:
             if paths.is_beyond(path):  # a tree has no absolute names
-                path = os.path.relpath(path, os.fsencode(ws.repo.root))
+                path = os.path.relpath(path, os.fsencode(repo.root))
             *directories, name = path.split(b"/")
             level = root
             for directory in directories:
                 level = level.setdefault(directory, {})
-            level[name] = _mode(item), writer.add_bytes(ws.store.blobs.read(item))
+            level[name] = _mode(item), writer.add_bytes(store.blobs.read(item))
 
     def write(level: dict[bytes, Any]) -> str:
         entries: dict[bytes, TreeItem] = {
@@ -134,9 +136,9 @@ def _tree(ws: Workspace, writer: ObjectWriter, items: Sequence[tuple[bytes, Item
     return write(root)
 
 
-def render(ws: Workspace, changes: Sequence[Difference], options: Sequence[str]) -> bytes:
+def render(worktree: Worktree, store: Store, changes: Sequence[Difference], options: Sequence[str]) -> bytes:
     """git's output for the changes. `options` are those of `git diff-tree`."""
-    with trees(ws, changes) as (old, new, variables):
-        return ws.repo.git.run(
+    with trees(worktree, store, changes) as (old, new, variables):
+        return worktree.repo.git.run(
             "diff-tree", "-r", "-M", "--no-ext-diff", "--no-textconv", *options, old, new, env=variables
         )

@@ -16,8 +16,11 @@ from contextlib import suppress
 from git_ckpt.config import loader
 from git_ckpt.errors import CkptError
 from git_ckpt.git.process import nul_split
+from git_ckpt.git.repository import Repository
 from git_ckpt.journal.entries import CommandEntry
+from git_ckpt.journal.journal import Journal
 from git_ckpt.platform import files, seccomp
+from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
 
 _ISOLATION = ("--unshare-net", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL", "--die-with-parent")
@@ -42,10 +45,10 @@ def _refusal(reason: str, *hints: str) -> CkptError:
     return CkptError(f"cannot confine the command, so it was not run: {reason}", *hints)
 
 
-def _protected(ws: Workspace) -> list[str]:
+def _protected(repo: Repository, store: Store, journal: Journal) -> list[str]:
     """What lies in the workspace, and decides what git or git ckpt will run or believe afterwards."""
-    repo, root, tip = ws.repo, ws.repo.root, ws.journal.checkpoints.tip()
-    nested = ws.store.state(tip).nested if tip and tip.state else ()
+    root, tip = repo.root, journal.checkpoints.tip()
+    nested = store.state(tip).nested if tip and tip.state else ()
     # All of them, since the last is the one with which we turn hooks off.
     hooks = nul_split(repo.git.run("config", "-z", "--type=path", "--get-all", "core.hooksPath", accept=(0, 1)))
     names = [".git", *(f"{os.fsdecode(each)}/.git" for each in nested), *map(os.fsdecode, hooks)]
@@ -97,7 +100,7 @@ class Sandbox:
         enforced = {
             "by": ["bubblewrap", "seccomp"],
             "writable": [ws.repo.root, os.path.realpath(self._temporary.name)],
-            "read_only": _protected(ws),
+            "read_only": _protected(ws.repo, ws.store, ws.journal),
             "network": "only a loopback of its own",
             "denied": ["unix sockets", "other processes", "capabilities", "keyrings", "typing into the terminal"],
             "not_enforced": ["reading", "standard streams", "named pipes", "existing hard links"],
@@ -114,7 +117,7 @@ class Sandbox:
             *(self._program, *_ISOLATION, "--seccomp", str(self._filter_fd)),
             *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
             *(word for place in (ws.repo.root, temporary) for word in ("--bind", place, place)),
-            *(word for place in _protected(ws) for word in ("--ro-bind", place, place)),
+            *(word for place in _protected(ws.repo, ws.store, ws.journal) for word in ("--ro-bind", place, place)),
             *("--setenv", "TMPDIR", temporary, "--chdir", directory),
             *("--", sys.executable, "-I", "-S", "-c", _LAUNCHER, heard, *words),
         ]

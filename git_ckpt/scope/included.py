@@ -9,31 +9,32 @@ import os
 from collections.abc import Collection
 
 from git_ckpt import paths
+from git_ckpt.config.loader import Config
+from git_ckpt.git.repository import Repository
 from git_ckpt.store.items import Item, Kind, Reason
-from git_ckpt.store.manifest import EMPTY, Difference
+from git_ckpt.store.manifest import EMPTY, Difference, Manifests
 from git_ckpt.store.state import State
-from git_ckpt.workspace import Workspace
 
 PASSAGE = Item(Kind.DIRECTORY, Reason.PASSAGE, hash=EMPTY)
 
 
-def roots(ws: Workspace, known: Collection[bytes] = ()) -> tuple[bytes, ...]:
+def roots(repo: Repository, config: Config, known: Collection[bytes] = ()) -> tuple[bytes, ...]:
     """The topmost paths that the settings include now. `known` are those of the last checkpoint."""
     found = set()
-    for text in ws.config["scope.include"]:
-        path = os.fsencode(os.path.normpath(os.path.join(ws.repo.root, os.path.expanduser(text))))
+    for text in config["scope.include"]:
+        path = os.fsencode(os.path.normpath(os.path.join(repo.root, os.path.expanduser(text))))
         directory, name = os.path.split(path)
         target = os.path.realpath(path)
         found |= {os.path.join(os.path.realpath(directory), name), target}  # a link, and what it points at
         if paths.is_sqlite(target) or target + b"-wal" in known:
             found.update(target + suffix for suffix in paths.SQLITE_SUFFIXES)
-    found = {path for path in found if path != paths.TOP and not any(paths.is_within(path, top) for top in own(ws))}
+    found = {path for path in found if path != paths.TOP and not any(paths.is_within(path, top) for top in own(repo))}
     return tuple(sorted(path for path in found if found.isdisjoint(paths.ancestors(path))))
 
 
-def own(ws: Workspace) -> set[bytes]:
+def own(repo: Repository) -> set[bytes]:
     """What is never reached from outside, even if a directory above it is included."""
-    return {os.fsencode(each) for each in (ws.repo.root, ws.repo.git_dir, ws.repo.common_dir)}
+    return {os.fsencode(each) for each in (repo.root, repo.git_dir, repo.common_dir)}
 
 
 def passages(roots: Collection[bytes]) -> set[bytes]:
@@ -50,34 +51,34 @@ def shared(a: State, b: State) -> set[bytes]:
     return {root for root in (*a.included, *b.included) if covers(a, root) and covers(b, root)}
 
 
-def fitted(ws: Workspace, state: State, to: State) -> State:
+def fitted(manifests: Manifests, state: State, to: State) -> State:
     """`state`, reaching exactly as far as `to`. What it did not include itself is as `to` has it."""
-    if not (state.included or to.included or ws.store.manifests.lookup(state.manifest, paths.TOP)):
+    if not (state.included or to.included or manifests.lookup(state.manifest, paths.TOP)):
         return state
     edits: dict[bytes, Item | None] = {paths.TOP: None, **dict.fromkeys(passages(to.included), PASSAGE)}
-    edits.update((root, ws.store.manifests.lookup(to.manifest, root)) for root in to.included)
+    edits.update((root, manifests.lookup(to.manifest, root)) for root in to.included)
     for root in shared(state, to):
-        at, nearest = ws.store.manifests.nearest(state.manifest, root)
+        at, nearest = manifests.nearest(state.manifest, root)
         if at != root and nearest.kind == Kind.UNLISTED:
             continue
-        edits[root] = item = ws.store.manifests.lookup(state.manifest, root)
+        edits[root] = item = manifests.lookup(state.manifest, root)
         for directory in paths.ancestors(root) if item else ():  # inside a wider root, its parents may be gone
-            if not (edits.get(directory) or ws.store.manifests.lookup(to.manifest, directory)):
+            if not (edits.get(directory) or manifests.lookup(to.manifest, directory)):
                 edits[directory] = Item(Kind.DIRECTORY, Reason.INCLUDED, 0o700, hash=EMPTY)
     nested = {root: head for root, head in to.nested.items() if not covers(state, root)}
     return state._replace(
-        manifest=ws.store.manifests.patch(state.manifest, edits),
+        manifest=manifests.patch(state.manifest, edits),
         nested=nested | {root: head for root, head in state.nested.items() if covers(to, root)},
         unsettled=frozenset(path for path in state.unsettled if covers(to, path)),
         included=to.included,
     )
 
 
-def without(ws: Workspace, state: State) -> State:
+def without(manifests: Manifests, state: State) -> State:
     """The workspace alone, for a state that is to be carried somewhere else."""
-    return fitted(ws, state, state._replace(included=()))
+    return fitted(manifests, state, state._replace(included=()))
 
 
-def changes(ws: Workspace, old: State, new: State) -> list[Difference]:
+def changes(manifests: Manifests, old: State, new: State) -> list[Difference]:
     """A path that has come into scope was not created, nor one that has left it deleted."""
-    return ws.store.manifests.changes(fitted(ws, old, new).manifest, new.manifest)
+    return manifests.changes(fitted(manifests, old, new).manifest, new.manifest)

@@ -5,14 +5,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from git_ckpt import paths
+from git_ckpt.config.loader import Config
 from git_ckpt.git import rules
 from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.git.repository import Repository
+from git_ckpt.journal.journal import Journal
 from git_ckpt.scope import included
 from git_ckpt.scope.tiers import MOST_DEPTH, MOST_PATH, Patterns
 from git_ckpt.store.items import Item, Kind, Reason, Tier
+from git_ckpt.store.manifest import Manifests
 from git_ckpt.store.state import State
-from git_ckpt.workspace import Workspace
+from git_ckpt.store.store import Store
+from git_ckpt.worktree import Worktree
 
 # Each reason for a tier, in words.
 
@@ -84,15 +89,15 @@ class Covered(NamedTuple):
     size: int
 
 
-def roots(ws: Workspace, state: State, tier: Tier) -> list[Covered]:
+def roots(manifests: Manifests, state: State, tier: Tier) -> list[Covered]:
     """The topmost paths that are wholly in a tier, largest first."""
     found = []
 
     def visit(directory: bytes, manifest: bytes) -> None:
-        for name, item in ws.store.manifests.node(manifest).items():
+        for name, item in manifests.node(manifest).items():
             if item.kind != Kind.DIRECTORY and item.tier != tier:
                 continue
-            path, totals = paths.join(directory, name), ws.store.manifests.totals(item)
+            path, totals = paths.join(directory, name), manifests.totals(item)
             if not (count := totals.files[tier]):
                 continue
             # Something skipped inside a directory does not split it up, nor does a tracked file in an ignored one.
@@ -100,11 +105,11 @@ def roots(ws: Workspace, state: State, tier: Tier) -> list[Covered]:
             if item.is_directory and item.tier != tier and (others or item.tier == Tier.GIT):
                 visit(path, item.hash)
             else:
-                reason = ws.store.manifests.reason_for(item, tier)
+                reason = manifests.reason_for(item, tier)
                 is_directory = item.kind in (Kind.DIRECTORY, Kind.UNLISTED)
                 found.append(Covered(path, is_directory, tier, reason, count, totals.sizes[tier]))
 
-    if ws.store.manifests.node(state.manifest).sums[tier]:
+    if manifests.node(state.manifest).sums[tier]:
         visit(b"", state.manifest)
     return sorted(found, key=lambda each: (-each.size, each.path))
 
@@ -115,45 +120,47 @@ class Explained(NamedTuple):
     reason: str
 
 
-def explain(ws: Workspace, state: State, pathspec: Pathspec) -> list[Explained]:
+def explain(repo: Repository, store: Store, config: Config, state: State, pathspec: Pathspec) -> list[Explained]:
     """The tier of each path that a pathspec names, and the rule that chose it."""
-    return [_explain(ws, state, path) for path in dict.fromkeys(_named(ws, state, pathspec))]
+    return [
+        _explain(repo, store, config, state, path) for path in dict.fromkeys(_named(store.manifests, state, pathspec))
+    ]
 
 
-def _named(ws: Workspace, state: State, pathspec: Pathspec) -> Iterator[bytes]:
+def _named(manifests: Manifests, state: State, pathspec: Pathspec) -> Iterator[bytes]:
     def enter(path: bytes, _: Item) -> bool:
         return pathspec.may_match_below(path) and not (path and spec.matches(path))
 
     for spec in pathspec.included:
-        if spec.path and (spec.prefix == spec.path or ws.store.manifests.lookup(state.manifest, spec.path)):
+        if spec.path and (spec.prefix == spec.path or manifests.lookup(state.manifest, spec.path)):
             yield spec.path
         else:
             yield from (
                 path
-                for path, _ in ws.store.manifests.walk(state.manifest, enter)
+                for path, _ in manifests.walk(state.manifest, enter)
                 if spec.matches(path) and pathspec.matches(path)
             )
 
 
-def _explain(ws: Workspace, state: State, path: bytes) -> Explained:
+def _explain(repo: Repository, store: Store, config: Config, state: State, path: bytes) -> Explained:
     if paths.is_within(path, b".git"):
         return Explained(path, Tier.SKIPPED, "the git directory is never covered")
     if not included.covers(state, path):
         return Explained(path, Tier.SKIPPED, "beyond the workspace, and not in scope.include")
-    at, item = ws.store.manifests.nearest(state.manifest, path)
+    at, item = store.manifests.nearest(state.manifest, path)
     if at != path and item.kind != Kind.UNLISTED:
         return Explained(path, None, "not there")
-    reason, totals = item.reason, ws.store.manifests.totals(item)
+    reason, totals = item.reason, store.manifests.totals(item)
     if item.is_directory and totals.files[Tier.WATCHED] and not sum(totals.files[: Tier.WATCHED]):
-        reason = ws.store.manifests.reason_for(item, Tier.WATCHED)
+        reason = store.manifests.reason_for(item, Tier.WATCHED)
     words = WORDS[reason]
     if reason == Reason.PLAIN:
-        words = "tracked" if ws.store.objects.lookup(state.staged.tree, path) else "untracked, and not ignored"
+        words = "tracked" if store.objects.lookup(state.staged.tree, path) else "untracked, and not ignored"
     elif reason == Reason.IGNORED:
-        matched = rules.ignored(ws.repo, [*reversed([*paths.ancestors(path)]), path])
+        matched = rules.ignored(repo, [*reversed([*paths.ancestors(path)]), path])
         words += "".join(f" by {rule}" for rule in [*matched.values()][:1] if rule)
     elif reason in (Reason.WATCH_PATTERN, Reason.SKIP_PATTERN):
-        patterns = Patterns(ws.config["scope.watch" if reason == Reason.WATCH_PATTERN else "scope.skip"])
+        patterns = Patterns(config["scope.watch" if reason == Reason.WATCH_PATTERN else "scope.skip"])
         if pattern := patterns.covering(at, item.kind in (Kind.DIRECTORY, Kind.UNLISTED)):
             words += f" '{pattern}'"
     if item.is_directory and (
@@ -163,15 +170,15 @@ def _explain(ws: Workspace, state: State, path: bytes) -> Explained:
     return Explained(path, reason >> 4, words)
 
 
-def disk_use(ws: Workspace) -> dict[str, int]:
+def disk_use(worktree: Worktree, store: Store, journal: Journal) -> dict[str, int]:
     """Bytes in the store, and in the objects that only checkpoints keep in git (where git can say)."""
-    names = (f"{ws.store.directory}/journal.db", f"{ws.worktree.own_dir}/table")
+    names = (f"{store.directory}/journal.db", f"{worktree.own_dir}/table")
     use = {
-        "vault": ws.store.vault.size(),
+        "vault": store.vault.size(),
         "journal": sum(os.path.getsize(name) for name in names if os.path.exists(name)),
     }
-    if refs := list(ws.store.refs.list(NAMESPACE).values()):
-        ours = "\n".join([*refs, *(each.commit for each in ws.store.refs.logged(ws.journal.auto_ref))]).encode() + b"\n"
+    if refs := list(store.refs.list(NAMESPACE).values()):
+        ours = "\n".join([*refs, *(each.commit for each in store.refs.logged(journal.auto_ref))]).encode() + b"\n"
         options = (
             "--objects",
             "--disk-usage",
@@ -181,6 +188,6 @@ def disk_use(ws: Workspace) -> dict[str, int]:
             f"--exclude={NAMESPACE}*",
             "--all",
         )
-        if size := ws.repo.git.run("rev-list", *options, stdin=ours, accept=(0, 128, 129)).strip():
+        if size := worktree.repo.git.run("rev-list", *options, stdin=ours, accept=(0, 128, 129)).strip():
             use["git"] = int(size)
     return use

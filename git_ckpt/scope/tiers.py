@@ -9,6 +9,7 @@ from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import NamedTuple, TypeVar
 
 from git_ckpt import paths
+from git_ckpt.config.loader import Config
 from git_ckpt.git import pathspec, rules
 from git_ckpt.git.head import NestedRepository, git_dir_in
 from git_ckpt.git.objects import GITLINK, TREE
@@ -16,7 +17,8 @@ from git_ckpt.scan.table import Stat
 from git_ckpt.scope import included
 from git_ckpt.store.items import PLAIN, Item, Reason, Tier
 from git_ckpt.store.state import StoredIndex
-from git_ckpt.workspace import Workspace
+from git_ckpt.store.store import Store
+from git_ckpt.worktree import Worktree
 
 
 def _compile(text: str) -> tuple[str, re.Pattern[bytes], bool]:
@@ -135,13 +137,16 @@ class Question(NamedTuple):
 class Classifier:
     """Serves one capture."""
 
-    def __init__(self, ws: Workspace, staged: StoredIndex, restaged: set[bytes]) -> None:
-        self._ws = ws
+    def __init__(
+        self, worktree: Worktree, store: Store, config: Config, staged: StoredIndex, restaged: set[bytes]
+    ) -> None:
+        self._worktree = worktree
+        self._store = store
         self._staged = staged
         self._restaged = restaged
-        self._large = ws.config["scope.large_file"]
+        self._large = config["scope.large_file"]
         self._watch, self._skip, self.capture = (
-            Patterns(ws.config[f"scope.{key}"]) for key in ("watch", "skip", "capture")
+            Patterns(config[f"scope.{key}"]) for key in ("watch", "skip", "capture")
         )
         # Below a directory with one of these reasons, only its name can set a file apart.
         self._ordinary = () if self._watch or self._skip else (PLAIN, _IGNORED)
@@ -149,9 +154,9 @@ class Classifier:
 
     @cached_property
     def _own(self) -> set[bytes]:
-        repo = self._ws.repo
+        repo = self._worktree.repo
         inside = {os.fsencode(os.path.relpath(directory, repo.root)) for directory in (repo.git_dir, repo.common_dir)}
-        return inside | included.own(self._ws)
+        return inside | included.own(self._worktree.repo)
 
     def still_holds(self, previous: Item, stat: Stat) -> bool:
         """Whether an edited file keeps its tier, given that no rule has changed."""
@@ -159,13 +164,11 @@ class Classifier:
 
     def prepare(self, directories: Collection[bytes]) -> None:
         """Reads what is staged in many directories at once."""
-        self._ws.store.objects.read_ahead(
-            [self._ws.store.objects.subtree(self._staged.tree, each) for each in directories]
-        )
+        self._store.objects.read_ahead([self._store.objects.subtree(self._staged.tree, each) for each in directories])
 
     def plainly_tracked(self, directory: bytes) -> dict[bytes, str]:
         """In a directory of the git tier: the staged files that only a filter could take out of it, with their ids."""
-        staged = self._ws.store.objects.directory(self._staged.tree, directory) if self._ordinary else {}
+        staged = self._store.objects.directory(self._staged.tree, directory) if self._ordinary else {}
         return only_ordinary({name: oid for name, (mode, oid) in staged.items() if S_ISREG(mode)})
 
     def is_uniform(self, directory: bytes) -> bool:
@@ -178,12 +181,12 @@ class Classifier:
         candidates = [
             each for each, reason in zip(questions, reasons, strict=True) if not (reason or S_ISDIR(each.stat.mode))
         ]
-        filtering = rules.ask_filtered(self._ws.repo, [file.path for file in candidates])
+        filtering = rules.ask_filtered(self._worktree.repo, [file.path for file in candidates])
         try:
             untracked = [
                 at for at, reason in enumerate(reasons) if reason is None and not self._is_tracked_file(questions[at])
             ]
-            ignored = rules.ignored(self._ws.repo, [questions[at].path for at in untracked])
+            ignored = rules.ignored(self._worktree.repo, [questions[at].path for at in untracked])
             for at in untracked:
                 reasons[at] = self._untracked(questions[at], questions[at].path in ignored)
         finally:
@@ -216,7 +219,7 @@ class Classifier:
             return Reason.OWN
         if is_directory and (len(path) > MOST_PATH or path.count(b"/") >= MOST_DEPTH):
             return Reason.TOO_DEEP
-        is_repository = is_directory and exists(self._ws.worktree.root_fd, path + b"/.git")
+        is_repository = is_directory and exists(self._worktree.root_fd, path + b"/.git")
         if is_repository and self._is_other_worktree(path):
             return Reason.WORKTREE
 
@@ -244,30 +247,30 @@ class Classifier:
         elif self._skip and self._skip.match(question.path, is_directory):
             reason = Reason.SKIP_PATTERN
         else:
-            reason = skip_reason(self._ws.worktree.root_fd, directory, name, is_directory)
+            reason = skip_reason(self._worktree.root_fd, directory, name, is_directory)
         return None if reason and self.capture.covering(question.path, is_directory) else reason
 
     def _untracked(self, question: Question, is_ignored: bool) -> int:
         path, stat, _, previous, _ = question
         if is_ignored:
-            self._ws.store.private.add(path)
+            self._store.private.add(path)
             return Reason.IGNORED
         if S_ISDIR(stat.mode) and self._index_mode(path):
             return Reason.PLAIN
         if stat.size > self._large:
             return Reason.LARGE
-        if (previous and previous.reason in _STAYS_PRIVATE) or path in self._ws.store.private:
+        if (previous and previous.reason in _STAYS_PRIVATE) or path in self._store.private:
             return Reason.WAS_PRIVATE
         return Reason.PLAIN
 
     @cached_property
     def _intended(self) -> set[bytes]:
         """Paths added with `git add -N`, which are tracked but in no tree."""
-        unusual = self._staged.load(self._ws.store.vault).unusual()
+        unusual = self._staged.load(self._store.vault).unusual()
         return {path for path, records in unusual.items() if records[-1].tag == b"N"}
 
     def _index_mode(self, path: bytes) -> int:
-        item = self._ws.store.objects.lookup(self._staged.tree, path)
+        item = self._store.objects.lookup(self._staged.tree, path)
         return item[0] if item else 0
 
     def _is_tracked_file(self, question: Question) -> bool:
@@ -279,19 +282,17 @@ class Classifier:
         """Whether the path, or anything below it, is tracked here or in the nested repository that it is in."""
         if self._index_mode(path) or any(paths.is_within(each, path) for each in self._intended):
             return True
-        root = next(
-            (each for each in paths.ancestors(path) if exists(self._ws.worktree.root_fd, each + b"/.git")), None
-        )
+        root = next((each for each in paths.ancestors(path) if exists(self._worktree.root_fd, each + b"/.git")), None)
         if root is None:
             return False
         if root not in self._nested_tracked:
-            nested = NestedRepository(os.path.join(self._ws.repo.root, os.fsdecode(root)))
+            nested = NestedRepository(os.path.join(self._worktree.repo.root, os.fsdecode(root)))
             self._nested_tracked[root] = sorted(each + b"/" for each in nested.tracked())
         tracked, prefix = self._nested_tracked[root], path[len(root) + 1 :] + b"/"
         at = bisect_left(tracked, prefix)
         return at < len(tracked) and tracked[at].startswith(prefix)
 
     def _is_other_worktree(self, path: bytes) -> bool:
-        target = os.path.realpath(git_dir_in(os.path.join(self._ws.repo.root, os.fsdecode(path))))
-        common = self._ws.repo.common_dir
+        target = os.path.realpath(git_dir_in(os.path.join(self._worktree.repo.root, os.fsdecode(path))))
+        common = self._worktree.repo.common_dir
         return target == common or os.path.dirname(target) == f"{common}/worktrees"

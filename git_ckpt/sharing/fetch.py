@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from git_ckpt.errors import CkptError
+from git_ckpt.git.repository import Repository
 from git_ckpt.sharing.remote import HANDOFFS, SAVED, TASKS, Remote
+from git_ckpt.store.store import Store
 from git_ckpt.tasks import storage
-from git_ckpt.workspace import Workspace
 
 NEW, UNCHANGED, REPLACED, UPDATED, DIVERGED, PRUNED = "new", "unchanged", "replaced", "updated", "diverged", "pruned"
 _KINDS = {SAVED: "checkpoint", TASKS: "task"}
@@ -18,21 +19,23 @@ class Incoming(NamedTuple):
     change: str
 
 
-def fetch(ws: Workspace, remote: Remote, *, prune: bool) -> tuple[list[Incoming], list[str]]:
+def fetch(repo: Repository, store: Store, remote: Remote, *, prune: bool) -> tuple[list[Incoming], list[str]]:
     """Returns all that the remote has, and what was wrong with the rest."""
     before = remote.known()
     remote.fetch(prune=prune)
-    with ws.store.locked():
+    with store.locked():
         after, incoming, problems = remote.known(), [], []
         for ref, oid in {**before, **after}.items():
             kind, name, *rest = ref.split("/")
             change = PRUNED if ref not in after else {None: NEW, oid: UNCHANGED}.get(before.get(ref), REPLACED)
-            if ref in after and (len(rest) != (kind == HANDOFFS) or ws.store.objects.commit(oid) is None):
-                ws.store.refs.delete(remote.prefix + ref)
+            if ref in after and (len(rest) != (kind == HANDOFFS) or store.objects.commit(oid) is None):
+                store.refs.delete(remote.prefix + ref)
                 problems.append(f"ignoring '{ref}' of '{remote.name}', which is neither a checkpoint nor a task")
             elif kind in _KINDS:
                 try:
-                    change = _follow(ws, remote, name, oid, change) if kind == TASKS and ref in after else change
+                    change = (
+                        _follow(repo, store, remote, name, oid, change) if kind == TASKS and ref in after else change
+                    )
                 except CkptError as error:
                     problems.append(error.message)
                 else:
@@ -40,15 +43,15 @@ def fetch(ws: Workspace, remote: Remote, *, prune: bool) -> tuple[list[Incoming]
     return incoming, problems
 
 
-def _follow(ws: Workspace, remote: Remote, name: str, commit: str, change: str) -> str:
+def _follow(repo: Repository, store: Store, remote: Remote, name: str, commit: str, change: str) -> str:
     """Moves this repository's task forward, if the fetched one has all of its history."""
-    storage.read(ws, name, remote.name, commit)
-    own = storage.own(ws, name)
+    storage.read(store.objects, name, remote.name, commit)
+    own = storage.own(store.objects, name)
     if own is None:
         return UPDATED if change == REPLACED else change
-    if storage.contains(ws, own.commit, commit):
+    if storage.contains(repo, own.commit, commit):
         return UNCHANGED
-    if not storage.contains(ws, commit, own.commit):
+    if not storage.contains(repo, commit, own.commit):
         return DIVERGED
-    ws.store.refs.update([(own.ref, commit)])
+    store.refs.update([(own.ref, commit)])
     return UPDATED

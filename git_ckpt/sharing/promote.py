@@ -11,6 +11,7 @@ from git_ckpt.git import branches, head, rules
 from git_ckpt.git.index import Staging
 from git_ckpt.git.objects import GITLINK, TreeItem
 from git_ckpt.git.process import failure
+from git_ckpt.git.repository import Repository
 from git_ckpt.restore import revisions
 from git_ckpt.restore.report import Gap
 from git_ckpt.restore.revisions import Target
@@ -18,6 +19,8 @@ from git_ckpt.scope.survey import WORDS
 from git_ckpt.store import commits
 from git_ckpt.store.items import Item, Kind, Reason, Tier
 from git_ckpt.store.state import State
+from git_ckpt.store.store import Store
+from git_ckpt.store.vault import Vault
 from git_ckpt.workspace import Workspace
 
 _ATTRIBUTES = b".gitattributes"
@@ -37,10 +40,10 @@ def promote(
 ) -> Promoted:
     with ws.store.locked():
         target = revisions.resolve(ws, name)
-        commit = revisions.commit_of(ws, target)
-        state, parents = target.state, _parents(ws, target)
-        ref, old = _branch(ws, target, branch)
-        selection = _Selection(ws, state, commit.tree)
+        commit = revisions.commit_of(ws.repo, ws.store, ws.journal, target)
+        state, parents = target.state, _parents(ws.store.vault, target)
+        ref, old = _branch(ws.repo, target, branch)
+        selection = _Selection(ws.repo, ws.store, state, commit.tree)
         tree = selection.tree()
     base = ws.store.objects.commit(commit.parents[0])
     assert base is not None
@@ -65,21 +68,21 @@ def promote(
     return Promoted(made, ref, parents, ws.store.objects.differing(base.tree, tree), selection.left_out, selection.gaps)
 
 
-def _parents(ws: Workspace, target: Target) -> list[str]:
+def _parents(vault: Vault, target: Target) -> list[str]:
     state = target.state
-    for path, records in state.staged.load(ws.store.vault).unusual().items():
+    for path, records in state.staged.load(vault).unusual().items():
         if records[0].stage != b"0":
             raise CkptError(f"cannot promote checkpoint {target.label}: {paths.quoted(path)} is unmerged in it")
     operation, *merged = state.operation.split() or [""]
     return [*filter(None, [state.head.commit]), *(merged if operation == "merge" else ())]
 
 
-def _branch(ws: Workspace, target: Target, name: str | None) -> tuple[str, str | None]:
+def _branch(repo: Repository, target: Target, name: str | None) -> tuple[str, str | None]:
     """The branch for the commit, and where it is now. One that exists only ever moves forward, by this commit."""
-    tip = head.resolve(ws.repo.git, ref := branches.checked(ws.repo, name)) if name is not None else None
+    tip = head.resolve(repo.git, ref := branches.checked(repo, name)) if name is not None else None
     if tip is None:
-        return branches.new(ws.repo, name, f"ckpt-{branches.slug(target.label)}"), None
-    if head.is_checked_out(ws.repo.git, ref):
+        return branches.new(repo, name, f"ckpt-{branches.slug(target.label)}"), None
+    if head.is_checked_out(repo.git, ref):
         raise CkptError(
             f"branch '{name}' already exists and is checked out, so moving it would disturb that workspace",
             "promote to a new branch, and merge that",
@@ -95,8 +98,9 @@ def _branch(ws: Workspace, target: Target, name: str | None) -> tuple[str, str |
 class _Selection:
     """What differs from a checkpoint's index, and belongs in a commit. `tree` is the checkpoint's own."""
 
-    def __init__(self, ws: Workspace, state: State, tree: str) -> None:
-        self._ws = ws
+    def __init__(self, repo: Repository, store: Store, state: State, tree: str) -> None:
+        self._repo = repo
+        self._store = store
         self._state = state
         self.left_out: list[tuple[bytes, str]] = []
         self.gaps = [
@@ -104,8 +108,8 @@ class _Selection:
         ]
         self._removed: list[bytes] = []
         self._added: dict[bytes, Item] = {}
-        for path in ws.store.objects.differing(state.staged.tree, tree):
-            item = ws.store.manifests.lookup(state.manifest, path)
+        for path in store.objects.differing(state.staged.tree, tree):
+            item = store.manifests.lookup(state.manifest, path)
             if item and item.tier == Tier.GIT and not item.is_directory:
                 self._added[path] = item
             else:
@@ -114,22 +118,22 @@ class _Selection:
             self._consider(path, item)
 
         untracked = [path for path, item in self._added.items() if not self._staged(path, item)]
-        for path in rules.ignored(ws.repo, untracked):
+        for path in rules.ignored(repo, untracked):
             del self._added[path]
             self.left_out.append((path, "is ignored now"))
 
     def _staged(self, path: bytes, item: Item) -> TreeItem | None:
-        return if_same_shape(self._ws.store.objects.lookup(self._state.staged.tree, path), item)
+        return if_same_shape(self._store.objects.lookup(self._state.staged.tree, path), item)
 
     def _outside_git(self) -> Iterator[tuple[bytes, Item]]:
         def enter(path: bytes, item: Item) -> bool:
-            totals = self._ws.store.manifests.totals(item).files
+            totals = self._store.manifests.totals(item).files
             is_mixed = bool(totals[Tier.VAULT] or totals[Tier.WATCHED])
             return (
                 is_mixed and item.reason != Reason.NESTED and (item.tier == Tier.GIT or bool(self._staged(path, item)))
             )
 
-        for path, item in self._ws.store.manifests.walk(self._state.manifest, enter):
+        for path, item in self._store.manifests.walk(self._state.manifest, enter):
             is_entered = item.is_directory and enter(path, item)
             if item.tier in (Tier.VAULT, Tier.WATCHED) and not is_entered and not paths.is_beyond(path):
                 yield path, item
@@ -144,7 +148,7 @@ class _Selection:
             reason = f"the commit has it as it was staged, since it is not stored ({WORDS[item.reason]})"
             self.gaps.append(Gap("watched", path, reason))
         elif is_content and (
-            staged or (item.reason in (Reason.FILTERED, Reason.LARGE) and path not in self._ws.store.private)
+            staged or (item.reason in (Reason.FILTERED, Reason.LARGE) and path not in self._store.private)
         ):
             self._added[path] = item
         elif item.reason != Reason.IGNORED:
@@ -154,19 +158,19 @@ class _Selection:
         """What git needs around the added files: the attributes, and for a filter, whatever script it may be."""
         manifest = self._state.manifest
         if any(item.tier == Tier.VAULT for item in self._added.values()):
-            everything = self._ws.store.manifests.walk(
-                manifest, lambda _, item: self._ws.store.manifests.totals(item).files[Tier.GIT] > 0
+            everything = self._store.manifests.walk(
+                manifest, lambda _, item: self._store.manifests.totals(item).files[Tier.GIT] > 0
             )
             return {path: item for path, item in everything if item.tier == Tier.GIT and not item.is_directory}
         directories = {b""}.union(*map(paths.ancestors, self._added))
         found = (
-            (path := paths.join(each, _ATTRIBUTES), self._ws.store.manifests.lookup(manifest, path))
+            (path := paths.join(each, _ATTRIBUTES), self._store.manifests.lookup(manifest, path))
             for each in directories
         )
         return {path: item for path, item in found if item and item.kind == Kind.FILE and item.is_stored}
 
     def tree(self) -> str:
-        with Staging(self._ws.repo, self._state.staged.tree) as staging:
+        with Staging(self._repo, self._state.staged.tree) as staging:
             for path, item in (self._context() | self._added).items():
                 self._write(os.path.join(staging.root, path), item)
             staging.git("update-index", "--force-remove", names=self._removed)
@@ -177,8 +181,8 @@ class _Selection:
         """The paths come from one manifest, so none leads through a link that another has made."""
         os.makedirs(os.path.dirname(place), exist_ok=True)
         if item.kind == Kind.SYMLINK:
-            os.symlink(self._ws.store.blobs.read(item), place)
+            os.symlink(self._store.blobs.read(item), place)
             return
         with open(place, "xb") as file:
-            file.writelines(self._ws.store.blobs.chunks(item))
+            file.writelines(self._store.blobs.chunks(item))
             os.fchmod(file.fileno(), item.mode & 0o777 | 0o600)

@@ -15,6 +15,7 @@ from git_ckpt.restore.fetched import LEFT_OUT
 from git_ckpt.sharing.remote import HANDOFFS, SAVED, TASKS, Remote
 from git_ckpt.store.commits import commit_message, subject_of
 from git_ckpt.store.items import Reason, Tier
+from git_ckpt.store.manifest import Manifests
 from git_ckpt.tasks import storage
 from git_ckpt.workspace import Workspace
 
@@ -36,8 +37,8 @@ class _Parcel(NamedTuple):
 
 def plan(ws: Workspace, remote: Remote, names: Sequence[str], *, force: bool, allow_ignored: bool) -> list[Outgoing]:
     """With no names, every task and every checkpoint that was saved with `save`."""
-    saved = {each.ref.rpartition("/")[2]: each for each in recording.list_saved(ws)}
-    tasks = [name for name, where in storage.tips(ws) if where is None]
+    saved = {each.ref.rpartition("/")[2]: each for each in recording.list_saved(ws.store, ws.journal)}
+    tasks = [name for name, where in storage.tips(ws.store.refs) if where is None]
     if "latest" in names and saved:
         names = [next(iter(saved)) if name == "latest" else name for name in names]
     if unknown := [name for name in names if name not in saved and name not in tasks]:
@@ -78,15 +79,15 @@ def _checkpoint(ws: Workspace, name: str, ref: str, theirs: dict[str, str]) -> O
 
 def _task(ws: Workspace, remote: Remote, name: str) -> Outgoing:
     """A task only ever moves forward, even with --force. Of its checkpoints, those of the newest revision go."""
-    revision, there = storage.find(ws, name), remote.refs.get(f"{TASKS}/{name}")
-    if there and storage.contains(ws, there, revision.commit):
+    revision, there = storage.find(ws.repo, ws.store, name), remote.refs.get(f"{TASKS}/{name}")
+    if there and storage.contains(ws.repo, there, revision.commit):
         return Outgoing("task", name, {}, (), ())
-    if there and not storage.contains(ws, revision.commit, there):
+    if there and not storage.contains(ws.repo, revision.commit, there):
         raise CkptError(
             f"'{remote.name}' has updates to task '{name}' that this repository lacks, so nothing was shared",
             f"run 'git ckpt fetch {remote.name}' and 'git ckpt task merge {remote.name}/{name}', then push again",
         )
-    kept = storage.refs_of(ws, name)
+    kept = storage.refs_of(ws.store.refs, name)
     refs = {f"{HANDOFFS}/{name}/{key}": kept[key] for key in sorted(revision.task.keys) if key in kept}
     parcels = {ref: _parcel(ws, own) for ref, own in refs.items() if ref not in remote.refs}
     return Outgoing(
@@ -105,21 +106,21 @@ def _parcel(ws: Workspace, ref: str) -> _Parcel:
     untracked = ws.store.objects.differing(target.state.staged.tree, commit.tree, "--diff-filter=A")
     if target.fetched:
         return _Parcel(commit.oid, untracked, sorted(target.fetched.left_out or ()))
-    left_out = sorted(_staying(ws, target.state.manifest))
+    left_out = sorted(_staying(ws.store.manifests, target.state.manifest))
     message = commit_message(subject_of(commit), target.state.head, {LEFT_OUT: json.dumps([*map(as_text, left_out)])})
     with ObjectWriter(ws.repo) as writer:
         return _Parcel(writer.add_commit(commit.tree, commit.parents, message, commit.time), untracked, left_out)
 
 
-def _staying(ws: Workspace, manifest: bytes, directory: bytes = b"") -> Iterator[bytes]:
+def _staying(manifests: Manifests, manifest: bytes, directory: bytes = b"") -> Iterator[bytes]:
     """The topmost paths with nothing in the git tier. Built-in caches are not worth naming."""
-    for name, item in ws.store.manifests.node(manifest).items():
-        path, files = paths.join(directory, name), ws.store.manifests.totals(item).files
+    for name, item in manifests.node(manifest).items():
+        path, files = paths.join(directory, name), manifests.totals(item).files
         if paths.is_beyond(path):  # not even their names are the remote's business
             continue
         if item.is_directory and (files[Tier.GIT] or item.tier == Tier.GIT):
             if any(files[Tier.VAULT :]):
-                yield from _staying(ws, item.hash, path)
+                yield from _staying(manifests, item.hash, path)
         elif files[Tier.VAULT] or files[Tier.WATCHED] or item.reason == Reason.SKIP_PATTERN:
             yield path
 

@@ -9,8 +9,9 @@ from git_ckpt.errors import CkptError
 from git_ckpt.git import branches
 from git_ckpt.git.process import failure
 from git_ckpt.git.refs import NAMESPACE
+from git_ckpt.git.repository import Repository
 from git_ckpt.store.commits import REMOTES
-from git_ckpt.workspace import Workspace
+from git_ckpt.store.store import Store
 
 SAVED, TASKS, HANDOFFS = SHARED = "saved", "tasks", "handoffs"  # all that ever travels, below `refs/ckpt/`
 
@@ -18,22 +19,23 @@ SAVED, TASKS, HANDOFFS = SHARED = "saved", "tasks", "handoffs"  # all that ever 
 class Remote:
     """Refs go by their part after `refs/ckpt/`. No lock is held while the network is waited for."""
 
-    def __init__(self, ws: Workspace, given: str, directory: str) -> None:
-        self._ws = ws
+    def __init__(self, repo: Repository, store: Store, given: str, directory: str) -> None:
+        self._repo = repo
+        self._store = store
         self._given = self._address = self.name = given
-        if f"remote.{given}.url" not in ws.repo.settings:
+        if f"remote.{given}.url" not in repo.settings:
             place = os.path.abspath(os.path.join(directory, given))
             if given.startswith("-") or not (":" in given or (given and os.path.exists(place))):
                 raise CkptError(f"no such remote '{given}'", "'git remote -v' lists them; a URL or a path works too")
             self._address = place if os.path.exists(place) else given
             last = re.split("[/:]", self._address.rstrip("/").removesuffix(".git").rstrip("/"))[-1]
             self._given = self.name = branches.slug(last)  # a URL may hold a password, and is never shown
-            if f"remote.{self.name}.url" in ws.repo.settings:
+            if f"remote.{self.name}.url" in repo.settings:
                 self.name += "-url"
         self.prefix = f"{REMOTES}{self.name}/"
 
     def _git(self, what: str, *arguments: str) -> bytes:
-        done = self._ws.repo.git.as_user(*arguments)
+        done = self._repo.git.as_user(*arguments)
         if done.returncode:
             rejections = [line.rpartition(b"\t")[2] for line in done.stdout.splitlines() if line.startswith(b"!")]
             raise failure(what, b"\n".join([done.stderr, *dict.fromkeys(rejections)]))
@@ -42,14 +44,14 @@ class Remote:
     @cached_property
     def refs(self) -> dict[str, str]:
         """What the place that a push goes to has now."""
-        address = self._ws.repo.settings.get(f"remote.{self._address}.pushurl", self._address)
+        address = self._repo.settings.get(f"remote.{self._address}.pushurl", self._address)
         listing = self._git(f"cannot reach '{self._given}'", "ls-remote", "--refs", "--", address, f"{NAMESPACE}*")
         pairs = (line.split("\t", 1) for line in os.fsdecode(listing).split("\n") if "\t" in line)
         return {ref[len(NAMESPACE) :]: oid for oid, ref in pairs if ref.startswith(NAMESPACE)}
 
     def known(self) -> dict[str, str]:
         """What it had when it was last heard from."""
-        refs = {ref[len(self.prefix) :]: oid for ref, oid in self._ws.store.refs.list(self.prefix).items()}
+        refs = {ref[len(self.prefix) :]: oid for ref, oid in self._store.refs.list(self.prefix).items()}
         return {ref: oid for ref, oid in refs.items() if ref.partition("/")[0] in SHARED}
 
     def push(self, updates: Mapping[str, str | None]) -> None:
@@ -66,9 +68,9 @@ class Remote:
             if not any("support --atomic" in hint for hint in error.hints):
                 raise
             self._git(f"'{self._given}' refused some or all of the push", *settings, "push", *options)
-        with self._ws.store.locked():
-            self._ws.store.refs.update([(self.prefix + ref, commit) for ref, commit in updates.items() if commit])
-            self._ws.store.refs.delete(*(self.prefix + ref for ref, commit in updates.items() if not commit))
+        with self._store.locked():
+            self._store.refs.update([(self.prefix + ref, commit) for ref, commit in updates.items() if commit])
+            self._store.refs.delete(*(self.prefix + ref for ref, commit in updates.items() if not commit))
 
     def fetch(self, *, prune: bool) -> None:
         # The user's settings must not make this touch a tag, a branch or FETCH_HEAD.

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from git_ckpt.paths import as_bytes
 from git_ckpt.store.hashes import hash_of
+from git_ckpt.store.store import Store
 from git_ckpt.tasks.model import Task
-from git_ckpt.workspace import Workspace
 
 
 def _digest(field: str, text: str) -> str:
@@ -21,22 +21,22 @@ def texts(task: Task) -> list[tuple[str, str]]:
     return [(field, text) for field, text in (*pairs, *(("decisions", each) for each in task.decisions)) if text]
 
 
-def _known(ws: Workspace, name: str) -> set[str]:
-    return set(ws.store.facts.get(f"accepted:{name!a}") or ())
+def _known(store: Store, name: str) -> set[str]:
+    return set(store.facts.get(f"accepted:{name!a}") or ())
 
 
-def unaccepted(ws: Workspace, name: str, task: Task) -> list[str]:
+def unaccepted(store: Store, name: str, task: Task) -> list[str]:
     """The fields that hold text from elsewhere."""
-    known = _known(ws, name)
+    known = _known(store, name)
     return list(dict.fromkeys(field for field, text in texts(task) if _digest(field, text) not in known))
 
 
-def accept(ws: Workspace, name: str, accepted: Iterable[tuple[str, str]]) -> None:
-    with ws.store.transaction():
-        digests = _known(ws, name).union(_digest(*pair) for pair in accepted)
-        ws.store.facts.set(f"accepted:{name!a}", sorted(digests))
+def accept(store: Store, name: str, accepted: Iterable[tuple[str, str]]) -> None:
+    with store.transaction():
+        digests = _known(store, name).union(_digest(*pair) for pair in accepted)
+        store.facts.set(f"accepted:{name!a}", sorted(digests))
 
 
-def forget(ws: Workspace, name: str) -> None:
-    with ws.store.transaction():
-        ws.store.facts.set(f"accepted:{name!a}", None)
+def forget(store: Store, name: str) -> None:
+    with store.transaction():
+        store.facts.set(f"accepted:{name!a}", None)

@@ -205,8 +205,8 @@ def test_mcp_calls(ws):
         "list_tables",
     ]
     writes = ["mcp__github__create_issue", "slack/post-message", "db/query", "x/get_or_create_user", "x/delete_list"]
-    assert [name for name in reads + writes if classify_tool(ws, name)] == writes
-    assert {finding.kind for name in writes for finding in classify_tool(ws, name)} == {"mcp"}
+    assert [name for name in reads + writes if classify_tool(ws.config, name)] == writes
+    assert {finding.kind for name in writes for finding in classify_tool(ws.config, name)} == {"mcp"}
 
 
 def test_a_users_rules_add_replace_and_exempt(check, project, ws):
@@ -229,7 +229,9 @@ def test_a_users_rules_add_replace_and_exempt(check, project, ws):
     """)
     check({"sudo bin/bill -v refund 3": "billing", "bill refund --sandbox": "", "bill list": ""})
     check({"git push": "", "git push -f": "git-push", "curl -d a localhost:1": "", "curl -d a x.test": "curl-write"})
-    assert [each.rule for each in classify_tool(ws, "pay/get_paid") + classify_tool(ws, "db/query")] == ["billing"]
+    assert [each.rule for each in classify_tool(ws.config, "pay/get_paid") + classify_tool(ws.config, "db/query")] == [
+        "billing"
+    ]
 
 
 def test_the_built_in_rules_are_well_formed():

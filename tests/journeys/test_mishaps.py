@@ -560,7 +560,7 @@ def test_a_thousand_automatic_checkpoints_flood_no_log_and_send_nothing_private(
                 for number in range(1000):
                     project.write("notes.txt", f"private draft {number}\n")
                     recording.moment(ws, CommandEntry(command="edit"), os.getpid())
-            publish(ws)
+            publish(ws.repo, ws.store, ws.journal)
 
     assert in_fork(work, project.root).stderr == ""
     assert len(project.git("rev-list", "--walk-reflogs", "refs/ckpt/auto").split()) == 1000

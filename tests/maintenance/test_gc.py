@@ -229,9 +229,9 @@ def test_an_automatic_gc_gives_way_to_a_hook_and_is_then_still_due(project):
     age(project, 2)
     with Workspace(discover(str(project.root))) as ws:
         assert gc.run_if_due(ws, lambda: True) is None
-        assert gc.is_due(ws) and ws.store.vault.has(hash_of("private-one"))
+        assert gc.is_due(ws.store, ws.journal, ws.config) and ws.store.vault.has(hash_of("private-one"))
         assert gc.run_if_due(ws) is None
-        assert not gc.is_due(ws) and not ws.store.vault.has(hash_of("private-one"))
+        assert not gc.is_due(ws.store, ws.journal, ws.config) and not ws.store.vault.has(hash_of("private-one"))
 
 
 def test_an_idle_daemon_runs_gc(project):

@@ -38,7 +38,7 @@ def send(project, other, *names):
 
 def told(project):
     with Workspace(discover(str(project.root))) as ws:
-        return standing.for_agent(ws)
+        return standing.for_agent(ws.repo, ws.store)
 
 
 def test_only_what_was_saved_travels_and_is_listed_first(project, remote):

@@ -199,9 +199,9 @@ def test_a_newer_task_is_refused_untouched(handed):
 
 def test_an_agent_is_told_of_open_tasks_only(handed):
     with Workspace(discover(str(handed.root))) as ws:
-        assert standing.for_agent(ws).splitlines()[1:] == ["- auth: Add login (next: Write logout)"]
+        assert standing.for_agent(ws.repo, ws.store).splitlines()[1:] == ["- auth: Add login (next: Write logout)"]
         handed.ckpt("task", "close", "auth")
-        assert standing.for_agent(ws) == ""
+        assert standing.for_agent(ws.repo, ws.store) == ""
 
 
 def test_an_installed_agent_hears_of_it_and_its_edit_is_named(handed):

@@ -217,7 +217,7 @@ class TimelineScreen(Screen[None]):
             choice = await ask(FileChoice(files, entry.id))
             return choice and Request("restore", entry, request.is_before or choice[1], path=choice[0])
         if request.verb == "fork":
-            usual = os.path.relpath(fork.default_directory(self._ws, str(entry.id)), current_directory())
+            usual = os.path.relpath(fork.default_directory(self._ws.repo, str(entry.id)), current_directory())
             name = await ask(Question(f"Fork #{entry.id} into which directory?", usual if usual.isprintable() else ""))
             return None if name is None else request._replace(name=name)
         if request.verb == "save":

@@ -27,7 +27,7 @@ def since(ws: Workspace, entry: Entry) -> list[Difference]:
     """From the checkpoint after an entry to the workspace as it is. It needs a preview transaction."""
     then = revisions.of_entry(ws, entry, before=entry.ended is None).state
     with context.present_state(ws) as now:
-        return included.changes(ws, then, now)
+        return included.changes(ws.store.manifests, then, now)
 
 
 def made_by(ws: Workspace, entry: Entry) -> list[Difference]:
@@ -43,7 +43,9 @@ def made_by(ws: Workspace, entry: Entry) -> list[Difference]:
         else revisions.of_entry(ws, last, before=False).state
     )
     return [
-        each for each in included.changes(ws, revisions.of_entry(ws, entry, before=True).state, after) if each[0] in own
+        each
+        for each in included.changes(ws.store.manifests, revisions.of_entry(ws, entry, before=True).state, after)
+        if each[0] in own
     ]
 
 
@@ -77,7 +79,7 @@ def lines(ws: Workspace, entry: Entry, *, to_now: bool) -> list[Text]:
                 room -= size
                 shown.append((path, old, new))
         options = ["--patch", "--no-color", "--no-prefix"]
-        output = patch.render(ws, shown, options) if shown else b""
+        output = patch.render(ws.worktree, ws.store, shown, options) if shown else b""
     body = list(islice(_highlighted(os.fsdecode(output).split("\n")[:-1]), _MOST_LINES))
     if len(changes) > _MOST_FILES or len(body) == _MOST_LINES:
         whole = f"diff {entry.id}" if to_now else f"diff {entry.id}^" if entry.kind == PROMPT else f"show {entry.id}"

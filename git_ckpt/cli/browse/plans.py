@@ -102,12 +102,12 @@ def _restore(ws: Workspace, request: Request, console: Console, target: Target) 
 
 def _fork(ws: Workspace, request: Request, console: Console, target: Target) -> Plan:
     here = current_directory()
-    directory = os.path.join(here, os.path.expanduser(request.name) or fork.default_directory(ws, target.label))
-    linked.check_free(ws, directory := os.path.realpath(directory))
+    directory = os.path.join(here, os.path.expanduser(request.name) or fork.default_directory(ws.repo, target.label))
+    linked.check_free(ws.repo, directory := os.path.realpath(directory))
     branch = branches.new(ws.repo, None, branches.slug(os.path.basename(directory))).removeprefix(branches.HEADS)
     with ws.store.transaction(preview=True):
-        state = included.without(ws, target.state)
-        holds, left_out = summary(ws, state), portable.strip(ws, state.manifest)[1]
+        state = included.without(ws.store.manifests, target.state)
+        holds, left_out = summary(ws, state), portable.strip(ws.store.manifests, state.manifest)[1]
         unstored = not_stored_lines(ws, state)
     place = os.path.relpath(directory, here)
     lines = [

@@ -54,9 +54,9 @@ class Timeline:
         for effect in ws.journal.effects.standing(0):
             self.effects[effect.entry].append(effect.kind)
         self.names: dict[int | None, list[str]] = defaultdict(list)
-        for saved in recording.list_saved(ws):
+        for saved in recording.list_saved(ws.store, ws.journal):
             self.names[saved.id] += filter(None, [saved.name])
-        self.everything = self._grouped(log.entries(ws))
+        self.everything = self._grouped(log.entries(ws.journal))
         return True
 
     def _grouped(self, entries: Sequence[Entry]) -> list[Row]:
@@ -106,7 +106,7 @@ class Timeline:
         if self.rows[position].entry.id not in self._details:
             start = position - position % _BLOCK
             block = [row.entry for row in self.rows[start : start + _BLOCK]]
-            gone = log.gone(self._ws, block)
+            gone = log.gone(self._ws.store.objects, self._ws.journal, block)
             for entry in block:
                 changed = self._ws.journal.changes.paths_of(entry.id)
                 self._details[entry.id] = Details(changed, self._unstored(entry, changed), entry.id in gone)
@@ -119,6 +119,7 @@ class Timeline:
         for checkpoint in filter(None, (before, after)):
             with suppress(CkptError):  # it is gone, which is marked by itself
                 watched.update(
-                    root.path for root in survey.roots(self._ws, self._ws.store.state(checkpoint), Tier.WATCHED)
+                    root.path
+                    for root in survey.roots(self._ws.store.manifests, self._ws.store.state(checkpoint), Tier.WATCHED)
                 )
         return sorted(root for root in watched if any(paths.is_within(path, root) for path in changed))

@@ -20,17 +20,17 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     with context.workspace(console, lenient=True, follow_hooks=True) as ws:
-        waiting = gate.held(ws)
+        waiting = gate.held(ws.journal)
         if args.list:
             if args.json:
                 console.json([_document(entry) for entry in waiting])
             console.say(*_lines(console, waiting) or ["No command is waiting for approval."])
             return DONE
-        gate.require_person(ws, "approve")
+        gate.require_person(ws.journal, "approve")
         if not (args.entry or waiting):
             raise CkptError("no command is waiting for approval", "the gate keeps one that it denied for an hour")
-        named = revisions.entry_named(ws, args.entry) if args.entry else waiting[0]
-        entry = gate.approve(ws, named)
+        named = revisions.entry_named(ws.journal, args.entry) if args.entry else waiting[0]
+        entry = gate.approve(ws.worktree, ws.store, ws.journal, named)
     if args.json:
         console.json(_document(entry))
     console.say("Approved, to run once within the hour:", *_lines(console, [entry]))

@@ -24,9 +24,9 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     with context.workspace(console, lenient=args.done, follow_hooks=True) as ws:
-        entry = revisions.entry_named(ws, args.entry)
-        effects = compensation.standing(ws, entry)
-        actions = {} if args.done else compensation.actions(ws, effects)
+        entry = revisions.entry_named(ws.journal, args.entry)
+        effects = compensation.standing(ws.journal, entry)
+        actions = {} if args.done else compensation.actions(ws.config, effects)
         settled = effects if args.done else [effect for each in actions.values() for effect in each]
         left = [effect for effect in effects if effect not in settled]
         ways_out = [
@@ -60,21 +60,23 @@ def run(args: Namespace, console: Console) -> int:
 def _take_word(ws: Workspace, entry: Entry, effects: Sequence[Effect]) -> None:
     note = CommandEntry(source=CKPT, command=f"compensate {entry.id} --done", compensates=entry.id)
     with ws.store.transaction(durable=True):
-        compensation.settle(ws, effects, recording.moment(ws, note, os.getpid()), has_acted=False)
+        compensation.settle(ws.store, ws.journal, effects, recording.moment(ws, note, os.getpid()), has_acted=False)
 
 
 def _act(ws: Workspace, console: Console, entry: Entry, action: str, effects: Sequence[Effect]) -> None:
     own = CommandEntry(command=redact(action, ws.config["journal.redact"]), directory=".", compensates=entry.id)
     with ws.store.transaction(durable=True):
         own = recording.begin(ws, own, os.getpid())
-    publish(ws)  # so that the action can be told the commit of the checkpoint before the effect
-    environment = compensation.environment(ws, entry, effects[0])
+    publish(
+        ws.repo, ws.store, ws.journal
+    )  # so that the action can be told the commit of the checkpoint before the effect
+    environment = compensation.environment(ws.repo, ws.journal, entry, effects[0])
     status = child.run(console, ["/bin/sh", "-c", action], directory=ws.repo.root, environment=environment)
     if status == 0:  # before the checkpoint, whose failure must not invite running the action twice
-        compensation.settle(ws, effects, own, has_acted=True)
+        compensation.settle(ws.store, ws.journal, effects, own, has_acted=True)
     ws.is_lenient = True
     recording.end(ws, own, status)
-    publish(ws)
+    publish(ws.repo, ws.store, ws.journal)
     if status:
         raise CkptError(
             f"the compensating action exited with {status}, so the effect of entry {entry.id} still stands",

@@ -109,9 +109,9 @@ def _from_repository(metavar: str, command: str) -> Iterator[Candidate]:
                 for ref in ws.store.refs.list(ws.journal.saved_prefix)
             )
         if metavar == "CKPT":
-            yield from ((name, "fetched") for name in fetched.names(ws))
+            yield from ((name, "fetched") for name in fetched.names(ws.store.refs))
             yield "latest", "the last save"
         if metavar in ("CKPT", "ENTRY"):
-            yield from ((str(entry.id), title(entry)) for entry in log.entries(ws, most=_RECENT_ENTRIES))
+            yield from ((str(entry.id), title(entry)) for entry in log.entries(ws.journal, most=_RECENT_ENTRIES))
         elif command in ("task", "push") and metavar in ("NAME", "OLD", "NEW"):
             yield from ((ref.rpartition("/")[2], "task") for ref in ws.store.refs.list(TASKS))

@@ -29,7 +29,7 @@ def compared(ws: Workspace, args: Namespace) -> Iterator[list[Difference]]:
         with ws.store.transaction(preview=True), present as new:
             # A fetched checkpoint knows nothing of ignored files, so they are no difference.
             old = fetched.laid_over(ws, new, target.fetched)[0] if target.fetched else target.state
-            yield patch.differences(ws, old, new, pathspec)
+            yield patch.differences(ws.store.manifests, old, new, pathspec)
 
 
 def run(args: Namespace, console: Console) -> int:

@@ -15,7 +15,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 def run(args: Namespace, console: Console) -> int:
     with context.workspace(console) as ws, ws.store.locked():
         target = revisions.resolve(ws, args.checkpoint)
-        drop(ws, target)
+        drop(ws.repo, ws.store, ws.journal, target)
     if args.json:
         console.json(
             {

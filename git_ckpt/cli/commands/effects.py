@@ -34,13 +34,13 @@ def _explain(ws: Workspace, console: Console, line: str) -> None:
     gates = [{actor: ws.config.gate(actor, finding.kind) for actor in ACTORS} for finding in findings]
     if console.wants_json:
         effects = [
-            {"kind": finding.kind, "reason": describe(ws, finding), "rule": finding.rule, "gate": gate}
+            {"kind": finding.kind, "reason": describe(ws.config, finding), "rule": finding.rule, "gate": gate}
             for finding, gate in zip(findings, gates, strict=True)
         ]
         console.json({"effects": effects})
     for finding, gate in zip(findings, gates, strict=True):
         notes = [f"rule {finding.rule}", *(f"{actor}: {mode}" for actor, mode in gate.items() if mode != "off")]
-        text = escape(f"{describe(ws, finding)} ({', '.join(notes)})")
+        text = escape(f"{describe(ws.config, finding)} ({', '.join(notes)})")
         console.say(f"{console.paint(f'{finding.kind:<10}', 'red')} {text}")
     if not findings:
         console.say("No effect recognised.")
@@ -62,7 +62,7 @@ def _list(ws: Workspace, console: Console, name: str | None) -> None:
         )
     if not effects:
         console.say("No recorded effect stands.")
-    if name and (coverage := report.coverage(ws, since)) != "full":
+    if name and (coverage := report.coverage(ws.repo, ws.journal, since)) != "full":
         console.say(f"{'Commands were not' if coverage == 'none' else 'Not all commands were'} recorded since then.")
     if effects:
         console.hint("'git ckpt compensate ENTRY' takes one back; with --done it records that you have")

@@ -80,9 +80,9 @@ def enable(ws: Workspace, console: Console, *, force: bool = False) -> None:
 
 
 def _first_checkpoint(ws: Workspace, console: Console) -> None:
-    control.write_hook_settings(ws)
+    control.write_hook_settings(ws.worktree, ws.config)
     state = ws.store.state(checkpoint.take(ws))
-    publish(ws)
+    publish(ws.repo, ws.store, ws.journal)
     console.say(f"Hooks are on in {escape(ws.repo.root)}: {summary(ws, state)}")
     console.say(*not_stored_lines(ws, state))
 
@@ -99,4 +99,4 @@ def _wind_down(ws: Workspace) -> None:
     for entry in ws.journal.running():
         if entry.hooked:
             recording.end(ws, entry, None)
-    publish(ws)
+    publish(ws.repo, ws.store, ws.journal)

@@ -43,17 +43,17 @@ def run(args: Namespace, console: Console) -> int:
             raise CkptError("there is no setup command", "set 'fork.setup'; a committed one needs 'git ckpt trust'")
         target = revisions.resolve(ws, args.checkpoint)
         if args.directory is None:
-            directory = fork.default_directory(ws, target.label)
+            directory = fork.default_directory(ws.repo, target.label)
         else:
             directory = os.path.realpath(os.path.join(current_directory(), args.directory))
-        linked.check_free(ws, directory)
+        linked.check_free(ws.repo, directory)
         ref = branches.new(ws.repo, args.branch, branches.slug(os.path.basename(directory)))
         start = base = target.state.head.commit
         if args.onto is not None:
             from git_ckpt.forks import onto
 
-            start = onto.commit_named(ws, args.onto)
-            base = base if args.base is None else onto.commit_named(ws, args.base)
+            start = onto.commit_named(ws.repo, args.onto)
+            base = base if args.base is None else onto.commit_named(ws.repo, args.base)
 
         if args.conversation:
             from git_ckpt.agents import rewind
@@ -68,7 +68,7 @@ def run(args: Namespace, console: Console) -> int:
             gaps = list(made.gaps)
             if args.onto is not None and start:
                 gaps += onto.replay(made.ws, base, start, args.onto)
-                more["commits_left_behind"] = onto.commits_left_behind(ws, base, start)
+                more["commits_left_behind"] = onto.commits_left_behind(ws.repo, base, start)
             holds = summary(made.ws, made.ws.store.state(made.ws.journal.checkpoints.newest()))
             status, left = _set_up(ws, console, made.ws, target, gaps, args.setup)
             if args.conversation:

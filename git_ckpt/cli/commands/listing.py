@@ -16,8 +16,8 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     with context.workspace(console, lenient=True, follow_hooks=True) as ws:
-        saved = recording.list_saved(ws)
-        from_elsewhere = fetched.names(ws)
+        saved = recording.list_saved(ws.store, ws.journal)
+        from_elsewhere = fetched.names(ws.store.refs)
     if args.json:
         console.json([documents.of_saved(each) for each in saved])
     elif args.nul:

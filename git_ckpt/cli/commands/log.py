@@ -45,7 +45,7 @@ def run(args: Namespace, console: Console) -> int:
         _catch_up(ws, console, look=bool(pathspec))
         if args.follow:
             return _follow(ws, console, pathspec, most, folded=not args.all)
-        rows = _rows(ws, log.entries(ws, pathspec, most))
+        rows = _rows(ws, log.entries(ws.journal, pathspec, most))
     if args.json:
         console.json([document for _, document in rows])
         return DONE
@@ -71,13 +71,13 @@ def _catch_up(ws: Workspace, console: Console, *, look: bool) -> None:
             try:
                 if look:
                     take(ws)
-                publish(ws)
+                publish(ws.repo, ws.store, ws.journal)
             except (CkptError, OSError, sqlite3.Error) as error:
                 console.warn(f"the newest changes may be missing: {explain(error) or error}")
 
 
 def _rows(ws: Workspace, entries: Sequence[Entry]) -> list[Row]:
-    gone = log.gone(ws, entries)
+    gone = log.gone(ws.store.objects, ws.journal, entries)
     return [(entry, documents.of_entry(ws, entry, is_gone=entry.id in gone)) for entry in entries]
 
 

@@ -49,7 +49,7 @@ def run(args: Namespace, console: Console) -> int:
         from git_ckpt.restore import goals, intent, protocol, revisions
 
         if resuming:
-            aim = partial(intent.resume, ws, abort=args.abort)
+            aim = partial(intent.resume, ws.store, ws.journal, abort=args.abort)
         else:
             target = revisions.resolve(ws, args.checkpoint)
             aim = partial(

@@ -39,7 +39,7 @@ def run(args: Namespace, console: Console) -> int:
         raise UsageError("no command to run", "usage: git ckpt run -- CMD...")
     with context.workspace(console) as ws, _sandbox(ws) if args.confine else nullcontext() as sandbox:
         command = redact_words(words, ws.config["journal.redact"])
-        directory = recording.directory_in(ws, current_directory())
+        directory = recording.directory_in(ws.repo, current_directory())
         entry = CommandEntry(command=command, directory=directory)
         if args.isolated:
             from git_ckpt.cli import isolation
@@ -53,7 +53,7 @@ def run(args: Namespace, console: Console) -> int:
         ws.is_lenient = True  # the command may have broken the settings, and must still be undoable
         try:
             entry = recording.end(ws, entry, status)
-            publish(ws)
+            publish(ws.repo, ws.store, ws.journal)
         except Exception as error:  # the command has run, and its status is what a caller needs
             if (explained := explain(error)) is None:
                 raise

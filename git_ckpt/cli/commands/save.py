@@ -27,7 +27,8 @@ def run(args: Namespace, console: Console) -> int:
         states = _capture_states(ws, console, saved.id) if saved.id and ws.config["state"] else []
         if args.json:
             not_stored = [
-                documents.of_covered(each, WORDS[each.reason]) for each in survey.roots(ws, state, Tier.WATCHED)
+                documents.of_covered(each, WORDS[each.reason])
+                for each in survey.roots(ws.store.manifests, state, Tier.WATCHED)
             ]
             unsettled = sorted(map(as_text, state.unsettled))
             more = {"states": states}

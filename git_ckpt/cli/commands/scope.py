@@ -33,10 +33,10 @@ def configure(parser: ArgumentParser, command: str) -> None:
 def run(args: Namespace, console: Console) -> int:
     with context.workspace(console, follow_hooks=True) as ws:
         target = revisions.resolve(ws, args.checkpoint) if args.checkpoint else None
-        disk = survey.disk_use(ws) if args.json or not args.rest else {}
+        disk = survey.disk_use(ws.worktree, ws.store, ws.journal) if args.json or not args.rest else {}
         with nullcontext(target.state) if target else context.present_state(ws) as state:
             document = _document(ws, state, args.rest)
-        document["states"] = captures.in_scope(ws, target.time if target else None)
+        document["states"] = captures.in_scope(ws.journal, ws.config, target.time if target else None)
         since = target.time if target else 0
         effects = [(effect, ws.journal.get(effect.entry)) for effect in ws.journal.effects.standing(since)]
     document.update(disk=disk, effects=[documents.of_effect(effect, entry) for effect, entry in effects if entry])
@@ -55,14 +55,14 @@ def _document(ws: Workspace, state: State, specs: list[str]) -> Document:
     totals = ws.store.manifests.totals(as_root(state.manifest))
     tiers = {}
     for tier in Tier:
-        roots = survey.roots(ws, state, tier) if tier != Tier.GIT else []
+        roots = survey.roots(ws.store.manifests, state, tier) if tier != Tier.GIT else []
         listed = [{**documents.of_covered(each, WORDS[each.reason]), "directory": each.is_directory} for each in roots]
         tiers[TIERS[tier]] = {"files": totals.files[tier], "bytes": totals.sizes[tier], "roots": listed}
     return {
         "tiers": tiers,
         "paths": [
             {"path": as_text(path), "tier": "absent" if tier is None else TIERS[tier], "reason": reason}
-            for path, tier, reason in survey.explain(ws, state, context.pathspec(ws, specs))
+            for path, tier, reason in survey.explain(ws.repo, ws.store, ws.config, state, context.pathspec(ws, specs))
         ],
         "unsettled": sorted(map(as_text, state.unsettled)),
         "head": state.head.describe(),

@@ -33,7 +33,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 def run(args: Namespace, console: Console) -> int:
     with context.workspace(console) as ws:
-        remote = Remote(ws, args.remote, current_directory())
+        remote = Remote(ws.repo, ws.store, args.remote, current_directory())
         if args.command == "fetch":
             _fetch(ws, console, remote, args)
         elif args.delete:
@@ -92,7 +92,7 @@ def _delete(console: Console, remote: Remote, args: Namespace) -> None:
 
 
 def _fetch(ws: Workspace, console: Console, remote: Remote, args: Namespace) -> None:
-    incoming, problems = fetch.fetch(ws, remote, prune=args.prune)
+    incoming, problems = fetch.fetch(ws.repo, ws.store, remote, prune=args.prune)
     if args.json:
         console.json({"remote": remote.name, "items": [each._asdict() for each in incoming], "problems": problems})
     console.say(*(f"  {each.change:<9}  {each.kind:<10}  {escape(each.name)}" for each in incoming))

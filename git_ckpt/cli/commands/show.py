@@ -51,8 +51,10 @@ def _changes(ws: Workspace, target: Target, pathspec: Pathspec) -> list[Differen
     if entry and entry.kind != SAVE and not target.is_before:
         before = revisions.of_entry(ws, entry, before=True).state
         with ws.store.transaction(preview=True):
-            return patch.differences(ws, before, state, pathspec)
-    return patch.since_head(ws, state, revisions.published(ws, target), pathspec)
+            return patch.differences(ws.store.manifests, before, state, pathspec)
+    return patch.since_head(
+        ws.repo, ws.store, state, revisions.published(ws.repo, ws.store, ws.journal, target), pathspec
+    )
 
 
 def _heading(ws: Workspace, console: Console, target: Target) -> Iterator[str]:

@@ -31,7 +31,7 @@ def run(args: Namespace, console: Console) -> int:
         content = b"" if args.revoke else loader.read(path)  # read once: what is shown is what is accepted
         settings = list(_needing_trust(loader.parse(content, path)))
         if not args.show:
-            require_person(ws, "trust")
+            require_person(ws.journal, "trust")
         if args.revoke:
             headline = "Withdrew the trust in" if trust.revoke(repo) else "There was no trust in"
         elif args.show:
@@ -41,7 +41,7 @@ def run(args: Namespace, console: Console) -> int:
             headline = "Trusted" if content else "Accepted that there is nothing in"
         else:
             raise CkptError(f"this workspace has no {loader.COMMITTED} to trust, or an empty one")
-        control.write_hook_settings(ws)
+        control.write_hook_settings(ws.worktree, ws.config)
         is_trusted = trust.is_trusted(repo, content)
     if args.json:
         console.json({"path": path, "trusted": is_trusted, "settings": settings})

@@ -22,7 +22,7 @@ def run(args: Namespace, console: Console) -> int:
         from git_ckpt.restore import protocol, revisions, undo
 
         if args.command == "revert":
-            aim = partial(undo.revert, ws, entry=revisions.entry_named(ws, args.entry))
+            aim = partial(undo.revert, ws, entry=revisions.entry_named(ws.journal, args.entry))
         else:
             aim = partial(undo.undo if args.command == "undo" else undo.redo, ws)
         done = protocol.restore(ws, aim, dry_run=args.dry_run, strict=args.strict, companion=States(ws))

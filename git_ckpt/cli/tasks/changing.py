@@ -18,11 +18,11 @@ def save(ws: Workspace, args: Namespace, console: Console) -> int:
     if not all((*args.artifact, *args.no_artifact)):
         raise UsageError("an artifact is a path or a URL, and cannot be empty")
     added, removed = (
-        [updates.artifact_name(ws, each, current_directory()) for each in given]
+        [updates.artifact_name(ws.repo, each, current_directory()) for each in given]
         for given in (args.artifact, args.no_artifact)
     )
     edit = updates.Edit(args.goal, args.next, args.check, args.decision, added, removed)
-    base = storage.lookup(ws, args.name)
+    base = storage.lookup(ws.repo, ws.store, args.name)
     revision = updates.save(ws, args.name, edit, reopen=args.reopen)
     for name in added:
         if "://" not in name and not os.path.lexists(os.path.join(ws.repo.root, name)):
@@ -38,10 +38,10 @@ def save(ws: Workspace, args: Namespace, console: Console) -> int:
 
 
 def accept(ws: Workspace, args: Namespace, console: Console) -> int:
-    require_person(ws, "task accept")
-    revision = storage.find(ws, args.name)
+    require_person(ws.journal, "task accept")
+    revision = storage.find(ws.repo, ws.store, args.name)
     texts = acceptance.texts(revision.task)
-    acceptance.accept(ws, revision.name, texts)
+    acceptance.accept(ws.store, revision.name, texts)
     if args.json:
         console.json(handoff.of_revision(revision))
     console.say(f"Accepted task {escape(revision.label)}:", *(f"  {field}: {escape(text)}" for field, text in texts))
@@ -49,23 +49,23 @@ def accept(ws: Workspace, args: Namespace, console: Console) -> int:
 
 
 def close(ws: Workspace, args: Namespace, console: Console) -> int:
-    revision = updates.close(ws, args.name, args.outcome)
+    revision = updates.close(ws.repo, ws.store, args.name, args.outcome)
     return report(ws, console, revision, f"Closed task {escape(revision.name)}")
 
 
 def supersede(ws: Workspace, args: Namespace, console: Console) -> int:
-    revision = updates.supersede(ws, args.name, args.new, args.outcome)
+    revision = updates.supersede(ws.repo, ws.store, args.name, args.new, args.outcome)
     return report(ws, console, revision, f"Task {escape(revision.name)} is {handoff.status(revision.task)}")
 
 
 def merge(ws: Workspace, args: Namespace, console: Console) -> int:
-    revision = updates.merge(ws, args.name, args.prefer)
+    revision = updates.merge(ws.repo, ws.store, args.name, args.prefer)
     line = f"Merged the fetched version into task {escape(revision.name)}"
     return report(ws, console, revision, line)
 
 
 def drop(ws: Workspace, args: Namespace, console: Console) -> int:
-    commit = updates.drop(ws, args.name)
+    commit = updates.drop(ws.repo, ws.store, args.name)
     if args.json:
         console.json({"dropped": args.name, "commit": commit})
     console.say(f"Dropped task {escape(args.name)} (was {commit[:7]})")

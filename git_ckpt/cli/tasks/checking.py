@@ -30,7 +30,7 @@ def run(ws: Workspace, args: Namespace, console: Console) -> int:
     if args.run is not None and not args.run.strip():
         raise UsageError("--run needs a command")
 
-    base = updates.current(ws, args.name, must_be_open=args.completes)
+    base = updates.current(ws.repo, ws.store, args.name, must_be_open=args.completes)
     command = args.run or _own_check(ws, console, base, args.completes)
     words, shown = ["sh", "-c", command], redact(command, ws.config["journal.redact"])
     entry = gating.begin(ws, console, words, CommandEntry(command=shown, directory="."))
@@ -41,7 +41,9 @@ def run(ws: Workspace, args: Namespace, console: Console) -> int:
         entry = recording.end(ws, entry, status or (128 + signals[0] if signals else 0))
         recorded = command if command == base.task.check else shown
         check = updates.of_entry(ws, base.name, entry, recorded, tail.kept, args.finding)
-        revision = updates.add_check(ws, args.name, check, completes=args.completes, outcome=args.outcome)
+        revision = updates.add_check(
+            ws.repo, ws.store, args.name, check, completes=args.completes, outcome=args.outcome
+        )
 
     name, task = escape(revision.name), revision.task
     verdict = f"failed with exit {check.exit}" if check.exit else "passed"
@@ -57,13 +59,13 @@ def _own_check(ws: Workspace, console: Console, revision: Revision, completes: b
     if not command:
         manual = ["--manual REASON completes it with none"] * completes
         raise CkptError(f"task '{revision.label}' has no check", "give one with --run CMD", *manual)
-    if "check" not in acceptance.unaccepted(ws, revision.name, revision.task):
+    if "check" not in acceptance.unaccepted(ws.store, revision.name, revision.task):
         return command
     if os.isatty(0) and os.isatty(2) and not console.wants_json:
-        require_person(ws, "task accept")
+        require_person(ws.journal, "task accept")
         console.write(f"This check was written on another machine:\n\n    {escape(command)}\n\nRun it? [y/N] ", 2)
         if sys.stdin.readline().strip().lower() in ("y", "yes"):
-            acceptance.accept(ws, revision.name, [("check", command)])
+            acceptance.accept(ws.store, revision.name, [("check", command)])
             return command
     raise CkptError(
         f"the check of task '{revision.label}' was written on another machine, and is not accepted: {command}",

@@ -24,14 +24,14 @@ def report(ws: Workspace, console: Console, revision: Revision, line: str) -> in
     if console.wants_json:
         console.json(handoff.of_standing(standings(ws, [revision])[0]))
     console.say(line)
-    for rival in storage.rivals(ws, revision):
+    for rival in storage.rivals(ws.repo, ws.store.refs, revision):
         joiner = f"'git ckpt task merge {shlex.quote(rival)}' joins them"
         console.warn(f"'{rival}' has updates that this task lacks", joiner)
     return DONE
 
 
 def everything(ws: Workspace, console: Console) -> list[Revision]:
-    revisions, problems = storage.everything(ws)
+    revisions, problems = storage.everything(ws.repo, ws.store)
     for problem in problems:
         console.warn(problem.message, *problem.hints)
     return revisions
@@ -42,7 +42,7 @@ def resume(ws: Workspace, args: Namespace, console: Console) -> int:
     if not (args.name or opened):
         raise CkptError("no task is open", "'git ckpt task save NAME' starts one; 'git ckpt task list' shows all")
     opened.sort(key=lambda each: each.remote is not None)  # a fetched task's time is its sender's word
-    (found,) = standings(ws, [opened[0] if opened else storage.find(ws, args.name)])
+    (found,) = standings(ws, [opened[0] if opened else storage.find(ws.repo, ws.store, args.name)])
     if args.json:
         console.json(handoff.of_standing(found))
     console.say(*handoff.markdown(found))
@@ -72,8 +72,8 @@ def _headline(task: Task) -> str:
 
 
 def log(ws: Workspace, args: Namespace, console: Console) -> int:
-    tips = [storage.find(ws, args.name)] if args.name else everything(ws, console)
-    unique = {each.commit: each for tip in reversed(tips) for each in storage.history(ws, tip)}
+    tips = [storage.find(ws.repo, ws.store, args.name)] if args.name else everything(ws, console)
+    unique = {each.commit: each for tip in reversed(tips) for each in storage.history(ws.repo, ws.store.objects, tip)}
     events = [each for each in unique.values() if args.name or each.task.event not in (SAVED, MERGED)]
     events.sort(key=lambda each: each.task.time, reverse=True)
     if args.json:
