@@ -6,7 +6,7 @@ An included path is absolute. In a manifest, `/` is one more directory in the ro
 import os
 from collections.abc import Collection, Iterator
 
-# The journal records a change of the index or HEAD under these names, which no workspace path can have.
+# The journal records changes to git state under names that begin with `.git/`, which no workspace path does.
 INDEX = b".git/index"
 HEAD = b".git/HEAD"
 
@@ -40,6 +40,10 @@ def names(path: bytes) -> list[bytes]:
     if is_beyond(path):
         return [TOP_NAME, *names(path[1:])]
     return path.split(b"/") if path else []
+
+
+def is_git_state(path: bytes) -> bool:
+    return path.startswith(b".git/")
 
 
 def is_beyond(path: bytes) -> bool:

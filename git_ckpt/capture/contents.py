@@ -11,10 +11,10 @@ from git_ckpt import paths
 from git_ckpt.capture.walk import GONE, Unread, Walk, kind_of, watched_item
 from git_ckpt.config.loader import Config
 from git_ckpt.git.objects import ObjectReader
-from git_ckpt.scan.reader import Content, Reader, Request, as_request
+from git_ckpt.scan.reader import Content, Reader, Request
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope.tiers import Patterns
-from git_ckpt.store.items import PLAIN, Item, Reason, Tier, as_item
+from git_ckpt.store.items import PLAIN, Item, Reason, Tier
 from git_ckpt.store.manifest import Manifests
 from git_ckpt.store.store import Store
 from git_ckpt.store.vault import LARGE
@@ -151,7 +151,7 @@ class Contents:
 
     def store(self, unread: Sequence[Unread]) -> None:
         requests = [
-            as_request((path, stat, reason == PLAIN, old.hash if old and old.is_in_git else None))
+            Request._make((path, stat, reason == PLAIN, old.hash if old and old.is_in_git else None))
             for path, stat, reason, old in unread
         ]
         databases, total, done = [], sum([file.stat.size for file in unread]) + len(unread), 0
@@ -215,7 +215,7 @@ class Contents:
             reason = Reason.PINNED
 
         mtime = 0 if reason == PLAIN else stat.mtime
-        self.items[path] = as_item(
+        self.items[path] = Item._make(
             (kind_of(stat), reason, S_IMODE(stat.mode), stat.size, mtime, hash, oid.ljust(32, b"\0"))
         )
         if not self._budget:

@@ -19,13 +19,12 @@ from git_ckpt.errors import CkptError
 from git_ckpt.git import rules
 from git_ckpt.git.rules import RULE_FILES
 from git_ckpt.journal.journal import Journal
-from git_ckpt.platform.records import maker
 from git_ckpt.scan.digests import Digests
 from git_ckpt.scan.table import Listing, Stat
 from git_ckpt.scope import included
 from git_ckpt.scope.tiers import Classifier, Question
 from git_ckpt.store.hashes import hash_of
-from git_ckpt.store.items import DIRECTORY, FILE, PLAIN, SKIPPED, WATCHED, Item, Kind, Reason, as_item
+from git_ckpt.store.items import DIRECTORY, FILE, PLAIN, SKIPPED, WATCHED, Item, Kind, Reason
 from git_ckpt.store.manifest import EMPTY, Manifests, as_root, below
 from git_ckpt.store.store import Store
 from git_ckpt.store.vault import LARGE
@@ -136,15 +135,12 @@ class Familiar:
                     is_same &= not (filtered and paths.join(directory, name) in filtered)
                 else:
                     previous, reason, oid, is_same = like, like.reason, like.oid, hash == like.hash
-                item = as_item((FILE, reason, S_IMODE(mode), size, 0 if reason == PLAIN else mtime, hash, oid))
+                item = Item._make((FILE, reason, S_IMODE(mode), size, 0 if reason == PLAIN else mtime, hash, oid))
                 if not is_same:
                     strangers.append((name, stat, previous))
                 elif item != previous:
                     items[name] = item
             yield Outcome(directory, items, strangers)
-
-
-_question, _unread = maker(Question), maker(Unread)
 
 
 class Walk:
@@ -297,7 +293,7 @@ class Walk:
         questions = []
         for name in sorted(stats.keys() - taken):
             stat = stats[name]
-            question = _question((prefix + name, stat, own.reason, previous.get(name), name in fresh))
+            question = Question._make((prefix + name, stat, own.reason, previous.get(name), name in fresh))
             if deep and S_ISDIR(stat.mode):
                 self._retier_deep.add(question.path)
             if name in settled:
@@ -343,7 +339,7 @@ class Walk:
         if reason >= WATCHED:
             self.edits[path] = Item(kind_of(stat), reason) if reason >= SKIPPED else watched_item(stat, reason)
         elif is_fresh or not previous or previous.tier != reason >> 4:
-            self.unread.append(_unread((path, stat, reason, previous)))
+            self.unread.append(Unread._make((path, stat, reason, previous)))
         elif previous.reason != reason:
             self.edits[path] = previous._replace(reason=reason)
 

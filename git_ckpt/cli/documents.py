@@ -48,7 +48,7 @@ def of_entry(ws: "Workspace", entry: Entry, *, is_gone: bool = False) -> Documen
         "began": entry.began,
         "ended": entry.ended,
         "exit": entry.exit,
-        "paths": [as_text(path) for path in changed if path not in (paths.INDEX, paths.HEAD)],
+        "paths": [as_text(path) for path in changed if not paths.is_git_state(path)],
         "index": paths.INDEX in changed,
         "head": paths.HEAD in changed,
         "effects": [{"kind": each.kind, "reason": each.reason, "settled": settled} for each, settled in effects],

@@ -11,7 +11,6 @@ from git_ckpt.git.repository import Repository
 from git_ckpt.journal.entries import OUTSIDE, Effect, Entry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.paths import ancestors
-from git_ckpt.platform.records import maker
 from git_ckpt.store.manifest import Difference
 
 
@@ -70,7 +69,6 @@ class Report(NamedTuple):
 
 # What the journal can tell of an interval: who changed each path, and how much it saw.
 
-_changed = maker(Changed)
 _Candidate = tuple[int, bytes, int]  # a checkpoint, a path below the one in question or else nothing, and an entry
 
 
@@ -105,7 +103,7 @@ def attributed(
 ) -> list[Changed]:
     origins = origins_of(journal, [path for path, _, _ in differences], since, steps)
     return [
-        _changed((path, "modify" if old and new else "create" if new else "delete", origin))
+        Changed._make((path, "modify" if old and new else "create" if new else "delete", origin))
         for (path, old, new), origin in zip(differences, origins, strict=True)
     ]
 

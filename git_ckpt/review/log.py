@@ -18,7 +18,7 @@ def entries(journal: Journal, pathspec: Pathspec | None = None, most: int | None
         entry
         for prefix in {spec.prefix for spec in pathspec.included} or {b""}
         for _, entry, changed in journal.changes.mentioning(prefix)
-        if any(path not in (paths.INDEX, paths.HEAD) and pathspec.matches(path) for path in changed)
+        if any(not paths.is_git_state(path) and pathspec.matches(path) for path in changed)
     }
     return [entry for id in sorted(ids, reverse=True)[:most] if (entry := journal.get(id))]
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from blake3 import blake3
 
 from git_ckpt.platform import files, threads
-from git_ckpt.platform.records import maker
 from git_ckpt.scan import batches
 from git_ckpt.scan.table import Stat
 
@@ -37,9 +36,6 @@ class Content(NamedTuple):
     oid: bytes  # empty if it was not wanted
     data: bytes | memoryview | None  # None if it was too large to hold
     is_stable: bool = True
-
-
-as_request, _content = maker(Request), maker(Content)
 
 
 def blob_id(git_hash: GitHash, data: bytes | memoryview) -> bytes:
@@ -76,7 +72,7 @@ class Reader:
     def _hashed(self, request: Request, stat: Stat, data: bytes | memoryview) -> Content:
         hash = blake3(data).digest()
         oid = blob_id(self._git_hash, data) if request.wants_oid and hash != request.known else b""
-        return _content((stat, hash, oid, data, True))
+        return Content._make((stat, hash, oid, data, True))
 
     def read(self, request: Request, copy_to: int | None = None) -> Content:
         """Reads one file or link as it is now. A file too large to hold is copied to `copy_to`.

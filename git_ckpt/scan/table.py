@@ -10,7 +10,6 @@ from blake3 import blake3
 
 from git_ckpt.platform import files, threads
 from git_ckpt.platform.native import ffi, lib, output
-from git_ckpt.platform.records import maker
 
 STAT = struct.Struct("=QQqqII")
 _REPORT = struct.Struct("=5I")
@@ -36,9 +35,6 @@ class Stat(NamedTuple):
         return self[:5] == other[:5]
 
 
-_stat = maker(Stat)
-
-
 def _clamped(nanoseconds: int) -> int:
     """A time as the C core keeps it, in 64 bits."""
     seconds, fraction = divmod(nanoseconds, 10**9)
@@ -53,12 +49,12 @@ class Listing(NamedTuple):
     changed: tuple[int, ...]  # positions of the names that the table could not vouch for
 
     def stat(self, position: int) -> Stat:
-        return _stat(STAT.unpack_from(self.stats, position * STAT.size))
+        return Stat._make(STAT.unpack_from(self.stats, position * STAT.size))
 
     def stats_of(self, names: Set[bytes]) -> dict[bytes, Stat]:
         """For some of its names, or all."""
         if len(names) == len(self.names):
-            return dict(zip(self.names, map(_stat, STAT.iter_unpack(self.stats)), strict=True))
+            return dict(zip(self.names, map(Stat._make, STAT.iter_unpack(self.stats)), strict=True))
         return {name: self.stat(position) for position, name in enumerate(self.names) if name in names}
 
 

@@ -3,8 +3,6 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from git_ckpt.platform.records import maker
-
 
 class Kind(IntEnum):
     FILE = 1
@@ -97,10 +95,7 @@ class Item(NamedTuple):
 
     def with_node(self, manifest: bytes) -> "Item":
         """The same directory, holding something else."""
-        return as_item((*self[:5], manifest, self.oid))
-
-
-as_item = maker(Item)
+        return Item._make((*self[:5], manifest, self.oid))
 
 
 def same_content(a: Item | None, b: Item | None) -> bool:

@@ -16,7 +16,7 @@ from git_ckpt import paths
 from git_ckpt.errors import DamageError
 from git_ckpt.platform.native import lib, output
 from git_ckpt.store.hashes import hash_of
-from git_ckpt.store.items import DIRECTORY, PASSING, SKIPPED, Item, Kind, Reason, Tier, as_item, same_content
+from git_ckpt.store.items import DIRECTORY, PASSING, SKIPPED, Item, Kind, Reason, Tier, same_content
 from git_ckpt.store.vault import Vault
 
 # One directory of a manifest, as bytes. docs/formats.md gives the layout.
@@ -49,7 +49,7 @@ class Node:
             raise DamageError("a manifest holds a '.git' that is not a nested repository's")
 
     def at(self, position: int) -> Item:
-        return as_item(_RECORD.unpack_from(self.data, _HEADER.size + position * _RECORD.size))
+        return Item._make(_RECORD.unpack_from(self.data, _HEADER.size + position * _RECORD.size))
 
     def get(self, name: bytes) -> Item | None:
         position = bisect_left(self.names, name)
@@ -59,7 +59,7 @@ class Node:
         return memoryview(self.data)[_HEADER.size : _HEADER.size + len(self.names) * _RECORD.size]
 
     def items(self) -> Iterator[tuple[bytes, Item]]:
-        return zip(self.names, map(as_item, _RECORD.iter_unpack(self.records())), strict=True)
+        return zip(self.names, map(Item._make, _RECORD.iter_unpack(self.records())), strict=True)
 
     def directories(self) -> list[tuple[bytes, Item]]:
         kinds = self.records()[:: _RECORD.size].tobytes()

@@ -63,7 +63,7 @@ def _was_disturbed(journal: Journal, entry: Entry) -> bool:
     for at, id, changed in journal.changes.since(entry.before):
         if at <= (entry.after or 0):
             (own if id in inside else others).update((at, path) for path in changed)
-    return any(path not in (paths.INDEX, paths.HEAD) for _, path in others - own)
+    return any(not paths.is_git_state(path) for _, path in others - own)
 
 
 # Fields that only make sense together, and so are merged as one.

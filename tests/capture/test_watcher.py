@@ -46,9 +46,12 @@ def check(project, ws, watcher):
         path: content for path, content in on_disk.items() if "__pycache__/" not in path or path in recorded
     }
 
-    with Workspace(ws.repo) as fresh, fresh.transaction(preview=True):
-        fresh.table.manifest = None
-        assert list(fresh.manifests.diff(ws.store.state(hinted).manifest, fresh.state(take(fresh)).manifest)) == []
+    with Workspace(ws.repo) as fresh, fresh.store.transaction(preview=True):
+        fresh.worktree.table.manifest = None
+        assert (
+            list(fresh.store.manifests.diff(ws.store.state(hinted).manifest, fresh.store.state(take(fresh)).manifest))
+            == []
+        )
     return hints
 
 

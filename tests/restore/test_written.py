@@ -5,7 +5,7 @@ from inprocess import gaps, in_process, sh, tiers  # noqa: F401
 
 from git_ckpt.restore.apply import Applier, Creator
 from git_ckpt.scan import batches
-from git_ckpt.workspace import Workspace
+from git_ckpt.worktree import Worktree
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def after(monkeypatch, owner, name, action):
 
 def test_it_is_read_back_only_as_it_is_written(deleted, monkeypatch):
     read, original = [], batches.read
-    monkeypatch.setattr(Workspace, "clock", lambda _: 2**62)  # files as new as the scan would be read again, rightly
+    monkeypatch.setattr(Worktree, "clock", lambda _: 2**62)  # files as new as the scan would be read again, rightly
     monkeypatch.setattr(batches, "read", lambda root, paths, stats: read.extend(paths) or original(root, paths, stats))
     deleted.ckpt("restore", "whole")
     assert deleted.run("true")["paths"] == []
@@ -54,7 +54,7 @@ def test_a_change_once_it_is_in_place_is_a_gap(deleted, monkeypatch, script, pat
 
 
 def test_a_change_under_its_temporary_name_is_a_gap_and_a_new_file_is_saved(deleted, monkeypatch):
-    monkeypatch.setattr(Workspace, "clock", lambda _: 2**62)
+    monkeypatch.setattr(Worktree, "clock", lambda _: 2**62)
     with monkeypatch.context() as patch:
         after(patch, Creator, "tree", lambda: sh(deleted, "cd .git-ckpt-tmp/many; printf xx > 7.js; echo new > new"))
         report = deleted.json("restore", "whole", status=3)
