@@ -89,7 +89,7 @@ typedef struct {
 int ckpt_write_files(int directory, const char *paths, const ckpt_new_file *files, size_t count,
                      const char *contents);
 
-/* Compares two manifest nodes (docs/formats.md). Appends a pair of int32_t positions for
+/* Compares two manifest nodes (docs/internals/formats.md). Appends a pair of int32_t positions for
  * each name whose record differs, in name order, with -1 on the side that lacks the name.
  * EINVAL if a node is malformed. */
 int ckpt_manifest_diff(const char *old, size_t old_size, const char *new_, size_t new_size,

@@ -1,4 +1,4 @@
-/* Checks and compares manifest nodes. docs/formats.md gives their layout. */
+/* Checks and compares manifest nodes. docs/internals/formats.md gives their layout. */
 #include <errno.h>
 #include <string.h>
 

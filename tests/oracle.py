@@ -48,7 +48,7 @@ class Table:
 
 
 def read_node(data):
-    """A manifest node's records by name, as docs/formats.md lays it out. None if it is malformed."""
+    """A manifest node's records by name, as docs/internals/formats.md lays it out. None if it is malformed."""
     if len(data) < HEADER or data[:4] != b"CKN1":
         return None
     (count,) = struct.unpack_from("<I", data, 4)

@@ -1,4 +1,4 @@
-"""The patterns in rules, and the options and operands that they are matched against. See docs/effects.md."""
+"""The patterns in rules, and the options and operands that they are matched against. See docs/reference/effects.md."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from fnmatch import fnmatchcase

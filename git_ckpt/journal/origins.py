@@ -1,4 +1,4 @@
-"""Decides which entries may have made each change. The evidence is timing: see docs/origins.md."""
+"""Decides which entries may have made each change. The evidence is timing: see docs/internals/origins.md."""
 
 import time
 from collections import defaultdict

@@ -19,7 +19,7 @@ from git_ckpt.store.hashes import hash_of
 from git_ckpt.store.items import DIRECTORY, PASSING, SKIPPED, Item, Kind, Reason, Tier, same_content
 from git_ckpt.store.vault import Vault
 
-# One directory of a manifest, as bytes. docs/formats.md gives the layout.
+# One directory of a manifest, as bytes. docs/internals/formats.md gives the layout.
 
 _MAGIC = b"CKN1"
 _HEADER = struct.Struct("<4sI9q")

@@ -1,6 +1,6 @@
 /* The hook client: what shells and agents run around each command, because Python starts too slowly.
  * It finds the workspaces that a command concerns, hands each one's daemon a request, and keeps the
- * deadline. docs/daemon.md describes the messages and the files that both sides use.
+ * deadline. docs/internals/daemon.md describes the messages and the files that both sides use.
  *
  * Ownership: the process is short-lived. A message is released with message_free; nothing else is allocated
  * for the caller. Errors: a hook never stops a command by failing, so trouble becomes a recorded miss.

@@ -1,6 +1,6 @@
 """Kills, interrupts and fails each command at the file system calls that it is seen to make.
 
-A seeded sample runs by default, and `CKPT_FAULTS=all` runs every one: see docs/crashes.md.
+A seeded sample runs by default, and `CKPT_FAULTS=all` runs every one: see docs/internals/testing.md.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Our own JSON event, for any harness. docs/agent-events.md defines it."""
+"""Our own JSON event, for any harness. docs/reference/agent-events.md defines it."""
 
 from collections.abc import Mapping
 from typing import ClassVar
