@@ -1,15 +1,47 @@
 """Runs a user's command in the foreground, as a shell would."""
 
-import errno
 import signal
-import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from git_ckpt import api
+from git_ckpt.api.children import shell_status
 from git_ckpt.cli.console import Console
-from git_ckpt.errors import CkptError
 
-_NOT_EXECUTABLE, _NOT_FOUND = 126, 127
+
+def in_foreground(console: Console, child: api.Child) -> api.Exit:
+    """The command line's runner. We outlive the child, whatever signal comes, to take the checkpoint after it."""
+    console.finish()
+    process = None
+    received: list[int] = []
+    too_early: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+
+    def forward(number: int, _: object) -> None:
+        received.append(number)
+        if process:
+            process.send_signal(number)
+        else:
+            too_early.append(number)
+
+    # The terminal sends Ctrl-C and Ctrl-\ to the command as well. The others are aimed at us alone.
+    handlers = {signal.SIGINT: note, signal.SIGQUIT: note, signal.SIGTERM: forward, signal.SIGHUP: forward}
+    wanted = {number: handler for number, handler in handlers.items() if signal.getsignal(number) != signal.SIG_IGN}
+    previous = {number: signal.signal(number, handler) for number, handler in wanted.items()}
+    try:
+        process = child.start(stdout=2 if console.wants_json else None)  # stdout is then for the document alone
+        for number in too_early:
+            process.send_signal(number)
+        status = shell_status(process.wait())
+    except api.CannotRunError as error:
+        console.complain(error)
+        status = error.status
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    return api.Exit(status, received[0] if received else None)
 
 
 def run(
@@ -22,66 +54,10 @@ def run(
     output: int | None = None,
     signals: list[int] | None = None,
 ) -> int:
-    """Returns its status, or 128 plus the signal that ended it. We outlive it, to take the checkpoint after.
-
-    All that it prints goes to the descriptor `output`, if given. `signals` collects those that we get meanwhile.
-    """
-    console.finish()
-    process: subprocess.Popen[bytes] | None = None
-    early: list[int] = []
-
-    def note(number: int, _: object) -> None:
-        if signals is not None:
-            signals.append(number)
-
-    def forward(number: int, _: object) -> None:
-        note(number, _)
-        if process:
-            process.send_signal(number)
-        else:
-            early.append(number)
-
-    # The terminal sends Ctrl-C and Ctrl-\ to the command as well. The others are aimed at us alone.
-    handlers = {
-        signal.SIGINT: note,
-        signal.SIGQUIT: note,
-        signal.SIGTERM: forward,
-        signal.SIGHUP: forward,
-    }
-    wanted = {number: handler for number, handler in handlers.items() if signal.getsignal(number) != signal.SIG_IGN}
-    previous = {number: signal.signal(number, handler) for number, handler in wanted.items()}
-    try:
-        # With --json, stdout is for the document alone.
-        stdout = output or (2 if console.wants_json else None)
-
-        def start(line: Sequence[str]) -> "subprocess.Popen[bytes]":
-            return subprocess.Popen(
-                line,
-                cwd=directory,
-                env=environment,
-                stdout=stdout,
-                stderr=output,
-                close_fds=False,
-                preexec_fn=before_exec,
-            )
-
-        try:
-            process = start(words)
-        except OSError as error:
-            if error.errno != errno.ENOEXEC:
-                raise
-            process = start(["/bin/sh", "-c", 'exec "$0" "$@"', *words])  # a script without a #! line
-        for number in early:
-            process.send_signal(number)
-        status = process.wait()
-    except OSError as error:
-        hints = ["for a pipeline or a shell's own command: git ckpt run -- sh -c '...'"] * (" " in words[0])
-        console.complain(CkptError(f"cannot run '{words[0]}': {error.strerror}", *hints))
-        return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-    return status if status >= 0 else 128 - status
+    ended = in_foreground(console, api.Child(words, directory, environment, before_exec, output))
+    if signals is not None and ended.interrupted_by:
+        signals.append(ended.interrupted_by)
+    return ended.status
 
 
 @contextmanager

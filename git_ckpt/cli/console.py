@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 from git_ckpt.errors import CkptError
@@ -46,11 +46,15 @@ class Console:
     def __init__(self) -> None:
         self.wants_json = False
         self.is_quiet = False
-        self.settings: Mapping[str, str] = {}  # git's, once a repository is open
+        self.git_config: Callable[[], Mapping[str, str]] = dict  # empty until a repository is found
         self._printed_json = False
         self._started = time.monotonic()
         self._drawn = 0.0  # when the progress line was, if it is on the screen
         self._shows_progress = os.isatty(2)
+
+    @property
+    def settings(self) -> Mapping[str, str]:
+        return self.git_config()
 
     @property
     def width(self) -> int:
@@ -87,8 +91,11 @@ class Console:
             self.write("".join(f"{line}\n" for line in lines))
 
     def json(self, document: object) -> None:
+        """Prints a result of the API, a list of them, or plain data."""
+        from git_ckpt.api import to_json
+
         self._printed_json = True
-        self.write(json.dumps(document) + "\n")
+        self.write(json.dumps(to_json(document)) + "\n")
 
     def page(self, content: Iterable[str] | bytes) -> None:
         """Prints lines, or a patch, through git's pager if this is a terminal."""
@@ -134,6 +141,25 @@ class Console:
         if self.wants_json and not self._printed_json:
             with suppress(OSError):
                 self.json({"error": error.message, "hints": error.hints})
+
+    def confirm(self, question: str) -> bool | None:
+        """Asks whether to run a command. None if nobody is there, as when a program pipes our input and errors."""
+        import termios
+
+        self.finish()
+        if not (os.isatty(0) or os.isatty(2)):
+            return None
+        try:
+            with open("/dev/tty", "r+b", buffering=0) as terminal:
+                if os.tcgetpgrp(terminal.fileno()) != os.getpgrp():
+                    return None
+                termios.tcflush(terminal, termios.TCIFLUSH)  # what was typed ahead is no answer
+                terminal.write(f"{question}\nRun it? [y/N] ".encode(errors="replace"))
+                return terminal.readline().strip().lower() in (b"y", b"yes")
+        except KeyboardInterrupt:
+            return False
+        except (OSError, termios.error):
+            return None
 
     def progress(self, label: str, done: int, total: int) -> None:
         """Draws a bar on a terminal, once the command has taken a second."""

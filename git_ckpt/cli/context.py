@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from git_ckpt import api
 from git_ckpt.cli import here
 from git_ckpt.cli.console import Console
 from git_ckpt.config.enabling import enabled_since, is_home
@@ -22,9 +23,29 @@ if TYPE_CHECKING:
 WHAT_ADDS_ENTRIES = "'git ckpt save' and 'run' add to it, and so does each command or tool call that a hook sees"
 
 
+def open_workspace(console: Console) -> api.Workspace:
+    """The workspace that the user is in, with its progress, warnings and hints going to the console."""
+
+    def in_foreground(program: api.Child) -> api.Exit:
+        from git_ckpt.cli import child
+
+        return child.in_foreground(console, program)
+
+    workspace = api.Workspace(
+        progress=console.progress,
+        on_warning=lambda message, hints: console.warn(message, *hints),
+        on_hint=console.hint,
+        ask=console.confirm,
+        runner=in_foreground,
+        discovery=here.take_discovery(),
+    )
+    console.git_config = lambda: workspace.git_config
+    return workspace
+
+
 def repository(console: Console) -> Repository:
     repo = here.repository()
-    console.settings = repo.settings
+    console.git_config = lambda: repo.settings
     return repo
 
 

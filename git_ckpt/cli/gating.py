@@ -31,8 +31,7 @@ def decide(
     directory = os.path.normpath(os.path.join(ws.repo.root, entry.directory))
     verdict = gate.review(ws, gate.SHELL, words, directory, can_ask=True, search_path=os.environ.get("PATH"))
     if verdict.action == gate.ASK:
-        console.finish()
-        verdict = verdict.answered(_confirm(verdict.message))
+        verdict = verdict.answered(console.confirm(verdict.message))
     if verdict.action == gate.DENY:
         entry = open_entry(ws, verdict, entry)
         raise CkptError(
@@ -41,22 +40,3 @@ def decide(
     if is_confined:  # whatever it tries, it can only harm the workspace
         return verdict._replace(effects=[each for each in verdict.effects if each.kind == "watched"])
     return verdict
-
-
-def _confirm(question: str) -> bool | None:
-    """None if nobody is there. A program that has piped our input and errors is not expecting a question."""
-    import termios
-
-    if not (os.isatty(0) or os.isatty(2)):
-        return None
-    try:
-        with open("/dev/tty", "r+b", buffering=0) as terminal:
-            if os.tcgetpgrp(terminal.fileno()) != os.getpgrp():
-                return None
-            termios.tcflush(terminal, termios.TCIFLUSH)  # what was typed ahead is no answer
-            terminal.write(f"{question}\nRun it? [y/N] ".encode(errors="replace"))
-            return terminal.readline().strip().lower() in (b"y", b"yes")
-    except KeyboardInterrupt:
-        return False
-    except (OSError, termios.error):
-        return None

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
+from git_ckpt.errors import CkptError
+
 CHUNK = 1 << 20
 
 Signature = tuple[int, ...]
@@ -84,3 +86,16 @@ def home(variable: str, usual: str) -> str:
 
 def config_home() -> str:
     return home("XDG_CONFIG_HOME", "~/.config")
+
+
+def current_directory() -> str:
+    """If a restore or an `rm -rf` has removed it, which is just when an undo is wanted, its nearest parent."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        directory = os.environ.get("PWD", "")
+        while os.path.isabs(directory) and not os.path.isdir(directory):
+            directory = os.path.dirname(directory)
+        if not os.path.isabs(directory):
+            raise CkptError("the current directory no longer exists") from None
+        return directory

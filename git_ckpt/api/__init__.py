@@ -1,0 +1,80 @@
+"""git ckpt as a library. The command line and the terminal UI are built on it.
+
+    with api.open(".") as workspace:
+        workspace.save("start")
+        report = workspace.restore("start")
+
+Methods are named after the commands, and the attributes of their results after the keys that `--json` prints.
+Failures raise `CkptError`. Nothing here prints, exits, changes directory or the umask, or handles a signal.
+
+Every command loads this package, so its modules import the core's larger parts only in the methods that use them.
+"""
+
+from git_ckpt.api.base import Ask, OnHint, OnWarning, Path
+from git_ckpt.api.children import CannotRunError as CannotRunError
+from git_ckpt.api.children import Child as Child
+from git_ckpt.api.children import Exit as Exit
+from git_ckpt.api.children import Runner, run_and_wait
+from git_ckpt.api.effects import EffectMethods
+from git_ckpt.api.entries import Effect as Effect
+from git_ckpt.api.entries import Entry as Entry
+from git_ckpt.api.entries import EntryEffect as EntryEffect
+from git_ckpt.api.entries import Gap as Gap
+from git_ckpt.api.forks import ForkMethods
+from git_ckpt.api.maintenance import MaintenanceMethods
+from git_ckpt.api.recording import RecordingMethods
+from git_ckpt.api.restoring import RestoringMethods
+from git_ckpt.api.results import Result as Result
+from git_ckpt.api.results import to_json as to_json
+from git_ckpt.api.reviewing import ReviewingMethods
+from git_ckpt.api.running import RunningMethods
+from git_ckpt.api.saving import SavingMethods
+from git_ckpt.api.setup import SetupMethods
+from git_ckpt.api.sharing import SharingMethods
+from git_ckpt.api.tasks import TaskMethods
+from git_ckpt.errors import CkptError as CkptError
+from git_ckpt.errors import DamageError as DamageError
+from git_ckpt.errors import NewerFormatError as NewerFormatError
+from git_ckpt.errors import UsageError as UsageError
+from git_ckpt.git.repository import NoWorkspaceError as NoWorkspaceError
+from git_ckpt.store.store import Progress
+
+
+class Workspace(
+    SavingMethods,
+    RestoringMethods,
+    ReviewingMethods,
+    RunningMethods,
+    RecordingMethods,
+    EffectMethods,
+    TaskMethods,
+    ForkMethods,
+    SharingMethods,
+    MaintenanceMethods,
+    SetupMethods,
+):
+    """One worktree with its checkpoints and journal. Use it in a `with`, and from one thread."""
+
+    def __enter__(self) -> "Workspace":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def open(
+    path: Path = ".",
+    *,
+    progress: Progress | None = None,
+    on_warning: OnWarning | None = None,
+    on_hint: OnHint | None = None,
+    ask: Ask | None = None,
+    runner: Runner = run_and_wait,
+) -> Workspace:
+    """The workspace that holds the directory `path`. If there is none, the first method that needs one says so.
+
+    `progress(label, done, total)` is told of long work; `total` is 0 if it is not known. `on_warning(message, hints)`
+    and `on_hint(hint)` get what the command line would print as warnings and hints. `ask(question)` answers for a
+    person at the gate; without it, a command that needs approval is held. `runner(child)` runs a program to its end.
+    """
+    return Workspace(path, progress=progress, on_warning=on_warning, on_hint=on_hint, ask=ask, runner=runner)

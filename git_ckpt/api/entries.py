@@ -1,0 +1,123 @@
+"""The results that several areas share: journal entries, their effects, and gaps."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import field
+from typing import TYPE_CHECKING, Any
+
+from git_ckpt import paths
+from git_ckpt.api.results import IN_JSON_IF_SET, MERGED_INTO_JSON, NOT_IN_JSON, Result
+from git_ckpt.journal import entries as stored
+from git_ckpt.journal.journal import Journal
+from git_ckpt.journal.rows import details_of
+
+if TYPE_CHECKING:
+    from git_ckpt.restore import report
+
+_INTERNAL_DETAILS = ("passed", "private", "later")
+
+
+class EntryEffect(Result):
+    kind: str
+    reason: str
+    settled: int | None  # the entry that took it back
+
+
+class Entry(Result):
+    """One entry of the journal.
+
+    The keys that only some kinds of entry have, such as `agent`, `tool` or `name`, are in `details`. They can be
+    read as attributes too.
+    """
+
+    details: Mapping[str, Any] = field(metadata=MERGED_INTO_JSON)
+    id: int
+    kind: str
+    source: str
+    command: str | None
+    directory: str | None
+    began: float
+    ended: float | None
+    exit: int | None
+    paths: list[str]
+    index: bool
+    head: bool
+    effects: list[EntryEffect]
+    parent: int | None
+    turn: int | None
+    background: bool
+    missed: bool
+    undone: int | None
+    gone: bool
+    title: str = field(metadata=NOT_IN_JSON)  # what it did, in a few words
+    is_host: bool = field(metadata=NOT_IN_JSON)  # it only ran other entries
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return vars(self)["details"][name]
+        except KeyError:
+            raise AttributeError(f"this entry has no '{name}'") from None
+
+
+class Effect(Result):
+    """Something that an entry did beyond the workspace, and that still stands."""
+
+    entry: int
+    kind: str
+    command: str
+    reason: str
+
+
+class Gap(Result):
+    """Something that is not as the checkpoint had it."""
+
+    kind: str
+    path: str | None
+    reason: str
+    entries: list[int] | None = field(default=None, metadata=IN_JSON_IF_SET)  # in a report: those that changed it
+
+
+def describe_entry(journal: Journal, entry: stored.Entry, *, is_gone: bool = False) -> Entry:
+    changed = journal.changes.paths_of(entry.id)
+    effects = journal.effects.of_entry(entry.id)
+    return Entry(
+        details={key: value for key, value in details_of(entry).items() if key not in _INTERNAL_DETAILS},
+        id=entry.id,
+        kind=entry.kind,
+        source=entry.source,
+        command=entry.command or None,
+        directory=entry.directory or None,
+        began=entry.began,
+        ended=entry.ended,
+        exit=entry.exit,
+        paths=[paths.as_text(path) for path in changed if not paths.is_git_state(path)],
+        index=paths.INDEX in changed,
+        head=paths.HEAD in changed,
+        effects=[EntryEffect(kind=each.kind, reason=each.reason, settled=by) for each, by in effects.items()],
+        parent=entry.parent,
+        turn=entry.turn,
+        background=entry.role == stored.BACKGROUND,
+        missed=bool(entry.missed),
+        undone=entry.undone,
+        gone=is_gone,
+        title=title_of(entry),
+        is_host=entry.role == stored.HOST,
+    )
+
+
+def title_of(entry: stored.Entry) -> str:
+    if isinstance(entry, stored.OutsideEntry):
+        return "not recorded: a checkpoint was missed" if entry.missed else "no recorded command"
+    if isinstance(entry, stored.PromptEntry):
+        return f'{entry.agent}: "{entry.command}"'
+    if isinstance(entry, stored.ToolEntry):
+        is_edit = entry.source == stored.AGENT or not entry.command
+        return f"{entry.agent}: {entry.tool if is_edit else entry.command}"
+    return entry.command
+
+
+def describe_effect(effect: stored.Effect, entry: stored.Entry) -> Effect:
+    return Effect(entry=effect.entry, kind=effect.kind, command=entry.command, reason=effect.reason)
+
+
+def describe_gaps(gaps: Iterable["report.Gap"]) -> list[Gap]:
+    return [Gap(kind=gap.kind, path=paths.as_text(gap.path) if gap.path else None, reason=gap.reason) for gap in gaps]

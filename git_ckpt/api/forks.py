@@ -1,0 +1,7 @@
+"""`fork` and `promote`."""
+
+from git_ckpt.api.base import Base
+
+
+class ForkMethods(Base):
+    pass

@@ -1,0 +1,7 @@
+"""`gc`, `fsck` and `purge`."""
+
+from git_ckpt.api.base import Base
+
+
+class MaintenanceMethods(Base):
+    pass

@@ -1,0 +1,7 @@
+"""Tasks: handing work over."""
+
+from git_ckpt.api.base import Base
+
+
+class TaskMethods(Base):
+    pass
