@@ -38,7 +38,7 @@ class Session:
 
     def settle(self):
         """Waits for the end hook's checkpoint, as a person's pause would."""
-        from git_ckpt.daemon import control
+        from git_ckpt.ipc import control
 
         git_dir = self.project / ".git"
         if git_dir.is_file():

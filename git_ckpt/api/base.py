@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from git_ckpt.api.children import CannotRunError, Child, Exit, Runner, run_and_wait
 from git_ckpt.config.enabling import enabled_since, is_home
-from git_ckpt.daemon import control
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.repository import Discovery, Repository, discover
+from git_ckpt.ipc import control
 from git_ckpt.platform import files
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.store import Progress
@@ -150,7 +150,7 @@ class Base:
         ws = self._cores.get(repo.root)
         if ws and ws in self._in_use:
             return ws  # the outer call may hold the lock, which the daemon could be waiting for
-        control.ask(repo.own_dir, "status")  # an end hook does not wait, and may not be in the journal yet
+        control.settle(repo)
         if ws and not ws.store.is_outdated:
             ws.repo.refresh_settings()
             return ws

@@ -9,9 +9,9 @@ from git_ckpt import api
 from git_ckpt.cli import here
 from git_ckpt.cli.console import Console
 from git_ckpt.config.enabling import enabled_since, is_home
-from git_ckpt.daemon import control
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import Repository, discover
+from git_ckpt.ipc import control
 from git_ckpt.platform import files
 from git_ckpt.store.database import INTENT
 from git_ckpt.workspace import Workspace
@@ -73,7 +73,7 @@ def workspace(
     if follow_hooks and (outer := _where_hooks_journal(repo)) is not repo:
         console.hint(f"this repository has no journal, so this is about the workspace around it, '{outer.root}'")
         repo = outer
-    control.ask(repo.own_dir, "status")  # an end hook does not wait, and may not be in the journal yet
+    control.settle(repo)
     with Workspace(repo, console.progress, lenient=lenient) as ws:
         if os.path.exists(f"{ws.worktree.own_dir}/hook-settings"):
             control.write_hook_settings(ws.worktree, ws.config)

@@ -10,11 +10,11 @@ import socket
 import sys
 from contextlib import suppress
 
-from git_ckpt.daemon import control
 from git_ckpt.daemon.server import Server, serve_connection
 from git_ckpt.daemon.service import Service
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import discover
+from git_ckpt.ipc import control, messages
 
 _SOCKET_FD, _LOCK_FD = 3, 4
 
@@ -32,10 +32,11 @@ def main(mode: str, root: str) -> None:
             raise CkptError("git has this repository's worktree somewhere else")
     except CkptError as error:
         with suppress(OSError, CkptError), given if mode == "once" else given.accept()[0] as connection:
-            control.read(connection.recv)
-            connection.sendall(control.encode({"error": ascii(error.message)[1:-1]}))
+            messages.read(connection.recv)
+            connection.sendall(messages.encode({"error": ascii(error.message)[1:-1]}))
         return
 
+    control.stop_before_upgrade(repo)
     if mode == "once":
         service = Service(repo, None)
         serve_connection(service, given)

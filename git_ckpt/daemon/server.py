@@ -9,10 +9,11 @@ import time
 from contextlib import suppress
 
 from git_ckpt.capture.watcher import Watcher
-from git_ckpt.daemon import control
-from git_ckpt.daemon.control import SOCKET, ProtocolError
 from git_ckpt.daemon.service import Service
 from git_ckpt.git.repository import Repository
+from git_ckpt.ipc import messages
+from git_ckpt.ipc.control import SOCKET
+from git_ckpt.ipc.messages import ProtocolError
 from git_ckpt.platform import files
 
 _TIDY_AFTER = 5.0  # seconds of quiet
@@ -36,12 +37,12 @@ def serve_connection(service: Service, connection: socket.socket) -> str:
         if _peer_uid(connection) != os.geteuid():
             return verb
         try:
-            fields = control.read(connection.recv)
+            fields = messages.read(connection.recv)
             verb = fields.get("verb", "")
             reply = service.answer(fields)
         except ProtocolError as error:
             reply = {"error": error.message}
-        connection.sendall(control.encode(reply))
+        connection.sendall(messages.encode(reply))
     return verb
 
 

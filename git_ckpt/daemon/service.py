@@ -11,9 +11,10 @@ from git_ckpt.capture.hook import Fields, Hook
 from git_ckpt.capture.publish import publish
 from git_ckpt.capture.watcher import Watcher
 from git_ckpt.daemon import shell
-from git_ckpt.daemon.control import ProtocolError, write_hook_settings
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.repository import Repository
+from git_ckpt.ipc.control import write_hook_settings
+from git_ckpt.ipc.messages import ProtocolError
 from git_ckpt.maintenance import gc
 from git_ckpt.platform import processes
 from git_ckpt.platform.processes import Owners

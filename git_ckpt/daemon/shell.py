@@ -5,7 +5,7 @@ import re
 from git_ckpt import gate
 from git_ckpt.capture import recording
 from git_ckpt.capture.hook import Fields, Hook, number
-from git_ckpt.daemon.control import ProtocolError
+from git_ckpt.ipc.messages import ProtocolError
 from git_ckpt.journal.entries import CommandEntry
 from git_ckpt.journal.redact import redact_line
 

@@ -8,11 +8,11 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
-from git_ckpt.daemon import control
 from git_ckpt.doctor import NOTE, OK, PROBLEM, Finding
 from git_ckpt.doctor.probe import PATIENCE, Probe
 from git_ckpt.errors import CkptError
 from git_ckpt.git.process import Git
+from git_ckpt.ipc import control
 from git_ckpt.platform import installation
 
 _OLDEST_GIT = (2, 30)

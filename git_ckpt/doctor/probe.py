@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 from git_ckpt.capture.checkpoint import take
 from git_ckpt.config import enabling
-from git_ckpt.daemon import control
 from git_ckpt.git.process import Git, clean_environment
 from git_ckpt.git.repository import discover
+from git_ckpt.ipc import control
 from git_ckpt.journal.journal import Journal
 from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace

@@ -9,11 +9,11 @@ from contextlib import suppress
 from git_ckpt.capture import contents
 from git_ckpt.capture.hook import number
 from git_ckpt.config import enabling, loader
-from git_ckpt.daemon import control
 from git_ckpt.doctor import NOTE, OK, PROBLEM, Finding
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.refs import EXPIRY
 from git_ckpt.git.repository import Repository
+from git_ckpt.ipc import control
 from git_ckpt.platform import files
 from git_ckpt.restore import intent
 from git_ckpt.sizes import MIB, format_size

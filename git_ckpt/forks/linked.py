@@ -5,11 +5,11 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from git_ckpt.daemon import control
 from git_ckpt.errors import CkptError
 from git_ckpt.git import branches
 from git_ckpt.git.head import Head
 from git_ckpt.git.repository import Repository, discover
+from git_ckpt.ipc import control
 from git_ckpt.platform import files
 from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace

@@ -7,7 +7,7 @@ import pytest
 from inprocess import gaps, in_process, tiers  # noqa: F401
 from store_support import assert_sound
 
-from git_ckpt.daemon import control
+from git_ckpt.ipc import messages
 
 
 def nest(project, name, depth, content):
@@ -75,10 +75,10 @@ def test_the_longest_name_and_message(project, option, most):
 
 def test_an_oversized_daemon_message_is_refused_on_its_header():
     parts = [b"CKH1" + struct.pack("=I", (16 << 20) + 1)]
-    with pytest.raises(control.ProtocolError, match="over the limit"):
-        control.read(lambda _: parts.pop())
-    largest = control.encode({"k": "v" * ((16 << 20) - 3)})
-    assert len(control.read(lambda size: largest[:8] if size == 8 else largest[8:])["k"]) == (16 << 20) - 3
+    with pytest.raises(messages.ProtocolError, match="over the limit"):
+        messages.read(lambda _: parts.pop())
+    largest = messages.encode({"k": "v" * ((16 << 20) - 3)})
+    assert len(messages.read(lambda size: largest[:8] if size == 8 else largest[8:])["k"]) == (16 << 20) - 3
 
 
 def test_an_oversized_settings_file_is_refused(project):

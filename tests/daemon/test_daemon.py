@@ -14,7 +14,7 @@ import pytest
 from hook_client import Session
 from support import Project
 
-from git_ckpt.daemon import control
+from git_ckpt.ipc import messages
 from git_ckpt.platform.installation import client_words
 
 
@@ -176,7 +176,7 @@ def test_it_answers_no_other_user(project, session, monkeypatch):
         ours, theirs = socket.socketpair()
         with ours, monkeypatch.context() as patch:
             patch.setattr(os, "geteuid", lambda: uid)
-            ours.sendall(control.encode({"verb": "status"}))
+            ours.sendall(messages.encode({"verb": "status"}))
             return server.serve_connection(Service(), theirs)
 
     assert answer_from_user(os.geteuid()) == "status"

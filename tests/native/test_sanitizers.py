@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from fuzzing import SCALE, SEED, mutations
 
-from git_ckpt.daemon import control
+from git_ckpt.ipc import messages
 
 TESTS = Path(__file__).parents[1]
 NATIVE = TESTS.parent / "native"
@@ -56,7 +56,7 @@ def test_the_hook_client(project, tmp_path, sanitizers):
     impostor, reply = tmp_path / "impostor", tmp_path / "reply"
     impostor.write_text(f"#!/bin/sh\nhead -c 8 <&3 >/dev/null; cat '{reply}' >&3; exec timeout 0.05 cat <&3\n")
     impostor.chmod(0o755)
-    reply.write_bytes(valid := control.encode({"stderr": "a note\n", "other": "x"}))
+    reply.write_bytes(valid := messages.encode({"stderr": "a note\n", "other": "x"}))
     assert call(str(impostor), "begin", stdin="true", env={"GIT_CKPT_DAEMON": "0"}) == "a note\n"
     for data in mutations(valid, count):
         reply.write_bytes(data)

@@ -16,10 +16,10 @@ from inprocess import in_process  # noqa: F401
 from store_support import vault_files
 from support import snapshot
 
-from git_ckpt.daemon import control
 from git_ckpt.daemon.service import Service
 from git_ckpt.errors import CkptError, DamageError, NewerFormatError
 from git_ckpt.git.repository import discover
+from git_ckpt.ipc import messages
 from git_ckpt.scan.table import StatTable
 from git_ckpt.store import database
 from git_ckpt.store.manifest import Node
@@ -207,10 +207,10 @@ def test_daemon_messages(project):
     project.ckpt("enable")
     fields = {"session": os.getpid(), "status": 0, "directory": project.root, "line": "make x", "deadline": 10**15}
     service, answered = Service(discover(str(project.root)), None), 0
-    requests = (mutations(control.encode({"verb": verb, **fields}), 600) for verb in ("begin", "end"))
+    requests = (mutations(messages.encode({"verb": verb, **fields}), 600) for verb in ("begin", "end"))
     for data in itertools.chain.from_iterable(zip(*requests, strict=True)):
         try:
-            reply = service.answer(control.read(io.BytesIO(data).read))
+            reply = service.answer(messages.read(io.BytesIO(data).read))
         except CkptError:
             continue
         assert "internal error" not in reply.get("error", ""), data

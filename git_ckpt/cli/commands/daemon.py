@@ -6,7 +6,7 @@ from git_ckpt.capture.hook import number
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console
 from git_ckpt.cli.words import count
-from git_ckpt.daemon import control
+from git_ckpt.ipc import control
 
 
 def configure(parser: ArgumentParser, command: str) -> None:

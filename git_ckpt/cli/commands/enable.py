@@ -10,10 +10,10 @@ from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.here import current_directory
 from git_ckpt.cli.holdings import not_stored_lines, summary
 from git_ckpt.config import enabling
-from git_ckpt.daemon import control
 from git_ckpt.errors import CkptError, UsageError
 from git_ckpt.git import shadow
 from git_ckpt.git.repository import NoWorkspaceError
+from git_ckpt.ipc import control
 from git_ckpt.platform.installation import RC_LINES
 from git_ckpt.workspace import Workspace
 

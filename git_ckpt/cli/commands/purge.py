@@ -9,9 +9,9 @@ from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
 from git_ckpt.cli.words import count, fold
 from git_ckpt.config import enabling
-from git_ckpt.daemon import control
 from git_ckpt.errors import CkptError, UsageError
 from git_ckpt.git.repository import Repository
+from git_ckpt.ipc import control
 from git_ckpt.maintenance import purge, removal, worktrees
 from git_ckpt.paths import as_text
 from git_ckpt.sizes import format_size

@@ -9,9 +9,9 @@ from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.config import loader, trust
 from git_ckpt.config.settings import SETTINGS
-from git_ckpt.daemon import control
 from git_ckpt.errors import CkptError
 from git_ckpt.gate import require_person
+from git_ckpt.ipc import control
 from git_ckpt.journal.redact import redact
 from git_ckpt.workspace import Workspace
 
@@ -25,7 +25,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 def run(args: Namespace, console: Console) -> int:
     # Not `context.workspace`, whose warnings would be about the very file that is being accepted.
     repo = context.repository(console)
-    control.ask(repo.own_dir, "status")
+    control.settle(repo)
     path = f"{repo.root}/{loader.COMMITTED}"
     with Workspace(repo, console.progress, lenient=True) as ws, ws.store.locked():
         content = b"" if args.revoke else loader.read(path)  # read once: what is shown is what is accepted
