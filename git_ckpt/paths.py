@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 # The journal records changes to git state under names that begin with `.git/`, which no workspace path does.
 INDEX = b".git/index"
 HEAD = b".git/HEAD"
+OPERATION = b".git/operation"  # a merge, rebase or the like in progress
 
 # A restore writes each file under this name first, in the directory where it belongs.
 TEMPORARY = b".git-ckpt-tmp"
@@ -40,6 +41,11 @@ def names(path: bytes) -> list[bytes]:
     if is_beyond(path):
         return [TOP_NAME, *names(path[1:])]
     return path.split(b"/") if path else []
+
+
+def of_git_state(name: str) -> bytes:
+    """The journal's name for a ref, or for a file in the git directory."""
+    return b".git/" + as_bytes(name)
 
 
 def is_git_state(path: bytes) -> bool:

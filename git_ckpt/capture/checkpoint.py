@@ -7,7 +7,7 @@ from stat import S_IFDIR, S_IFREG
 from typing import NamedTuple
 
 from git_ckpt import paths
-from git_ckpt.capture import gitstate, retention
+from git_ckpt.capture import git_state, gitstate, retention
 from git_ckpt.capture.contents import Budget, Contents, divert_bulk, weight
 from git_ckpt.capture.publish import publish
 from git_ckpt.capture.walk import Unread, Walk, look_beyond, watched_item
@@ -91,6 +91,8 @@ def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: 
     """`previous` is the newest checkpoint's state. With `start_over`, nothing stored for it is relied on."""
     head, operation = gitstate.read_head(ws.repo, ws.store), read_operation(ws.repo)
     staged = gitstate.read_index(ws.worktree, ws.store.vault, ws.journal, None if start_over else previous)
+    known_git = previous.git if previous and not start_over else None
+    git = git_state.capture(ws.worktree, ws.store, ws.journal, known_git, thorough=hints is FULL_SCAN)
     base = previous.manifest if previous and not start_over else EMPTY
     restaged = set()
     if previous and not start_over and staged != previous.staged:
@@ -144,6 +146,7 @@ def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: 
         gitstate.nested_heads(ws.repo, ws.journal, nested),
         frozenset(unsettled),
         reach,
+        git,
     )
     # A root that has just shrunk below its budget is only now known to have.
     if is_full and (shrunk := {*_worth_retrying(ws.store.manifests, ws.config, manifest)} - edits.keys()):
@@ -257,8 +260,8 @@ def take(
         if start_over:
             ws.journal.facts.set(START_OVER, None)
         _admit_miss(ws.worktree, ws.store, ws.journal, checkpoint)
-        # Only a ref keeps git from pruning the objects of an index or a HEAD once the user moves on.
-        if start_over or not previous or (previous.head, previous.staged) != (state.head, state.staged):
+        # Only a ref keeps git from pruning the objects of the index, HEAD or a branch once the user moves on.
+        if start_over or not previous or previous.borrowed != state.borrowed:
             ws.store.after_commit.append(lambda: publish(ws.repo, ws.store, ws.journal, start_over=start_over))
         return checkpoint
 
@@ -283,8 +286,11 @@ def add(
     if tip and tip.state == hash and not even_if_same:
         return tip
     checkpoint = journal.checkpoints.add(hash)
-    if tip and tip.state and (changed := changed_paths(store.manifests, store.state(tip), state)):
-        origins.attribute(journal, checkpoint, changed, witness)
+    if tip and tip.state:
+        old = store.state(tip)
+        changed = changed_paths(store.manifests, old, state) + git_state.changed_paths(store, journal, tip, old, state)
+        if changed:
+            origins.attribute(journal, checkpoint, changed, witness)
     return checkpoint
 
 
@@ -292,7 +298,7 @@ def changed_paths(manifests: Manifests, old: State, new: State) -> list[bytes]:
     if old.included != new.included:  # a path that comes into scope was not created, nor one that leaves it deleted
         old = included.fitted(manifests, old, new)
     changed = [path for path, _, _ in manifests.changes(old.manifest, new.manifest)]
-    changed += [root + b"/.git" for root, head in new.nested.items() if old.nested.get(root, head) != head]
+    changed += [root + b"/.git" for root, head in new.nested.items() if not old.nested.get(root, head).matches(head)]
     if old.staged != new.staged:
         changed.append(paths.INDEX)
     if old.head != new.head:

@@ -1,4 +1,4 @@
-"""The parts of a state that come from git. Each is asked for again only when its files have changed."""
+"""Reads HEAD, the index, nested repositories' HEADs and git's rules, each only when its files have changed."""
 
 import json
 import os
@@ -16,6 +16,8 @@ from git_ckpt.store.store import Store
 from git_ckpt.store.vault import Vault
 from git_ckpt.workspace import Workspace
 from git_ckpt.worktree import Worktree
+
+_NESTED = "nested_heads"  # a fact: each nested repository's HEAD, with the stats of the files that it was read from
 
 
 def read_head(repo: Repository, store: Store) -> head.Head:
@@ -50,16 +52,17 @@ def read_index(worktree: Worktree, vault: Vault, journal: Journal, previous: Sta
     return staged
 
 
-def nested_heads(repo: Repository, journal: Journal, roots: Iterable[bytes]) -> dict[bytes, str]:
-    known, heads, current = journal.facts.get("nested") or {}, {}, {}
+def nested_heads(repo: Repository, journal: Journal, roots: Iterable[bytes]) -> dict[bytes, head.Head]:
+    known, heads, current = journal.facts.get(_NESTED) or {}, {}, {}
     for root in roots:
         name = os.fsdecode(root)
         nested = head.NestedRepository(os.path.join(repo.root, name))
         signature = [list(each) for each in nested.signature()]
-        heads[root] = known[name][1] if name in known and known[name][0] == signature else nested.head()
-        current[name] = [signature, heads[root]]
+        is_unchanged = name in known and known[name][0] == signature
+        heads[root] = head.Head(*known[name][1]) if is_unchanged else nested.head()
+        current[name] = [signature, list(heads[root])]
     if current != known:
-        journal.facts.set("nested", current)
+        journal.facts.set(_NESTED, current)
     return heads
 
 

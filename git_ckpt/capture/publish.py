@@ -3,13 +3,15 @@
 from typing import NamedTuple
 
 from git_ckpt import paths
+from git_ckpt.capture.keeper import Keepers
 from git_ckpt.errors import CkptError, DamageError
-from git_ckpt.git.objects import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, ObjectWriter, TreeItem
+from git_ckpt.git.objects import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, Commit, ObjectWriter, TreeItem
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal.checkpoints import UNPUBLISHABLE, Checkpoint
 from git_ckpt.journal.entries import Entry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.store.commits import commit_message, state_hash
+from git_ckpt.store.git_state import GitState
 from git_ckpt.store.items import FILE, PLAIN, Item, Kind, Tier
 from git_ckpt.store.manifest import EMPTY, Node
 from git_ckpt.store.state import State
@@ -95,7 +97,6 @@ class Publisher:
     ) -> None:
         self._repo = repo
         self._store = store
-        self._journal = journal
         self._writer = writer
         self._trusts_mode = repo.is_on("core.filemode", True)
         self._has_links = repo.is_on("core.symlinks", True)  # without, git checks a link out as a plain file
@@ -103,11 +104,12 @@ class Publisher:
         self._sparse: set[bytes] = set()
         self._unsure: set[bytes] = set()
         self._blobs = 0
-        self._last = None if start_over else self._referenced()
+        referenced = None if start_over else store.objects.commit(journal.auto_ref)
+        self._last = self._published(referenced)
+        self._keepers = Keepers(store.vault, store.objects, writer, referenced)
 
-    def _referenced(self) -> Published | None:
+    def _published(self, commit: Commit | None) -> Published | None:
         """The newest published checkpoint. Its ref keeps its objects, so they may be reused."""
-        commit = self._store.objects.commit(self._journal.auto_ref)
         if commit and (hash := state_hash(commit)) and self._store.vault.has(hash):
             return Published(State.load(self._store.vault, hash), commit.tree, commit.parents)
         return None
@@ -115,7 +117,7 @@ class Publisher:
     def add(self, checkpoint: Checkpoint) -> str:
         assert checkpoint.state is not None
         state, last = self._store.state(checkpoint), self._last
-        if last and (last.state.head, last.state.staged) == (state.head, state.staged):
+        if last and last.state.borrowed == state.borrowed:
             parents = last.parents
         else:
             parents = self._parents(state, checkpoint.time)
@@ -129,7 +131,7 @@ class Publisher:
         return self._writer.add_commit(tree, parents, message, checkpoint.time)
 
     def _parents(self, state: State, when: float) -> list[str]:
-        """HEAD, and a commit of the index. That has a second parent to keep the blobs of a conflict."""
+        """HEAD, and a commit of the index. That has more parents, to keep a conflict's blobs and the refs' commits."""
         writer = self._writer
         unusual = state.staged.load(self._store.vault).unusual()
         stages = {
@@ -145,6 +147,9 @@ class Publisher:
             writer.add_tree({})  # git answers for the empty tree without having it
         head = state.head.commit or writer.add_commit(writer.add_tree({}), [], "no commit yet\n", 0)
         keepers = [writer.add_commit(writer.add_tree(stages), [], "conflict stages\n", when)] if stages else []
+        git = GitState.load(self._store.vault, state.git) if state.git else GitState()
+        if keeper := self._keepers.add(git, state.head.commit, when):
+            keepers.append(keeper)
         index = writer.add_commit(state.staged.tree, [head, *keepers], f"index on {state.head.describe()}\n", when)
         return [head, index]
 

@@ -13,6 +13,7 @@ from git_ckpt.journal.journal import Journal
 from git_ckpt.store import vault
 from git_ckpt.store.commits import REMOTES, auto_ref, state_hash
 from git_ckpt.store.database import INTENT
+from git_ckpt.store.git_state import GitState
 from git_ckpt.store.items import Tier
 from git_ckpt.store.manifest import EMPTY, Difference, below
 from git_ckpt.store.state import State
@@ -88,6 +89,8 @@ class Marks:
             items = (item for _, _, item in differences(self._store, self._last, state.manifest) if item)
             needed.update(item.hash for item in items if item.is_directory or item.tier == Tier.VAULT)
             needed.update((state.manifest, bytes.fromhex(state.staged.extras)))
+            if state.git and state.git in self.unmarked:
+                needed.update((state.git, *GitState.load(self._store.vault, state.git).blobs()))
         needed &= self.unmarked
         if needed and self.size + sum(self._sizes[each] for each in needed) > limit:
             return False

@@ -58,7 +58,7 @@ def pointers(source: Workspace, fork: Workspace, state: State) -> Iterator[tuple
             yield path, item._replace(size=len(content), hash=fork.store.vault.put(content)), None
 
 
-def _copy(original: str, copy: str, worktree: str, head: str) -> None:
+def _copy(original: str, copy: str, worktree: str, head: Head) -> None:
     if os.path.exists(f"{original}/commondir"):  # a worktree of some other repository
         raise FileNotFoundError
 
@@ -79,8 +79,8 @@ def _copy(original: str, copy: str, worktree: str, head: str) -> None:
     )
     git = Git(copy, {"GIT_DIR": copy, "GIT_WORK_TREE": copy})
     git.run("config", "--file", f"{copy}/config", "core.worktree", worktree)
-    if " at " in head:
-        commit = git.text("rev-parse", "--verify", head.rpartition(" at ")[2] + "^{commit}")
+    if head.commit:
+        commit = git.text("rev-parse", "--verify", head.commit + "^{commit}")
         if git.text("rev-parse", "-q", "--verify", "HEAD", accept=(0, 1)) != commit:
             git.run("update-ref", "--no-deref", "HEAD", commit)
         git.run("read-tree", commit)
@@ -146,7 +146,9 @@ def _fill(source: Workspace, fork: Workspace, target: Target, head: Head, *, own
         roots = [root for root in state.nested if fork.store.manifests.lookup(goal.manifest, root + b"/.git")]
         nested = gitstate.nested_heads(fork.repo, fork.journal, roots)
         checkpoint.add(
-            fork.store, fork.journal, goal._replace(staged=staged, operation="", nested=nested, unsettled=frozenset())
+            fork.store,
+            fork.journal,
+            goal._replace(staged=staged, operation="", git=None, nested=nested, unsettled=frozenset()),
         )
         # So the fork's next checkpoint need not read what was just written.
         fork.worktree.table.suspects.update(

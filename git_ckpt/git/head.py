@@ -23,8 +23,18 @@ class Head(NamedTuple):
     branch: str | None  # a full ref name; None when detached
 
     def describe(self) -> str:
+        if self == NO_HEAD:
+            return "nowhere"
         branch = self.branch.removeprefix("refs/heads/") if self.branch else "detached"
         return f"{branch} at {self.commit[:7]}" if self.commit else f"{branch}, with no commit"
+
+    def matches(self, other: "Head") -> bool:
+        """Like `==`, but either commit may be abbreviated, as a nested repository's is in a state of format 1."""
+        short, long = sorted((self.commit or "", other.commit or ""), key=len)
+        return self.branch == other.branch and long.startswith(short) and bool(short) == bool(long)
+
+
+NO_HEAD = Head(None, None)  # of a nested repository that git cannot read
 
 
 def read_head(git: Git) -> Head:
@@ -47,7 +57,7 @@ def ref_signature(git_dir: str, common_dir: str, *refs: str | None) -> list[file
 
 
 def read_operation(repo: Repository) -> str:
-    """The merge, rebase or the like in progress, as its name and what tells it from another. Or empty."""
+    """The merge, rebase or the like in progress, as its name and the ids that identify it. Empty if none is."""
     for marker, name in _OPERATIONS.items():
         path = f"{repo.git_dir}/{marker}"
         if os.access(path, os.F_OK):
@@ -62,16 +72,14 @@ def resolve(git: Git, name: str) -> str | None:
     return git.text("rev-parse", "-q", "--verify", name, accept=(0, 1)) or None
 
 
+def checked_out_branches(git: Git) -> set[str]:
+    """The branch of every worktree."""
+    lines = git.text("worktree", "list", "--porcelain").split("\n")
+    return {line.removeprefix("branch ") for line in lines if line.startswith("branch ")}
+
+
 def is_checked_out(git: Git, branch: str) -> bool:
-    return f"branch {branch}" in git.text("worktree", "list", "--porcelain").split("\n")
-
-
-def leaves_pushed_commit(git: Git, start: str, end: str | None) -> bool:
-    """Whether moving a branch from `start` to `end` would take off it a commit that a remote has."""
-    span = [start, f"^{end}"] if end else [start]
-    return git.run("rev-list", "--count", *span, "--") != git.run(
-        "rev-list", "--count", *span, "--not", "--remotes", "--"
-    )
+    return branch in checked_out_branches(git)
 
 
 def move_head(git: Git, goal: Head) -> None:
@@ -110,23 +118,22 @@ class NestedRepository:
         branch = _first_line(f"{self._git_dir}/HEAD").partition("ref: ")[2]
         return ref_signature(self._git_dir, common_dir, branch)
 
-    def head(self) -> str:
-        """Where its HEAD is, in words. Empty if git cannot say."""
+    def head(self) -> Head:
         try:
-            return read_head(self._git).describe()
+            return read_head(self._git)
         except GitError:
-            return ""
+            return NO_HEAD
 
     def tracked(self) -> list[bytes]:
         return nul_split(self._git.run("ls-files", "-z", accept=(0, 128)))
 
 
-def head_in(git_dir: str) -> str:
-    """As `NestedRepository.head`, for a git directory whose worktree is not there."""
+def head_in(git_dir: str) -> Head:
+    """The HEAD of a git directory whose worktree is not there."""
     try:
-        return read_head(Git("/", {"GIT_DIR": git_dir, "GIT_WORK_TREE": "/"})).describe()
+        return read_head(Git("/", {"GIT_DIR": git_dir, "GIT_WORK_TREE": "/"}))
     except GitError:
-        return ""
+        return NO_HEAD
 
 
 def _first_line(path: str) -> str:

@@ -13,6 +13,7 @@ from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.journal import Journal
 from git_ckpt.store import commits
 from git_ckpt.store.commits import MAIN, state_hash
+from git_ckpt.store.git_state import GitState
 from git_ckpt.store.hashes import is_whole
 from git_ckpt.store.items import Item, Tier
 from git_ckpt.store.manifest import EMPTY
@@ -106,6 +107,10 @@ def _faults_of(store: Store, state: State, subject: Subject) -> Iterator[str]:
         subject.commit or _has_tree(store.objects, state.staged.tree)
     ):
         yield "its index is lost"
+    if state.git and not (
+        store.vault.has(state.git) and all(map(store.vault.has, GitState.load(store.vault, state.git).blobs()))
+    ):
+        yield "its record of git's refs and settings is lost"
 
 
 def _has_tree(objects: ObjectReader, oid: str) -> bool:

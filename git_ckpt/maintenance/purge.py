@@ -12,6 +12,7 @@ from blake3 import blake3
 
 from git_ckpt import paths
 from git_ckpt.capture import checkpoint, retention
+from git_ckpt.capture.keeper import keeper_of
 from git_ckpt.capture.publish import publish
 from git_ckpt.errors import CkptError
 from git_ckpt.git.index import Index
@@ -118,6 +119,8 @@ class Scrubber:
             return commit.oid
         state, head = self.state(hash) if self._store.vault.has(hash) else hash, commit.parents[0]
         parents = commit.parents
+        if keeper := keeper_of(self._store.objects, commit):  # it can hold branches that have been deleted since
+            self.heads.add(keeper.oid)
         if index:
             keepers = [self._without_stages(each) for each in index.parents[1:]]
             copy = self._copy(index, self._root(index.tree, head), [head, *keepers], index.message)

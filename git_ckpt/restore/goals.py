@@ -108,7 +108,11 @@ def take_paths(
 
 def carry_over(merge: Merge, base: State, ours: State, theirs: State, selected: Callable[[bytes], bool]) -> State:
     """Applies to `ours` the selected files' change from `base` to `theirs`."""
-    moved = {root: head for root, head in theirs.nested.items() if base.nested.get(root) != head}
+    moved = {
+        root: head
+        for root, head in theirs.nested.items()
+        if not (root in base.nested and base.nested[root].matches(head))
+    }
     return ours._replace(
         manifest=merge.run(base.manifest, ours.manifest, theirs.manifest, selected),
         nested={**ours.nested, **{root: head for root, head in moved.items() if selected(root + b"/.git")}},

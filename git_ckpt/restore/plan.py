@@ -9,7 +9,7 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt.capture.walk import watched_item
 from git_ckpt.errors import CkptError, DamageError
-from git_ckpt.git.head import head_in, pointed_at
+from git_ckpt.git.head import NO_HEAD, Head, head_in, pointed_at
 from git_ckpt.git.index import Edits
 from git_ckpt.git.repository import Repository
 from git_ckpt.platform import processes
@@ -77,7 +77,7 @@ def is_foreign(worktree: Worktree, path: bytes) -> bool:
         return False
 
 
-def head_on_return(repo: Repository, store: Store, root: bytes, goal: State) -> str:
+def head_on_return(repo: Repository, store: Store, root: bytes, goal: State) -> Head:
     """Where a repository's HEAD will be once it is back. A submodule's `.git` only points to what holds it."""
     pointer = store.manifests.lookup(goal.manifest, root + b"/.git")
     if not (pointer and pointer.kind == Kind.FILE and pointer.is_stored):
@@ -161,9 +161,11 @@ class Plan:
                 if root in current.nested
                 else head_on_return(self._worktree.repo, self._store, root, goal)
             )
-            if root not in whole_repositories and found != head:
-                moved = f"its HEAD has moved from {head or 'nowhere'} to {found}, and is never rewound"
-                self._gap("nested", root + b"/.git", moved if found else "its git directory is gone or damaged")
+            if root not in whole_repositories and not found.matches(head):
+                moved = f"its HEAD has moved from {head.describe()} to {found.describe()}, and is never rewound"
+                self._gap(
+                    "nested", root + b"/.git", moved if found != NO_HEAD else "its git directory is gone or damaged"
+                )
         for path in sorted(goal.unsettled):
             self._gap("unsettled", path, "it changed while the checkpoint was being taken")
         if goal.operation != current.operation:

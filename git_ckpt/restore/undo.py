@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
-from git_ckpt.git.head import leaves_pushed_commit
 from git_ckpt.git.repository import Repository
+from git_ckpt.git.state import count_commits
 from git_ckpt.journal.entries import (
     BACKGROUND,
     FOREGROUND,
@@ -189,4 +189,5 @@ def _rewind_git(
 def _would_unpush(repo: Repository, before: State, after: State) -> bool:
     if after.head.commit is None or after.head.branch is None or before.head.branch != after.head.branch:
         return False
-    return leaves_pushed_commit(repo.git, after.head.commit, before.head.commit)
+    span = [after.head.commit], [before.head.commit] if before.head.commit else []
+    return count_commits(repo, *span) != count_commits(repo, *span, "--remotes")

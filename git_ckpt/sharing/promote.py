@@ -8,6 +8,7 @@ from git_ckpt import paths
 from git_ckpt.capture.publish import if_same_shape
 from git_ckpt.errors import CkptError
 from git_ckpt.git import branches, head, rules
+from git_ckpt.git.head import NO_HEAD
 from git_ckpt.git.index import Staging
 from git_ckpt.git.objects import GITLINK, TreeItem
 from git_ckpt.git.process import failure
@@ -142,8 +143,14 @@ class _Selection:
         staged = self._staged(path, item)
         is_content = item.is_stored and item.kind in (Kind.FILE, Kind.SYMLINK)
         if staged and staged[0] == GITLINK:
-            if (now := self._state.nested.get(path, "")) and not now.endswith(f" at {staged[1][:7]}"):
-                self.gaps.append(Gap("nested", path, f"the commit has it as it was staged, but it was on {now}"))
+            if (
+                (now := self._state.nested.get(path))
+                and now != NO_HEAD
+                and not now.matches(now._replace(commit=staged[1]))
+            ):
+                self.gaps.append(
+                    Gap("nested", path, f"the commit has it as it was staged, but it was on {now.describe()}")
+                )
         elif staged and not is_content:
             reason = f"the commit has it as it was staged, since it is not stored ({WORDS[item.reason]})"
             self.gaps.append(Gap("watched", path, reason))

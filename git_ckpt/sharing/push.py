@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.capture import recording
+from git_ckpt.capture.keeper import parents_without_keeper
 from git_ckpt.errors import CkptError
 from git_ckpt.git import rules
 from git_ckpt.git.objects import ObjectWriter
@@ -109,7 +110,8 @@ def _parcel(ws: Workspace, ref: str) -> _Parcel:
     left_out = sorted(_staying(ws.store.manifests, target.state.manifest))
     message = commit_message(subject_of(commit), target.state.head, {LEFT_OUT: json.dumps([*map(as_text, left_out)])})
     with ObjectWriter(ws.repo) as writer:
-        return _Parcel(writer.add_commit(commit.tree, commit.parents, message, commit.time), untracked, left_out)
+        parents = parents_without_keeper(ws.store.objects, writer, commit)
+        return _Parcel(writer.add_commit(commit.tree, parents, message, commit.time), untracked, left_out)
 
 
 def _staying(manifests: Manifests, manifest: bytes, directory: bytes = b"") -> Iterator[bytes]:

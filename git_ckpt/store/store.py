@@ -38,6 +38,7 @@ class Store:
         progress: Progress | None = None,
         around_transaction: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> None:
+        self.repo = repo  # the worktree from which git is run
         self.directory = repo.store_dir
         self.progress: Progress = progress or (lambda *_: None)
         self.is_preview = False  # the current transaction will be rolled back
