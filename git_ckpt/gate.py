@@ -1,6 +1,9 @@
 """The approval gate, and the one way in which shells, agents and `run` begin a command.
 
-`review` decides and takes no lock, so that it never waits for a checkpoint. `begin` journals the outcome.
+`review` decides, and takes no lock so that it never waits for a checkpoint. `begin` journals the outcome.
+
+A denied command is *held* for an hour, during which a person can approve it. An approval is an empty file that is
+named for the exact command. Using it means removing it, which only one caller can do and which needs no lock.
 """
 
 import json
@@ -14,9 +17,10 @@ from blake3 import blake3
 
 from git_ckpt.config.loader import Config
 from git_ckpt.config.settings import MODES
-from git_ckpt.effects.classifier import Classified, classify
-from git_ckpt.effects.findings import Finding
-from git_ckpt.effects.mcp import classify_tool
+from git_ckpt.effects import classifier
+from git_ckpt.effects.classifier import UNPARSED, Classified
+from git_ckpt.effects.places import Places
+from git_ckpt.effects.rulebook import Finding
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import TOOL, Effect, Entry, GatedEntry
 from git_ckpt.journal.journal import Journal
@@ -28,9 +32,10 @@ from git_ckpt.worktree import Worktree
 
 Gated = TypeVar("Gated", bound=GatedEntry)
 
+# Actors. Each has its own gate.
 SHELL, AGENTS = "shell", "agents"
+# Actions.
 RUN, ASK, DENY = "run", "ask", "deny"
-
 # Decisions, as an entry's `gate` field has them.
 ASKED = "asked"  # in an agent's own prompt, whose answer we do not hear
 CONFIRMED, DECLINED = "confirmed", "declined"  # a person's answer
@@ -38,24 +43,39 @@ APPROVED = "approved"  # beforehand, with `git ckpt approve`
 DENIED = "denied"
 UNCHECKED = "unchecked"  # the gate would have held it, but it was running before the gate could answer
 
-_FOR_PEOPLE = {"approve", "trust", "task accept"}
-_PAST_THE_GATE = {"disable", "uninstall", "purge", "compensate"}
-_UNREAD = "the shell kept this line private, so the gate cannot check it"
+LIFETIME = 3600  # seconds, of a held command and then of its approval
+_HELD = "held"  # the fact that maps each held command's key to its entry and time
+_MOST_HELD = 50
+
+_NEVER_FOR_AGENTS = {"approve", "trust", "task accept"}
+_WAYS_AROUND_THE_GATE = {"disable", "uninstall", "purge", "compensate"}
+_PRIVATE_LINE = "the shell kept this line private, so the gate cannot check it"
+_NOT_READ_WHOLE = "the command is too long or too deeply nested for the gate to check all of it"
 
 
 class Tool(NamedTuple):
     """An MCP call."""
 
     name: str  # `SERVER/TOOL` or `mcp__SERVER__TOOL`
-    arguments: str = ""  # in any stable form; an approval holds only for the same
+    arguments: str = ""  # in any stable form; an approval holds only for the same arguments
+
+
+class CutLine(NamedTuple):
+    """A shell line of which the hook client passed on only the beginning."""
+
+    text: str
+
+
+# What the gate judges. A string is a shell line, and any other sequence is a program with its arguments.
+Subject = str | Sequence[str] | Tool | CutLine
 
 
 class Verdict(NamedTuple):
     action: str
     effects: Sequence[Finding] = ()
-    reason: str = ""  # why it is held, with secrets taken out
+    reason: str = ""  # why it is held, with secrets masked
     decision: str = ""  # empty if the gate had nothing to decide
-    key: str = ""  # what `approve` would let through; empty if it cannot
+    key: str = ""  # names the command for `approve`; empty if it cannot be approved
 
     @property
     def message(self) -> str:
@@ -63,73 +83,94 @@ class Verdict(NamedTuple):
         reason = "".join(each if each.isprintable() else "?" for each in self.reason)
         if self.action != DENY:
             return f"git ckpt: {reason}"
-        way_out = "; a person can let it through once with 'git ckpt approve' in a terminal of their own"
-        return f"git ckpt denied this: {reason}{way_out * bool(self.key)}"
+        if self.key:
+            reason += "; a person can let it through once with 'git ckpt approve' in a terminal of their own"
+        return f"git ckpt denied this: {reason}"
 
     def unchecked(self) -> "Verdict":
         """For something that is running already, whatever the gate would have said."""
-        return self._replace(action=RUN, decision=self.decision and UNCHECKED)
+        return self._replace(action=RUN, decision=UNCHECKED if self.decision else "")
 
     def answered(self, answer: bool | None) -> "Verdict":
-        """What follows from asking. None means that nobody was there."""
+        """The verdict once a person has been asked. None means that nobody was there."""
         if answer is None:
             return self._replace(action=DENY, decision=DENIED, reason=f"{self.reason}, and nobody is there to ask")
         return self._replace(action=RUN if answer else DENY, decision=CONFIRMED if answer else DECLINED)
 
 
+def classify(ws: Workspace, subject: Subject, directory: str, search_path: str | None = None) -> Classified:
+    """The effects that something would have if it ran in `directory`, which is absolute."""
+    config = ws.config
+    if isinstance(subject, Tool):
+        return Classified(classifier.classify_tool(config, subject.name))
+    if isinstance(subject, CutLine):
+        found = classify(ws, subject.text, directory, search_path)
+        return found._replace(findings=list(dict.fromkeys([*found.findings, UNPARSED])), is_whole=False)
+    places = Places(ws.repo, ws.store, ws.journal, config)
+    return classifier.classify(ws.repo, config, places, subject, directory, search_path)
+
+
 def describe(config: Config, finding: Finding, *, is_private: bool = False) -> str:
+    """The finding's reason, with the paths that it concerns unless the line is private."""
     if is_private or not finding.details:
         return finding.reason
     details = ", ".join(redact(detail, config["journal.redact"])[:200] for detail in finding.details)
     return f"{finding.reason}: {details}".encode(errors="replace").decode()
 
 
-def assess(
-    ws: Workspace, actor: str, subject: str | Sequence[str] | Tool, directory: str, search_path: str | None = None
-) -> Verdict:
-    """What the settings say of a shell line, a program with its arguments, or an MCP call. It changes nothing."""
+def assess(ws: Workspace, actor: str, subject: Subject, directory: str, search_path: str | None = None) -> Verdict:
+    """What the settings say should happen. It changes nothing, and ignores approvals."""
     with ws.holding_config():
         config = ws.config
-        if isinstance(subject, Tool):
-            found = Classified(classify_tool(ws.config, subject.name))
-        else:
-            found = classify(ws, subject, directory, search_path)
+        found = classify(ws, subject, directory, search_path)
     effects = [finding for finding in found.findings if not finding.is_delegated]
-    if actor == AGENTS and found.ckpt_commands:
-        kept = _FOR_PEOPLE | _PAST_THE_GATE if config.is_gated(AGENTS) else _FOR_PEOPLE
-        if names := sorted(found.ckpt_commands & kept):
-            return Verdict(DENY, effects, f"'git ckpt {names[0]}' is for a person to run, not an agent", DENIED)
-    if actor == SHELL and isinstance(subject, str) and not subject.strip() and config.is_gated(SHELL):
-        # Denying would lock a person out of a shell that keeps every line private.
-        return Verdict(ASK, (), _UNREAD, ASKED)
+    line = subject.text if isinstance(subject, CutLine) else subject
+    typed = line if actor == SHELL and isinstance(line, str) else None
 
-    # `git ckpt run` obeys the shell's gate itself, and cannot use an agent's prompt.
-    modes = {finding: config.gate(actor, finding.kind) for finding in (found.findings if actor == AGENTS else effects)}
-    mode = max(modes.values(), key=MODES.index, default="off")
-    if mode == "off":
+    if actor == AGENTS and (forbidden := _forbidden_to_agents(config, found.ckpt_commands)):
+        return Verdict(DENY, effects, f"'git ckpt {forbidden[0]}' is for a person to run, not an agent", DENIED)
+    if typed is not None and not typed.strip() and found.is_whole and config.is_gated(SHELL):
+        # Denying would lock a person out of a shell that keeps every line private.
+        return Verdict(ASK, (), _PRIVATE_LINE, ASKED)
+
+    # `git ckpt run` applies the shell's gate to its command itself. It cannot use an agent's prompt, though.
+    judged = found.findings if actor == AGENTS else effects
+    is_private = typed is not None and typed.startswith((" ", "\t"))
+    modes, reasons = [], []
+    for finding in judged:
+        mode = config.gate(actor, finding.kind)
+        if mode != "off":
+            modes.append(mode)
+            reasons.append(f"{describe(config, finding, is_private=is_private)} ({finding.kind})")
+    if not found.is_whole and config.is_gated(actor):  # the rest could hold any kind of effect
+        modes.append(ASK)
+        reasons.append(_NOT_READ_WHOLE)
+    if not modes:
         return Verdict(RUN, effects)
-    is_private = actor == SHELL and isinstance(subject, str) and subject[0] in " \t"
-    held = (
-        f"{describe(ws.config, each, is_private=is_private)} ({each.kind})" for each in modes if modes[each] != "off"
-    )
-    key = key_of(actor, subject, directory)
-    return Verdict(mode, effects, "; ".join(held), ASKED if mode == ASK else DENIED, key)
+
+    action = max(modes, key=MODES.index)
+    # Approving the beginning of a line would approve any end.
+    key = "" if isinstance(subject, CutLine) else _key_of(actor, subject, directory)
+    return Verdict(action, effects, "; ".join(reasons), ASKED if action == ASK else DENIED, key)
+
+
+def _forbidden_to_agents(config: Config, ckpt_commands: frozenset[str]) -> list[str]:
+    forbidden = ckpt_commands & _NEVER_FOR_AGENTS
+    if ckpt_commands and config.is_gated(AGENTS):
+        forbidden |= ckpt_commands & _WAYS_AROUND_THE_GATE
+    return sorted(forbidden)
 
 
 def review(
-    ws: Workspace,
-    actor: str,
-    subject: str | Sequence[str] | Tool,
-    directory: str,
-    *,
-    can_ask: bool,
-    search_path: str | None = None,
+    ws: Workspace, actor: str, subject: Subject, directory: str, *, can_ask: bool, search_path: str | None = None
 ) -> Verdict:
     """Decides whether something may run now, and uses up a person's approval of it. `directory` is absolute."""
     verdict = assess(ws, actor, subject, directory, search_path)
-    if verdict.key and use(ws.worktree, verdict.key):
+    if verdict.key and _use_approval(ws.worktree, verdict.key):
         return verdict._replace(action=RUN, decision=APPROVED)
-    return verdict.answered(None) if verdict.action == ASK and not can_ask else verdict
+    if verdict.action == ASK and not can_ask:
+        return verdict.answered(None)
+    return verdict
 
 
 def begin(
@@ -150,12 +191,7 @@ def begin(
         entry = replace(entry, later=later)
     with ws.store.transaction():
         if verdict.action == DENY:
-            now, tip = time.time(), ws.journal.checkpoints.tip()
-            state = tip.id if tip else None
-            entry = ws.journal.add(replace(entry, began=now, ended=now, before=state, after=state))
-            if verdict.key:
-                hold(ws.journal, entry, verdict.key)
-            return entry
+            return _add_denied(ws.journal, entry, verdict.key)
         entry = open_entry(entry)
         for finding in verdict.effects:
             reason = describe(ws.config, finding, is_private=entry.command == PRIVATE)
@@ -167,77 +203,52 @@ def begin(
         return entry
 
 
+def _add_denied(journal: Journal, entry: Gated, key: str) -> Gated:
+    now = time.time()
+    tip = journal.checkpoints.tip()
+    checkpoint = tip.id if tip else None
+    entry = journal.add(replace(entry, began=now, ended=now, before=checkpoint, after=checkpoint))
+    if key:
+        _hold(journal, entry, key)
+    return entry
+
+
 def withdraw(store: Store, journal: Journal, entry: Gated) -> Gated:
     """For an entry that was opened, but is known not to have run: it has no effects."""
     with store.transaction():
         journal.effects.remove(entry.id)
-        return _decided(journal, entry, DECLINED)
+        return _record_answer(journal, entry, DECLINED)
 
 
 def confirm(store: Store, journal: Journal, entry: Gated) -> Gated:
-    """For an entry that is known to have run, so that the person who was asked said yes."""
+    """For an entry that is known to have run. If a person was asked about it, they said yes."""
     with store.transaction():
-        return _decided(journal, entry, CONFIRMED)
+        return _record_answer(journal, entry, CONFIRMED)
 
 
-def _decided(journal: Journal, entry: Gated, decision: str) -> Gated:
-    if entry.gate != ASKED:
-        return entry
-    return journal.update(entry, gate=decision)
-
-
-# Commands that the gate has held, and a person's leave for one of them to run once.
-#
-# An approval is an empty file named for the exact command. Removing it is using it, which only one caller
-# can do and which needs no lock.
-
-LIFETIME = 3600  # seconds, of a held command and then of its approval
-_HELD = "held"  # a fact: each held command's key, with its entry and time
-_MOST_HELD = 50
-
-
-def key_of(actor: str, subject: str | Sequence[str], directory: str) -> str:
-    subject = subject.strip() if isinstance(subject, str) else subject
-    return blake3(json.dumps([actor, subject, os.path.realpath(directory)]).encode()).hexdigest(16)
-
-
-def _path(worktree: Worktree, key: str) -> str:
-    return f"{worktree.own_dir}/approved/{key}"
-
-
-def _held(journal: Journal) -> dict[str, tuple[int, float]]:
-    return {key: held for key, held in (journal.facts.get(_HELD) or {}).items() if time.time() - held[1] < LIFETIME}
-
-
-def hold(journal: Journal, entry: Entry, key: str) -> None:
-    others = [(each, held) for each, held in _held(journal).items() if each != key]
-    journal.facts.set(_HELD, dict([*others[-_MOST_HELD:], (key, (entry.id, entry.began))]))
+def _record_answer(journal: Journal, entry: Gated, decision: str) -> Gated:
+    return journal.update(entry, gate=decision) if entry.gate == ASKED else entry
 
 
 def held(journal: Journal) -> list[GatedEntry]:
-    """Newest first."""
-    return [entry for id, _ in reversed(_held(journal).values()) if isinstance(entry := journal.get(id), GatedEntry)]
+    """The entries that are waiting for approval, newest first."""
+    entries = (journal.get(id) for id, _ in reversed(_held(journal).values()))
+    return [entry for entry in entries if isinstance(entry, GatedEntry)]
 
 
 def approve(worktree: Worktree, store: Store, journal: Journal, entry: Entry) -> GatedEntry:
+    """Lets a held entry's command run once."""
     with store.transaction():
         waiting = _held(journal)
         key = next((key for key, (id, _) in waiting.items() if id == entry.id), None)
         if key is None or not isinstance(entry, GatedEntry):
             raise CkptError(f"entry {entry.id} is not waiting for approval", "'git ckpt approve --list' shows what is")
-        journal.facts.set(_HELD, {each: held for each, held in waiting.items() if each != key})
-        os.makedirs(os.path.dirname(_path(worktree, key)), 0o700, exist_ok=True)
-        files.replace(_path(worktree, key), durable=False)
+        del waiting[key]
+        journal.facts.set(_HELD, waiting)
+        path = _approval_path(worktree, key)
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        files.replace(path, durable=False)
         return journal.update(entry, approved_at=time.time())
-
-
-def use(worktree: Worktree, key: str) -> bool:
-    try:
-        given = os.stat(_path(worktree, key)).st_mtime
-        os.unlink(_path(worktree, key))
-    except FileNotFoundError:
-        return False
-    return time.time() - given < LIFETIME
 
 
 def require_person(journal: Journal, command: str) -> None:
@@ -247,3 +258,33 @@ def require_person(journal: Journal, command: str) -> None:
         raise CkptError(
             f"'git ckpt {command}' is for a person to run, not an agent", "run it in a terminal of your own"
         )
+
+
+def _key_of(actor: str, subject: Subject, directory: str) -> str:
+    subject = subject.strip() if isinstance(subject, str) else subject
+    return blake3(json.dumps([actor, subject, os.path.realpath(directory)]).encode()).hexdigest(16)
+
+
+def _held(journal: Journal) -> dict[str, tuple[int, float]]:
+    """The entry and time of each held command by its key, oldest first."""
+    recorded = journal.facts.get(_HELD) or {}
+    return {key: (id, when) for key, (id, when) in recorded.items() if time.time() - when < LIFETIME}
+
+
+def _hold(journal: Journal, entry: Entry, key: str) -> None:
+    others = [(other, value) for other, value in _held(journal).items() if other != key]
+    journal.facts.set(_HELD, dict(others[-_MOST_HELD:]) | {key: (entry.id, entry.began)})
+
+
+def _approval_path(worktree: Worktree, key: str) -> str:
+    return f"{worktree.own_dir}/approved/{key}"
+
+
+def _use_approval(worktree: Worktree, key: str) -> bool:
+    path = _approval_path(worktree, key)
+    try:
+        approved_at = os.stat(path).st_mtime
+        os.unlink(path)
+    except FileNotFoundError:
+        return False
+    return time.time() - approved_at < LIFETIME

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from git_ckpt.effects.classifier import classify
+from git_ckpt.gate import classify
 
 SCRIPTS = {
     "build": "tsc -p . && vite build",

@@ -210,3 +210,44 @@ def test_an_agent_cannot_approve_or_trust(project, ws):
     recording.end(ws, running, 0)
     project.ckpt("approve")
     project.ckpt("trust")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        pytest.param(f"echo {'a' * 140_000}; git push", id="long"),
+        pytest.param(f"echo {'a' * 300_000}; git push", id="longer than the classifier reads"),
+        pytest.param(f"echo {'a' * 2_000_000}; git push", id="longer than the client sends"),
+        pytest.param(f"{' ' * 2_000_000}git push", id="blank as far as the client sends"),
+        pytest.param("echo \0; git push", id="with a NUL"),
+        pytest.param("true; " * 2500 + "git push", id="too many commands"),
+        pytest.param("nice " * 20 + "git push", id="too deep"),
+        pytest.param(f"x='echo {'a' * 70_000}; git push'; eval \"$x\"", id="a huge variable"),
+    ],
+)
+def test_no_end_of_a_line_runs_unchecked(project, line):
+    """Only pushes are gated here, so the kind `unknown` does not hold it."""
+    session = enable_gate(project, 'kinds.push = "ask"')
+    assert "nobody is there to ask" in session.begin(line, status=CANCELLED, **ALONE).stderr
+
+
+def test_a_cut_line_is_neither_approvable_nor_a_way_out(project):
+    session, line = enable_gate(project, 'shell = "deny"'), f"cd {'a' * 2_000_000}; git push"
+    assert "git ckpt approve" not in session.begin(line, status=CANCELLED, **ALONE).stderr
+    assert project.json("approve", "--list") == []
+    project.ckpt("daemon", "stop")
+    project.write(".git/ckpt/journal.db", "not a database" * 100)
+    assert "could not check the line" in session.begin(line, status=CANCELLED, **ALONE).stderr
+
+
+def test_with_the_gate_off_a_cut_line_runs_and_its_effects_are_unknown(project):
+    enable_gate(project, "").begin(f"echo {'a' * 2_000_000}; git push", **ALONE)
+    assert [each["kind"] for each in project.json("log")[0]["effects"]] == ["unknown"]
+
+
+def test_run_and_agents_are_asked_about_what_was_not_read_whole(project, ws):
+    set_gate(project, 'kinds.push = "deny"')
+    script = "true; " * 2500 + "git push"
+    assert "to check all of it" in project.call("git", "ckpt", "run", "sh", "-c", script, status=1, **ALONE).stderr
+    actions = [gate.review(ws, gate.AGENTS, script, ws.repo.root, can_ask=each).action for each in (True, False)]
+    assert actions == ["ask", "deny"]

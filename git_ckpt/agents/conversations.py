@@ -1,4 +1,7 @@
-"""What has to be remembered of a conversation from one hook to the next. Each is a fact of the workspace."""
+"""What is remembered of a conversation from one hook to the next, and what its agent has yet to be told.
+
+An agent is told of each restore, so that it does not build on edits that are gone.
+"""
 
 import json
 import time
@@ -10,10 +13,15 @@ from git_ckpt.agents.events import Event
 from git_ckpt.agents.transcripts import Stored
 from git_ckpt.journal.entries import PROMPT, RestoreEntry
 from git_ckpt.journal.journal import Journal
-from git_ckpt.workspace import Workspace
+from git_ckpt.store.vault import Vault
 
-_PREFIX = "conversation 1 "
-_FORGET_AFTER = 90 * 86_400
+_PREFIX = "conversation 1 "  # of the journal's facts that hold them, with the format's version
+_FORGET_AFTER = 90 * 86_400  # seconds
+
+# Limits on what an agent is told at one time.
+_MOST_RESTORES = 3
+_MOST_PATHS = 12
+_MOST_CHARACTERS = 80  # of a command or prompt
 
 
 @dataclass
@@ -26,34 +34,35 @@ class Conversation:
     directory: str = ""  # where it began, which is where it can be resumed
     path: str = ""  # of its transcript
     stored: Stored = field(default_factory=Stored)
-    seen: float = 0
+    seen: float = 0  # the time of its last hook
     lineage: list[str] = field(default_factory=list)  # the processes above its last hook
 
     @classmethod
-    def load(cls, ws: Workspace, agent: str, id: str) -> "Conversation":
-        if (fact := ws.journal.facts.get(f"{_PREFIX}{agent} {id}")) is None:
+    def load(cls, journal: Journal, vault: Vault, agent: str, id: str) -> "Conversation":
+        fact = journal.facts.get(f"{_PREFIX}{agent} {id}")
+        if fact is None:
             # It cannot have built on what was taken back before it began.
-            restore = ws.journal.newest_of(RestoreEntry)
+            restore = journal.newest_of(RestoreEntry)
             return cls(agent, id, told=restore.id if restore else 0)
         stored = Stored(*fact["stored"])
-        return cls(**{**fact, "stored": stored if transcripts.is_kept(ws.store.vault, stored) else Stored()})
+        return cls(**{**fact, "stored": stored if transcripts.is_kept(vault, stored) else Stored()})
 
-    def save(self, ws: Workspace) -> None:
+    def save(self, journal: Journal) -> None:
         self.seen = time.time()
-        ws.journal.facts.set(f"{_PREFIX}{self.agent} {self.id}", vars(self))
+        journal.facts.set(f"{_PREFIX}{self.agent} {self.id}", vars(self))
 
-    def catch_up(self, ws: Workspace, event: Event) -> str:
+    def catch_up(self, vault: Vault, event: Event, most_bytes: int) -> str:
         """Stores the transcript as it is now, and returns its hash if there is one."""
         if event.transcript and not event.subagent and event.transcript != self.path:
             self.path, self.stored = event.transcript, Stored()
         if self.path:
-            self.stored = transcripts.catch_up(ws.store.vault, self.stored, self.path, ws.config["scope.max_size"])
+            self.stored = transcripts.catch_up(vault, self.stored, self.path, most_bytes)
         return self.stored.hash
 
-    def append(self, ws: Workspace, event: Event) -> str:
-        """The same for an agent that sends its records."""
+    def append(self, vault: Vault, event: Event) -> str:
+        """Stores the records of an agent that keeps no transcript file, and returns the transcript's hash."""
         lines = "".join(json.dumps(record) + "\n" for record in event.records).encode()
-        self.stored = transcripts.append(ws.store.vault, Stored() if event.starts_over else self.stored, [lines])
+        self.stored = transcripts.append(vault, Stored() if event.starts_over else self.stored, [lines])
         return self.stored.hash
 
 
@@ -63,18 +72,15 @@ def forget_old(journal: Journal) -> None:
             journal.facts.set(key, None)
 
 
-# Tells an agent what was taken back, so that it does not build on edits that are gone.
-
-_MOST_RESTORES, _MOST_PATHS, _MOST_CHARACTERS = 3, 12, 80
-
-
-def take(journal: Journal, conversation: Conversation) -> str:
-    """What the conversation has not been told yet, which from now on it has."""
+def take_news(journal: Journal, conversation: Conversation) -> str:
+    """Returns what the conversation has not been told yet, and marks it as told."""
     restores = [each for each in journal.entries_of(RestoreEntry, after=conversation.told) if each.ended is not None]
-    news, conversation.news = conversation.news, ""
+    news = conversation.news
+    conversation.news = ""
     conversation.told = max((each.id for each in restores), default=conversation.told)
     changed = {each.id: set(journal.changes.paths_of(each.id)) for each in restores}
-    if not (restores := [each for each in restores if changed[each.id]]):
+    restores = [each for each in restores if changed[each.id]]
+    if not restores:
         return news
     what = "; then ".join(_describe(journal, each) for each in reversed(restores[:_MOST_RESTORES]))
     notice = (
@@ -99,4 +105,4 @@ def listed(changed: set[bytes]) -> str:
     names = {paths.INDEX: "git's index", paths.HEAD: "git's HEAD"}
     ordered = sorted(changed, key=lambda path: (b"node_modules/" in path, path.count(b"/"), path))
     shown = ", ".join(names.get(path) or paths.quoted(path)[:200] for path in ordered[:_MOST_PATHS])
-    return shown + f" and {len(ordered) - _MOST_PATHS:,} more" * (len(ordered) > _MOST_PATHS)
+    return f"{shown} and {len(ordered) - _MOST_PATHS:,} more" if len(ordered) > _MOST_PATHS else shown

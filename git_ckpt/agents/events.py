@@ -25,6 +25,7 @@ class Call(NamedTuple):
     command: str = ""
     files: Sequence[str] = ()  # as the agent wrote them
     directory: str = ""  # where the command runs, if not where the agent is
+    is_patch: bool = False  # its files are named throughout its text
     mcp_name: str = ""  # SERVER/TOOL
 
 
@@ -41,7 +42,7 @@ class Event(NamedTuple):
     prompt: str = ""
     call: Call | None = None
     exit: int | None = None
-    was_refused: bool = False  # the call that this is the end of was not let run
+    was_refused: bool = False  # for AFTER: the call was not allowed to run
     is_complete: bool = False  # every call that ran before this event has reported its end
     can_ask: bool = False  # the agent would put a question to a person
     can_hear: bool = False  # the answer's context would reach the model
@@ -64,8 +65,10 @@ def text(value: object) -> str:
 
 
 def table(value: object) -> Json:
+    """A field that should be a JSON object. Anything else is empty."""
     return value if isinstance(value, dict) else {}
 
 
 def array(value: object) -> Sequence[Any]:
+    """A field that should be a JSON array. Anything else is empty."""
     return value if isinstance(value, list) else ()

@@ -1,4 +1,8 @@
-"""`install` and `uninstall`: the files that change, and the receipt by which they are put back as they were."""
+"""Puts our hooks into an agent's settings, and takes them out again so that the file is exactly as it was.
+
+The functions at the top edit the settings' text. `Installation` reads and writes the files, and keeps a receipt of
+what was there before.
+"""
 
 import json
 import os
@@ -18,16 +22,20 @@ from git_ckpt.git.repository import Repository
 from git_ckpt.paths import as_bytes, as_text
 from git_ckpt.platform import files, installation
 
-# Puts our hooks into the text of an agent's settings, and takes them out again.
-
-# What a file held before we came, which is therefore not ours to remove: for each path, its text if it was empty.
+# The containers and required keys that a file had before `install`, which `uninstall` must leave. Each key is a path
+# as JSON. Its value is the source text of an empty container, or "" for anything else.
 Found = Mapping[str, str]
 
 _OURS = re.compile(r"git-ckpt-hook\b.* agent \w+ \w+$", re.DOTALL)
+_RECEIPT_FORMAT = 1
+_MOST_BYTES = 4 << 20
+_BOM = "\ufeff"
+_PLUGIN_MARK = "// Written by 'git ckpt install"
+_EXCLUDE_MARK = "# git ckpt install: hooks for this machine only"
 
 
 def command(client: Sequence[str], agent: str, event: str) -> str:
-    """Some agents deny every call while a hook cannot be run, so it does nothing once we are uninstalled."""
+    """A hook's shell line. It does nothing if the client is gone, because some agents deny calls when a hook fails."""
     return f"test ! -x {shlex.quote(client[0])} || exec {shlex.join([*client, 'agent', agent, event])}"
 
 
@@ -69,8 +77,9 @@ def survey(document: Document, adapter: Adapter) -> Found:
 
 
 def add(document: Document, adapter: Adapter, client: Sequence[str]) -> Document:
+    """Registers our hook once for each event, and removes any outdated registration of ours."""
     wanted = {event: adapter.registration(event, command(client, adapter.name, event)) for event in adapter.events}
-    current = set()
+    current = set()  # the events whose registration is already right
     for path in reversed([*_ours(document)]):
         event = str(path[1])
         if event not in current and document.value["hooks"][event][path[2]] == wanted.get(event):
@@ -104,17 +113,12 @@ def remove(document: Document, adapter: Adapter, found: Found) -> Document:
 
 def _tidy(document: Document, path: Path, found: Found) -> Document:
     """An emptied container goes if we made it, and is otherwise put back as it was."""
-    source, was = document.source(path), found.get(json.dumps(path))
+    source = document.source(path)
+    was = found.get(json.dumps(path))
     if was and "".join(source.split()) == "".join(was.split()):
         return document.replace(path, was)
-    return document.remove(path) if path and was is None and not source[1:-1].strip() else document
-
-
-_RECEIPT_FORMAT = 1
-_MOST_BYTES = 4 << 20
-_BOM = "\ufeff"
-_PLUGIN_MARK = "// Written by 'git ckpt install"
-_EXCLUDE_MARK = "# git ckpt install: hooks for this machine only"
+    is_empty = not source[1:-1].strip()
+    return document.remove(path) if path and was is None and is_empty else document
 
 
 class Outcome(NamedTuple):
@@ -127,7 +131,8 @@ class Installation:
     """One agent's hooks, in one worktree's settings or, with no repository, in the user's."""
 
     def __init__(self, adapter: Adapter, repo: Repository | None) -> None:
-        self._adapter, self._repo = adapter, repo
+        self._adapter = adapter
+        self._repo = repo
         self.path = f"{repo.root}/{adapter.project_file}" if repo else os.path.abspath(adapter.user_file())
         self._receipt = f"{repo.own_dir if repo else loader.user_directory()}/installed/{adapter.name}.json"
 
@@ -143,7 +148,9 @@ class Installation:
         return os.path.exists(self._receipt)
 
     def install(self) -> Outcome:
-        adapter, old, client = self._adapter, self._read(), installation.client_words()
+        adapter = self._adapter
+        old = self._read()
+        client = installation.client_words()
         receipt: dict[str, Any] = {"version": _RECEIPT_FORMAT, "directories": _missing_directories(self.path)}
         is_present = self.is_present()
         if adapter.plugin:
@@ -155,7 +162,7 @@ class Installation:
                 document = _document(old)
                 receipt["found"] = {} if old is None else survey(document, adapter)
                 receipt["blank"] = old if _is_blank(old) else None
-                new = _BOM * (old or "").startswith(_BOM) + add(document, adapter, client).text
+                new = _bom_of(old or "") + add(document, adapter, client).text
         if not is_present:
             _write(self._receipt, json.dumps(receipt))
         if new != old:
@@ -165,11 +172,13 @@ class Installation:
     def uninstall(self) -> Outcome:
         if not self.is_present():
             return Outcome(self.path, changed=False)
-        receipt, old, new = self._read_receipt(), self._read() or "", None
+        receipt = self._read_receipt()
+        old = self._read() or ""
+        new = None  # the text that is left, or None if the file should go
         if not self._adapter.plugin:
             with self._editing():
                 found = receipt.get("found", {})
-                new = _BOM * old.startswith(_BOM) + remove(_document(old), self._adapter, found).text
+                new = _bom_of(old) + remove(_document(old), self._adapter, found).text
             if "".join(new.removeprefix(_BOM).split()) == "{}" and (not found or receipt.get("blank") is not None):
                 new = receipt.get("blank")
         if new is None and not os.path.islink(self.path):
@@ -219,7 +228,8 @@ class Installation:
 
     def _keep_private(self, *, is_new: bool) -> bool:
         """Has git ignore the file, unless it may be meant for the team. Says whether teammates could get it."""
-        repo, name = self._repo, self._adapter.project_file
+        repo = self._repo
+        name = self._adapter.project_file
         if repo is None or repo.git.run("check-ignore", "--", name, accept=(0, 1, 128)):
             return False
         if repo.git.run("ls-files", "--", name) or (self._adapter.is_project_file_shared and not is_new):
@@ -238,9 +248,14 @@ class Installation:
         # All worktrees share the one list.
         receipt = f"ckpt/installed/{self._adapter.name}.json"
         if not any(glob(f"{escape(repo.common_dir)}/{each}{receipt}") for each in ("", "worktrees/*/")):
-            lines = files.read_if_present(path := f"{repo.common_dir}/info/exclude") or b""
+            path = f"{repo.common_dir}/info/exclude"
+            lines = files.read_if_present(path) or b""
             if self._exclusion() in lines:
                 _write(path, os.fsdecode(lines.replace(self._exclusion(), b"")))
+
+
+def _bom_of(text: str) -> str:
+    return _BOM if text.startswith(_BOM) else ""
 
 
 def _is_blank(text: str | None) -> bool:

@@ -35,6 +35,7 @@ class Document:
 
     def __init__(self, text: str) -> None:
         self.text = text
+        # The same text with comments turned into spaces, so that offsets hold for both.
         self._bare = _STRING_OR_COMMENT.sub(lambda each: re.sub(r"[^\r\n]", " ", each[0]) if each[1] else each[0], text)
         self.value: Any = _DECODER.decode(self._bare)
         self._newline = "\r\n" if "\r\n" in text else "\n"
@@ -44,12 +45,16 @@ class Document:
             filler = _FILLER.match(self._bare, at)
             return filler.end() if filler else at
 
-        at, position = parent.value + 1, 0
-        while (start := skip(at)) < parent.end - 1:
-            key, at = _DECODER.raw_decode(self._bare, start) if self._bare[parent.value] == "{" else (position, start)
-            value = skip(at)
-            at, position = _DECODER.raw_decode(self._bare, value)[1], position + 1
-            yield _Span(key, start, value, at)
+        is_object = self._bare[parent.value] == "{"
+        start = skip(parent.value + 1)
+        position = 0
+        while start < parent.end - 1:
+            key, key_end = _DECODER.raw_decode(self._bare, start) if is_object else (position, start)
+            value = skip(key_end)
+            _, end = _DECODER.raw_decode(self._bare, value)
+            yield _Span(key, start, value, end)
+            start = skip(end)
+            position += 1
 
     def _find(self, path: Path) -> _Span:
         start = len(self._bare) - len(self._bare.lstrip(_SPACE))
@@ -75,7 +80,8 @@ class Document:
 
     def append(self, path: Path, value: object, key: str | None = None) -> "Document":
         """Adds to the end of an array, or with a `key` of an object, laid out as its neighbours are."""
-        parent, label = self._find(path), "" if key is None else json.dumps(key) + ": "
+        parent = self._find(path)
+        label = "" if key is None else json.dumps(key) + ": "
         last = next(reversed([*self._children(parent)]), None)
         at = len(self.text[: parent.end - 1].rstrip(_SPACE))  # after any comment on the last child
         if last and "\n" not in self.text[parent.value : parent.end]:
@@ -92,17 +98,19 @@ class Document:
         return self._spliced(last.end, at, "," + self.text[last.end : at] + added)
 
     def remove(self, path: Path) -> "Document":
-        span, siblings = self._find(path), [*self._children(self._find(path[:-1]))]
+        span = self._find(path)
+        siblings = [*self._children(self._find(path[:-1]))]
         start = len(self.text[: span.start].rstrip(_SPACE))
-        text, position = self.text, siblings.index(span)
-        comma = None
-        if len(siblings) > 1:
-            comma = self._bare.index(",", (siblings[position - 1] if span == siblings[-1] else span).end)
+        text = self.text
         comments = (each for each in _STRING_OR_COMMENT.finditer(text) if each[0].startswith("//"))
         shares_its_line = not text[span.end :].lstrip(" \t,").startswith(("\r", "\n"))
         if shares_its_line and any(each.start() < start <= each.end() for each in comments):
             start = span.start  # or what follows would become part of the comment above
-        cuts = [(start, span.end), *([(comma, comma + 1)] if comma else [])]
+        cuts = [(start, span.end)]
+        if len(siblings) > 1:
+            before_comma = siblings[-2] if span == siblings[-1] else span
+            comma = self._bare.index(",", before_comma.end)
+            cuts.append((comma, comma + 1))
         for begin, end in sorted(cuts, reverse=True):
             text = text[:begin] + text[end:]
         return Document(text)

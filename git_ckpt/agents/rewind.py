@@ -4,15 +4,12 @@ import json
 import os
 import shlex
 import uuid
-from collections.abc import Iterator
-from datetime import datetime
 from typing import Any, NamedTuple
 
-from git_ckpt.agents import transcripts
+from git_ckpt.agents import cutting, transcripts
 from git_ckpt.agents.adapters import adapter_for
-from git_ckpt.agents.adapters.base import Adapter, Original, Place
+from git_ckpt.agents.adapters.base import Original, Place
 from git_ckpt.agents.conversations import Conversation
-from git_ckpt.agents.events import Json, table, text
 from git_ckpt.agents.turns import REQUEST_FORMAT
 from git_ckpt.config.loader import Config
 from git_ckpt.errors import CkptError, NewerFormatError
@@ -22,77 +19,6 @@ from git_ckpt.platform import files
 from git_ckpt.restore.revisions import Target
 from git_ckpt.store.vault import Vault
 from git_ckpt.workspace import Workspace
-
-# Finds where a conversation stood at a checkpoint.
-#
-# A transcript can lag the hook that stored it, or be ahead of it with a call that has not run. No model accepts a
-# call without its result, so a conversation can only end before a reply of the model's, or after all of its calls.
-
-
-def _records(content: bytes, start: int) -> Iterator[tuple[int, int, Json]]:
-    """Each whole line from `start` on, with where it begins and ends."""
-    while end := content.find(b"\n", start) + 1:
-        try:
-            record = table(json.loads(content[start:end]))
-        except (ValueError, RecursionError):
-            record = {}
-        yield start, end, record
-        start = end
-
-
-def _line_start(content: bytes, at: int) -> int:
-    return content.rfind(b"\n", 0, at) + 1
-
-
-def _time_of(record: Json) -> float | None:
-    try:  # a stamp in whole seconds could not say on which side of a checkpoint it falls
-        return datetime.strptime(text(record.get("timestamp")), "%Y-%m-%dT%H:%M:%S.%f%z").timestamp()
-    except ValueError:
-        return None
-
-
-def caught_up(content: bytes, stored: int, since: float, until: float) -> int:
-    """Where the records end that were made between two times, though written only after `stored` bytes."""
-    reached = stored
-    for _, end, record in _records(content, _line_start(content, stored)):
-        if (when := _time_of(record)) is not None:
-            if when > until:
-                break
-            reached = end if when >= since else reached
-    return reached
-
-
-def settled(adapter: Adapter, content: bytes, turn: int, at: int, *, forwards: bool) -> int:
-    """The nearest place to `at` where the conversation can end. Its last turn begins at `turn`.
-
-    With calls open there, that is `forwards` after their results if it has them, and otherwise before their reply.
-    """
-    reply: int | None = None  # where the model's latest reply begins
-    waiting: set[str] = set()
-    answered: set[str] = set()
-    for start, end, record in _records(content, _line_start(content, turn)):
-        line = adapter.line(record)
-        if end > at and not (waiting and forwards and not line.is_prompt):
-            break
-        if line.is_prompt:
-            reply, waiting = None, set()
-        if line.is_model and reply is None:
-            reply = start
-        answered.update(line.results)
-        waiting = waiting.union(line.calls) - answered
-        if line.results and not waiting:
-            reply, at = None, max(at, end)
-    return reply if waiting and reply is not None else at
-
-
-def whole_lines(content: bytes) -> bytes:
-    """Without a last record that was only half written."""
-    start = _line_start(content, len(content))
-    try:
-        json.loads(content[start:])
-    except (ValueError, RecursionError):
-        return content[:start] if content.startswith(b"{", start) else content
-    return content + b"\n"
 
 
 class Point(NamedTuple):
@@ -118,7 +44,8 @@ class Rewound(NamedTuple):
 
 def locate(ws: Workspace, target: Target) -> Point:
     """The conversation of the target's entry, or else the one that was last heard from before it."""
-    entry, is_before = target.entry, target.is_before
+    entry = target.entry
+    is_before = target.is_before
     if not isinstance(entry, AgentEntry):
         workspace = target.checkpoint.workspace if target.checkpoint else ws.journal.workspace
         entry = ws.journal.of_workspace(workspace).last_agent_entry(until=target.time)
@@ -130,7 +57,7 @@ def locate(ws: Workspace, target: Target) -> Point:
         # A checkpoint is a little older than the end of the entry that took it.
         is_its_end = not target.entry and target.checkpoint and target.checkpoint.id == entry.after
         is_before = entry.ended is None or (entry.ended > target.time and not is_its_end)
-    _transcript_of(entry)
+    _transcript_of(entry)  # raises if it has none
     turn = ws.journal.get(entry.turn) or entry
     prompt = _request(ws.store.vault, turn).get("prompt")
     stopped = _transcript_of(turn).stopped
@@ -149,6 +76,7 @@ def _transcript_of(entry: Entry) -> Transcript:
 
 
 def _request(vault: Vault, entry: Entry) -> dict[str, Any]:
+    """The prompt or the call that was stored with an entry."""
     hash = bytes.fromhex(_transcript_of(entry).request)
     if not vault.has(hash):  # a prompt can expire before its calls do
         return {"prompt": entry.command} if entry.kind == PROMPT else {}
@@ -159,24 +87,26 @@ def _request(vault: Vault, entry: Entry) -> dict[str, Any]:
 
 
 def _content(ws: Workspace, entry: Entry, turn: Entry, side: str, when: float) -> bytes | None:
-    recorded, of_turn = _transcript_of(entry), _transcript_of(turn)
-    hash = (recorded.after if side == "after" else "") or recorded.before
+    """The transcript as it stood "before" or "after" an entry of a turn, which was at the time `when`."""
+    recorded = _transcript_of(entry)
+    of_turn = _transcript_of(turn)
+    hash = recorded.after if side == "after" and recorded.after else recorded.before
     if hash and not ws.store.vault.has(bytes.fromhex(hash)):
         raise CkptError(f"the conversation of entry {entry.id} is gone: it expired, or was dropped or purged")
     stored = transcripts.read(ws.store.vault, hash) if hash else b""
     if entry.kind == PROMPT and side == "before":
         # An agent may begin its transcript only with the first prompt.
-        return whole_lines(stored) if stored or (recorded.path and recorded.is_first) else None
-    adapter, content = (
-        adapter_for(recorded.adapter),
-        _continued(ws.store.vault, ws.journal, ws.config, entry, turn, stored),
-    )
-    at = caught_up(content, len(stored), turn.began, when) if adapter.writes_late else len(stored)
+        return cutting.whole_lines(stored) if stored or (recorded.path and recorded.is_first) else None
+    adapter = adapter_for(recorded.adapter)
+    content = _continued(ws.store.vault, ws.journal, ws.config, entry, turn, stored)
+    at = len(stored)
+    if adapter.writes_late:
+        at = cutting.end_of_late_records(content, at, turn.began, when)
     # The results of a subagent's calls come only when it is done, which is later than this checkpoint.
     forwards = isinstance(entry, ToolEntry) and side == "after" and not entry.subagent
     start = of_turn.size if turn.kind == PROMPT and of_turn.size <= at else 0
-    content = content[: settled(adapter, content, start, at, forwards=forwards)]
-    return whole_lines(content) or None
+    content = content[: cutting.nearest_end(adapter, content, start, at, forwards=forwards)]
+    return cutting.whole_lines(content) or None
 
 
 def _continued(vault: Vault, journal: Journal, config: Config, entry: Entry, turn: Entry, stored: bytes) -> bytes:
@@ -195,7 +125,8 @@ def _continued(vault: Vault, journal: Journal, config: Config, entry: Entry, tur
 
 def fork(ws: Workspace, point: Point, root: str | None = None, *, news: str = "", dry_run: bool = False) -> Rewound:
     """Makes the fork, to be resumed in this workspace or in the worktree at `root`. It will be told the `news`."""
-    entry, recorded = point.entry, _transcript_of(point.entry)
+    entry = point.entry
+    recorded = _transcript_of(entry)
     rewound = Rewound(entry.agent, entry.conversation, None, None, None, point.prompt, point.pending_call)
     adapter = adapter_for(recorded.adapter)
     if point.content is None or dry_run:
@@ -213,16 +144,16 @@ def fork(ws: Workspace, point: Point, root: str | None = None, *, news: str = ""
         files.replace(path, content)
     if root is None:
         with ws.store.transaction():
-            conversation = Conversation.load(ws, rewound.agent, made.id)
+            conversation = Conversation.load(ws.journal, ws.store.vault, rewound.agent, made.id)
             conversation.news = news
-            conversation.save(ws)
-    if commands and not _is_current(directory):
+            conversation.save(ws.journal)
+    if commands and not _is_current_directory(directory):
         commands = [["cd", directory], *commands]
     resume = " && ".join(map(shlex.join, commands)) or None
     return rewound._replace(id=made.id, transcript=next(iter(made.files)), resume=resume)
 
 
-def _is_current(directory: str) -> bool:
+def _is_current_directory(directory: str) -> bool:
     try:
         return os.path.samefile(directory, ".")
     except OSError:

@@ -1,4 +1,4 @@
-"""The daemon's `agent` request: one event in an agent's own format, and the answer in it."""
+"""Handles an agent's hook: reads one event in the agent's own format, journals it, and answers in that format."""
 
 import json
 import os
@@ -9,17 +9,19 @@ from git_ckpt.agents.conversations import Conversation
 from git_ckpt.agents.events import Answer, Event
 from git_ckpt.agents.turns import Turns
 from git_ckpt.capture.checkpoint import take
-from git_ckpt.capture.hook import Fields, Hook, number
+from git_ckpt.capture.hook import Hook, number
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import Repository
+from git_ckpt.ipc.messages import Fields
 from git_ckpt.store.store import Store
 
-_MOST_ID = 200
+_MOST_ID = 200  # characters of a conversation's id
 
 
 def answer(hook: Hook) -> Fields:
-    """`output` is what to print, if not the agent's "no opinion". `unread` says that the payload made no sense."""
-    fields, adapter = hook.fields, adapter_for(hook.fields.get("agent", ""))
+    """The reply's `output` is what the client prints, if we have anything to say. `unread` means a bad payload."""
+    fields = hook.fields
+    adapter = adapter_for(fields.get("agent", ""))
     try:
         payload = json.loads(fields.get("payload", "").removeprefix("\ufeff"))
     except (ValueError, RecursionError):
@@ -38,27 +40,28 @@ def answer(hook: Hook) -> Fields:
         transcript=event.transcript and os.path.join(directory, os.path.expanduser(event.transcript)),
     )
     if fields.get("only_review") == "1":  # the daemon is busy, and this process must not wait for its lock
-        given = turns.answer_of(turns.review(hook, event, event.call)) if event.call else Answer()
+        reply = turns.answer_of(turns.review(hook, event, event.call)) if event.call else Answer()
     else:
-        given = _handle(hook, event)
-    if not any(given):
+        reply = _handle(hook, event)
+    if reply == Answer():
         return {}
-    return {"output": json.dumps(adapter.render(event, given)), "decision": given.decision}
+    return {"output": json.dumps(adapter.render(event, reply)), "decision": reply.decision}
 
 
 def _handle(hook: Hook, event: Event) -> Answer:
-    ws, given = hook.ws, Answer()
+    ws = hook.ws
+    reply = Answer()
     with ws.store.transaction():
-        conversation = Conversation.load(ws, event.agent, event.conversation)
+        conversation = Conversation.load(ws.journal, ws.store.vault, event.agent, event.conversation)
         conversation.directory = conversation.directory or event.directory
         turns = Turns(hook, event, conversation, number(hook.fields, "parent") or os.getpid())
         if event.records or event.starts_over:  # they are sent only once, whatever becomes of the event
-            turns.keep(conversation.append(ws, event))
+            turns.keep(conversation.append(ws.store.vault, event))
 
         if event.kind == events.START:
             # The first scan and the first reading of a long transcript are slow, and nothing waits for them yet.
             take(ws, hook.hints())
-            conversation.catch_up(ws, event)
+            turns.store_transcript()
             conversations.forget_old(ws.journal)
         elif event.kind == events.PROMPT and not event.subagent:
             turns.prompt()
@@ -68,17 +71,18 @@ def _handle(hook: Hook, event: Event) -> Answer:
                 turns.stop()
         elif event.call and event.call.kind != events.READ:
             if event.kind == events.BEFORE:
-                given = turns.before(event.call)
+                reply = turns.before(event.call)
             elif event.kind == events.AFTER:
                 turns.after(event.call)
 
         # The client prints only one workspace's answer, and none that comes too late.
         is_heard = event.can_hear and hook.fields.get("answered") != "1" and not hook.is_late()
-        if is_heard and not event.subagent and not given.decision:
+        if is_heard and not event.subagent and not reply.decision:
             tasks = _briefing(ws.repo, ws.store) if event.kind == events.START else ""
-            given = Answer(context="\n\n".join(filter(None, [conversations.take(ws.journal, conversation), tasks])))
-        conversation.save(ws)
-    return given
+            news = conversations.take_news(ws.journal, conversation)
+            reply = Answer(context="\n\n".join(filter(None, [news, tasks])))
+        conversation.save(ws.journal)
+    return reply
 
 
 def _briefing(repo: Repository, store: Store) -> str:

@@ -29,7 +29,8 @@ class Stored(NamedTuple):
 
 
 def append(vault: Vault, stored: Stored, pieces: Iterable[bytes]) -> Stored:
-    hashes, size = [], stored.size
+    hashes = []
+    size = stored.size
     for piece in filter(None, pieces):
         hashes.append(vault.put(_PIECE + piece).hex())
         size += len(piece)
@@ -59,7 +60,7 @@ def opened(path: str) -> Iterator[int | None]:
 
 
 def _sample(fd: int, size: int) -> str:
-    """Stands for the file's first `size` bytes. A rewrite would move its end, or change its head."""
+    """Hashes both ends of the file's first `size` bytes, one of which a rewrite would almost surely change."""
     length = min(size, _SAMPLE)
     return hash_of(os.pread(fd, length, 0) + os.pread(fd, length, size - length)).hex()[:32]
 
@@ -82,7 +83,8 @@ def catch_up(vault: Vault, stored: Stored, path: str, most: int) -> Stored:
 
 
 def read(vault: Vault, hash: str) -> bytes:
-    pieces, pending = [], [hash]
+    pieces = []
+    pending = [hash]
     while pending:
         blob = vault.read(bytes.fromhex(pending.pop()))
         if blob.startswith(_PIECE):

@@ -1,4 +1,8 @@
-"""Journals one conversation's prompts and tool calls, and puts each call to the approval gate."""
+"""Journals one conversation's prompts and tool calls.
+
+`Turns` keeps the journal in step with an agent's events, which may come twice, late or not at all. The functions
+before it put a call to the approval gate, which also names its effects.
+"""
 
 import json
 import os
@@ -21,16 +25,24 @@ from git_ckpt.journal.redact import redact
 from git_ckpt.platform import processes
 from git_ckpt.store.hashes import hash_of
 
-# Puts an agent's calls to the approval gate, which also names their effects.
+A = TypeVar("A", bound=AgentEntry)
+
+REQUEST_FORMAT = 1  # of the stored prompt or call
+_ECHO_SECONDS = 2
+_PROMPT_EXCERPT = 200
 
 _NOTHING_TO_DECIDE = Verdict(gate.RUN)
+_UNREADABLE = Verdict(gate.DENY, reason="the gate could not read the whole call", decision=gate.DENIED)
+_MISSED = Verdict(gate.DENY, reason="no checkpoint was taken in time, and 'hooks.required' is set; try the call again")
+
 # Where agents keep their own plans, memories and scratch files, whatever their directory is called.
 _OWN_NOTES = re.compile(
     r"/\.?(?:claude|gemini|codex|cursor|copilot|opencode)[^/]*/(?:plans?|projects|todos|memories|tmp|session-state)/"
 )
 
 
-def _subject(hook: Hook, event: Event, call: Call) -> str | list[str] | gate.Tool | None:
+def _subject(hook: Hook, event: Event, call: Call) -> gate.Subject | None:
+    """What the gate is to judge. None for a call that can change only the workspace, or that we cannot judge."""
     if call.kind == events.MCP:
         return gate.Tool(call.mcp_name or call.tool, json.dumps(call.input, sort_keys=True))
     if call.kind == events.EDIT:
@@ -38,7 +50,21 @@ def _subject(hook: Hook, event: Event, call: Call) -> str | list[str] | gate.Too
         inside = f"{hook.ws.repo.root}/"
         beyond = [path for path in event.files_of(call) if not (path.startswith(inside) or _OWN_NOTES.search(path))]
         return ["tee", "--", *beyond] if beyond else None
-    return call.command if call.kind == events.SHELL else None
+    if call.kind != events.SHELL:
+        return None
+    return gate.CutLine(call.command) if _is_abridged(hook) else call.command
+
+
+def _is_abridged(hook: Hook) -> bool:
+    """Whether the client had to cut huge strings in the payload."""
+    return hook.fields.get("abridged") == "1"
+
+
+def _is_unreadable(hook: Hook, call: Call) -> bool:
+    """Whether a part of the call that the gate needs may be missing. It does not need the content of an edit."""
+    if call.kind == events.SHELL and not call.command:
+        return True
+    return _is_abridged(hook) and (call.kind in (events.SHELL, events.MCP) or call.is_patch)
 
 
 def _directory(event: Event, call: Call) -> str:
@@ -46,18 +72,21 @@ def _directory(event: Event, call: Call) -> str:
 
 
 def review(hook: Hook, event: Event, call: Call) -> Verdict:
-    """Whether a call may run. If the hook is late, what the client will have made of that."""
-    ws, subject = hook.ws, _subject(hook, event, call)
+    """Whether a call may run. If the hook is late, this is what the client will have decided without us."""
+    ws = hook.ws
+    is_gated = ws.config.is_gated(gate.AGENTS)
+    if is_gated and _is_unreadable(hook, call):
+        return _UNREADABLE
+    subject = _subject(hook, event, call)
     if subject is None:
         return _NOTHING_TO_DECIDE
-    is_gated, directory, path = ws.config.is_gated(gate.AGENTS), _directory(event, call), hook.fields.get("PATH")
-    if is_gated and call.kind != events.EDIT and (subject == "" or hook.fields.get("abridged") == "1"):
-        return Verdict(gate.DENY, reason="the gate could not read the whole call", decision=gate.DENIED)
+    directory = _directory(event, call)
+    path = hook.fields.get("PATH")
     if not hook.is_late():
         return gate.review(ws, gate.AGENTS, subject, directory, can_ask=event.can_ask, search_path=path)
     if not is_gated:
         return unchecked(hook, event, call)
-    # The client is asking elsewhere, and an approval must not be used up here.
+    # The client is asking another process, and an approval must not be used up here.
     verdict = gate.assess(ws, gate.AGENTS, subject, directory, path)
     return verdict.answered(None) if verdict.action == gate.ASK and not event.can_ask else verdict
 
@@ -75,15 +104,6 @@ def answer_of(verdict: Verdict) -> Answer:
     return Answer(decision, verdict.message) if decision else Answer()
 
 
-REQUEST_FORMAT = 1
-_ECHO_SECONDS = 2
-_PROMPT_EXCERPT = 200
-_MISSED = Verdict(gate.DENY, reason="no checkpoint was taken in time, and 'hooks.required' is set; try the call again")
-
-
-A = TypeVar("A", bound=AgentEntry)
-
-
 def _transcript_of(entry: AgentEntry) -> Transcript:
     return entry.transcript or Transcript()
 
@@ -92,8 +112,12 @@ class Turns:
     """The journal as one event of one conversation sees it. Use it inside a transaction."""
 
     def __init__(self, hook: Hook, event: Event, conversation: Conversation, pid: int) -> None:
-        self._hook, self._ws, self._journal = hook, hook.ws, hook.ws.journal
-        self._event, self._conversation, self._pid = event, conversation, pid
+        self._hook = hook
+        self._ws = hook.ws
+        self._journal = hook.ws.journal
+        self._event = event
+        self._conversation = conversation
+        self._pid = pid
         self._owner = processes.agent_process(pid, conversation.lineage)
         conversation.lineage = list(processes.lineage(pid))
         self._key = f"agent {event.agent} {event.conversation} "
@@ -116,15 +140,20 @@ class Turns:
             owner=self._owner,
         )
 
+    def store_transcript(self) -> str:
+        """Returns the hash of the transcript as it is now, or "" if there is none."""
+        return self._conversation.catch_up(self._ws.store.vault, self._event, self._ws.config["scope.max_size"])
+
     def _attach(self, entry: A, **fields: Any) -> A:
         return self._journal.update(entry, transcript=_transcript_of(entry)._replace(**fields))
 
     def _attach_conversation(self, entry: A, request: Json, **fields: Any) -> A:
+        """Stores the prompt or call that an entry is for, and the transcript as it stands before it."""
         conversation = self._conversation
         return self._attach(
             entry,
             request=self._ws.store.vault.put(json.dumps({"version": REQUEST_FORMAT, **request}).encode()).hex(),
-            before=conversation.catch_up(self._ws, self._event),
+            before=self.store_transcript(),
             size=conversation.stored.size,
             adapter=self._hook.fields["agent"],
             path=conversation.path,
@@ -133,8 +162,9 @@ class Turns:
         )
 
     def prompt(self) -> None:
-        text, last = self._redacted(self._event.prompt), self._turn
-        if last and last.command == text and self._is_echo(last):
+        """Begins a turn, with a checkpoint."""
+        text = self._redacted(self._event.prompt)
+        if self._turn and self._turn.command == text and self._is_echo(self._turn):
             return
         is_first = self._conversation.turn is None
         self.close_calls()
@@ -150,26 +180,27 @@ class Turns:
         return is_untouched and time.time() - prompt.began < _ECHO_SECONDS
 
     def keep(self, transcript: str, **fields: Any) -> None:
-        """Has the turn hold on to the newest transcript, which gc would otherwise take."""
+        """Attaches the newest transcript to the turn, so that gc keeps it."""
         if self._turn:
             self._turn = self._attach(self._turn, after=transcript, **fields)
 
     def stop(self) -> None:
         # The turn may have stopped long before the agent was closed.
         if self._turn and not (self._event.kind == events.END and _transcript_of(self._turn).stopped):
-            self.keep(self._conversation.catch_up(self._ws, self._event), stopped=time.time())
+            self.keep(self.store_transcript(), stopped=time.time())
 
     def _files(self, call: Call) -> list[str]:
         """From the workspace's root, or absolute if they lie beyond it."""
         return [path.removeprefix(f"{self._ws.repo.root}/") for path in self._event.files_of(call)]
 
     def _key_of(self, call: Call) -> str:
-        """A call that has no id is known by what it does. Not by all of its input, which the user may yet edit."""
+        """A call with no id is known by its command or files. The user may still edit the rest of its input."""
         what = call.id or json.dumps([self._event.subagent, call.command or self._files(call) or call.tool])
         return self._key + hash_of(what.encode()).hex()[:24]
 
     def _entry_of(self, call: Call) -> ToolEntry:
-        files, turn = self._files(call), self._turn
+        files = self._files(call)
+        turn = self._turn
         entry = ToolEntry(
             source=SHELL if call.kind == events.SHELL else AGENT,
             command=self._redacted(call.command or " ".join([call.tool, *files])),
@@ -198,7 +229,9 @@ class Turns:
         return self._attach_conversation(entry, request, event=self._event.name)
 
     def before(self, call: Call) -> Answer:
-        hook, earlier = self._hook, self._running(call)
+        """Puts a call to the gate, and opens its entry."""
+        hook = self._hook
+        earlier = self._running(call)
         is_required = self._ws.config["hooks.required"]
         if earlier and _transcript_of(earlier).event != self._event.name:
             # The second of two events for one call, which must not need a second approval.
@@ -206,17 +239,19 @@ class Turns:
             return answer_of(Verdict(gate.ASK if is_asked else gate.RUN, (), earlier.gate_reason))
         verdict = _MISSED if is_required and hook.is_late() else review(hook, self._event, call)
         if earlier and verdict.action != gate.DENY:
-            if earlier.command == self._entry_of(call).command:  # heard twice, tried again, or a twin beside it
+            if earlier.command == self._entry_of(call).command:  # heard twice, retried, or an identical call
                 return answer_of(verdict)
             self._close(earlier)
         entry = self._open(call, verdict, hook.begin)
         if verdict.action != gate.DENY and is_required and (entry.missed or hook.is_late()):
-            verdict, entry = _MISSED, gate.withdraw(self._ws.store, self._ws.journal, entry)
+            verdict = _MISSED
+            entry = gate.withdraw(self._ws.store, self._ws.journal, entry)
         if verdict.action == gate.DENY:
             self._journal.update(entry, ended=entry.began, after=entry.before, refused=True)
         return answer_of(verdict)
 
     def after(self, call: Call) -> None:
+        """Ends a call's entry, or makes one if its beginning was missed."""
         entry = self._running(call)
         if self._event.was_refused:
             if entry:
@@ -224,18 +259,19 @@ class Turns:
             return
         if entry is None:
             last = self._journal.newest_of(ToolEntry)
-            is_same = last and (last.key, last.turn) == (self._key_of(call), self._turn and self._turn.id)
-            if last and is_same and last.refused and self._event.exit:
+            turn = self._turn.id if self._turn else None
+            same = last if last and last.key == self._key_of(call) and last.turn == turn else None
+            if same and same.refused and self._event.exit:
                 return  # the agent is reporting our own refusal as a failure
-            if last and is_same and not last.refused:  # the same end again, or that of a twin
-                entry = self._journal.update(last, ended=None)
+            if same and not same.refused:  # the same end again, or that of an identical call
+                entry = self._journal.update(same, ended=None)
             else:
                 entry = self._open(call, unchecked(self._hook, self._event, call), self._hook.begin_unseen)
         exit = entry.exit if self._event.exit is None else self._event.exit
         entry = self._hook.end(gate.confirm(self._ws.store, self._ws.journal, entry), exit)
-        if exit and call.kind == events.EDIT and len(call.files) == 1:  # unlike a command, it has not done half
+        if exit and call.kind == events.EDIT and len(call.files) == 1:  # a failed edit of one file has written nothing
             gate.withdraw(self._ws.store, self._ws.journal, entry)
-        self._attach(entry, after=self._conversation.catch_up(self._ws, self._event))
+        self._attach(entry, after=self.store_transcript())
 
     def close_calls(self) -> None:
         """Closes the calls whose end never came, which is how agents tell of one that was refused or interrupted."""
@@ -245,7 +281,7 @@ class Turns:
                 self._close(entry, never_ran=is_own and self._event.is_complete)
 
     def _close(self, entry: ToolEntry, *, never_ran: bool = False) -> None:
-        """`never_ran` is the agent's word, which does not count if its hook may have been lost."""
+        """Ends a call that reported no end. `never_ran` is believed only if nothing changed and no hook was missed."""
         entry = self._hook.end(entry, None)
         has_changes = origins.mark_unconfirmed(self._journal, entry, self._is_ours)
         if never_ran and not has_changes and not self._journal.has_missed_from(entry.id):

@@ -1,6 +1,7 @@
 """`python -m git_ckpt.daemon serve|once ROOT`, as the hook client starts it.
 
-Descriptor 3 is a listening socket, or for `once` a connection. Descriptor 4 holds the daemon's lock.
+Descriptor 3 is a listening socket, or for `once` a single connection. Descriptor 4 holds the daemon's lock.
+Standard error is daemon.log.
 """
 
 import gc
@@ -10,11 +11,10 @@ import socket
 import sys
 from contextlib import suppress
 
+from git_ckpt.api.hooks import HookService
 from git_ckpt.daemon.server import Server, serve_connection
-from git_ckpt.daemon.service import Service
 from git_ckpt.errors import CkptError
-from git_ckpt.git.repository import discover
-from git_ckpt.ipc import control, messages
+from git_ckpt.ipc import messages
 
 _SOCKET_FD, _LOCK_FD = 3, 4
 
@@ -23,27 +23,32 @@ def main(mode: str, root: str) -> None:
     for fd in (_SOCKET_FD, _LOCK_FD):
         os.set_inheritable(fd, False)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # A pause to collect cycles would be a hook's. Imported modules need no collecting, and the rest seldom does.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
-    given = socket.socket(fileno=_SOCKET_FD)
+
+    inherited = socket.socket(fileno=_SOCKET_FD)
     try:
-        repo = discover(root, obey_environment=False)
-        if repo.root != root:
-            raise CkptError("git has this repository's worktree somewhere else")
+        service = HookService(root, watch=mode == "serve", log=sys.stderr.write)
     except CkptError as error:
-        with suppress(OSError, CkptError), given if mode == "once" else given.accept()[0] as connection:
-            messages.read(connection.recv)
-            connection.sendall(messages.encode({"error": ascii(error.message)[1:-1]}))
+        with suppress(OSError, CkptError):
+            _refuse(inherited.accept()[0] if mode == "serve" else inherited, error)
         return
 
-    control.stop_before_upgrade(repo)
-    if mode == "once":
-        service = Service(repo, None)
-        serve_connection(service, given)
+    if mode == "serve":
+        Server(service, root, inherited).run()
+    else:
+        serve_connection(service, inherited)
         service.tidy(is_idle=True)
         service.close()
-    else:
-        Server(repo, given).run()
+
+
+def _refuse(connection: socket.socket, error: CkptError) -> None:
+    """Tells the hook that started us why we cannot serve it."""
+    escaped = ascii(error.message)[1:-1]
+    with connection:
+        messages.read(connection.recv)
+        connection.sendall(messages.encode({"error": escaped}))
 
 
 main(*sys.argv[1:])

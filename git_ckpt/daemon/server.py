@@ -1,66 +1,48 @@
-"""The daemon's loop: requests in the order that they came, events between them, and an end when idle."""
+"""The daemon's loop. It serves requests in order, handles events between them, and ends when it is idle."""
 
 import os
 import select
 import socket
-import struct
-import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
-from git_ckpt.capture.watcher import Watcher
-from git_ckpt.daemon.service import Service
-from git_ckpt.git.repository import Repository
-from git_ckpt.ipc import messages
-from git_ckpt.ipc.control import SOCKET
-from git_ckpt.ipc.messages import ProtocolError
-from git_ckpt.platform import files
+from git_ckpt.api.hooks import HookService
+from git_ckpt.ipc import control, messages
+from git_ckpt.platform import files, installation, sockets
 
 _TIDY_AFTER = 5.0  # seconds of quiet
 _TIDY_EVERY = 500  # requests, if it is never quiet
-_EVENT_PAUSE = 0.02  # lets a busy writer's events gather, and the kernel merge them
-_CHECK_EVERY = 300.0  # for being orphaned in a way that raises no event
+_EVENT_PAUSE = 0.02  # seconds; lets a busy writer's events gather, and the kernel merge them
+_CHECK_EVERY = 300.0  # seconds, for the reasons to end that raise no event
 _CLIENT_TIMEOUT = 1.0
 
 
-def _peer_uid(connection: socket.socket) -> int:
-    if sys.platform == "linux":
-        return int(struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1])
-    return int(struct.unpack_from("2I", connection.getsockopt(0, 1, 76))[1])  # LOCAL_PEERCRED
-
-
-def serve_connection(service: Service, connection: socket.socket) -> str:
+def serve_connection(service: HookService, connection: socket.socket) -> str:
     """Answers one request, and returns its verb."""
     verb = ""
     with connection, suppress(OSError):
         connection.settimeout(_CLIENT_TIMEOUT)
-        if _peer_uid(connection) != os.geteuid():
+        if sockets.peer_uid(connection) != os.geteuid():
             return verb
         try:
-            fields = messages.read(connection.recv)
-            verb = fields.get("verb", "")
-            reply = service.answer(fields)
-        except ProtocolError as error:
+            request = messages.read(connection.recv)
+            verb = request.get("verb", "")
+            reply = service.answer(request)
+        except messages.ProtocolError as error:
             reply = {"error": error.message}
         connection.sendall(messages.encode(reply))
     return verb
 
 
 class Server:
-    def __init__(self, repo: Repository, listener: socket.socket) -> None:
+    def __init__(self, service: HookService, root: str, listener: socket.socket) -> None:
+        self._service = service
         self._listener = listener
-        self._socket_path = f"{repo.own_dir}/{SOCKET}"
-        self._places = [self._socket_path, repo.root]
+        self._socket_path = f"{service.own_dir}/{control.SOCKET}"
+        self._places = [self._socket_path, root]
         self._inodes = self._find_inodes()
-        self._watcher = Watcher(repo.root, repo.own_dir)
-        self._service = Service(repo, self._watcher)
-
-    def _find_inodes(self) -> list[files.Signature]:
-        return [files.signature(place)[:1] for place in self._places]
-
-    def _is_orphaned(self) -> bool:
-        """Whether the workspace, or our place in it, has been removed or moved."""
-        return not all(self._inodes) or self._find_inodes() != self._inodes
+        self._installation = installation.identity()
 
     def run(self) -> None:
         try:
@@ -68,39 +50,62 @@ class Server:
         finally:
             if not self._is_orphaned():
                 os.unlink(self._socket_path)
-                while self._wait(0, for_events=False):  # those that came before it went
-                    serve_connection(self._service, self._listener.accept()[0])
-                self._service.tidy()
+                while self._has_request():  # from hooks that connected before the socket went
+                    self._serve_next()
+                if not self._is_replaced():  # otherwise the next daemon or command publishes our checkpoints
+                    self._service.tidy()
             self._service.close()
 
-    def _wait(self, seconds: float, *, for_events: bool) -> list[int]:
-        events = [fd for fd in (self._watcher.fd, *self._service.owners.fds) if for_events and fd is not None]
-        return select.select([self._listener.fileno(), *events], [], [], max(seconds, 0))[0]
-
     def _loop(self) -> None:
-        last_request, untidy = time.monotonic(), 0
+        service = self._service
+        last_request = time.monotonic()
+        untidied = 0  # requests since the last tidying
         while not self._is_orphaned():
-            quiet = time.monotonic() - last_request
-            limit = min(_TIDY_AFTER, self._service.idle_seconds) if untidy else self._service.idle_seconds
-            ready = self._wait(min(limit - quiet, _CHECK_EVERY), for_events=True)
+            quiet_limit = min(_TIDY_AFTER, service.idle_seconds) if untidied else service.idle_seconds
+            time_left = last_request + quiet_limit - time.monotonic()
+            ready = self._wait(min(time_left, _CHECK_EVERY), [*service.change_fds, *service.owner_fds])
+            if self._is_replaced():
+                return
             if self._listener.fileno() in ready:
-                verb = serve_connection(self._service, self._listener.accept()[0])
+                verb = self._serve_next()
                 if verb == "stop":
                     return
                 if verb != "status":
-                    last_request, untidy = time.monotonic(), untidy + 1
-                    self._service.follow_owners()
-                if verb in ("end", "agent") and untidy >= _TIDY_EVERY:
-                    self._service.tidy()
-                    untidy = 0
-            elif set(ready).intersection(self._service.owners.fds):
-                self._service.follow_owners(some_ended=True)
-                untidy += 1
-            elif time.monotonic() - last_request >= limit:
-                if not untidy:
+                    last_request = time.monotonic()
+                    untidied += 1
+                    service.follow_owners()
+                if verb in ("end", "agent") and untidied >= _TIDY_EVERY:
+                    service.tidy()
+                    untidied = 0
+            elif set(ready).intersection(service.owner_fds):
+                service.follow_owners(some_ended=True)
+                untidied += 1
+            elif time.monotonic() - last_request >= quiet_limit:
+                if not untidied:
                     return
-                self._service.tidy(is_idle=True, is_wanted=lambda: bool(self._wait(0, for_events=False)))
-                untidy = 0
+                service.tidy(is_idle=True, is_wanted=self._has_request)
+                untidied = 0
             elif ready:
-                self._watcher.drain()
-                self._wait(_EVENT_PAUSE, for_events=False)
+                service.note_changes()
+                self._wait(_EVENT_PAUSE)
+
+    def _wait(self, seconds: float, other_fds: Sequence[int] = ()) -> list[int]:
+        """Waits for a request or for another descriptor, and returns those that are readable."""
+        return select.select([self._listener.fileno(), *other_fds], [], [], max(seconds, 0))[0]
+
+    def _has_request(self) -> bool:
+        return bool(self._wait(0))
+
+    def _serve_next(self) -> str:
+        return serve_connection(self._service, self._listener.accept()[0])
+
+    def _find_inodes(self) -> list[files.Signature]:
+        return [files.signature(place)[:1] for place in self._places]
+
+    def _is_orphaned(self) -> bool:
+        """Whether the workspace or our socket has been removed or moved."""
+        return not all(self._inodes) or self._find_inodes() != self._inodes
+
+    def _is_replaced(self) -> bool:
+        """Whether git ckpt was upgraded or removed. A module that we imported from now on might not fit the rest."""
+        return installation.identity() != self._installation

@@ -1,1 +1,1 @@
-"""What commands do beyond the workspace: naming it, gating it and taking it back. See docs/reference/effects.md."""
+"""Recognises what a command does that no restore can take back. Start reading at `classifier`."""

@@ -1,18 +1,22 @@
-"""Names the effects of a command line without running it. This is recognition, not proof."""
+"""Names the effects of a command line or an MCP call without running it. This is recognition, not proof.
 
+`syntax` finds the simple commands in a line. Each is matched against the rules, the paths that it writes are
+checked with `places`, and the commands that it runs in turn (`sudo`, `xargs`, `make`) are classified likewise.
+"""
+
+import os
 import re
 import shlex
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from git_ckpt.config.loader import Config
 from git_ckpt.config.settings import HARMLESS
-from git_ckpt.effects import conditions, scripts, syntax, wrappers
-from git_ckpt.effects.command import UNKNOWN, Command, find_starts
-from git_ckpt.effects.findings import Finding, not_replaced, own_rules
-from git_ckpt.effects.patterns import Arguments
+from git_ckpt.effects import scripts, syntax, wrappers
+from git_ckpt.effects.command import UNKNOWN, Arguments, Command, paths_found_by, word_matcher
 from git_ckpt.effects.places import Places, is_scratch
-from git_ckpt.effects.usage import Usage, Wrapping, usage_of
-from git_ckpt.workspace import Workspace
+from git_ckpt.effects.rulebook import Finding, Table, Usage, Wrapping, built_in, listed, selected, usage_of, user_rules
+from git_ckpt.git.repository import Repository
 
 _MOST_COMMANDS = 2000
 _MOST_DEPTH = 12
@@ -20,14 +24,8 @@ _MOST_DETAILS = 3
 
 # Where a command runs. A throwaway container's files and packages go with it.
 _HERE, _CONTAINER, _THROWAWAY = "here", "container", "throwaway"
-_RESTORING = {"restore", "undo", "redo", "revert"}
-_MACHINE_KINDS = ("install", "service", "system")
-
-
-class Classified(NamedTuple):
-    findings: list[Finding]
-    ckpt_commands: frozenset[str] = frozenset()  # the `git ckpt` commands that it runs
-
+_KINDS_LOST_WITH_A_CONTAINER = ("install", "service", "system")
+_RESTORING_COMMANDS = {"restore", "undo", "redo", "revert"}
 
 UNPARSED = Finding("unknown", "unparsed", "the line cannot be parsed, so its effects are unknown")
 _OUTSIDE_WRITE = Finding("outside", "outside-write", "writes outside the workspace")
@@ -35,188 +33,271 @@ _OUTSIDE_DELETE = Finding("outside", "outside-delete", "deletes outside the work
 _WATCHED_DELETE = Finding("watched", "watched-delete", "deletes a watched path, which no checkpoint stores")
 _CONTAINER_WRITE = Finding("container", "container-write", "changes files in a container")
 _DOWNLOADED = Finding("install", "downloaded-script", "runs a downloaded script")
+_MCP_CALL = Finding("mcp", "mcp-call", "calls an MCP tool that may change something")
 
 
-class _Within(NamedTuple):
-    """What a command was reached through."""
+class Classified(NamedTuple):
+    findings: list[Finding]
+    ckpt_commands: frozenset[str] = frozenset()  # the `git ckpt` commands that it runs
+    is_whole: bool = True  # false if the line was too long or too deep to follow to its end
+
+
+def classify(
+    repo: Repository,
+    config: Config,
+    places: Places,
+    line: str | Sequence[str],
+    directory: str,
+    search_path: str | None = None,
+) -> Classified:
+    """The effects of a shell line, or of a program and its arguments, that begins in an absolute directory."""
+    classifier = _Classifier(repo, config, places, directory)
+    is_whole = True
+    try:
+        if isinstance(line, str):
+            classifier.line(line, Command([], directory, None, search_path), _Context())
+        elif line:
+            classifier.command(Command(list(line), directory, None, search_path), _Context())
+    except (RecursionError, _TooMuchError, OSError, ValueError, re.error):  # the last three: a word that is no path
+        classifier.add(UNPARSED, _Context())
+        is_whole = False
+    return Classified(list(classifier.findings.values()), frozenset(classifier.ckpt_commands), is_whole)
+
+
+def classify_tool(config: Config, name: str) -> list[Finding]:
+    """The effects of an MCP tool, `SERVER/TOOL` or `mcp__SERVER__TOOL`. Only one that is known to read has none."""
+    name = name.removeprefix("mcp__").replace("__", "/", 1)
+    if "/" not in name:
+        name = f"/{name}"
+    snake_case = re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", name).lower()
+
+    def matching(tables: Iterable[Table]) -> list[Table]:
+        globs = ((glob.lower().replace("-", "_"), table) for table in tables for glob in listed(table, "tools"))
+        return [table for glob, table in globs if word_matcher(glob)(snake_case)]
+
+    rules = user_rules(config)
+    tables = matching(rules.trusted.tables) or matching(rules.not_replaced(built_in().rules.tables))[:1]
+    findings = [Finding.of(table) for table in tables] or [_MCP_CALL]
+    if any(finding.kind == HARMLESS for finding in findings):
+        findings = []
+    findings += [Finding.of(table) for table in matching(rules.untrusted.tables)]
+    return list(dict.fromkeys(findings))
+
+
+class _Context(NamedTuple):
+    """How a command was reached."""
 
     place: str = _HERE
-    depth: int = 0
-    is_delegated: bool = False
-    is_script: bool = False
+    depth: int = 0  # of wrappers and scripts
+    is_delegated: bool = False  # through `git ckpt run`
+    is_script: bool = False  # from package.json or a Makefile
 
-    def deeper(self) -> "_Within":
+    def deeper(self) -> "_Context":
         return self._replace(depth=self.depth + 1)
 
 
 class _TooMuchError(Exception):
-    pass
-
-
-def classify(ws: Workspace, line: str | Sequence[str], directory: str, search_path: str | None = None) -> Classified:
-    """The effects of a shell line, or of a program and its arguments, that begins in an absolute directory."""
-    classifier = _Classifier(ws, directory)
-    try:
-        if isinstance(line, str):
-            classifier.line(line, Command([], directory, None, search_path), _Within())
-        elif line:
-            classifier.command(_Within(), Command(list(line), directory, None, search_path))
-    except (RecursionError, _TooMuchError, OSError, ValueError, re.error):  # the last three: a word that is no path
-        classifier.add(UNPARSED, _Within())
-    return Classified(list(classifier.findings.values()), frozenset(classifier.ckpt_commands))
+    """The line is past one of the limits that keep a hook quick."""
 
 
 class _Classifier:
-    def __init__(self, ws: Workspace, directory: str) -> None:
+    """Gathers the findings of one line."""
+
+    def __init__(self, repo: Repository, config: Config, places: Places, directory: str) -> None:
         self.findings: dict[tuple[str, str, bool], Finding] = {}
         self.ckpt_commands: set[str] = set()
-        self._ws = ws
-        config = ws.config
-        self._own, self._added = own_rules(config)
-        self._places = Places(ws.repo, ws.store, ws.journal, config)
-        self._is_visit = not self._places.is_inside(directory)
-        self._budget = _MOST_COMMANDS
-        self._entered: set[tuple[str, str]] = set()  # scripts and recipes, which may call each other
+        self._repo = repo
+        self._user_rules = user_rules(config)
+        self._places = places
+        self._began_elsewhere = not places.is_inside(directory)
+        self._commands_left = _MOST_COMMANDS
+        self._scripts_seen: set[tuple[str, str]] = set()  # they may call each other
 
-    def add(self, finding: Finding, within: _Within, *details: str) -> None:
-        key = finding.kind, finding.rule, within.is_delegated
-        is_later = finding is not UNPARSED and not self.ckpt_commands.isdisjoint(_RESTORING)
-        earlier = self.findings.get(key) or finding._replace(is_delegated=within.is_delegated, is_later=is_later)
-        details = tuple(dict.fromkeys((*earlier.details, *(each.replace(UNKNOWN, "*") for each in details))))
-        self.findings[key] = earlier._replace(details=details[:_MOST_DETAILS])
+    def add(self, finding: Finding, context: _Context, *details: str) -> None:
+        """Each rule gives one finding, with the details of its first few matches."""
+        key = finding.kind, finding.rule, context.is_delegated
+        if key not in self.findings:
+            is_later = finding is not UNPARSED and not self.ckpt_commands.isdisjoint(_RESTORING_COMMANDS)
+            self.findings[key] = finding._replace(is_delegated=context.is_delegated, is_later=is_later)
+        known = self.findings[key]
+        distinct = dict.fromkeys([*known.details, *(each.replace(UNKNOWN, "*") for each in details)])
+        self.findings[key] = known._replace(details=tuple(distinct)[:_MOST_DETAILS])
 
-    def _concerns_us(self, command: Command, within: _Within) -> bool:
-        """Of a line that began elsewhere, only what it does after coming in is this workspace's."""
-        return not self._is_visit or within.place != _HERE or self._places.is_inside(command.directory)
+    def _concerns_us(self, command: Command, context: _Context) -> bool:
+        """A line that began elsewhere concerns this workspace only once it has changed into it."""
+        return not self._began_elsewhere or context.place != _HERE or self._places.is_inside(command.directory)
 
-    def line(self, text: str, outer: Command, within: _Within, arguments: Sequence[str] = ()) -> None:
+    def line(self, text: str, outer: Command, context: _Context, arguments: Sequence[str] = ()) -> None:
+        """Classifies a shell line that `outer` runs. `arguments` are its `$0`, `$1` and so on."""
         home = self._places.home
         variables = {"HOME": home, "TMPDIR": "/tmp", "XDG_CONFIG_HOME": f"{home}/.config"}
-        variables |= {str(number): word for number, word in enumerate(arguments)}
-        variables |= {"@": " ".join(arguments[1:])} if arguments else {}
+        if arguments:
+            variables |= {str(number): word for number, word in enumerate(arguments)}
+            variables["@"] = " ".join(arguments[1:])
         if outer.search_path is not None:
             variables["PATH"] = outer.search_path
-        actions, is_parsed, is_cut = syntax.follow(text, outer.directory, variables, outer.stdin)
-        for command, is_write in actions:
-            if is_write:
-                self._touch(command, command.words, within)
+        followed = syntax.follow(text, outer.directory, variables, outer.stdin)
+        for command, is_redirection in followed.actions:
+            if is_redirection:
+                self._check_paths(command, command.words, context)
             else:
-                self.command(within, command)
-        if is_cut:
+                self.command(command, context)
+        if followed.is_cut:
             raise _TooMuchError
-        # A recipe that looks wrong is more likely our reading of make's own syntax.
-        if not (is_parsed or within.is_script) and self._concerns_us(outer, within):
-            self.add(UNPARSED, within)
+        # If a recipe cannot be parsed, we have more likely misread make's own syntax.
+        if not followed.is_parsed and not context.is_script and self._concerns_us(outer, context):
+            self.add(UNPARSED, context)
 
-    def command(self, within: _Within, command: Command) -> None:
-        self._budget -= 1
-        if self._budget < 0 or within.depth > _MOST_DEPTH:
+    def command(self, command: Command, context: _Context) -> None:
+        self._commands_left -= 1
+        if self._commands_left < 0 or context.depth > _MOST_DEPTH:
             raise _TooMuchError
         usage = usage_of(command)
-        program, arguments = usage.program, usage.arguments
-        if program == "git" and (plain := self._plain_git(command, arguments)):
-            return self.command(within.deeper(), plain)
-        is_ckpt, is_ours = program == "git-ckpt", self._concerns_us(command, within)
-        if is_ckpt and not usage.only_asks:
-            names = [operand.text for operand in arguments.operands[:2]]
-            self.ckpt_commands.update(names[:1], [" ".join(names)])
-            if _RESTORING.intersection(names[:1]):
-                self.findings = {key: each._replace(is_later=False) for key, each in self.findings.items()}
+        if usage.program == "git" and (plain := self._plain_git(command, usage.arguments)):
+            self.command(plain, context.deeper())
+            return
 
-        # No rule in any settings may hold our own commands, which are the way past a rule that holds too much.
-        own = list(self._own.matching(program, arguments)) if self._own.tables and not is_ckpt else []
-        for rule in self._added.matching(program, arguments) if self._added.tables and is_ours and not is_ckpt else ():
-            self.add(Finding.of(rule), within)
-        if own and any(rule["kind"] == HARMLESS for rule in own):
-            return None
-        if is_ours and (own or usage.rules) and not usage.only_asks:
-            for rule in (*own, *not_replaced(usage.rules, self._own)):
-                is_thrown_away = within.place == _THROWAWAY and rule["kind"] in _MACHINE_KINDS
-                if not is_thrown_away and conditions.applies(rule, command, arguments, self._places):
-                    self.add(Finding.of(rule), within)
-        self._touch(command, usage.writes, within)
-        self._touch(command, usage.deletes, within, is_deletion=True)
-        return self._look_inside(command, usage, within)
+        concerns_us = self._concerns_us(command, context)
+        trusted_rules: list[Table] = []
+        if usage.program == "git-ckpt":  # no user's rule holds these, since they are the way to mend such a rule
+            self._note_ckpt_command(usage)
+        else:
+            trusted_rules += self._user_rules.trusted.matching(usage.program, usage.arguments)
+            if concerns_us:
+                for rule in self._user_rules.untrusted.matching(usage.program, usage.arguments):
+                    self.add(Finding.of(rule), context)
+        if any(rule["kind"] == HARMLESS for rule in trusted_rules):
+            return
+
+        if concerns_us and not usage.only_asks:
+            for rule in (*trusted_rules, *self._user_rules.not_replaced(usage.rules)):
+                if self._applies(rule, command, usage.arguments, context):
+                    self.add(Finding.of(rule), context)
+        self._check_paths(command, usage.writes, context)
+        self._check_paths(command, usage.deletes, context, is_deletion=True)
+        self._follow_inner_commands(command, usage, context)
+
+    def _note_ckpt_command(self, usage: Usage) -> None:
+        if usage.only_asks:
+            return
+        names = [operand.text for operand in usage.arguments.operands[:2]]
+        self.ckpt_commands.update(names[:1], [" ".join(names)])  # both `task` and `task accept`
+        if _RESTORING_COMMANDS.intersection(names[:1]):
+            self.findings = {key: each._replace(is_later=False) for key, each in self.findings.items()}
 
     def _plain_git(self, command: Command, arguments: Arguments) -> Command | None:
-        """The same command without git's own options or an alias, unless it is that already."""
+        """The same command without git's own options or an alias. None if it has neither."""
         if not arguments.operands:
             return None
         name, position, _ = arguments.operands[0]
         rest = command.words[position + 1 :]
         if position > 1:
-            for directory in usage_of(command._replace(words=command.words[:position])).arguments.values("-C"):
+            gits_own = usage_of(command._replace(words=command.words[:position])).arguments
+            for directory in gits_own.values("-C"):
                 command = command._replace(directory=command.path(directory))
             return command._replace(words=["git", name, *rest])
         if name == "ckpt":
             return command._replace(words=["git-ckpt", *rest])
-        alias = self._ws.repo.settings.get(f"alias.{name.lower()}", "")
+        alias = self._repo.settings.get(f"alias.{name.lower()}", "")
         if alias.startswith("!"):
             return command._replace(words=["sh", "-c", f"{alias[1:]} {shlex.join(rest)}"])
-        # git ignores an alias that has a command's name.
-        is_alias = alias.split()[:1] not in ([], [name]) and name != "push"
-        return command._replace(words=["git", *alias.split(), *rest]) if is_alias else None
+        expansion = alias.split()
+        if not expansion or name in (expansion[0], "push"):  # git ignores an alias that has a command's name
+            return None
+        return command._replace(words=["git", *expansion, *rest])
 
-    def _touch(self, command: Command, words: Iterable[str], within: _Within, *, is_deletion: bool = False) -> None:
+    def _applies(self, rule: Table, command: Command, arguments: Arguments, context: _Context) -> bool:
+        """Checks the conditions that a rule has beyond its patterns."""
+        if context.place == _THROWAWAY and rule["kind"] in _KINDS_LOST_WITH_A_CONTAINER:
+            return False
+        if rule.get("unless_virtualenv") and self._places.has_own_program(command):
+            return False
+        if rule.get("is_guess") and not _is_strange(command, arguments):
+            return False
+        if "outside" in rule:
+            paths = map(command.path, selected([rule["outside"]], arguments))
+            if not any(self._places.is_outside(path, follow_last=True) for path in paths):
+                return False
+        if "query" in rule:
+            from git_ckpt.effects.queries import may_write
+
+            return may_write(rule["query"], command, arguments)
+        return True
+
+    def _check_paths(
+        self, command: Command, words: Iterable[str], context: _Context, *, is_deletion: bool = False
+    ) -> None:
+        """Adds a finding for each written or deleted path that no checkpoint could bring back."""
         for word in words:
             path = command.path(word)
-            if within.place != _HERE:
-                if within.place == _CONTAINER and path != UNKNOWN and not is_scratch(path):
-                    self.add(_CONTAINER_WRITE, within, path)
+            if context.place != _HERE:
+                if context.place == _CONTAINER and path != UNKNOWN and not is_scratch(path):
+                    self.add(_CONTAINER_WRITE, context, path)
             elif self._places.is_outside(path, follow_last=not is_deletion or word.endswith("/")):
-                if self._concerns_us(command, within):
-                    home = self._places.home + "/"
-                    shown = "~/" + path.removeprefix(home) if path.startswith(home) else path
-                    self.add(_OUTSIDE_DELETE if is_deletion else _OUTSIDE_WRITE, within, shown)
+                if self._concerns_us(command, context):
+                    self.add(_OUTSIDE_DELETE if is_deletion else _OUTSIDE_WRITE, context, self._places.shown(path))
             elif is_deletion:
                 for watched in self._places.watched(path):
-                    self.add(_WATCHED_DELETE, within, watched)
+                    self.add(_WATCHED_DELETE, context, watched)
 
-    def _look_inside(self, command: Command, usage: Usage, within: _Within) -> None:
-        """Follows the commands that this one runs."""
+    def _follow_inner_commands(self, command: Command, usage: Usage, context: _Context) -> None:
         program = usage.program
         if program == "find":
-            self._find(command, within.deeper())
-        elif program in ("make", "gmake") and within.place == _HERE and not usage.only_asks:
-            self._script(*scripts.of_make(command, usage.arguments), within.deeper())
+            self._follow_find(command, context.deeper())
+        elif program in ("make", "gmake") and context.place == _HERE and not usage.only_asks:
+            self._follow_script(scripts.of_make(command, usage.arguments), context.deeper())
         elif program in ("npm", "pnpm", "yarn", "bun") and (script := scripts.of_package(command, usage.arguments)):
-            self._script(*script, within.deeper())
+            self._follow_script(script, context.deeper())
         elif usage.wrapping:
-            self._wrapped(command, usage.wrapping, within.deeper())
+            self._follow_wrapper(command, usage.wrapping, context.deeper())
 
-    def _wrapped(self, command: Command, wrapping: Wrapping, within: _Within) -> None:
+    def _follow_wrapper(self, command: Command, wrapping: Wrapping, context: _Context) -> None:
+        wrapper = wrapping.wrapper
         inner, lines = wrappers.unwrap(command, wrapping, self._places.root)
-        wrapper, words = wrapping.wrapper, inner.words
-        is_ours = self._concerns_us(inner, within)
-        if "id" in wrapper:
-            if is_ours and not wrappers.only_reads(lines or [shlex.join(words)] * bool(words)):
-                self.add(Finding.of(wrapper), within)
+        concerns_us = self._concerns_us(inner, context)
+        if "id" in wrapper:  # it runs on another machine
+            if inner.words and not lines:
+                lines = [shlex.join(inner.words)]
+            if concerns_us and not wrappers.only_reads(lines):
+                self.add(Finding.of(wrapper), context)
             return
         if "place" in wrapper:
-            if not is_ours:
+            if not concerns_us:
                 return
-            within, inner = within._replace(place=wrapper["place"]), inner._replace(directory=UNKNOWN, search_path="/")
-        within = within._replace(is_delegated=within.is_delegated or wrapper.get("journals", False))
-        if is_ours and wrapper.get("is_shell") and {UNKNOWN + "curl", UNKNOWN + "wget"} & {*lines, *words[:1]}:
-            self.add(_DOWNLOADED, within)
+            context = context._replace(place=wrapper["place"])
+            inner = inner._replace(directory=UNKNOWN, search_path="/")
+        if wrapper.get("journals"):
+            context = context._replace(is_delegated=True)
+        if concerns_us and wrapper.get("is_shell") and syntax.DOWNLOADS.intersection([*lines, *inner.words[:1]]):
+            self.add(_DOWNLOADED, context)
         for text in lines:
-            self.line(text, inner, within, words[1:] if wrapper.get("line") == "first" else ())
-        if words and not lines:
-            self.command(within, inner)
+            self.line(text, inner, context, inner.words[1:] if wrapper.get("line") == "first" else ())
+        if inner.words and not lines:
+            self.command(inner, context)
 
-    def _find(self, command: Command, within: _Within) -> None:
-        words, starts = command.words, find_starts(command.words)
+    def _follow_find(self, command: Command, context: _Context) -> None:
+        words = command.words
+        found = paths_found_by(words)
         if "-delete" in words:
-            self._touch(command, starts, within, is_deletion=True)
-        for at, word in enumerate(words[:-1], 1):
-            if word in ("-exec", "-execdir", "-ok", "-okdir"):
-                end = next((end for end in range(at + 1, len(words)) if words[end] in (";", "+")), len(words))
-                for start in starts:
-                    self.command(within, command._replace(words=[each.replace("{}", start) for each in words[at:end]]))
+            self._check_paths(command, found, context, is_deletion=True)
+        for start, action in enumerate(words[:-1], 1):
+            if action in ("-exec", "-execdir", "-ok", "-okdir"):
+                end = next((at for at in range(start + 1, len(words)) if words[at] in (";", "+")), len(words))
+                for path in found:
+                    inner = [word.replace("{}", path) for word in words[start:end]]
+                    self.command(command._replace(words=inner), context)
 
-    def _script(self, command: Command, lines: Iterable[str], within: _Within) -> None:
-        within = within._replace(is_script=True)
-        for text in lines:
-            if (command.directory, text) not in self._entered:
-                self._entered.add((command.directory, text))
-                self.line(text, command, within)
+    def _follow_script(self, script: scripts.Script, context: _Context) -> None:
+        for text in script.lines:
+            key = script.runner.directory, text
+            if key not in self._scripts_seen:
+                self._scripts_seen.add(key)
+                self.line(text, script.runner, context._replace(is_script=True))
+
+
+def _is_strange(command: Command, arguments: Arguments) -> bool:
+    """Whether nothing is known of a program, and its operands are no files: only then may its words be a hint."""
+    paths = (command.path(operand.text) for operand in arguments.operands[:2])
+    return not (
+        built_in().knows(command.program) or any(UNKNOWN not in path and os.path.lexists(path) for path in paths)
+    )

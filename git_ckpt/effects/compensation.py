@@ -15,18 +15,22 @@ _REVERSAL = "compensation"  # the rule of the effect that a compensating action 
 
 
 def standing(journal: Journal, entry: Entry) -> list[Effect]:
+    """The entry's effects that have not been taken back. It is an error if there are none."""
     if entry.ended is None:
         raise CkptError(f"entry {entry.id} is still running")
-    if not (settled := journal.effects.of_entry(entry.id)):
+    settled_by = journal.effects.of_entry(entry.id)
+    if not settled_by:
         raise CkptError(f"entry {entry.id} has no recorded effect", "'git ckpt effects' lists those that stand")
-    if effects := [effect for effect, by in settled.items() if by is None]:
+    if effects := [effect for effect, by in settled_by.items() if by is None]:
         return effects
-    raise CkptError(f"entry {entry.id} was already compensated for, in entry {max(filter(None, settled.values()))}")
+    last = max(by for by in settled_by.values() if by)
+    raise CkptError(f"entry {entry.id} was already compensated for, in entry {last}")
 
 
 def actions(config: Config, effects: Sequence[Effect]) -> dict[str, list[Effect]]:
-    """Each configured command, with the effects that it takes back. A rule's own goes before its kind's."""
-    configured, found = config["compensate"], defaultdict(list)
+    """Each configured command, with the effects that it takes back. One set for a rule overrides one for its kind."""
+    configured = config["compensate"]
+    found = defaultdict(list)
     for effect in effects:
         if effect.rule != _REVERSAL and (action := configured.get(effect.rule) or configured.get(effect.kind)):
             found[action].append(effect)
@@ -48,9 +52,12 @@ def environment(repo: Repository, journal: Journal, entry: Entry, effect: Effect
 
 
 def settle(store: Store, journal: Journal, effects: Sequence[Effect], by: Entry, *, has_acted: bool) -> None:
-    """An action changes the world as well: a checkpoint between the effect and it no longer matches."""
+    """Records that the entry `by` took these effects back.
+
+    If it ran an action, that is an effect too, for a restore to a checkpoint between the two entries.
+    """
     with store.transaction(durable=True):
         for effect in effects:
-            journal.effects.settle(*effect[:3], by=by.id)
+            journal.effects.settle(effect.entry, effect.kind, effect.rule, by=by.id)
             if has_acted:
                 journal.effects.add(Effect(by.id, effect.kind, _REVERSAL, f"took back #{effect.entry}"))

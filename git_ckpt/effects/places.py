@@ -6,19 +6,15 @@ from functools import cached_property
 from itertools import islice
 
 from git_ckpt.config.loader import Config
-from git_ckpt.effects.command import UNKNOWN
-from git_ckpt.effects.patterns import is_glob
+from git_ckpt.effects.command import UNKNOWN, Command, is_glob
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal.journal import Journal
+from git_ckpt.platform.files import is_within
 from git_ckpt.store.store import Store
 
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm", "/private/tmp", "/private/var/folders")
 _STREAMS = ("/dev/null", "/dev/zero", "/dev/std", "/dev/tty", "/dev/fd/", "/dev/pts/", "/proc/self/")
 _MOST_MATCHES = 200
-
-
-def is_within(path: str, top: str) -> bool:
-    return path == top or path.startswith(top.rstrip("/") + "/")
 
 
 def is_scratch(path: str) -> bool:
@@ -35,6 +31,8 @@ def _real(path: str, *, follow_last: bool) -> str:
 
 
 class Places:
+    """Says where an absolute path lies. `follow_last` is whether the command follows a symlink at its end."""
+
     def __init__(self, repo: Repository, store: Store, journal: Journal, config: Config) -> None:
         self._repo = repo
         self._store = store
@@ -47,7 +45,7 @@ class Places:
         return path != UNKNOWN and (is_within(path, self.root) or is_within(_real(path, follow_last=True), self.root))
 
     def is_outside(self, path: str, *, follow_last: bool) -> bool:
-        """Whether it is known to be beyond all that checkpoints cover, and is no scratch file either."""
+        """Whether it is known to lie beyond all that checkpoints cover, and is not a temporary file."""
         if path == UNKNOWN or path.startswith(_STREAMS):
             return False
         path = _real(path, follow_last=follow_last)
@@ -59,10 +57,27 @@ class Places:
                 return False
         for top in filter(None, (*_TEMPORARY, os.environ.get("TMPDIR", "").rstrip("/"))):
             if is_within(path, top):
-                # Where the workspace or the home directory itself lies, its neighbours are no scratch files.
+                # If the workspace or the home directory is itself in there, the files around it are not temporary.
                 branch = os.path.join(top, path[len(top) + 1 :].partition("/")[0])
                 return path != top and (is_within(self.root, branch) or is_within(self.home, branch))
         return True
+
+    def shown(self, path: str) -> str:
+        """With `~` for the home directory."""
+        return "~" + path.removeprefix(self.home) if path.startswith(f"{self.home}/") else path
+
+    def has_own_program(self, command: Command) -> bool:
+        """Whether the command's program lies in the workspace. With PATH unknown, a `.venv` is taken to be in use."""
+        name = command.words[0]
+        if "/" in name:
+            return not self.is_outside(command.path(name), follow_last=False)
+        if command.search_path is None:
+            return any(os.path.exists(f"{self.root}/{each}/pyvenv.cfg") for each in (".venv", "venv"))
+        directories = [command.path(each) for each in command.search_path.split(":")]
+        for directory in directories:
+            if len(directories) == 1 or os.path.isfile(f"{directory}/{name}"):
+                return not self.is_outside(directory, follow_last=True)
+        return False
 
     def watched(self, path: str) -> Iterator[str]:
         """The watched paths that deleting this one would take, from the workspace's root."""
@@ -71,16 +86,18 @@ class Places:
         patterns = self._config["scope.watch"]
         if path == UNKNOWN or not (patterns or self._watched_roots):
             return
-        known, is_part, _ = _real(path, follow_last=False).partition(UNKNOWN)
-        for each in _existing(os.path.dirname(known) if is_part else known):
-            if not is_part and is_within(self.root, each):
+        known, unknown, _ = _real(path, follow_last=False).partition(UNKNOWN)
+        # For `dir/$name`, all that we know is that something in `dir` goes.
+        is_deleted_whole = not unknown
+        for each in _existing(known if is_deleted_whole else os.path.dirname(known)):
+            if is_deleted_whole and is_within(self.root, each):
                 yield from self._watched_roots
-            elif is_within(each, self.root) and (relative := each[len(self.root) + 1 :]):
-                if any(is_within(relative, root) for root in self._watched_roots) or Patterns(patterns).covering(
-                    os.fsencode(relative), os.path.isdir(each)
-                ):
+            elif each != self.root and is_within(each, self.root):
+                relative = each[len(self.root) + 1 :]
+                is_in_watched_root = any(is_within(relative, root) for root in self._watched_roots)
+                if is_in_watched_root or Patterns(patterns).covering(os.fsencode(relative), os.path.isdir(each)):
                     yield relative
-                elif not is_part:
+                elif is_deleted_whole:
                     yield from (root for root in self._watched_roots if is_within(root, relative))
 
     @cached_property
@@ -97,6 +114,7 @@ class Places:
 
 
 def _existing(path: str) -> list[str]:
+    """The path if it exists, or else what it matches as a glob."""
     if os.path.lexists(path):
         return [path]
     if not is_glob(path):

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from git_ckpt.effects.command import UNKNOWN, Command, read_small
-from git_ckpt.effects.patterns import Arguments
+from git_ckpt.effects.command import UNKNOWN, Arguments, Command, read_small
 from git_ckpt.effects.rulebook import Table
 
 _MOST_BYTES = 64 << 10
 
-_SQL_NOISE = r"""(?s)'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?(?:\*/|\Z)"""
+_SQL_QUOTED_OR_COMMENT = r"""(?s)'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?(?:\*/|\Z)"""
 _SQL_READS = (
     r"\(*\s*(?:select|with|show|explain|desc|describe|values|table|use|begin|start|commit|rollback|end|help|exists"
     r"|set(?!\s+(?:global|password|persist))|pragma(?![^=]*=)|\\?copy\b.*\bto)\b"
@@ -37,9 +36,10 @@ _CODE_SENDS = (
 
 
 def _sql_writes(text: str) -> bool:
-    text = re.sub(_SQL_NOISE, lambda match: " " if match[0][0] in "-/" else "?", text).lower()
+    # Comments become a space, and quoted text a question mark.
+    text = re.sub(_SQL_QUOTED_OR_COMMENT, lambda match: " " if match[0][0] in "-/" else "?", text).lower()
     parts = re.split(r";|(?m:^[ \t]*([\\.].*)$)", text)  # a client's own commands end with their line
-    for statement in filter(None, map(str.strip, filter(None, parts))):
+    for statement in (part.strip() for part in parts if part and not part.isspace()):
         is_only_planned = statement.startswith("explain") and "analy" not in statement
         if not is_only_planned and (not re.match(_SQL_READS, statement, re.S) or re.search(_SQL_WRITES, statement)):
             return True
@@ -64,15 +64,17 @@ _LANGUAGES = {"sql": _sql_writes, "mongo": _mongo_writes, "redis": _redis_writes
 
 def may_write(query: Table, command: Command, arguments: Arguments) -> bool:
     """`query` is a rule's table of that name. A session at the terminal may write anything."""
-    return any(map(_LANGUAGES[query["language"]], list(_given(query, command, arguments)) or [_input(command)]))
+    texts = list(_texts_in_arguments(query, command, arguments)) or [_input(command)]
+    return any(map(_LANGUAGES[query["language"]], texts))
 
 
-def _given(query: Table, command: Command, arguments: Arguments) -> Iterator[str]:
+def _texts_in_arguments(query: Table, command: Command, arguments: Arguments) -> Iterator[str]:
     yield from arguments.values(query.get("text", "-"))
     for name in arguments.values(query.get("file", "-")):
         yield _input(command) if name == "-" else _content(command.path(name))
     if "from_operand" in query and (operands := arguments.operands[query["from_operand"] - 1 :]):
-        yield (" " if query["language"] == "redis" else "\n;").join(operand.text for operand in operands)
+        separator = " " if query["language"] == "redis" else "\n;"  # redis-cli's operands make one command
+        yield separator.join(operand.text for operand in operands)
 
 
 def _input(command: Command) -> str:

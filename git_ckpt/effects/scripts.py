@@ -7,50 +7,65 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
-from git_ckpt.effects.command import UNKNOWN, Command, read_small
-from git_ckpt.effects.patterns import Arguments, pattern
+from git_ckpt.effects.command import UNKNOWN, Arguments, Command, read_small
+from git_ckpt.effects.rulebook import pattern
 from git_ckpt.platform import files
 
 _MOST_BYTES = 1 << 20
 _MOST_TARGETS = 64
 _MOST_EXPANSIONS = 200
 _MOST_LINE = 16_384
+_INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepare")
 
 
-def of_package(command: Command, arguments: Arguments) -> tuple[Command, Sequence[str]] | None:
-    """For npm and its like: the command, moved to where its scripts run, and their lines. None if it names none."""
-    operands, program = arguments.operands, command.program
-    is_explicit = bool(operands) and operands[0].text in ("run", "run-script")
-    name, position, _ = operands[is_explicit] if operands[is_explicit:] else ("", 0, False)
-    rest = [word for word in command.words[position + 1 :] if word != "--"]
-    names = [f"pre{name}", name, f"post{name}"]
-    if not is_explicit and name in ("install", "i", "ci", "") and len(operands) <= 1:
-        is_wanted = (name or program == "yarn") and "--ignore-scripts" not in command.words
-        name, names, rest = "", ["preinstall", "install", "postinstall", "prepare"] if is_wanted else [], []
-    elif not is_explicit and program == "npm" and name not in ("test", "start", "stop", "restart"):
+class Script(NamedTuple):
+    runner: Command  # the command that runs it, moved to the directory where the lines run
+    lines: Sequence[str] = ()
+
+
+def of_package(command: Command, arguments: Arguments) -> Script | None:
+    """What npm, pnpm, yarn or bun would run. None if the command names no script."""
+    operands = arguments.operands
+    says_run = bool(operands) and operands[0].text in ("run", "run-script")
+    if says_run:
+        operands = operands[1:]
+    name = operands[0].text if operands else ""
+    is_install = not says_run and name in ("install", "i", "ci", "") and len(operands) <= 1
+    if command.program == "npm" and not (says_run or is_install or name in ("test", "start", "stop", "restart")):
         return None
+
     for directory in arguments.values("--prefix|--cwd|--dir|-C"):
         command = command._replace(directory=command.path(directory))
     directory, scripts = _nearest_scripts(command.directory)
-    if name and name not in scripts:
+    runner = command._replace(directory=directory)
+    if is_install:
+        installs = bool(name) or command.program == "yarn"  # only yarn installs when given no command
+        if not installs or "--ignore-scripts" in command.words:
+            return Script(runner)
+        return Script(runner, [scripts[each] for each in _INSTALL_SCRIPTS if each in scripts])
+    if not name:
+        return Script(runner)
+    if name not in scripts:
         return None
-    lines = [f"{scripts[each]} {shlex.join(rest) * (each == name)}" for each in names if each in scripts]
-    return command._replace(directory=directory), lines
+    passed_on = [word for word in command.words[operands[0].position + 1 :] if word != "--"]
+    lines = [scripts.get(f"pre{name}"), f"{scripts[name]} {shlex.join(passed_on)}", scripts.get(f"post{name}")]
+    return Script(runner, [line for line in lines if line])
 
 
-def of_make(command: Command, arguments: Arguments) -> tuple[Command, Sequence[str]]:
-    """The same for make."""
-    if pattern("-n|-q|-t|--just-print|--recon|--question").match(arguments) is not None:
-        return command, ()
+def of_make(command: Command, arguments: Arguments) -> Script:
+    """What make would run."""
+    if pattern("-n|-q|-t|--just-print|--recon|--question").matches(arguments):
+        return Script(command)
     for directory in arguments.values("-C|--directory"):
         command = command._replace(directory=command.path(directory))
     for name in arguments.values("-f|--file|--makefile") or ("GNUmakefile", "makefile", "Makefile"):
         path = os.path.join(command.directory, name)
         if UNKNOWN not in path and (signature := files.signature(path)):
-            words = tuple(operand.text for operand in arguments.operands if not operand.text.isdigit())
-            return command, _recipes(_makefile(path, signature), words)
-    return command, ()
+            words = tuple(operand.text for operand in arguments.operands if not operand.text.isdigit())  # `-j 4`
+            return Script(command, _recipes(_makefile(path, signature), words))
+    return Script(command)
 
 
 def _nearest_scripts(directory: str) -> tuple[str, Mapping[str, str]]:
@@ -59,13 +74,15 @@ def _nearest_scripts(directory: str) -> tuple[str, Mapping[str, str]]:
         path = os.path.join(directory, "package.json")
         if signature := files.signature(path):
             return directory, _scripts(path, signature)
-        if directory == (directory := os.path.dirname(directory)):
+        if directory == "/":
             break
+        directory = os.path.dirname(directory)
     return directory, {}
 
 
 @lru_cache(16)
 def _scripts(path: str, signature: files.Signature) -> Mapping[str, str]:
+    """`signature` only keeps the cache fresh."""
     try:
         scripts = json.loads(read_small(path, _MOST_BYTES) or "")["scripts"]
         return {name: line for name, line in scripts.items() if isinstance(line, str)}
@@ -78,7 +95,7 @@ class Makefile:
 
     def __init__(self, text: str) -> None:
         self._variables = {"MAKE": "make", "RM": "rm -f", "DESTDIR": "", "CURDIR": "$${PWD}"}
-        self._needs: dict[str, list[str]] = defaultdict(list)
+        self._prerequisites: dict[str, list[str]] = defaultdict(list)
         self._recipes: dict[str, list[str]] = defaultdict(list)
         targets: list[str] = []
         text = re.sub(r"(?ms)^define\s.*?(?:^endef|\Z)", "", text.replace("\r\n", "\n").replace("\\\n", " "))
@@ -91,8 +108,9 @@ class Makefile:
             elif match := re.match(r"([^:#=]+)::?([^#;=]*)(?:;(.*)|#.*)?$", line):
                 targets = match[1].split()
                 for target in targets:
-                    self._needs[target].append(match[2])
-                    self._recipes[target] += filter(None, [match[3]])
+                    self._prerequisites[target].append(match[2])
+                    if match[3]:  # `target: ; recipe`
+                        self._recipes[target].append(match[3])
 
     def _assign(self, name: str, operator: str, value: str) -> None:
         if operator == "+":
@@ -103,20 +121,22 @@ class Makefile:
     def lines(self, goals: Sequence[str], overrides: Mapping[str, str]) -> Iterator[str]:
         """The recipes of some targets and of all that they depend on."""
         variables = {**self._variables, **overrides}
-        first = next((target for target in self._needs if target[0] != "." and "%" not in target), "")
+        first = next((target for target in self._prerequisites if target[0] != "." and "%" not in target), "")
         pending = list(goals) or [variables.get(".DEFAULT_GOAL", first)]
         seen: set[str] = set()
         while pending and len(seen) < _MOST_TARGETS:
-            if (target := pending.pop(0)) in self._needs and target not in seen:
+            target = pending.pop(0)
+            if target in self._prerequisites and target not in seen:
                 seen.add(target)
-                pending += _expand(" ".join(self._needs[target]), variables).split()
+                pending += _expand(" ".join(self._prerequisites[target]), variables).split()
                 for line in self._recipes[target]:
                     yield _expand(line.replace("$@", target), variables).lstrip("@+- \t")
 
 
 def _expand(text: str, variables: Mapping[str, str]) -> str:
     """Works from the innermost reference outwards. One that the file does not define is left to the shell."""
-    dollar, left = "\1", _MOST_EXPANSIONS
+    dollar = "\1"  # stands for an escaped `$$` until the end
+    left = _MOST_EXPANSIONS
 
     def value(match: re.Match[str]) -> str:
         name = match[1] or match[2] or ""
@@ -126,7 +146,9 @@ def _expand(text: str, variables: Mapping[str, str]) -> str:
     text = text.replace("$$", dollar)
     while left and "$" in text:
         text, count = re.subn(r"\$(?:\(([^$()]*)\)|\{([^${}]*)\}|[^({])", value, text[:_MOST_LINE], count=left)
-        left = left - count if count else 0
+        if not count:
+            break
+        left -= count
     return text[:_MOST_LINE].replace(dollar, "$")
 
 

@@ -1,22 +1,26 @@
-"""Finds the commands in a shell line, with tree-sitter-bash. Every branch counts as taken."""
+"""Finds the commands in a shell line, with tree-sitter-bash. Every branch counts as taken.
+
+A line that the grammar rejects, such as one in fish's or zsh's own syntax, is respelled as bash and tried again.
+"""
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
-from importlib import import_module
-from importlib.machinery import ExtensionFileLoader, PathFinder
-from types import ModuleType
 from typing import NamedTuple
 
+import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from git_ckpt.effects.command import UNKNOWN, Command, Stream, find_starts, resolve
-from git_ckpt.effects.respelling import respellings
+from git_ckpt.effects.command import UNKNOWN, Command, Stream, paths_found_by, resolve
 
-_MOST_BYTES = 256 << 10
+# The value of `$(curl ...)`, by which the classifier recognises `sh -c "$(curl ...)"`.
+DOWNLOADS = frozenset({UNKNOWN + "curl", UNKNOWN + "wget"})
+
+_MOST_CHARACTERS = 256 << 10
 _MOST_VALUE = 1 << 16  # of a variable, which `a=$a$a` would double each time
-_MOST_REMEMBERED = 4096  # characters
+_LONGEST_CACHED = 4096  # characters
 _MOST_VISITS = 20_000  # to nodes, which nested loops multiply
 _MOST_ROUNDS = 4  # of a `for` loop
 _EXPANSIONS = ("simple_expansion", "expansion")
@@ -24,21 +28,20 @@ _SUBSTITUTIONS = ("command_substitution", "process_substitution", "subshell")  #
 _WRITING = (">", ">>", ">|", "&>", "&>>", ">&")
 _ESCAPES = {"n": "\n", "t": "\t"}
 
-
-def _grammar() -> ModuleType:
-    """The package's compiled module alone, if it is where we expect: the package takes 20 ms to import."""
-    package = PathFinder.find_spec("tree_sitter_bash")
-    spec = package and PathFinder.find_spec("tree_sitter_bash._binding", package.submodule_search_locations or [])
-    if spec and isinstance(spec.loader, ExtensionFileLoader):
-        module = spec.loader.create_module(spec)
-        spec.loader.exec_module(module)
-        return module
-    return import_module("tree_sitter_bash")
+# For respelling.
+_MOST_DOCUMENTS = 20
+_DOCUMENT = r"""(?ms)(?<!<)<<-?[ \t]*(\\|(['"])|)([\w.-]+)(?(2)\2)([^\n]*)\n(.*?)^\t*\3$\n?"""
+_FISH_END = r"(?m)(?:^|;)\s*end\s*(?:$|[;|&>])"
+_FISH_KEYWORDS = r"(?m)(^|[;|&])(?:\s*(?:and|or|not|begin|else|if|while)(?=[\s;]))+"
+_FISH_HEADS = r"(?m)(^|;)\s*(?:for|switch|case|function)(?=\s)"
+_FISH_QUOTED = r"""("(?:\\.|[^"\\])*"|\\.)|'((?:\\.|[^'\\])*)'"""
+_ZSH_SHORT_LOOP = r"(?m)(^|[;|&])\s*for\s+\w+\s+(?:\(([^()]*)\)|in\s([^;\n]*)[;\n])(?!\s*do\b)"
+_BARE_PARENTHESIS = r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.|(?:^|[;|&\n$<>(])\s*\(+|\(\))|\("""
 
 
 @cache
 def _parser() -> Parser:
-    return Parser(Language(_grammar().language()))
+    return Parser(Language(tree_sitter_bash.language()))
 
 
 def _parse(line: str) -> Node:
@@ -49,47 +52,54 @@ def _text(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
 
 
+class Action(NamedTuple):
+    command: Command
+    is_redirection: bool = False  # if so, the command's one word is the file that is written
+
+
 class Followed(NamedTuple):
-    # In order: each command, or with True the target of a redirection, as a command of that one word.
-    actions: Sequence[tuple[Command, bool]]
-    is_parsed: bool  # if not, what could be was followed even so
+    actions: Sequence[Action]  # in order
+    is_parsed: bool  # if not, the actions are those of the parts that could be parsed
     is_cut: bool  # it was too long or too deep to follow to the end
 
 
 def follow(line: str, directory: str, variables: Mapping[str, str] = {}, stdin: Stream | None = None) -> Followed:
-    """What a line would do. Nothing here looks at the disk, so it can be remembered."""
-    is_short = len(line) + len(stdin.text if stdin else "") <= _MOST_REMEMBERED
-    return (_remembered if is_short else _follow)(line, directory, tuple(variables.items()), stdin)
+    """What a line would do. Nothing here looks at the disk, so the result can be cached."""
+    is_short = len(line) + len(stdin.text if stdin else "") <= _LONGEST_CACHED
+    run = _cached_follow if is_short else _follow
+    return run(line, directory, tuple(variables.items()), stdin)
 
 
 def _follow(line: str, directory: str, variables: tuple[tuple[str, str], ...], stdin: Stream | None) -> Followed:
     line = line.replace("\\\n", "").replace(UNKNOWN, "${_}")
-    root = _parse(line[:_MOST_BYTES])
+    beginning = line[:_MOST_CHARACTERS]
+    root = _parse(beginning)
     if root.has_error:
-        root = next((each for each in map(_parse, respellings(line[:_MOST_BYTES])) if not each.has_error), root)
-    shell, is_cut = _Shell(directory, dict(variables)), False
+        root = next((each for each in map(_parse, _respellings(beginning)) if not each.has_error), root)
+    shell = _Shell(directory, dict(variables))
     try:
         shell.visit(root, stdin)
     except RecursionError:
-        is_cut = True
-    return Followed(shell.actions, not root.has_error and len(line) <= _MOST_BYTES, is_cut)
+        shell.is_cut = True
+    return Followed(shell.actions, not root.has_error, shell.is_cut or len(line) > _MOST_CHARACTERS)
 
 
-_remembered = lru_cache(512)(_follow)
+_cached_follow = lru_cache(512)(_follow)
 
 
 class _Shell:
     """Follows a line as a shell would, keeping track of the directory and of variables."""
 
     def __init__(self, directory: str, variables: dict[str, str]) -> None:
-        self.actions: list[tuple[Command, bool]] = []
+        self.actions: list[Action] = []
+        self.is_cut = False
         self._directory = directory
         self._variables = variables
         self._functions: dict[str, Node] = {}
         self._visits = 0
 
     def _write(self, targets: Sequence[str]) -> None:
-        self.actions += ((Command([target], self._directory), True) for target in targets)
+        self.actions += (Action(Command([target], self._directory), is_redirection=True) for target in targets)
 
     def visit(self, node: Node, stdin: Stream | None, more: Sequence[str] = ()) -> Stream:
         """Returns what the node prints. `more` are arguments of its last command that came after a redirection."""
@@ -102,11 +112,13 @@ class _Shell:
         if kind == "redirected_statement":
             return self._redirected(node, stdin)
         if kind in _SUBSTITUTIONS or kind == "pipeline":
-            return self._apart(node, stdin, more)
+            return self._in_subshell(node, stdin, more)
         if kind == "variable_assignment":
             name, value = node.child_by_field_name("name"), node.child_by_field_name("value")
             if name:
-                self._variables[_text(name)] = (self._word(value) if value else "")[:_MOST_VALUE]
+                text = self._word(value) if value else ""
+                self.is_cut |= len(text) > _MOST_VALUE
+                self._variables[_text(name)] = text[:_MOST_VALUE]
         elif kind == "function_definition":
             name, body = node.child_by_field_name("name"), node.child_by_field_name("body")
             if name and body:
@@ -114,10 +126,10 @@ class _Shell:
         elif kind == "for_statement":
             self._loop(node, stdin)
         else:
-            return self._each(node, stdin, more)
+            return self._visit_children(node, stdin, more)
         return Stream("")
 
-    def _each(self, node: Node, stdin: Stream | None, more: Sequence[str]) -> Stream:
+    def _visit_children(self, node: Node, stdin: Stream | None, more: Sequence[str]) -> Stream:
         children, output = node.named_children, Stream()
         for position, child in enumerate(children, 1):
             output = self.visit(child, stdin, more if position == len(children) else ())
@@ -125,18 +137,20 @@ class _Shell:
                 stdin = output
         return output if len(children) == 1 or node.type in ("pipeline", "list") else Stream()
 
-    def _apart(self, node: Node, stdin: Stream | None, more: Sequence[str]) -> Stream:
-        """In a subshell, whose `cd` and assignments do not last."""
-        kept = self._directory, self._variables
-        self._variables = dict(self._variables)
-        output = self._each(node, stdin, more)
-        self._directory, self._variables = kept
+    def _in_subshell(self, node: Node, stdin: Stream | None, more: Sequence[str]) -> Stream:
+        """A `cd` or an assignment in it does not last."""
+        directory, variables = self._directory, self._variables
+        self._variables = dict(variables)
+        output = self._visit_children(node, stdin, more)
+        self._directory, self._variables = directory, variables
         return output
 
     def _loop(self, node: Node, stdin: Stream | None) -> None:
         name, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
         values = [self._word(value) for value in node.children_by_field_name("value")]
-        for value in values[:_MOST_ROUNDS] + [UNKNOWN] * (not 0 < len(values) <= _MOST_ROUNDS):
+        if not values or len(values) > _MOST_ROUNDS:
+            values = [*values[:_MOST_ROUNDS], UNKNOWN]
+        for value in values:
             if name and body:
                 self._variables[_text(name)] = value
                 self.visit(body, stdin)
@@ -162,7 +176,11 @@ class _Shell:
         return output
 
     def _redirection(self, node: Node, targets: list[str], more: list[str], later: list[Node]) -> Stream | None:
-        """Adds to the three lists, and returns the input that it gives."""
+        """Returns the input that a redirection gives, if any.
+
+        It adds the files that are written to `targets`. The grammar also puts what follows a redirection inside it:
+        further arguments go to `more`, and further commands to `later`.
+        """
         if node.type == "herestring_redirect":
             return Stream(self._word(node.children[-1]))
         if node.type == "file_redirect":
@@ -175,7 +193,7 @@ class _Shell:
         given = Stream("")
         for child in node.named_children:
             if child.type == "heredoc_body":
-                self._each(child, None, ())
+                self._visit_children(child, None, ())
                 given = Stream(_text(child))
             elif child.type.endswith("_redirect"):
                 self._redirection(child, targets, more, later)
@@ -190,10 +208,13 @@ class _Shell:
         targets: list[str] = []
         search_path = self._variables.get("PATH")
         for child in node.named_children:
-            child = child.children[0] if child.type == "command_name" and child.children else child
+            if child.type == "command_name" and child.children:
+                child = child.children[0]
             if child.type == "variable_assignment":
-                value = self._word(given) if (given := child.child_by_field_name("value")) else ""
-                search_path = value if _text(child).startswith("PATH=") else search_path
+                assigned = child.child_by_field_name("value")
+                value = self._word(assigned) if assigned else ""
+                if _text(child).startswith("PATH="):
+                    search_path = value
             elif child.type.endswith("_redirect"):
                 stdin = self._redirection(child, targets, words, []) or stdin
             elif child.type in _EXPANSIONS or child.text == b'"$@"':
@@ -203,11 +224,12 @@ class _Shell:
             else:
                 words.append(self._word(child))
         self._write(targets)
-        while words[:1] in (["and"], ["or"], ["not"], ["builtin"]):
+        while words[:1] in (["and"], ["or"], ["not"], ["builtin"]):  # fish has the first three
             del words[0]
         return self._execute(Command([*words, *more], self._directory, stdin, search_path)) if words else Stream("")
 
     def _execute(self, command: Command) -> Stream:
+        """Records a command, applies what it does to the shell, and returns what it prints."""
         name, *arguments = command.words
         operands = [word for word in arguments if word[:1] != "-" or word == "-"]
         if body := self._functions.pop(name, None):  # taken out meanwhile, since it may call itself
@@ -217,18 +239,20 @@ class _Shell:
             self._functions[name] = body
             return output
         if name in ("cd", "pushd", "popd"):
-            target = "-" if name == "popd" else operands[0] if operands else self._variable("HOME")
-            target = self._variable("OLDPWD") if target == "-" else target
-            self._variables["OLDPWD"], self._directory = self._directory, resolve(self._directory, target)
+            target = operands[0] if operands else self._variable("HOME")
+            if name == "popd" or target == "-":
+                target = self._variable("OLDPWD")
+            self._variables["OLDPWD"] = self._directory
+            self._directory = resolve(self._directory, target)
         elif name in ("source", ".") and operands and os.path.basename(operands[0]).startswith("activate"):
             self._variables["PATH"] = os.path.dirname(command.path(operands[0]))
-        self.actions.append((command, False))
+        self.actions.append(Action(command))
         if name in ("echo", "printf"):
             return Stream(" ".join(operands).replace("\\n", "\n"), name)
         if name == "cat" and len(operands) <= 1:
             return Stream(file=command.path(operands[0])) if operands else command.stdin or Stream()
         if name == "find":
-            return Stream(" ".join(find_starts(command.words)), name)
+            return Stream(" ".join(paths_found_by(command.words)), name)
         return Stream(self._directory if name == "pwd" else UNKNOWN, command.program)
 
     def _variable(self, name: str) -> str:
@@ -256,18 +280,21 @@ class _Shell:
         if kind == "string":
             return self._quoted(node)
         if kind == "concatenation":
-            return "".join(self._word(child, is_first=not at) for at, child in enumerate(node.children))
-        if kind in _EXPANSIONS and (name := text.strip("${} \t\n")).replace("_", "a").replace("@", "a").isalnum():
+            return "".join(self._word(child, is_first=at == 0) for at, child in enumerate(node.children))
+        if kind in _EXPANSIONS and re.fullmatch(r"[\w@]+", name := text.strip("${} \t\n")):
             return self._variable(name)
         if not node.named_child_count:
             return text
         output = self.visit(node, None)
         if kind == "process_substitution" or output.program in ("curl", "wget"):
-            return UNKNOWN + output.program  # lets a rule see `sh -c "$(curl ...)"`
+            return UNKNOWN + output.program  # see DOWNLOADS
         return output.text if kind in _SUBSTITUTIONS else UNKNOWN
 
     def _quoted(self, node: Node) -> str:
-        source, parts, at = node.text or b"", [], 1
+        """The value of a string in double quotes."""
+        source = node.text or b""
+        parts: list[str] = []
+        at = 1  # past the opening quote
 
         def literal(end: int) -> str:
             text = source[at:end].decode(errors="replace")
@@ -280,3 +307,40 @@ class _Shell:
                 parts += [literal(start), self._word(child)]
                 at = child.end_byte - node.start_byte
         return "".join(parts) + literal(-1)
+
+
+def _respellings(line: str) -> Iterator[str]:
+    """Other spellings of a line that hold the same commands, though they may not behave the same."""
+    line = _plainer_bash(line)
+    yield line
+    yield _as_bash(line)
+    without_zsh_ranges = re.sub(r"<\d*-\d*>", "*", line)
+    yield _as_bash(re.sub(_ZSH_SHORT_LOOP, r"\1 : \2\3;", without_zsh_ranges))
+    # In fish, a backslash can escape a quote inside single quotes.
+    yield _as_bash(re.sub(_FISH_QUOTED, lambda match: match[1] or shlex.quote(match[2].replace("\\'", "'")), line))
+
+
+def _plainer_bash(line: str) -> str:
+    """Avoids valid bash that the grammar stumbles on, such as `python <<EOF 2>&1 | tail` and `echo ==`."""
+    documents = line.count("<<")
+    if documents <= _MOST_DOCUMENTS:
+        for _ in range(documents):
+            line = re.sub(_DOCUMENT, _as_here_string, line, count=1)
+    return re.sub(r"(?<=\s)==+(?=[\s;]|$)", "=", line).replace("<>", ">")
+
+
+def _as_here_string(document: re.Match[str]) -> str:
+    delimiter_quote, rest_of_line, body = document.group(1, 4, 5)
+    if delimiter_quote:
+        return f"<<< {shlex.quote(body)}{rest_of_line}\n"
+    escaped = re.sub(r'(\\.)|"', lambda match: match[1] or '\\"', body)
+    return f'<<< "{escaped}"{rest_of_line}\n'
+
+
+def _as_bash(line: str) -> str:
+    """Respells fish's blocks and substitutions, and zsh's flags and qualifiers, so that the same commands are found."""
+    if re.search(_FISH_END, line):
+        line = re.sub(_FISH_HEADS, r"\1 :", re.sub(_FISH_KEYWORDS, r"\1 and", line))
+    line = re.sub(r"\$\{\([^)]{0,20}\)", "${", line.replace("&|", "&").replace("&!", "&"))
+    line = re.sub(r"""\$\{(?=["$])""", "${_:-", line)  # zsh expands the result of an expansion
+    return re.sub(_BARE_PARENTHESIS, lambda match: match[1] or "$(", line)

@@ -5,9 +5,8 @@ import re
 from collections.abc import Sequence
 
 from git_ckpt.effects import syntax
-from git_ckpt.effects.command import UNKNOWN, Command, Stream
-from git_ckpt.effects.rulebook import built_in
-from git_ckpt.effects.usage import Wrapping
+from git_ckpt.effects.command import UNKNOWN, Arguments, Command, Stream
+from git_ckpt.effects.rulebook import Wrapping, built_in
 
 _MOST_ITEMS = 3  # of the input that `xargs` appends
 
@@ -15,29 +14,36 @@ _MOST_ITEMS = 3  # of the input that `xargs` appends
 def unwrap(command: Command, wrapping: Wrapping, root: str) -> tuple[Command, list[str]]:
     """The inner command, and the shell lines that run instead of it, if there are any."""
     wrapper, own = wrapping
-    inner, words = command, command.words[len(own.words) :]
-    while words and (words[0] == "-" or re.match(r"\w+=", words[0])):
+    words = command.words[len(own.words) :]
+    while words and (words[0] == "-" or re.match(r"\w+=", words[0])):  # as in `env - A=1 make`
         words = words[1:]
+    inner = command._replace(words=words)
     for directory in own.values(wrapper.get("chdir", "-")):
         inner = inner._replace(directory=inner.path(directory))
     if wrapper.get("appends_input") and words:
-        items = (inner.stdin.text if inner.stdin else UNKNOWN).split()[:_MOST_ITEMS] or [UNKNOWN]
-        marks = [*own.values("-I|--replace"), "{}"]
-        marked = [word.replace(marks[0], items[0]) for word in words]
-        words, inner = (marked if marked != words else words + items), inner._replace(stdin=None)
-    inner = inner._replace(words=words, search_path=_search_path(wrapping, inner, root))
+        inner = _with_input_as_arguments(inner, own)
+    inner = inner._replace(search_path=_search_path(wrapping, inner, root))
 
     lines = own.values(wrapper.get("line_option", "-"))
-    if wrapper.get("line") == "all" and words:
-        lines.append(" ".join(words))
+    if wrapper.get("line") == "all" and inner.words:
+        lines.append(" ".join(inner.words))
     elif wrapper.get("line") == "each":
-        lines += words
+        lines += inner.words
     elif wrapper.get("line") == "first":
-        lines += words[:1]
-    elif wrapper.get("reads_input") and not words and inner.stdin:
+        lines += inner.words[:1]
+    elif wrapper.get("reads_input") and not inner.words and inner.stdin:
         lines.append(UNKNOWN + inner.stdin.program if inner.stdin.text == UNKNOWN else inner.stdin.text)
         inner = inner._replace(stdin=Stream())
     return inner, lines
+
+
+def _with_input_as_arguments(inner: Command, own: Arguments) -> Command:
+    """As `xargs` runs it: an item takes the place of a placeholder, or else the items go at the end."""
+    items = (inner.stdin.text if inner.stdin else UNKNOWN).split()[:_MOST_ITEMS] or [UNKNOWN]
+    placeholder = next(iter(own.values("-I|--replace")), "{}")
+    if any(placeholder in word for word in inner.words):
+        return inner._replace(words=[word.replace(placeholder, items[0]) for word in inner.words], stdin=None)
+    return inner._replace(words=inner.words + items, stdin=None)
 
 
 def _search_path(wrapping: Wrapping, inner: Command, root: str) -> str | None:
@@ -49,13 +55,17 @@ def _search_path(wrapping: Wrapping, inner: Command, root: str) -> str | None:
 
 
 def only_reads(lines: Sequence[str]) -> bool:
-    """Whether all that another machine is told to run is known to change nothing."""
-    followed = [syntax.follow(line, UNKNOWN) for line in lines]
-    return bool(lines) and all(
-        each.is_parsed
-        and not each.is_cut
-        and all(command.words == ["/dev/null"] if is_write else _reads(command) for command, is_write in each.actions)
-        for each in followed
+    """Whether every command in these lines, which another machine is to run, is known to change nothing."""
+    return bool(lines) and all(map(_line_reads, lines))
+
+
+def _line_reads(line: str) -> bool:
+    followed = syntax.follow(line, UNKNOWN)
+    if followed.is_cut or not followed.is_parsed:
+        return False
+    return all(
+        command.words == ["/dev/null"] if is_redirection else _reads(command)
+        for command, is_redirection in followed.actions
     )
 
 

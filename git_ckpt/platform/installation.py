@@ -6,7 +6,7 @@ import sys
 from git_ckpt.errors import CkptError
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_CLIENT = os.path.join(PACKAGE, "git-ckpt-hook")
+_CLIENT_NAME = "git-ckpt-hook"
 
 # For each shell, the line that loads our hook, and the file that it usually goes in.
 RC_LINES = {
@@ -22,7 +22,7 @@ def identity() -> str:
     It is the hook client's inode and modification time, as native/client/request.c writes them into a daemon's lock.
     """
     try:
-        client = os.stat(_CLIENT)
+        client = os.stat(os.path.join(PACKAGE, _CLIENT_NAME))
     except OSError:
         return ""
     return f"{client.st_ino} {client.st_mtime_ns // 10**9}"
@@ -30,9 +30,10 @@ def identity() -> str:
 
 def client_words() -> list[str]:
     """How a hook calls the native client."""
-    if not os.access(_CLIENT, os.X_OK):
-        raise CkptError(f"the hook client '{_CLIENT}' is missing", "install git ckpt again")
-    return [_CLIENT, sys.executable]
+    client = os.path.join(PACKAGE, _CLIENT_NAME)
+    if not os.access(client, os.X_OK):
+        raise CkptError(f"the hook client '{client}' is missing", "install git ckpt again")
+    return [client, sys.executable]
 
 
 def glue(name: str) -> str:

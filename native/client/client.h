@@ -25,8 +25,9 @@ void message_add(message *self, const char *key, const char *value);
 void message_add_number(message *self, const char *key, long long value);
 /* A field's value, or "". */
 const char *message_get(const message *self, const char *key);
-/* Replaces the message with up to `most` bytes from a descriptor, and a NUL. The rest is read and dropped. */
-void message_slurp(message *self, int fd, size_t most);
+/* Replaces the message with up to `most` bytes from a descriptor, and a NUL. The rest is read and dropped.
+ * Returns 1 if the resulting string is not all that there was: some was dropped, or it holds a NUL. */
+int message_read_text(message *self, int fd, size_t most);
 void message_free(message *self);
 
 typedef struct {

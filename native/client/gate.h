@@ -1,4 +1,4 @@
-/* The client's side of the approval gate. The verdict itself is Python's: see git_ckpt/effects/gate.py. */
+/* The client's side of the approval gate. The verdict itself is Python's: see git_ckpt/gate.py. */
 #ifndef CKPT_GATE_H
 #define CKPT_GATE_H
 

@@ -43,16 +43,24 @@ const char *message_get(const message *self, const char *key)
     return "";
 }
 
-void message_slurp(message *self, int fd, size_t most)
+int message_read_text(message *self, int fd, size_t most)
 {
     char chunk[65536];
+    int is_cut = 0;
     self->size = 0;
-    for (ssize_t got; (got = read(fd, chunk, sizeof chunk)) > 0 || (got < 0 && errno == EINTR);) {
-        size_t kept = got < 0 ? 0 : (size_t)got < most - self->size ? (size_t)got : most - self->size;
+    for (;;) {
+        ssize_t got = read(fd, chunk, sizeof chunk);
+        if (got < 0 && errno == EINTR)
+            continue;
+        if (got <= 0)
+            break;
+        size_t room = most - self->size, kept = (size_t)got < room ? (size_t)got : room;
+        is_cut |= kept < (size_t)got;
         memcpy(grow(self, kept + 1), chunk, kept);
         self->size += kept;
     }
     *grow(self, 1) = '\0';
+    return is_cut || strlen(self->data) < self->size;
 }
 
 void message_free(message *self)

@@ -21,6 +21,8 @@
 #define DEFAULT_DEADLINE 2000
 #define SOCKET_FD 3
 #define LOCK_FD 4
+#define NO_DAEMON (-1) /* there can be none here */
+#define TIMED_OUT (-2)
 
 const char *const TOO_SLOW = "the deadline passed";
 static const char *const DIED = "the daemon did not answer";
@@ -123,8 +125,9 @@ static int start(const hook *self, const workspace *where, int lock, const char 
     return is_ready;
 }
 
-/* Returns a connection; -1 if there can be no daemon here; -2 if the deadline passed.
- * A living daemon holds the lock, whose content says which installation and workspace it serves. */
+/* Returns a connection, NO_DAEMON or TIMED_OUT.
+ * A living daemon holds the lock, whose content says which installation and workspace it serves. One that is not
+ * ours is asked to stop, and ours is started in its place. git_ckpt/ipc/control.py reads the same content. */
 static int connect_to_daemon(const hook *self, const workspace *where, int64_t deadline)
 {
     char identity[3 * PATH_MAX], found[sizeof identity];
@@ -135,11 +138,12 @@ static int connect_to_daemon(const hook *self, const workspace *where, int64_t d
     for (int asked_to_stop = 0, started = 0; started < 2; nanosleep(&(struct timespec){0, 2000000}, NULL)) {
         int lock = open("daemon.lock", O_RDWR | O_CREAT, 0600);
         if (lock < 0)
-            return -1;
+            return NO_DAEMON;
         int is_free = flock(lock, LOCK_EX | LOCK_NB) == 0;
-        if (is_free ? !start(self, where, lock, identity) : errno != EWOULDBLOCK) {
+        int has_daemon = is_free ? start(self, where, lock, identity) : errno == EWOULDBLOCK;
+        if (!has_daemon) {
             close(lock);
-            return -1;
+            return NO_DAEMON;
         }
         started += is_free;
         int fd = connect_now();
@@ -155,20 +159,20 @@ static int connect_to_daemon(const hook *self, const workspace *where, int64_t d
         }
         close(fd);
         if (now() >= deadline)
-            return -2;
+            return TIMED_OUT;
     }
-    return -1;
+    return NO_DAEMON;
 }
 
 static const char *attempt(const hook *self, const workspace *where, const message *fields, message *reply)
 {
     int64_t deadline = self->started + workspace_setting(where, "deadline", DEFAULT_DEADLINE);
     const char *choice = getenv("GIT_CKPT_DAEMON");
-    int fd = choice && strcmp(choice, "0") == 0 ? -1 : connect_to_daemon(self, where, deadline);
+    int fd = choice && strcmp(choice, "0") == 0 ? NO_DAEMON : connect_to_daemon(self, where, deadline);
     message more = {0}, unwanted = {0};
-    if (fd == -2)
+    if (fd == TIMED_OUT)
         return TOO_SLOW;
-    if (fd == -1) {
+    if (fd == NO_DAEMON) { /* a process of its own serves this one request */
         int pair[2];
         if (socketpair(AF_UNIX, SOCK_STREAM, 0, pair) < 0)
             return DIED;

@@ -11,7 +11,7 @@
 #include "client.h"
 #include "gate.h"
 
-#define MOST_LINE (128 << 10)
+#define MOST_LINE (1 << 20) /* more than the classifier reads */
 #define MOST_WORDS 64
 #define CANCELLED 77
 #define UNCHECKED "GIT_CKPT_UNCHECKED=1 "
@@ -108,7 +108,7 @@ static const char *ask(hook *self, int terminal, const char *question)
     return is_yes ? "confirmed" : "declined";
 }
 
-/* What the gate decides in one workspace, as daemon/shell.py names it. `earlier` is what it decided in the last. */
+/* What the gate decides in one workspace, as git_ckpt/shells.py names it. `earlier` is what it decided in the last. */
 static const char *decide(hook *self, const workspace *where, message *fields, const char *earlier)
 {
     message reply = {0};
@@ -116,7 +116,8 @@ static const char *decide(hook *self, const workspace *where, message *fields, c
     const char *failure = send_with(request_patiently, self, where, fields, "review", "can_ask",
                                     terminal < 0 ? "0" : "1", &reply);
     const char *line = message_get(fields, "line"), *action = message_get(&reply, "action"), *decision;
-    if (failure && is_way_out(line)) {
+    int is_whole = strcmp(message_get(fields, "cut"), "0") == 0;
+    if (failure && is_whole && is_way_out(line)) {
         decision = "unchecked";
     } else if (failure) {
         fprintf(stderr, "git ckpt denied this: its gate is on, and could not check the line: %s\n", failure);
@@ -195,7 +196,7 @@ int shell_hook(hook *self, char **arguments)
     int is_begin = strcmp(arguments[0], "begin") == 0;
     const char *began_in = option(arguments, "--dir"), *directory = *began_in ? began_in : here;
     message line = {0}, fields = {0};
-    message_slurp(&line, is_begin || *began_in ? STDIN_FILENO : -1, MOST_LINE);
+    int is_cut = message_read_text(&line, is_begin || *began_in ? STDIN_FILENO : -1, MOST_LINE);
 
     find_workspaces(&found, directory, 0);
     find_named(&found, line.data, directory);
@@ -206,6 +207,7 @@ int shell_hook(hook *self, char **arguments)
     message_add(&fields, "status", option(arguments, "--status"));
     message_add(&fields, "directory", directory);
     message_add(&fields, "line", line.data);
+    message_add_number(&fields, "cut", is_cut);
     message_add_number(&fields, "call", getpid());
     message_add(&fields, "path", getenv("PATH") ? getenv("PATH") : "");
     int status = is_begin ? begin_everywhere(self, &found, &fields) : 0;

@@ -1,4 +1,4 @@
-/* Finds enabled workspaces, by the same files that git and git_ckpt/enabling.py go by. */
+/* Finds enabled workspaces, by the same files that git and git_ckpt/config/enabling.py go by. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <inttypes.h>

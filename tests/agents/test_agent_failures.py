@@ -74,6 +74,15 @@ def test_a_huge_call_still_gets_its_checkpoints(project):
     assert [(each["files"], each["paths"], each["missed"]) for each in entries(project)] == [(["big"], ["big"], False)]
 
 
+def test_the_gate_denies_a_call_that_was_too_huge_to_read(project):
+    gated(project, '[hooks]\ndeadline = 60\n[gate.kinds]\noutside = "ask"\n')
+    filler = "a" * 5_000_000
+    patch = f"*** Add File: inside\n+{filler}\n*** Add File: /etc/outside\n+x\n"
+    command = before_shell("codex", project, f"echo {filler}; touch /etc/outside")
+    for payload in (command, command | {"tool_name": "apply_patch", "tool_input": {"command": patch}}):
+        assert decision(answer(project, "codex", payload)) == "deny"
+
+
 def test_a_transcript_that_is_no_file_is_passed_over(project):
     claude = gated(project, "")
     os.mkfifo(claude.transcript)

@@ -14,8 +14,10 @@ import pytest
 from hook_client import Session
 from support import Project
 
-from git_ckpt.ipc import messages
-from git_ckpt.platform.installation import client_words
+from git_ckpt.git.repository import discover
+from git_ckpt.ipc import control, messages
+from git_ckpt.platform.installation import PACKAGE, client_words
+from git_ckpt.store import database
 
 
 @pytest.fixture
@@ -161,6 +163,48 @@ def test_another_installation_replaces_it(project, session, tmp_path):
     assert has_ended(old)
     assert project.json("daemon", "status")["running"]
     assert [(each["command"], each["missed"]) for each in project.json("log")] == [("make", False), ("true", False)]
+
+
+def start_as_another_installation(project, session, tmp_path):
+    other = shutil.copy(client_words()[0], tmp_path / "git-ckpt-hook")
+    project.call(other, sys.executable, "begin", "--session", session.pid, stdin="make")
+    return daemon_of(project)
+
+
+def test_a_command_stops_another_installations_daemon_and_leaves_its_own(project, session, tmp_path):
+    theirs = start_as_another_installation(project, session, tmp_path)
+    assert commands(project) == [("make", [])]
+    assert has_ended(theirs)
+    session.type("true")
+    commands(project)
+    assert project.json("daemon", "status")["running"]
+
+
+def test_other_worktrees_daemons_are_stopped_only_for_an_upgrade_of_the_journal(
+    project, session, tmp_path, monkeypatch
+):
+    project.git("worktree", "add", "--quiet", "../linked")
+    linked = discover(str(tmp_path / "linked"))
+    theirs = start_as_another_installation(project, session, tmp_path)
+    control.settle(linked)
+    assert project.json("daemon", "status")["running"]
+    monkeypatch.setattr(database, "FORMAT", database.FORMAT + 1)
+    control.settle(linked)
+    assert has_ended(theirs)
+
+
+def test_it_exits_when_its_installation_is_replaced(project, session, tmp_path):
+    package = shutil.copytree(PACKAGE, tmp_path / "site/git_ckpt", ignore=shutil.ignore_patterns("cli"))
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\ncd {tmp_path}/site && exec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    project.call(package / "git-ckpt-hook", python, "begin", "--session", session.pid, stdin="touch new")
+    pidfd = daemon_of(project)
+    os.utime(package / "git-ckpt-hook", (0, 0))
+    project.write("new", "")
+    assert has_ended(pidfd)
+    assert [command for command, _ in commands(project)] == ["touch new"]
+    assert project.json("fsck")["ok"]
 
 
 def test_it_answers_no_other_user(project, session, monkeypatch):

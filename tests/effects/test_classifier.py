@@ -8,9 +8,9 @@ import pytest
 from inprocess import in_process  # noqa: F401
 
 from git_ckpt.config import settings
-from git_ckpt.effects.classifier import classify
-from git_ckpt.effects.mcp import classify_tool
+from git_ckpt.effects.classifier import classify_tool
 from git_ckpt.effects.rulebook import built_in, listed
+from git_ckpt.gate import classify
 from git_ckpt.git.repository import discover
 from git_ckpt.workspace import Workspace
 

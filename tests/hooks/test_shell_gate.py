@@ -78,6 +78,22 @@ def test_a_person_is_asked(shell, gated, enabled):
     assert commands(enabled)[-1]["paths"] == ["a"]
 
 
+# Each puts a file's text on the command line when Ctrl-T is pressed, which is far quicker than typing it.
+LOAD_LINE = {
+    "bash": """load() { READLINE_LINE=$(<~/line); }; bind -x '"\\C-t": load'""",
+    "zsh": "load() { BUFFER=$(<~/line) }; zle -N load; bindkey '^T' load",
+    "fish": "bind \\ct 'commandline --replace (cat ~/line)'",
+}
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_the_end_of_a_very_long_line_is_checked(shell, gated, enabled, home):
+    (home / "line").write_text(f"true {'a' * 140_000}; git push")
+    term = gated(shell, LOAD_LINE[shell])
+    assert REFUSED in term.run("\x14")
+    assert not was_pushed(enabled)
+
+
 @pytest.mark.parametrize("shell", ["bash", "zsh"])
 def test_a_refused_line_can_be_recalled(shell, gated, enabled):
     term = gated(shell, HISTORY[shell])

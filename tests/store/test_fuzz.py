@@ -16,7 +16,7 @@ from inprocess import in_process  # noqa: F401
 from store_support import vault_files
 from support import snapshot
 
-from git_ckpt.daemon.service import Service
+from git_ckpt.api.hooks import HookService
 from git_ckpt.errors import CkptError, DamageError, NewerFormatError
 from git_ckpt.git.repository import discover
 from git_ckpt.ipc import messages
@@ -206,7 +206,7 @@ def test_vault_packs(project):
 def test_daemon_messages(project):
     project.ckpt("enable")
     fields = {"session": os.getpid(), "status": 0, "directory": project.root, "line": "make x", "deadline": 10**15}
-    service, answered = Service(discover(str(project.root)), None), 0
+    service, answered = HookService(str(project.root), watch=False, log=print), 0
     requests = (mutations(messages.encode({"verb": verb, **fields}), 600) for verb in ("begin", "end"))
     for data in itertools.chain.from_iterable(zip(*requests, strict=True)):
         try:

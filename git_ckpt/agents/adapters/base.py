@@ -84,9 +84,10 @@ class Adapter(ABC):
             directory = text(fields.get("workdir") or fields.get("dir_path") or fields.get("working_directory"))
             return Call(tool, input, id, SHELL, text(fields.get("command")), directory=directory)
         if tool in self.edit_tools:
+            if files := [text(fields[key]) for key in _PATH_KEYS if text(fields.get(key))]:
+                return Call(tool, input, id, EDIT, files=files)
             patch = text(input) or text(fields.get("patchText") or fields.get("input") or fields.get("command"))
-            files = [path for key in _PATH_KEYS if (path := text(fields.get(key)))] or _PATCHED.findall(patch)
-            return Call(tool, input, id, EDIT, files=files)
+            return Call(tool, input, id, EDIT, files=_PATCHED.findall(patch), is_patch=True)
         if tool in self.read_tools:
             return Call(tool, input, id, READ)
         if mcp := re.fullmatch(self.mcp_pattern, tool):

@@ -80,15 +80,17 @@ class Claude(ClaudeStyle):
 
     def parse(self, payload: Json, name: str, environment: Mapping[str, str]) -> Event | None:
         # Cursor and Copilot run the hooks in Claude Code's settings as well as their own.
-        is_guest = "cursor_version" in payload or ("timestamp" in payload and environment.get("COPILOT_CLI"))
-        if is_guest or (event := self.event(payload, name)) is None:
+        is_another_agent = "cursor_version" in payload or ("timestamp" in payload and environment.get("COPILOT_CLI"))
+        if is_another_agent or (event := self.event(payload, name)) is None:
             return None
         exit = 0 if event.name == "PostToolUse" else None
         if event.name == "PostToolUseFailure":
             exit = exit_in(text(payload.get("error"))[:20], r"^Exit code (\d{1,3})\b") or 1
-        is_alone = environment.get("CLAUDE_CODE_SESSION_ATTENDED") == "0" or payload.get("permission_mode") == "dontAsk"
+        is_unattended = (
+            environment.get("CLAUDE_CODE_SESSION_ATTENDED") == "0" or payload.get("permission_mode") == "dontAsk"
+        )
         is_complete = event.kind in (PAUSE, STOP) or payload.get("reason") == "permission_denied"
-        return event._replace(exit=exit, can_ask=not is_alone, is_complete=is_complete)
+        return event._replace(exit=exit, can_ask=not is_unattended, is_complete=is_complete)
 
     def user_file(self) -> str:
         return f"{home('CLAUDE_CONFIG_DIR', '~/.claude')}/settings.json"

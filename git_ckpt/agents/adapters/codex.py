@@ -39,19 +39,20 @@ class Codex(ClaudeStyle):
         return None if payload.get("review_only") else self.event(payload, name)
 
     def call(self, tool: str, input: object, id: str = "") -> Call:
-        return super().call(tool.removeprefix("collaboration"), input, id)  # its namespace, with nothing between
+        return super().call(tool.removeprefix("collaboration"), input, id)  # a namespace, joined on with no separator
 
     def user_file(self) -> str:
         return f"{home('CODEX_HOME', '~/.codex')}/hooks.json"
 
     def registration(self, event: str, command: str) -> Json:
-        if self.events[event] == END:  # for which Codex allows no more
+        if self.events[event] == END:  # Codex allows these hooks 3 seconds at most
             return {"hooks": [{"type": "command", "command": command, "timeout": 3}]}
         return super().registration(event, command)
 
     def line(self, record: Json) -> Line:
         item = table(record.get("payload")) if record.get("type") == "response_item" else {}
-        kind, ids = text(item.get("type")), [text(item["call_id"])] if item.get("call_id") else []
+        kind = text(item.get("type"))
+        ids = [text(item["call_id"])] if item.get("call_id") else []
         if kind.endswith("_output"):
             return Line(results=ids)
         is_model = bool(ids) or kind == "reasoning" or item.get("role") == "assistant"

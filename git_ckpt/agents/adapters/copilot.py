@@ -14,7 +14,7 @@ from git_ckpt.platform import processes
 from git_ckpt.platform.files import home
 
 # Its payloads do not name their event, but the first of these fields that one has gives it away.
-_TELLTALES = {
+_EVENT_BY_FIELD = {
     "toolResult": "postToolUse",
     "error": "postToolUseFailure",
     "toolName": "preToolUse",
@@ -26,7 +26,7 @@ _TELLTALES = {
 
 
 def _is_headless(environment: Mapping[str, str]) -> bool:
-    """There it would turn a question into a refusal that gives no reason, and that nobody could approve."""
+    """Without a person, Copilot turns a question into a refusal that gives no reason and cannot be approved."""
     words = processes.arguments(processes.agent_process(number(environment, "parent") or 0))
     options = {word.partition("=")[0] for word in words}
     return "copilot" in " ".join(words[:2]) and bool(options & {"-p", "--prompt", "--autopilot"})
@@ -57,10 +57,11 @@ class Copilot(Adapter):
     writes_late = True
 
     def parse(self, payload: Json, name: str, environment: Mapping[str, str]) -> Event | None:
-        name = name or next((event for key, event in _TELLTALES.items() if key in payload), "")
+        name = name or next((event for key, event in _EVENT_BY_FIELD.items() if key in payload), "")
         if (kind := self.events.get(name)) is None:
             return None
-        tool, input = text(payload.get("toolName")), payload.get("toolArgs")
+        tool = text(payload.get("toolName"))
+        input = payload.get("toolArgs")
         if isinstance(input, str):
             with suppress(ValueError, RecursionError):
                 input = json.loads(input)
@@ -96,7 +97,8 @@ class Copilot(Adapter):
         return {"type": "command", "bash": command, "timeoutSec": TIMEOUT}
 
     def line(self, record: Json) -> Line:
-        kind, data = record.get("type"), table(record.get("data"))
+        kind = record.get("type")
+        data = table(record.get("data"))
         if record.get("agentId") or data.get("parentToolCallId"):  # a subagent's
             return Line()
         if kind in ("assistant.turn_start", "assistant.message"):

@@ -56,7 +56,7 @@ class Gemini(ClaudeStyle):
         return {"hooks": [{"name": "git-ckpt", "type": "command", "command": command, "timeout": TIMEOUT * 1000}]}
 
     def line(self, record: Json) -> Line:
-        if record.get("type") == "gemini":  # it is written again each time that its calls get on
+        if record.get("type") == "gemini":  # it is written again each time that one of its calls makes progress
             calls = [table(each) for each in array(record.get("toolCalls"))]
             return Line(is_model=True, calls=[text(each.get("id")) for each in calls])
         if record.get("type") == "user":
@@ -73,7 +73,9 @@ class Gemini(ClaudeStyle):
             return Fork(place.id, {path: content}, [["gemini", "--session-file", path]])
         name = f"session-{time.strftime('%Y-%m-%dT%H-%M', time.gmtime())}-{place.id[:8]}{extension}"
         # It will not resume a conversation that holds only its own preamble.
-        is_blank = 0 < content.count(b'"<session_context>') == len(re.findall(rb'"type": ?"(?:user|gemini)"', content))
+        preambles = content.count(b'"<session_context>')
+        messages = len(re.findall(rb'"type": ?"(?:user|gemini)"', content))
+        is_blank = preambles > 0 and preambles == messages
         resume = ["gemini"] if is_blank else ["gemini", "--resume", place.id]
         return Fork(place.id, {f"{os.path.dirname(original.path)}/{name}": content}, [resume])
 

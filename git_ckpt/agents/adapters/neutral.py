@@ -36,7 +36,8 @@ class Neutral(Adapter):
             return None
         if isinstance(version := payload.get("version"), int) and version > FORMAT:
             raise NewerFormatError("the event", version)
-        exit, hears = payload.get("exit"), payload.get("can_hear", kind in (START, PROMPT, AFTER))
+        exit = payload.get("exit")
+        hears = payload.get("can_hear", kind in (START, PROMPT, AFTER))
         return Event(
             kind,
             kind,
@@ -59,11 +60,13 @@ class Neutral(Adapter):
     def _call(self, fields: Json) -> Call | None:
         if not (tool := text(fields.get("tool"))):
             return None
-        command, files = text(fields.get("command")), [*filter(None, map(text, array(fields.get("files"))))]
+        command = text(fields.get("command"))
+        files = [text(each) for each in array(fields.get("files")) if text(each)]
         kind = text(fields.get("kind"))
         if not (kind or command or files):
             return self.call(tool, fields.get("input"), text(fields.get("id")))
-        kind = kind if kind in CALL_KINDS else SHELL if command else EDIT if files else OTHER
+        if kind not in CALL_KINDS:
+            kind = SHELL if command else (EDIT if files else OTHER)
         input = fields.get("input", {"command": command} if command else None)
         return Call(tool, input, text(fields.get("id")), kind, command, files)
 

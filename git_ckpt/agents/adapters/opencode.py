@@ -33,7 +33,8 @@ class Opencode(Neutral):
         return f"{files.config_home()}/opencode/plugins/git-ckpt.js"
 
     def line(self, record: Json) -> Line:
-        message, part = table(record.get("message")), table(record.get("part"))
+        message = table(record.get("message"))
+        part = table(record.get("part"))
         if part.get("type") == "tool":
             ids = [text(part.get("callID"))]
             is_done = table(part.get("state")).get("status") in ("completed", "error")
@@ -61,7 +62,8 @@ class Opencode(Neutral):
             if message := messages.get(text(part.get("messageID"))):
                 message["parts"].append(renamed(part))
         session = {**renamed(latest["session"][original.id]), "directory": place.directory}
-        path, export = f"{place.spare}/{session['id']}.json", {"info": session, "messages": [*messages.values()]}
+        path = f"{place.spare}/{session['id']}.json"
+        export = {"info": session, "messages": [*messages.values()]}
         resume = [["opencode", "import", path], ["opencode", "--session", session["id"]]]
         return Fork(session["id"], {path: json.dumps(export).encode()}, resume)
 

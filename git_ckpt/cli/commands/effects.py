@@ -27,8 +27,7 @@ def run(args: Namespace, console: Console) -> int:
 def _explain(ws: Workspace, console: Console, line: str) -> None:
     import os
 
-    from git_ckpt.effects.classifier import classify
-    from git_ckpt.gate import describe
+    from git_ckpt.gate import classify, describe
 
     findings = classify(ws, line, current_directory(), os.environ.get("PATH")).findings
     gates = [{actor: ws.config.gate(actor, finding.kind) for actor in ACTORS} for finding in findings]

@@ -14,7 +14,7 @@ LINES = {
 # Prints the median time of the call that the daemon makes for each line, and how many effects it found.
 TIMER = """
 import itertools, os, statistics, sys, timeit
-from git_ckpt.effects import gate
+from git_ckpt import gate
 from git_ckpt.git.repository import discover
 from git_ckpt.workspace import Workspace
 

@@ -1,0 +1,159 @@
+"""Answers the hook client's requests for one worktree. The daemon runs this, and adds only a socket and a loop.
+
+Unlike the rest of the API, it is not for other programs, and `git_ckpt.api` does not load it.
+"""
+
+import os
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+
+from git_ckpt import shells
+from git_ckpt.capture.checkpoint import take
+from git_ckpt.capture.hook import Hook
+from git_ckpt.capture.publish import publish
+from git_ckpt.capture.watcher import Watcher
+from git_ckpt.errors import CkptError, explain
+from git_ckpt.git.repository import discover
+from git_ckpt.ipc import control
+from git_ckpt.ipc.messages import Fields, ProtocolError
+from git_ckpt.maintenance import gc
+from git_ckpt.platform import processes
+from git_ckpt.workspace import Workspace
+
+
+def _answer_agent(hook: Hook) -> Fields:
+    from git_ckpt.agents import serve
+
+    return serve.answer(hook)
+
+
+_HANDLERS = {"review": shells.review, "begin": shells.begin, "end": shells.end, "agent": _answer_agent}
+
+
+class HookService:
+    """Keeps the workspace open between hooks. All that it holds is also on disk, or can be found by a scan.
+
+    With `watch`, it follows changes to the files, so that a checkpoint need not scan them all. `log` is given
+    the text of failures that no reply can carry.
+    """
+
+    def __init__(self, root: str, *, watch: bool, log: Callable[[str], object]) -> None:
+        self._log = log
+        self._repo = discover(root, obey_environment=False)
+        if self._repo.root != root:
+            raise CkptError("git has this repository's worktree somewhere else")
+        control.stop_before_upgrade(self._repo)
+        self.own_dir = self._repo.own_dir
+        self.idle_seconds = 1800.0  # `daemon.idle_seconds`, once the settings have been read
+        self._watcher = Watcher(root, self.own_dir) if watch else None
+        self._owners = processes.Owners()
+        self._ws: Workspace | None = None
+        self._last_config: object = None
+
+    def close(self) -> None:
+        """Forgets everything. The next request opens the workspace again, and scans it."""
+        self._owners.follow(())
+        if self._watcher:
+            self._watcher.lose_track()
+        if self._ws:
+            with suppress(Exception):
+                self._ws.close()
+            self._ws = None
+
+    def answer(self, request: Fields) -> Fields:
+        """A reply with an `error` field means that the hook's checkpoint was missed."""
+        verb = request.get("verb", "")
+        if verb in ("status", "stop"):
+            return self._status()
+        if verb not in _HANDLERS:
+            raise ProtocolError(f"unknown request '{verb[:40]}'")
+        reply = self._guarded(lambda ws: _HANDLERS[verb](Hook(ws, request, self._watcher)))
+        if "error" in reply:  # the client would record the miss, but it does not wait for an end hook's reply
+            with suppress(OSError), open(f"{self.own_dir}/missed", "wb"):
+                pass
+        return reply
+
+    def _status(self) -> Fields:
+        watcher = self._watcher
+        return {
+            "pid": str(os.getpid()),
+            "watches": str(watcher.count if watcher else 0),
+            "scans_because": watcher.why_not if watcher and watcher.fd is None else "",
+        }
+
+    @property
+    def change_fds(self) -> list[int]:
+        """When one of these is readable, call `note_changes`."""
+        return [self._watcher.fd] if self._watcher and self._watcher.fd is not None else []
+
+    def note_changes(self) -> None:
+        if self._watcher:
+            self._watcher.drain()
+
+    @property
+    def owner_fds(self) -> list[int]:
+        """When one of these is readable, the process of a running entry has ended: call `follow_owners`."""
+        return self._owners.fds
+
+    def follow_owners(self, *, some_ended: bool = False) -> None:
+        """Watches the processes of the running entries, and ends an entry whose process has gone.
+
+        Left open, such an entry would be a suspect for every edit until the next hook.
+        """
+
+        def follow(ws: Workspace) -> None:
+            owners = {entry.owner for entry in ws.journal.running()}
+            gone = {owner for owner in owners if not processes.is_alive(owner)} if some_ended else set()
+            if gone:
+                with ws.store.transaction():
+                    take(ws, Hook(ws, {}, self._watcher).hints())  # a checkpoint ends their entries
+            self._owners.follow(owners - gone)
+
+        if self._ws:
+            self._guarded(follow)
+
+    def tidy(self, *, is_idle: bool = False, is_wanted: Callable[[], bool] = lambda: False) -> None:
+        """Does the work that no hook should wait for. When idle, that includes a gc, which ends early if wanted."""
+
+        def tidy(ws: Workspace) -> None:
+            publish(ws.repo, ws.store, ws.journal)
+            if is_idle and (failure := gc.run_if_due(ws, is_wanted)):
+                self._log(f"gc failed: {failure.message!r}\n")
+            ws.worktree.save_table()
+            ws.store.objects.close()
+            ws.store.objects.forget_trees()
+            ws.store.manifests.forget()
+
+        if self._ws:
+            self._guarded(tidy)
+
+    def _guarded(self, work: Callable[[Workspace], Fields | None]) -> Fields:
+        """Turns any failure into a reply. After one, nothing that is in memory is trusted."""
+        try:
+            ws = self._workspace()
+            with ws.holding_config():
+                self._follow_config(ws)
+                return work(ws) or {}
+        except Exception as error:
+            self.close()
+            explained = explain(error)
+            if explained is None:
+                self._log(traceback.format_exc())
+                explained = CkptError(f"an internal error; {self.own_dir}/daemon.log has the details")
+            message = "; ".join([explained.message, *explained.hints])
+            return {"error": "".join(each if each.isprintable() else "?" for each in message)}
+
+    def _workspace(self) -> Workspace:
+        if self._ws and self._ws.store.is_outdated:
+            self.close()
+        if self._ws is None:
+            self._ws = Workspace(self._repo, lenient=True)
+        return self._ws
+
+    def _follow_config(self, ws: Workspace) -> None:
+        config = ws.config
+        if config is not self._last_config:
+            self._last_config = config
+            self.idle_seconds = config["daemon.idle_seconds"]
+            control.write_hook_settings(ws.worktree, config)
