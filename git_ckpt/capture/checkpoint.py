@@ -7,7 +7,7 @@ from stat import S_IFDIR, S_IFREG
 from typing import NamedTuple
 
 from git_ckpt import paths
-from git_ckpt.capture import git_state, gitstate, retention
+from git_ckpt.capture import cached_reads, git_state, retention
 from git_ckpt.capture.contents import Budget, Contents, divert_bulk, weight
 from git_ckpt.capture.publish import publish
 from git_ckpt.capture.walk import Unread, Walk, look_beyond, watched_item
@@ -89,8 +89,8 @@ FULL_SCAN = Hints(is_complete=False)
 
 def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: bool = False) -> State:
     """`previous` is the newest checkpoint's state. With `start_over`, nothing stored for it is relied on."""
-    head, operation = gitstate.read_head(ws.repo, ws.store), read_operation(ws.repo)
-    staged = gitstate.read_index(ws.worktree, ws.store.vault, ws.journal, None if start_over else previous)
+    head, operation = cached_reads.read_head(ws.repo, ws.store), read_operation(ws.repo)
+    staged = cached_reads.read_index(ws.worktree, ws.store.vault, ws.journal, None if start_over else previous)
     known_git = previous.git if previous and not start_over else None
     git = git_state.capture(ws.worktree, ws.store, ws.journal, known_git, thorough=hints is FULL_SCAN)
     base = previous.manifest if previous and not start_over else EMPTY
@@ -98,7 +98,7 @@ def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: 
     if previous and not start_over and staged != previous.staged:
         restaged = ws.worktree.index.changed_paths(previous.staged.load(ws.store.vault), staged.load(ws.store.vault))
 
-    rules_changed = gitstate.rules_changed(ws)
+    rules_changed = cached_reads.rules_changed(ws)
     classifier = Classifier(ws.worktree, ws.store, ws.config, staged, restaged)
     written = () if start_over else hints.written
     known, base = base, ws.store.manifests.patch(base, {each.path: each.item for each in written})
@@ -143,7 +143,7 @@ def observe(ws: Workspace, previous: State | None, hints: Hints, *, start_over: 
         head,
         staged,
         operation,
-        gitstate.nested_heads(ws.repo, ws.journal, nested),
+        cached_reads.nested_heads(ws.repo, ws.journal, nested),
         frozenset(unsettled),
         reach,
         git,
@@ -244,7 +244,9 @@ def take(
     with ws.store.transaction():
         tip = ws.journal.checkpoints.tip()
         previous = ws.store.remembered("tip", tip.state, lambda: ws.store.state(tip)) if tip and tip.state else None
-        start_over = bool(ws.journal.facts.get(START_OVER)) or not gitstate.is_anchored(ws.repo, ws.store, ws.journal)
+        start_over = bool(ws.journal.facts.get(START_OVER)) or not cached_reads.is_anchored(
+            ws.repo, ws.store, ws.journal
+        )
         state = observe(ws, previous, hints, start_over=start_over)
         if changed_meanwhile:
             state = state._replace(unsettled=state.unsettled.union(changed_meanwhile()))

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from typing import NamedTuple
 
-from git_ckpt.capture import checkpoint, gitstate
+from git_ckpt.capture import cached_reads, checkpoint
 from git_ckpt.capture.checkpoint import Written, vouch
 from git_ckpt.capture.publish import publish
 from git_ckpt.errors import CkptError
@@ -144,7 +144,7 @@ def _fill(source: Workspace, fork: Workspace, target: Target, head: Head, *, own
         if late:
             raise CkptError(f"something else is writing in '{fork.repo.root}'")
         roots = [root for root in state.nested if fork.store.manifests.lookup(goal.manifest, root + b"/.git")]
-        nested = gitstate.nested_heads(fork.repo, fork.journal, roots)
+        nested = cached_reads.nested_heads(fork.repo, fork.journal, roots)
         checkpoint.add(
             fork.store,
             fork.journal,

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from git_ckpt.capture import checkpoint, gitstate, publish
+from git_ckpt.capture import cached_reads, checkpoint, publish
 from git_ckpt.capture.checkpoint import FULL_SCAN, observe
 from git_ckpt.capture.publish import Publisher
 from git_ckpt.errors import CkptError, DamageError
@@ -184,7 +184,7 @@ def _recover_content(worktree: Worktree, store: Store, found: Iterable[Damaged],
                     partial(_in_workspace, worktree, *twins[item.hash]),
                     partial(store.blobs.chunks, twins[item.hash][1]),
                 ]
-            for commit in (subject.commit, gitstate.read_head(worktree.repo, store).commit):
+            for commit in (subject.commit, cached_reads.read_head(worktree.repo, store).commit):
                 sources.append(partial(_in_commit, store.objects, commit, path))
             if source := next((each for each in sources if _yields(each, item.hash)), None):
                 _put_back(worktree.repo, store, writer, item, source)

@@ -1,4 +1,7 @@
-"""Reads HEAD, the index, nested repositories' HEADs and git's rules, each only when its files have changed."""
+"""What a checkpoint must know of HEAD, the index, nested repositories and ignore rules.
+
+Starting git costs more than the rest of a hook, so each answer is kept until the stats of its files change.
+"""
 
 import json
 import os
@@ -21,13 +24,16 @@ _NESTED = "nested_heads"  # a fact: each nested repository's HEAD, with the stat
 
 
 def read_head(repo: Repository, store: Store) -> head.Head:
-    branch = os.fsdecode(files.read_if_present(f"{repo.git_dir}/HEAD") or b"").partition("ref: ")[2].strip()
+    head_file = os.fsdecode(files.read_if_present(f"{repo.git_dir}/HEAD") or b"")
+    branch = head_file.partition("ref: ")[2].strip()
     signature = head.ref_signature(repo.git_dir, repo.common_dir, branch)
     try:
         return store.remembered("head", signature, lambda: head.read_head(repo.git))
     except GitError:
         file = f"{repo.common_dir}/{branch}"
-        if not os.path.isfile(file) or (files.read_if_present(file) or b"").strip(b"\0"):  # as a power cut leaves it
+        # A power cut can leave the file empty, or full of zeros.
+        is_empty = os.path.isfile(file) and not (files.read_if_present(file) or b"").strip(b"\0")
+        if not is_empty:
             raise
         way_out = f"remove '{file}': 'git ckpt restore --head' then brings back a checkpoint's"
         raise CkptError(f"the current branch's ref, '{branch}', is empty", way_out) from None
@@ -53,7 +59,9 @@ def read_index(worktree: Worktree, vault: Vault, journal: Journal, previous: Sta
 
 
 def nested_heads(repo: Repository, journal: Journal, roots: Iterable[bytes]) -> dict[bytes, head.Head]:
-    known, heads, current = journal.facts.get(_NESTED) or {}, {}, {}
+    """The HEAD of the nested repository at each root."""
+    known = journal.facts.get(_NESTED) or {}
+    heads, current = {}, {}
     for root in roots:
         name = os.fsdecode(root)
         nested = head.NestedRepository(os.path.join(repo.root, name))
@@ -74,7 +82,7 @@ def rules_changed(ws: Workspace) -> bool:
 
     def digest() -> str:
         scope = [config[f"scope.{key}"] for key in ("watch", "skip", "capture", "max_size", "large_file")]
-        everything = [list(map(_digest, sources)), scope, ws.repo.is_on("core.ignorecase", False)]
+        everything = [list(map(_digest_of_file, sources)), scope, ws.repo.is_on("core.ignorecase", False)]
         return hash_of(json.dumps(everything).encode()).hex()
 
     fingerprint = ws.store.remembered("rules", (config, settings, list(map(files.signature, sources))), digest)
@@ -84,6 +92,8 @@ def rules_changed(ws: Workspace) -> bool:
     return True
 
 
-def _digest(path: str) -> str:
-    readable = os.path.isfile(path) and os.access(path, os.R_OK)
-    return hash_of((readable and files.read_if_present(path)) or b"").hex()
+def _digest_of_file(path: str) -> str:
+    """A file that cannot be read counts as empty, as it does for git."""
+    is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
+    content = files.read_if_present(path) if is_readable else None
+    return hash_of(content or b"").hex()
