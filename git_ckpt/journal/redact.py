@@ -13,11 +13,25 @@ _VALUE = (
     r"""(?!\*\*\*(?:['"\s]|\Z))"""
     r"""(?P<secret>(?:'[^']*(?:'|\Z)|"(?:\\.|[^"\\])*(?:"|\\?\Z)|\\.|[^\s;&|<>()'"\\])+)"""
 )
-_SECRET_WORD = r"(?:pass(?:w(?:or)?d|phrase)?|pwd|secret|token|credentials?|auth|(?:api|access|private|secret)[-_]?key)"
+_SECRET_WORD = (
+    r"(?:pass(?:w(?:or)?d|phrase)?|pwd|secret|token|credentials?|auth(?!or(?!i[sz]))"
+    r"|(?:api|access|private|secret)[-_]?key)"
+)
 _SAME_COMMAND = r"\b[^;&|\n]{0,400}?\s"
 
-# Each pattern's group `secret` is masked; with no such group, the whole match. The first field is a
-# quick test on the lowercase text, so that an ordinary line compiles and runs none of them.
+# A variable's name that suggests a secret. The short words count only between underscores.
+_SECRET_NAME = (
+    rf"(?i){_SECRET_WORD}|keys?(?![a-z])|(?<![a-z])"
+    r"(?:sk|pw|pat|pin|otp|jwt|dsn|salt|seed_phrase|mnemonic|creds?|cookie|session|signature|private|webhook|license)"
+    r"(?![a-z])"
+)
+_LOGIN = r"://[^/\s@]{0,400}@|:[^/\s:@]{1,400}@"  # in a URL or a connection string
+# Where a digit meets a letter, or a capital follows a small letter. Random text has many of these, and words have few.
+_CHANGE_OF_CLASS = r"\d(?=[A-Za-z])|[A-Za-z](?=\d)|[a-z](?=[A-Z])"
+
+# Each rule is a sign and a pattern. The pattern runs only if the lowercase text holds the sign, so an ordinary line
+# compiles few of them. Its group `secret` is masked, or else the whole match. With a group `variable`, the match is
+# an assignment, which is masked only if the name or the value looks secret.
 _RULES = (
     ("private key", r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"),
     ("://", r"://[^/\s:@]*:(?P<secret>[^\s/]+)@"),
@@ -32,11 +46,11 @@ _RULES = (
     (
         "=",
         r"""(?<![^\s=])(?<!-c )(?<!-[a-z]c )(?P<quote>['"])"""
-        rf"(?:[A-Z_][A-Z0-9_]*|(?i:[\w.-]{{0,30}}{_SECRET_WORD}))=(?P<secret>(?:\\.|(?!(?P=quote))[^\\])+)",
+        rf"(?:(?P<variable>[A-Z_][A-Z0-9_]*)|(?i:[\w.-]{{0,30}}{_SECRET_WORD}))="
+        r"(?P<secret>(?:\\.|(?!(?P=quote))[^\\])+)",
     ),
-    # Any variable's value, since names say little: DATABASE_URL and STRIPE_SK hold secrets too.
-    ("=", rf"(?:(?<![\w./?-])|(?<=\s-e))[A-Z_][A-Z0-9_]*\+?={_VALUE}"),
-    ("=", rf"(?i)(?:{_SECRET_WORD}|[-_.]key)[\w.-]{{0,20}}(?<!author)[ \t]?=(?!=)[ \t]?{_VALUE}"),
+    ("=", rf"(?:(?<![\w./?-])|(?<=\s-e))(?P<variable>[A-Z_][A-Z0-9_]*)\+?={_VALUE}"),
+    ("=", rf"(?i)(?:{_SECRET_WORD}|[-_.]key)[\w.-]{{0,20}}[ \t]?=(?!=)[ \t]?{_VALUE}"),
     ("-", rf"(?i)(?<!\S)--?(?:[\w-]{{0,30}}[-_])?(?:{_SECRET_WORD}|key|bearer)(?:[= ]|\t)[ \t]*(?!-){_VALUE}"),
     (
         " -",
@@ -51,7 +65,7 @@ _RULES = (
         "set ",
         rf"(?i)\bset\s+(?:-\w+\s+){{0,4}}\S{{0,80}}(?:{_SECRET_WORD}|_key|_url)\w{{0,20}}\s+(?:(?:--body|-b)\s+)?{_VALUE}",
     ),
-    ("set -", rf"\bset +-\w{{0,4}}x\w{{0,4}} +\w+ +{_VALUE}"),
+    ("set -", rf"\bset +-\w{{0,4}}x\w{{0,4}} +(?P<variable>\w+) +{_VALUE}"),
     ("secret set", rf"\bsecret set{_SAME_COMMAND}(?:--body|-b)[= ]\s*{_VALUE}"),
     ("'", r"(?i)\b(?:password|identified by)\s+'(?P<secret>[^']+)'"),
     ("|", rf"\b(?:echo|printf)\s+(?:-n\s+)?{_VALUE}\s*\|[^;&|\n]{{0,400}}(?:-stdin|sudo -S|--with-token|chpasswd)"),
@@ -68,11 +82,37 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.DOTALL)
 
 
+def _looks_random(value: str) -> bool:
+    """Whether some part of a value is more like a key or a password than like a word, a version or a path."""
+    changes = _compiled(_CHANGE_OF_CLASS).findall
+    for run in _compiled(r"[A-Za-z0-9]{8,}").findall(value):
+        has_digit_inside = _compiled(r"\d[A-Za-z]").search(run) is not None
+        if has_digit_inside or len(run) >= 20 or (len(run) >= 12 and not run.isalpha()):
+            return True
+    return any(len(changes(word)) >= 5 for word in value.split())
+
+
+def _is_secret_assignment(name: str, value: str) -> bool:
+    inner_names = _compiled(r"\b\w+(?==)").findall(value)  # as in FLAGS="-e KEY=..."
+    has_secret_name = any(_compiled(_SECRET_NAME).search(each) for each in (name, *inner_names))
+    return has_secret_name or _compiled(_LOGIN).search(value) is not None or _looks_random(value)
+
+
 def _masked(match: re.Match[str]) -> str:
-    if "secret" not in match.re.groupindex or match["secret"] is None:
+    """What replaces a match."""
+    if not match[0]:
+        return ""
+    if match.groupdict().get("secret") is None:
         return MASK
     start, end = (offset - match.start() for offset in match.span("secret"))
     return match[0][:start] + MASK + match[0][end:]
+
+
+def _masked_if_secret(match: re.Match[str]) -> str:
+    variable = match.groupdict().get("variable")
+    if variable and not _is_secret_assignment(variable, match["secret"]):
+        return match[0]
+    return _masked(match)
 
 
 def redact(text: str, own_patterns: Sequence[str] = ()) -> str:
@@ -80,13 +120,16 @@ def redact(text: str, own_patterns: Sequence[str] = ()) -> str:
     # The margin lets a secret that straddles the cut be recognised whole.
     kept = text[: 2 * MOST_CHARACTERS]
     lowered = kept.lower()
-    for pattern in (*own_patterns, *(pattern for sign, pattern in _RULES if sign in lowered)):
-        kept = _compiled(pattern).sub(lambda match: _masked(match) if match[0] else "", kept)
+    for pattern in own_patterns:
+        kept = _compiled(pattern).sub(_masked, kept)
+    for sign, pattern in _RULES:
+        if sign in lowered:
+            kept = _compiled(pattern).sub(_masked_if_secret, kept)
     return kept if len(text) <= MOST_CHARACTERS else kept[:MOST_CHARACTERS] + " (cut)"
 
 
 def redact_words(words: Sequence[str], own_patterns: Sequence[str] = ()) -> str:
-    """A program's arguments as a line. One may be a script, whose own quotes the line's would disguise."""
+    """A program's arguments as one line. Each is masked before it is quoted too, since it may be a script."""
     import shlex
 
     quoted = (word if shlex.quote(word) == word else shlex.quote(redact(word, own_patterns)) for word in words)

@@ -108,8 +108,8 @@ def test_typed_lines_are_classified_whole_and_stored_redacted(project):
     session.end("npm publish")  # its begin was missed
     session.settle()
     assert [(each["command"], each["reason"]) for each in project.json("effects")] == [
-        ("DO=***; $DO; rm ~/***", "deletes outside the workspace: ~/***"),
-        ("DO=***; $DO; rm ~/***", "pushes to a remote"),
+        ('DO="git push"; $DO; rm ~/***', "deletes outside the workspace: ~/***"),
+        ('DO="git push"; $DO; rm ~/***', "pushes to a remote"),
         ("(not recorded)", "deletes outside the workspace"),
         ("npm publish", "publishes a package, or changes a published one"),
     ]

@@ -97,6 +97,14 @@ def test_aws_keys_and_web_tokens():
         "pytest tests/test_auth.py::test_token -k secret",
         "npm install jsonwebtoken",
         "dd if=a of=b",
+        "NODE_ENV=test npm run x",
+        "PORT=3000 RUST_LOG=debug,hyper=warn CI=1 cargo run",
+        "CC=gcc-12 CFLAGS='-O2 -g' TARGET=x86_64-unknown-linux-gnu make",
+        "export PATH=$HOME/.local/bin:$PATH PYTHON=python3.11 LANG=en_US.UTF-8",
+        "export DATABASE_URL=postgresql://localhost:5432/shop_development",
+        "GIT_AUTHOR_NAME='Ann Lee' GIT_AUTHOR_EMAIL=ann@example.com git commit",
+        "docker run -e 'GREETING=hello there' image",
+        "set -gx EDITOR vim",
         "set -ex; make all",
         "set -eux\nmake all",
         'echo \'{"a": "b"}\' | jq .a',
@@ -104,6 +112,23 @@ def test_aws_keys_and_web_tokens():
 )
 def test_an_ordinary_line_is_left_alone(line):
     assert redact(line) == line
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *((name, "word") for name in ("KEY", "STRIPE_SK", "GH_PAT", "DB_PW", "SENTRY_DSN", "PGPASSWORD", "SSHKEY")),
+        ("THING", TAIL),
+        ("THING", "qwzrtplkjhgfdsmnbvcxqwzr"),
+        ("THING", "550e8400-e29b-41d4-a716-446655440000"),
+        ("THING", "a1b2-c3d4-e5f6"),
+        ("THING", "amqp://guest:guest@localhost/"),
+        ("THING", "root:word@tcp/app"),
+        ("FLAGS", "'-e KEY=word'"),
+    ],
+)
+def test_a_variable_is_masked_if_its_name_or_its_value_looks_secret(name, value):
+    assert redact(f"NODE_ENV=test {name}={value} make") == f"NODE_ENV=test {name}=*** make"
 
 
 def test_a_line_typed_after_a_space_is_not_recorded():
@@ -123,7 +148,15 @@ def test_no_input_makes_it_slow(empty):
     """Backtracking would take hours, so the limit on CPU time is no race against a slow machine."""
     rng = random.Random(0)
     pieces = ["'", '"', "$'", "\\", "echo ", "set ", "-x ", "eyJ-", "token", "=", ":", "://", "-", " ", "curl ", "A"]
-    units = [*pieces, '"a":"b",', "$'a'", "set -a ", *("".join(rng.choices(pieces, k=3)) for _ in range(25))]
+    units = [
+        *pieces,
+        '"a":"b",',
+        "$'a'",
+        "set -a ",
+        "A=",
+        "A=a:",
+        *("".join(rng.choices(pieces, k=3)) for _ in range(25)),
+    ]
     lines = [f"{lead}{unit * (20_000 // len(unit))} | cat = : -p" for unit in units for lead in ("echo ", "curl -u")]
     script = "import sys; from git_ckpt.journal.redact import redact; print(len([*map(redact, sys.stdin)]))"
     done = empty.call(
