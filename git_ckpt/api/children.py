@@ -25,6 +25,7 @@ class Child(NamedTuple):
     environment: Mapping[str, str] | None = None
     before_exec: Callable[[], None] | None = None  # is called in the new process
     output: int | None = None  # the descriptor for all that it prints; by default it shares ours
+    announcement: str | None = None  # for a runner to show first, if the user did not name the program
 
     def start(self, stdout: int | None = None) -> "Popen[bytes]":
         """Raises `CannotRunError`. `stdout` applies if the child has no `output`."""

@@ -6,12 +6,14 @@ from contextlib import contextmanager
 
 from git_ckpt import api
 from git_ckpt.api.children import shell_status
-from git_ckpt.cli.console import Console
+from git_ckpt.cli.console import Console, escape
 
 
 def in_foreground(console: Console, child: api.Child) -> api.Exit:
     """The command line's runner. We outlive the child, whatever signal comes, to take the checkpoint after it."""
     console.finish()
+    if child.announcement and not console.is_quiet:
+        console.write(f"{escape(child.announcement)}\n", 2)
     process = None
     received: list[int] = []
     too_early: list[int] = []

@@ -1,10 +1,13 @@
-"""Makes the throwaway fork for an isolated run, and takes it away again, also after a kill."""
+"""`run --isolated`: the throwaway fork that a command runs in, and how its changes reach the workspace.
+
+A marker file in the fork names the process that owns it, so that a later run can clear up after one that was killed.
+"""
 
 import json
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,7 +21,6 @@ from git_ckpt.forks import fork as forks
 from git_ckpt.forks import linked, portable
 from git_ckpt.git.head import Head
 from git_ckpt.git.repository import discover, git_directories, ours_in
-from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import CommandEntry, Entry
 from git_ckpt.platform import files, processes
 from git_ckpt.restore import goals, protocol, revisions
@@ -31,10 +33,11 @@ from git_ckpt.store.items import Item, Kind, Tier
 from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.workspace import Workspace
 
-# The file that marks a fork as a throwaway.
-
 _MARKER = "throwaway"  # in the fork's own directory
-FORMAT = 1
+FORMAT = 1  # of the marker
+
+# The fields that place an entry on a workspace's timeline.
+_TIMELINE_FIELDS = ("id", "workspace", "began", "ended", "before", "after", "owner", "parent", "role", "undone")
 
 
 class Marker(NamedTuple):
@@ -47,28 +50,29 @@ class Marker(NamedTuple):
     entry: int | None = None  # the command's, in the fork's journal
     format: int = FORMAT
 
-    def store(self, fork: Workspace) -> None:
+    def write(self, fork: Workspace) -> None:
         files.replace(f"{fork.worktree.own_dir}/{_MARKER}", json.dumps(self._asdict()).encode())
 
     @classmethod
-    def load(cls, own_dir: str) -> "Marker":
+    def read(cls, own_dir: str) -> "Marker":
         return cls(**json.loads(files.read_if_present(f"{own_dir}/{_MARKER}") or b""))
 
 
-# What one command did in a throwaway fork, and the way back for it.
-
-
-_PLACE_FIELDS = ("id", "workspace", "began", "ended", "before", "after", "owner", "parent", "role", "undone")
-
-
 class _Outcome(NamedTuple):
+    """What the command did in the fork, with symlinks already pointing back into the workspace."""
+
     before: State
     after: State
-    comes_over: Callable[[bytes], bool]
-    gaps: Sequence[Gap]
+    unportable: Set[bytes]  # the topmost paths that would only work in the fork
+    gaps: Sequence[Gap]  # those of them that the command changed
+
+    def comes_over(self, path: bytes) -> bool:
+        return self.unportable.isdisjoint((path, *paths.ancestors(path)))
 
 
 class Throwaway:
+    """Call `began` and `end` around the command. Then `bring_over` its changes, or else `note` and `keep` them."""
+
     def __init__(self, ws: Workspace, fork: Workspace, marker: Marker, gaps: Sequence[Gap] = ()) -> None:
         self._ws = ws
         self._marker = marker
@@ -77,56 +81,59 @@ class Throwaway:
 
     def began(self, entry: CommandEntry) -> None:
         """Notes the command's entry, which is open in the fork."""
-        self._marker._replace(entry=entry.id).store(self.fork)
+        self._marker._replace(entry=entry.id).write(self.fork)
 
     def end(self, entry: CommandEntry, status: int | None) -> None:
-        """Takes in all that the command made, whatever its tier: the fork is about to go."""
-        fork = self.fork
-        if not (
-            os.path.isdir(fork.repo.root) and os.path.samestat(os.stat(fork.repo.root), os.fstat(fork.worktree.root_fd))
-        ):
+        """Ends the entry, and stores all that the command made, whatever its tier: the fork is about to go."""
+        fork, manifests = self.fork, self.fork.store.manifests
+        root = fork.repo.root
+        if not (os.path.isdir(root) and os.path.samestat(os.stat(root), os.fstat(fork.worktree.root_fd))):
             raise CkptError("the command removed the throwaway copy itself, so the workspace is untouched")
         with fork.store.transaction(durable=True):
-            self._entry = entry = recording.end(fork, entry, status)
-            before, after = (self._state(id) for id in (entry.before, entry.after))
+            self._entry = recording.end(fork, entry, status)
+            before, after = self._state(self._entry.before), self._state(self._entry.after)
             assert before is not None and after is not None
-            before, after = (
-                included.without(fork.store.manifests, before),
-                included.without(fork.store.manifests, after),
-            )
-            changes = fork.store.manifests.changes(before.manifest, after.manifest)
-            watched = [p for p, _, new in changes if new and new.tier == Tier.WATCHED and new.kind != Kind.SPECIAL]
-            after = pin(fork.worktree, fork.store, after, watched)[0]
-            before = self._turned_outward(before, ((path, old) for path, old, _ in changes))
-            after = self._turned_outward(after, ((path, new) for path, _, new in changes))
-            checkpoint.add(fork.store, fork.journal, after)  # which keeps all that it holds from a gc
+            before = included.without(manifests, before)
+            after = included.without(manifests, after)
+            changes = manifests.changes(before.manifest, after.manifest)
+            unstored = [
+                path for path, _, new in changes if new and new.tier == Tier.WATCHED and new.kind != Kind.SPECIAL
+            ]
+            after = pin(fork.worktree, fork.store, after, unstored)[0]
+            before = self._with_links_to_workspace(before, ((path, old) for path, old, _ in changes))
+            after = self._with_links_to_workspace(after, ((path, new) for path, _, new in changes))
+            checkpoint.add(fork.store, fork.journal, after)  # so that a gc keeps its content
 
-        found = (
-            gap for state in (before, after) for _, gap in portable.obstacles(fork.store.manifests, state.manifest)
-        )
-        tied = {gap.path for gap in (*self.gaps, *found) if gap and gap.path and gap.kind == portable.UNPORTABLE}
-        # A new submodule's git directory is inside the fork's.
-        tied.update(path for path, _, new in changes if path.endswith(b"/.git") and new and new.kind == Kind.FILE)
-        reason = "the command changed it, but it would only work in the throwaway copy"
+        unportable = self._unportable_paths(before, after)
+        # A new submodule's `.git` file points into the fork's git directory.
+        unportable.update(path for path, _, new in changes if path.endswith(b"/.git") and new and new.kind == Kind.FILE)
         gaps = [
-            Gap(portable.UNPORTABLE, root, reason)
-            for root in sorted(tied)
-            if any(paths.is_within(path, root) for path, _, _ in changes)
+            Gap(portable.UNPORTABLE, top, "the command changed it, but it would only work in the throwaway copy")
+            for top in sorted(unportable)
+            if any(paths.is_within(path, top) for path, _, _ in changes)
         ]
-        self._outcome = _Outcome(before, after, lambda path: tied.isdisjoint((path, *paths.ancestors(path))), gaps)
+        self._outcome = _Outcome(before, after, unportable, gaps)
 
-    def _turned_outward(self, state: State, items: Iterable[tuple[bytes, Item | None]]) -> State:
-        links = portable.relinked(self.fork.repo, self.fork.store, items, self.fork.repo.root, self._ws.repo.root)
-        return state._replace(manifest=self.fork.store.manifests.patch(state.manifest, links))
+    def _unportable_paths(self, *states: State) -> set[bytes]:
+        gaps = list(self.gaps)
+        for state in states:
+            gaps += (gap for _, gap in portable.left_out(self.fork.store.manifests, state.manifest) if gap)
+        return {gap.path for gap in gaps if gap.path and gap.kind == portable.UNPORTABLE}
 
-    def _state(self, id: int | None) -> State | None:
-        found: Checkpoint | None = self.fork.journal.checkpoints.get(id)
+    def _with_links_to_workspace(self, state: State, items: Iterable[tuple[bytes, Item | None]]) -> State:
+        fork = self.fork
+        links = portable.redirected_links(fork.repo, fork.store, items, fork.repo.root, self._ws.repo.root)
+        return state._replace(manifest=fork.store.manifests.patch(state.manifest, links))
+
+    def _state(self, checkpoint_id: int | None) -> State | None:
+        found = self.fork.journal.checkpoints.get(checkpoint_id)
         return self.fork.store.state(found) if found and not revisions.is_gone(self.fork.store.objects, found) else None
 
-    def _laid_on(self, ws: Workspace, merge: Merge, ours: State) -> State:
-        before, after, comes_over, _ = self._outcome
-        merged = goals.carry_over(merge, before, ours, after, comes_over)
-        return merged._replace(unsettled=merged.unsettled - before.unsettled)
+    def _with_changed_files(self, merge: Merge, state: State) -> State:
+        """`state`, with the command's changes to files merged in."""
+        outcome = self._outcome
+        merged = goals.carry_over(merge, outcome.before, state, outcome.after, outcome.comes_over)
+        return merged._replace(unsettled=merged.unsettled - outcome.before.unsettled)
 
     def bring_over(self) -> tuple[Report, CommandEntry]:
         """Merges the command's changes into the workspace as one entry. A conflict changes nothing."""
@@ -134,7 +141,7 @@ class Throwaway:
 
         def aim(current: State) -> Goal:
             merge = Merge(ws.worktree, ws.store)
-            state = self._with_git_state(self._laid_on(ws, merge, current), merge.conflicts)
+            state = self._with_git_state(self._with_changed_files(merge, current), merge.conflicts)
             if merge.conflicts:
                 raise CkptError(
                     f"the command's changes conflict with what happened meanwhile in {paths.listed(merge.conflicts)}",
@@ -148,56 +155,57 @@ class Throwaway:
             with ws.store.transaction():
                 entry = ws.journal.get(report.entry)
                 assert entry is not None
-                return report, self._stand_for(entry)
+                return report, self._make_commands_entry(entry)
 
     def _with_git_state(self, state: State, conflicts: set[bytes]) -> State:
-        """Commits and staging come over too, unless the command has left for a branch of its own."""
-        ws, (before, after, _, _) = self._ws, self._outcome
+        """Adds the command's commits and staging, unless it switched to a branch of its own."""
+        before, after = self._outcome.before, self._outcome.after
         if after.head.branch != before.head.branch:
             return state
         origin = self._state(self._marker.origin)
-        has_moved = state.head.commit != before.head.commit or bool(origin and origin.head != state.head)
-        if after.operation != before.operation or (after.head != before.head and has_moved):
+        command_moved_head = after.head != before.head
+        workspace_moved_head = state.head.commit != before.head.commit or bool(origin and origin.head != state.head)
+        if after.operation != before.operation or (command_moved_head and workspace_moved_head):
             conflicts.add(paths.HEAD)
-        if after.head != before.head:
+        if command_moved_head:
             state = state._replace(head=state.head._replace(commit=after.head.commit))
-        if after.staged == before.staged or state.staged == before.staged:
-            return state if after.staged == before.staged else state._replace(staged=after.staged)
-        edits, clashes = ws.worktree.index.merge(*(each.staged.load(ws.store.vault) for each in (before, state, after)))
+
+        if after.staged == before.staged:
+            return state
+        if state.staged == before.staged:
+            return state._replace(staged=after.staged)
+        index, vault = self._ws.worktree.index, self._ws.store.vault
+        edits, clashes = index.merge(before.staged.load(vault), state.staged.load(vault), after.staged.load(vault))
         conflicts.update(clashes)
-        return state._replace(staged=StoredIndex.store(ws.store.vault, ws.worktree.index.read(edits)))
+        return state._replace(staged=StoredIndex.store(vault, index.read(edits)))
 
     def note(self) -> CommandEntry:
         """Journals in the workspace that the command ran, and changed nothing there."""
         with self._ws.store.transaction():
-            return self._stand_for(recording.moment(self._ws, CommandEntry(), os.getpid()))
+            return self._make_commands_entry(recording.moment(self._ws, CommandEntry(), os.getpid()))
 
-    def _stand_for(self, entry: Entry) -> CommandEntry:
-        """Makes an entry of the workspace the command's. Effects outlive the fork, so they go with it."""
-        ws, ran = self._ws, self._entry
+    def _make_commands_entry(self, entry: Entry) -> CommandEntry:
+        """Turns an entry of the workspace into the command's. It gets the effects too, since they outlive the fork."""
+        journal = self._ws.journal
         for effect in self.fork.journal.effects.standing(0):
-            ws.journal.effects.add(effect._replace(entry=entry.id))
-        # It keeps its place on the workspace's timeline, and takes all else from the command.
-        place = {name: getattr(entry, name) for name in _PLACE_FIELDS}
-        return ws.journal.overwrite(replace(ran, isolated=True, **place))
+            journal.effects.add(effect._replace(entry=entry.id))
+        place_on_timeline = {name: getattr(entry, name) for name in _TIMELINE_FIELDS}
+        return journal.overwrite(replace(self._entry, isolated=True, **place_on_timeline))
 
     def keep(self, entry: CommandEntry, what_happened: str) -> str:
-        """Saves, under a name of the workspace's, what the command would have left had it run there."""
-        fork, (_, after, _, _) = self.fork, self._outcome
+        """Saves what the command would have left had it run in the workspace. Returns the checkpoint's name."""
+        fork, after = self.fork, self._outcome.after
         name = f"isolated-{entry.id}"
         with fork.store.locked():
             with fork.store.transaction(durable=True):
                 state = after
                 if origin := self._state(self._marker.origin):
-                    head = Head(after.head.commit, origin.head.branch)
-                    state = self._laid_on(fork, Merge(fork.worktree, fork.store), origin)._replace(
-                        head=head, staged=after.staged
-                    )
+                    merged = self._with_changed_files(Merge(fork.worktree, fork.store), origin)
+                    state = merged._replace(head=Head(after.head.commit, origin.head.branch), staged=after.staged)
                 kept = checkpoint.add(fork.store, fork.journal, state)
-            # With no entry number it never becomes `latest`, ahead of what the user saved.
-            commit = labelled_commit(
-                fork.repo, fork.store, fork.journal, kept, f"{what_happened}: {entry.command}", time.time()
-            )
+            # The commit names no entry, so that `latest` still means what the user saved last.
+            message = f"{what_happened}: {entry.command}"
+            commit = labelled_commit(fork.repo, fork.store, fork.journal, kept, message, time.time())
             fork.store.refs.update([(self._ws.journal.saved_prefix + name, commit)])
             with fork.store.transaction():
                 fork.journal.update(entry, kept=name)
@@ -210,18 +218,20 @@ def _forks_directory() -> str:
 
 @contextmanager
 def throwaway(ws: Workspace) -> Iterator[Throwaway]:
-    """A fork of the workspace as it is, which goes when the `with` ends. The caller holds no lock."""
+    """A fork of the workspace as it is, removed when the `with` ends. The caller holds no lock."""
     with ws.store.transaction(durable=True):
         origin = checkpoint.take(ws)
         target = Target("the workspace", ws.store.state(origin), origin.time, origin)
     os.makedirs(_forks_directory(), 0o700, exist_ok=True)
     parent = os.path.realpath(tempfile.mkdtemp(dir=_forks_directory(), prefix="run-"))
-    root, head = f"{parent}/{os.path.basename(ws.repo.root)}", target.state.head
-    # A branch is checked out in one worktree only. An unborn HEAD cannot be detached, so it gets another.
-    head = Head(head.commit, None if head.commit else f"refs/heads/ckpt-{os.path.basename(parent)}")
+    root = f"{parent}/{os.path.basename(ws.repo.root)}"
+    # The fork is detached, because a branch can be checked out in only one worktree. An unborn HEAD cannot be
+    # detached, so it gets a temporary branch.
+    commit = target.state.head.commit
+    head = Head(commit, None if commit else f"refs/heads/ckpt-{os.path.basename(parent)}")
     marker = Marker(processes.owner_of(os.getpid()), ws.journal.workspace, root, origin.id)
     try:
-        with forks.made(ws, target, root, head, claim=marker.store) as made:
+        with forks.made(ws, target, root, head, claim=marker.write) as made:
             yield Throwaway(ws, made.ws, marker, made.gaps)
             if head.branch:
                 ws.repo.git.run("update-ref", "-d", head.branch)
@@ -235,7 +245,7 @@ def clear_abandoned(ws: Workspace) -> list[str]:
     names = []
     for git_dir in git_directories(ws.repo.common_dir)[1:]:
         with suppress(ValueError, TypeError, OSError, CkptError):
-            marker = Marker.load(ours_in(git_dir))
+            marker = Marker.read(ours_in(git_dir))
             if marker.format > FORMAT or marker.workspace != ws.journal.workspace or processes.is_alive(marker.owner):
                 continue
             repo = discover(marker.root, obey_environment=False)
@@ -243,13 +253,14 @@ def clear_abandoned(ws: Workspace) -> list[str]:
                 continue
             with Workspace(repo, ws.store.progress, lenient=True) as fork:
                 with fork.store.locked():  # two runs may have found it at once
-                    if Marker.load(fork.worktree.own_dir) != marker:
+                    if Marker.read(fork.worktree.own_dir) != marker:
                         continue
-                    marker._replace(owner=processes.owner_of(os.getpid())).store(fork)
-                if isinstance(entry := fork.journal.get(marker.entry), CommandEntry):
-                    left = Throwaway(ws, fork, marker)
-                    left.end(entry, None)
-                    names.append(left.keep(left.note(), "was killed"))
+                    marker._replace(owner=processes.owner_of(os.getpid())).write(fork)
+                entry = fork.journal.get(marker.entry)
+                if isinstance(entry, CommandEntry):
+                    abandoned = Throwaway(ws, fork, marker)
+                    abandoned.end(entry, None)
+                    names.append(abandoned.keep(abandoned.note(), "was killed"))
                 linked.discard(ws.store, fork)
             os.rmdir(os.path.dirname(marker.root))
     return names

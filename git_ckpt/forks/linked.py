@@ -1,4 +1,4 @@
-"""Makes an empty linked worktree, and takes one away without trace."""
+"""Makes an empty linked worktree, and removes one without trace."""
 
 import os
 import shutil
@@ -16,21 +16,24 @@ from git_ckpt.workspace import Workspace
 
 
 def check_free(repo: Repository, directory: str) -> None:
+    """Raises unless a worktree can be made at `directory`."""
     if os.path.lexists(directory) and not (os.path.isdir(directory) and not os.listdir(directory)):
         raise CkptError(f"'{directory}' already exists and is not an empty directory")
-    if not os.path.isdir(parent := os.path.dirname([directory, *_missing_parents(directory)][-1])):
+    topmost_new = [directory, *_missing_parents(directory)][-1]
+    parent = os.path.dirname(topmost_new)
+    if not os.path.isdir(parent):
         raise CkptError(f"'{parent}' is not a directory")
     if files.is_within(directory, repo.common_dir):
         raise CkptError(f"'{directory}' is inside the git directory")
 
 
 @contextmanager
-def created(ws: Workspace, directory: str, head: Head, stand_in: str) -> Iterator[Workspace]:
-    """A worktree with no file, on a new branch or detached. If the `with` fails, all of it goes again.
+def created(source: Repository, store: Store, directory: str, head: Head, stand_in: str) -> Iterator[Workspace]:
+    """An empty worktree, on a new branch or detached. If the `with` fails, it is removed again.
 
-    git wants a commit to begin from, so `stand_in` serves where `head` has none. The caller holds no lock.
+    `git worktree add` needs a commit, so `stand_in` is used if `head` is unborn. The caller holds no lock.
     """
-    check_free(ws.repo, directory)
+    check_free(source, directory)
     with ExitStack() as undo:
         if os.path.isdir(directory):
             undo.callback(os.makedirs, directory, os.stat(directory).st_mode & 0o7777, exist_ok=True)
@@ -38,34 +41,34 @@ def created(ws: Workspace, directory: str, head: Head, stand_in: str) -> Iterato
             os.mkdir(parent)
             undo.callback(_remove_if_empty, parent)
         if head.branch and head.commit:
-            branches.point(ws.repo, head.branch, head.commit, None, "fork")
-            undo.callback(ws.repo.git.run, "update-ref", "-d", head.branch)
-        undo.callback(_remove_if_empty, f"{ws.repo.common_dir}/worktrees")
-        ws.repo.git.run("worktree", "add", "--quiet", "--no-checkout", "--detach", directory, head.commit or stand_in)
+            branches.point(source, head.branch, head.commit, None, "fork")
+            undo.callback(source.git.run, "update-ref", "-d", head.branch)
+        undo.callback(_remove_if_empty, f"{source.common_dir}/worktrees")
+        source.git.run("worktree", "add", "--quiet", "--no-checkout", "--detach", directory, head.commit or stand_in)
         undo.callback(remove_tree, directory)
         repo = discover(directory, obey_environment=False)
         undo.callback(_unregister, repo)
         if head.branch:
             repo.git.run("symbolic-ref", "HEAD", head.branch)
-        with Workspace(repo, ws.store.progress, lenient=True) as fork:
+        with Workspace(repo, store.progress, lenient=True) as fork:
             try:
                 yield fork
             except BaseException:
                 with suppress(Exception):  # on a full disk, say. gc does the same later.
-                    _forget(ws.store, fork)
+                    _forget_history(store, fork)
                 raise
         undo.pop_all()
 
 
 def discard(store: Store, fork: Workspace) -> None:
     """Removes a worktree, with its automatic checkpoints. The caller holds no lock."""
-    _forget(store, fork)
+    _forget_history(store, fork)
     remove_tree(fork.repo.root)
     _unregister(fork.repo)
 
 
-def _forget(store: Store, fork: Workspace) -> None:
-    """git runs in `ws`, since the fork's directory may be gone."""
+def _forget_history(store: Store, fork: Workspace) -> None:
+    """Drops the fork's automatic checkpoints. git runs through the original's `store`: the fork may be deleted."""
     control.stop(fork.worktree.own_dir)
     fork.store.objects.close()
     with fork.store.transaction():
@@ -77,14 +80,18 @@ def _forget(store: Store, fork: Workspace) -> None:
 
 
 def _unregister(repo: Repository) -> None:
+    """Removes git's own record of a linked worktree."""
     assert repo.is_linked
     remove_tree(repo.git_dir)
     _remove_if_empty(os.path.dirname(repo.git_dir))
 
 
 def _missing_parents(directory: str) -> Iterator[str]:
-    while not os.path.lexists(directory := os.path.dirname(directory)):
-        yield directory
+    """Nearest first."""
+    parent = os.path.dirname(directory)
+    while not os.path.lexists(parent):
+        yield parent
+        parent = os.path.dirname(parent)
 
 
 def _remove_if_empty(directory: str) -> None:
@@ -93,7 +100,7 @@ def _remove_if_empty(directory: str) -> None:
 
 
 def remove_tree(top: str) -> None:
-    """Also where directories are read-only, as in Go's module cache."""
+    """Like `rm -rf`, but it also removes read-only directories, such as those of Go's module cache."""
     shutil.rmtree(top, ignore_errors=True)
     if os.path.isdir(top) and not os.path.islink(top):
         os.chmod(top, 0o700)

@@ -1,7 +1,7 @@
 """Replays a checkpoint's work on another commit.
 
-The work stays where it is, and what differs between the two commits is merged into it. That comes to
-the same, and costs only that difference.
+The fork already holds the checkpoint's files, and the difference between the two commits is merged into them.
+The result is the same as replaying the work, and it costs only as much as that difference.
 """
 
 import os
@@ -35,19 +35,23 @@ def commit_named(repo: Repository, name: str) -> str:
 
 
 def commits_left_behind(repo: Repository, base: str | None, onto: str) -> int:
-    """How many commits below the work the other branch lacks."""
+    """How many of the commits that the work was built on are missing from `onto`."""
     return int(repo.git.text("rev-list", "--count", base, f"^{onto}", "--")) if base else 0
 
 
 def replay(fork: Workspace, base: str | None, onto: str, name: str) -> Sequence[Gap]:
     """`fork` has HEAD at `onto`, which the user calls `name`, and files that were made on `base`."""
-    old, new = (_tree_of(fork.repo, fork.store.objects, commit) for commit in (base, onto))
-    changed = fork.store.objects.differing(old, new)
+    base_tree = _tree_of(fork.repo, fork.store.objects, base)
+    onto_tree = _tree_of(fork.repo, fork.store.objects, onto)
+    changed = fork.store.objects.differing(base_tree, onto_tree)
+    if not changed:
+        return ()
 
     def aim(current: State) -> Goal:
         merge = Merge(fork.worktree, fork.store)
-        was, now = (_checked_out(fork.repo, fork.store, tree, changed, current.manifest) for tree in (old, new))
-        state = current._replace(manifest=merge.run(was, current.manifest, now))
+        at_base = _checked_out(fork.repo, fork.store, base_tree, changed, current.manifest)
+        at_onto = _checked_out(fork.repo, fork.store, onto_tree, changed, current.manifest)
+        state = current._replace(manifest=merge.run(at_base, current.manifest, at_onto))
         if merge.conflicts:
             raise CkptError(
                 f"cannot replay the work onto '{name}': both have changed {paths.listed(merge.conflicts)}",
@@ -56,8 +60,6 @@ def replay(fork: Workspace, base: str | None, onto: str, name: str) -> Sequence[
             )
         return goals.of_state("fork", f"--onto {name}", state)
 
-    if not changed:
-        return ()
     report = protocol.restore(fork, aim)
     with fork.store.transaction():  # it is part of making the fork, so there is no earlier state for `undo` to go to
         if entry := fork.journal.get(report.entry):
@@ -66,6 +68,7 @@ def replay(fork: Workspace, base: str | None, onto: str, name: str) -> Sequence[
 
 
 def _tree_of(repo: Repository, objects: ObjectReader, name: str | None) -> str:
+    """A commit's tree, or the empty tree for an unborn HEAD."""
     commit = objects.commit(name) if name else None
     return commit.tree if commit else repo.git.text("hash-object", "-t", "tree", "--stdin")
 
@@ -73,9 +76,10 @@ def _tree_of(repo: Repository, objects: ObjectReader, name: str | None) -> str:
 def _checked_out(repo: Repository, store: Store, tree: str, wanted: Sequence[bytes], like: bytes) -> bytes:
     """A manifest of some of a tree's files as a checkout gives them, filters and line endings applied.
 
-    The permission bits that a tree does not hold are as the manifest `like` has them.
+    A tree holds only the executable bit, so the other permission bits are taken from the manifest `like`.
     """
-    present = [path for path in wanted if (store.objects.lookup(tree, path) or (TREE,))[0] not in (TREE, GITLINK)]
+    in_tree = {path: store.objects.lookup(tree, path) for path in wanted}
+    present = [path for path, found in in_tree.items() if found and found[0] not in (TREE, GITLINK)]
     edits: dict[bytes, Item | None] = {}
     for directory in set().union(*map(paths.ancestors, present)):
         known = store.manifests.lookup(like, directory)
@@ -84,17 +88,17 @@ def _checked_out(repo: Repository, store: Store, tree: str, wanted: Sequence[byt
     with Staging(repo, tree) as staging:
         staging.git("checkout-index", names=present)
         for path in present:
-            edits[path] = _stored(store.vault, os.path.join(staging.root, path), store.manifests.lookup(like, path))
+            edits[path] = _store_file(store.vault, os.path.join(staging.root, path), store.manifests.lookup(like, path))
     return store.manifests.patch(EMPTY, edits)
 
 
-def _stored(vault: Vault, place: bytes, like: Item | None) -> Item:
+def _store_file(vault: Vault, place: bytes, like: Item | None) -> Item:
     mode = os.lstat(place).st_mode
     if stat.S_ISLNK(mode):
         kind, data = Kind.SYMLINK, os.readlink(place)
     else:
         with open(place, "rb") as file:
             kind, data = Kind.FILE, file.read()
-    if like and like.kind == kind and not (like.mode ^ mode) & 0o100:
+    if like and like.kind == kind and like.mode & stat.S_IXUSR == mode & stat.S_IXUSR:
         mode = like.mode
     return Item(kind, Reason.PINNED, stat.S_IMODE(mode), len(data), 0, vault.put(data))

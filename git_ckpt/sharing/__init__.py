@@ -1,1 +1,1 @@
-"""Sends saved checkpoints and tasks to a git remote, and gets them from one."""
+"""Getting work out of the store: as an ordinary commit, or to and from a git remote."""

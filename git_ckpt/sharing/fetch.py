@@ -1,4 +1,4 @@
-"""Fetches shared checkpoints and tasks. Nothing of this repository's own is ever replaced by them."""
+"""Fetches shared checkpoints and tasks. They never replace this repository's own; a task only moves forward."""
 
 from typing import NamedTuple
 
@@ -14,38 +14,54 @@ _KINDS = {SAVED: "checkpoint", TASKS: "task"}
 
 class Incoming(NamedTuple):
     kind: str  # checkpoint or task
-    name: str  # with the remote's
+    name: str  # as REMOTE/NAME
     commit: str
     change: str
 
 
 def fetch(repo: Repository, store: Store, remote: Remote, *, prune: bool) -> tuple[list[Incoming], list[str]]:
-    """Returns all that the remote has, and what was wrong with the rest."""
+    """Returns the remote's checkpoints and tasks, and a message for each ref that could not be used."""
     before = remote.known()
     remote.fetch(prune=prune)
+    incoming, problems = [], []
     with store.locked():
-        after, incoming, problems = remote.known(), [], []
-        for ref, oid in {**before, **after}.items():
-            kind, name, *rest = ref.split("/")
-            change = PRUNED if ref not in after else {None: NEW, oid: UNCHANGED}.get(before.get(ref), REPLACED)
-            if ref in after and (len(rest) != (kind == HANDOFFS) or store.objects.commit(oid) is None):
+        after = remote.known()
+        for ref, commit in {**before, **after}.items():
+            if ref in after and not _is_well_formed(store, ref, commit):
                 store.refs.delete(remote.prefix + ref)
                 problems.append(f"ignoring '{ref}' of '{remote.name}', which is neither a checkpoint nor a task")
-            elif kind in _KINDS:
+                continue
+            kind, name = ref.split("/")[:2]
+            if kind not in _KINDS:
+                continue
+            change = _change(before.get(ref), after.get(ref))
+            if kind == TASKS and change != PRUNED:
                 try:
-                    change = (
-                        _follow(repo, store, remote, name, oid, change) if kind == TASKS and ref in after else change
-                    )
+                    change = _fast_forward_task(repo, store, remote, name, commit, change)
                 except CkptError as error:
                     problems.append(error.message)
-                else:
-                    incoming.append(Incoming(_KINDS[kind], f"{remote.name}/{name}", oid, change))
+                    continue
+            incoming.append(Incoming(_KINDS[kind], f"{remote.name}/{name}", commit, change))
     return incoming, problems
 
 
-def _follow(repo: Repository, store: Store, remote: Remote, name: str, commit: str, change: str) -> str:
-    """Moves this repository's task forward, if the fetched one has all of its history."""
-    storage.read(store.objects, name, remote.name, commit)
+def _is_well_formed(store: Store, ref: str, oid: str) -> bool:
+    """It must point at a commit, and be `saved/NAME`, `tasks/NAME` or `handoffs/NAME/KEY`."""
+    parts = ref.split("/")
+    return len(parts) == (3 if parts[0] == HANDOFFS else 2) and store.objects.commit(oid) is not None
+
+
+def _change(before: str | None, after: str | None) -> str:
+    if after is None:
+        return PRUNED
+    if before is None:
+        return NEW
+    return UNCHANGED if before == after else REPLACED
+
+
+def _fast_forward_task(repo: Repository, store: Store, remote: Remote, name: str, commit: str, change: str) -> str:
+    """Moves this repository's task forward, if the fetched one has all of its history. Returns what happened."""
+    storage.read(store.objects, name, remote.name, commit)  # raises if it is malformed
     own = storage.own(store.objects, name)
     if own is None:
         return UPDATED if change == REPLACED else change

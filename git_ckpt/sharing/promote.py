@@ -1,4 +1,4 @@
-"""Makes of a checkpoint the commit that `git add --all` and `git commit` would have made then."""
+"""Turns a checkpoint into the commit that `git add --all` and `git commit` would have made at that time."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -42,9 +42,9 @@ def promote(
     with ws.store.locked():
         target = revisions.resolve(ws, name)
         commit = revisions.commit_of(ws.repo, ws.store, ws.journal, target)
-        state, parents = target.state, _parents(ws.store.vault, target)
-        ref, old = _branch(ws.repo, target, branch)
-        selection = _Selection(ws.repo, ws.store, state, commit.tree)
+        parents = _parents(ws.store.vault, target)
+        ref, old_tip = _branch(ws.repo, target, branch)
+        selection = _Selection(ws.repo, ws.store, target.state, commit.tree)
         tree = selection.tree()
     base = ws.store.objects.commit(commit.parents[0])
     assert base is not None
@@ -59,29 +59,39 @@ def promote(
         raise CkptError("the commit message is empty")
 
     # The lock is free by now: a signer may wait for a passphrase, and hooks must not wait for that.
-    signing = ["-S"] * (ws.repo.is_on("commit.gpgsign", False) if sign is None else sign)
-    options = [*signing, *(word for parent in parents for word in ("-p", parent))]
-    done = ws.repo.git.as_user("commit-tree", *options, tree, stdin=os.fsencode(message.strip() + "\n"))
-    if done.returncode:
-        raise failure("git could not make the commit", done.stderr)
-    made = done.stdout.decode().strip()
-    branches.point(ws.repo, ref, made, old, f"promote {branches.slug(target.label)}")
+    made = _commit_as_user(ws.repo, tree, parents, message, sign)
+    branches.point(ws.repo, ref, made, old_tip, f"promote {branches.slug(target.label)}")
     return Promoted(made, ref, parents, ws.store.objects.differing(base.tree, tree), selection.left_out, selection.gaps)
 
 
+def _commit_as_user(repo: Repository, tree: str, parents: Sequence[str], message: str, sign: bool | None) -> str:
+    if sign is None:
+        sign = repo.is_on("commit.gpgsign", False)
+    options = ["-S"] if sign else []
+    for parent in parents:
+        options += ["-p", parent]
+    done = repo.git.as_user("commit-tree", *options, tree, stdin=os.fsencode(message.strip() + "\n"))
+    if done.returncode:
+        raise failure("git could not make the commit", done.stderr)
+    return done.stdout.decode().strip()
+
+
 def _parents(vault: Vault, target: Target) -> list[str]:
+    """The checkpoint's HEAD and, during a merge, what was being merged. Unmerged paths are refused, as by git."""
     state = target.state
     for path, records in state.staged.load(vault).unusual().items():
         if records[0].stage != b"0":
             raise CkptError(f"cannot promote checkpoint {target.label}: {paths.quoted(path)} is unmerged in it")
-    operation, *merged = state.operation.split() or [""]
-    return [*filter(None, [state.head.commit]), *(merged if operation == "merge" else ())]
+    parents = [state.head.commit] if state.head.commit else []
+    operation, _, merged = state.operation.partition(" ")
+    return parents + merged.split() if operation == "merge" else parents
 
 
 def _branch(repo: Repository, target: Target, name: str | None) -> tuple[str, str | None]:
-    """The branch for the commit, and where it is now. One that exists only ever moves forward, by this commit."""
-    tip = head.resolve(repo.git, ref := branches.checked(repo, name)) if name is not None else None
-    if tip is None:
+    """The branch for the commit, and its tip if it exists. An existing branch only moves forward by this commit."""
+    ref = branches.checked(repo, name) if name is not None else None
+    tip = head.resolve(repo.git, ref) if ref else None
+    if ref is None or tip is None:
         return branches.new(repo, name, f"ckpt-{branches.slug(target.label)}"), None
     if head.is_checked_out(repo.git, ref):
         raise CkptError(
@@ -97,7 +107,7 @@ def _branch(repo: Repository, target: Target, name: str | None) -> tuple[str, st
 
 
 class _Selection:
-    """What differs from a checkpoint's index, and belongs in a commit. `tree` is the checkpoint's own."""
+    """Chooses the differences from a checkpoint's index that belong in a commit. `tree` is the checkpoint's tree."""
 
     def __init__(self, repo: Repository, store: Store, state: State, tree: str) -> None:
         self._repo = repo
@@ -115,7 +125,7 @@ class _Selection:
                 self._added[path] = item
             else:
                 self._removed.append(path)
-        for path, item in self._outside_git():
+        for path, item in self._outside_git_tier():
             self._consider(path, item)
 
         untracked = [path for path, item in self._added.items() if not self._staged(path, item)]
@@ -126,13 +136,14 @@ class _Selection:
     def _staged(self, path: bytes, item: Item) -> TreeItem | None:
         return if_same_shape(self._store.objects.lookup(self._state.staged.tree, path), item)
 
-    def _outside_git(self) -> Iterator[tuple[bytes, Item]]:
+    def _outside_git_tier(self) -> Iterator[tuple[bytes, Item]]:
+        """The topmost paths in the vault or watched tiers, which the checkpoint's tree does not have."""
+
         def enter(path: bytes, item: Item) -> bool:
-            totals = self._store.manifests.totals(item).files
-            is_mixed = bool(totals[Tier.VAULT] or totals[Tier.WATCHED])
-            return (
-                is_mixed and item.reason != Reason.NESTED and (item.tier == Tier.GIT or bool(self._staged(path, item)))
-            )
+            files = self._store.manifests.totals(item).files
+            if not (files[Tier.VAULT] or files[Tier.WATCHED]) or item.reason == Reason.NESTED:
+                return False
+            return item.tier == Tier.GIT or bool(self._staged(path, item))
 
         for path, item in self._store.manifests.walk(self._state.manifest, enter):
             is_entered = item.is_directory and enter(path, item)
@@ -140,45 +151,42 @@ class _Selection:
                 yield path, item
 
     def _consider(self, path: bytes, item: Item) -> None:
+        """Adds such a path, or says why the commit does not have it."""
         staged = self._staged(path, item)
         is_content = item.is_stored and item.kind in (Kind.FILE, Kind.SYMLINK)
         if staged and staged[0] == GITLINK:
-            if (
-                (now := self._state.nested.get(path))
-                and now != NO_HEAD
-                and not now.matches(now._replace(commit=staged[1]))
-            ):
-                self.gaps.append(
-                    Gap("nested", path, f"the commit has it as it was staged, but it was on {now.describe()}")
-                )
+            now = self._state.nested.get(path, NO_HEAD)
+            if now != NO_HEAD and not now.matches(now._replace(commit=staged[1])):
+                reason = f"the commit has it as it was staged, but it was on {now.describe()}"
+                self.gaps.append(Gap("nested", path, reason))
         elif staged and not is_content:
             reason = f"the commit has it as it was staged, since it is not stored ({WORDS[item.reason]})"
             self.gaps.append(Gap("watched", path, reason))
-        elif is_content and (
-            staged or (item.reason in (Reason.FILTERED, Reason.LARGE) and path not in self._store.private)
-        ):
+        elif is_content and (staged or self._would_git_add(path, item)):
             self._added[path] = item
         elif item.reason != Reason.IGNORED:
             self.left_out.append((path, WORDS[item.reason]))
 
-    def _context(self) -> dict[bytes, Item]:
-        """What git needs around the added files: the attributes, and for a filter, whatever script it may be."""
-        manifest = self._state.manifest
-        if any(item.tier == Tier.VAULT for item in self._added.values()):
-            everything = self._store.manifests.walk(
-                manifest, lambda _, item: self._store.manifests.totals(item).files[Tier.GIT] > 0
-            )
+    def _would_git_add(self, path: bytes, item: Item) -> bool:
+        """Whether an untracked file is in the vault only because of its size or a filter, and is no secret."""
+        return item.reason in (Reason.FILTERED, Reason.LARGE) and path not in self._store.private
+
+    def _supporting_files(self) -> dict[bytes, Item]:
+        """What git needs beside the added files: their attributes, and any script that a filter might run."""
+        manifests, manifest = self._store.manifests, self._state.manifest
+        may_be_filtered = any(item.tier == Tier.VAULT for item in self._added.values())
+        if may_be_filtered:
+            everything = manifests.walk(manifest, lambda _, item: manifests.totals(item).files[Tier.GIT] > 0)
             return {path: item for path, item in everything if item.tier == Tier.GIT and not item.is_directory}
         directories = {b""}.union(*map(paths.ancestors, self._added))
-        found = (
-            (path := paths.join(each, _ATTRIBUTES), self._store.manifests.lookup(manifest, path))
-            for each in directories
-        )
-        return {path: item for path, item in found if item and item.kind == Kind.FILE and item.is_stored}
+        candidates = [paths.join(directory, _ATTRIBUTES) for directory in directories]
+        found = {path: manifests.lookup(manifest, path) for path in candidates}
+        return {path: item for path, item in found.items() if item and item.kind == Kind.FILE and item.is_stored}
 
     def tree(self) -> str:
+        """Has git stage the chosen files in a scratch directory, so that attributes and filters apply."""
         with Staging(self._repo, self._state.staged.tree) as staging:
-            for path, item in (self._context() | self._added).items():
+            for path, item in (self._supporting_files() | self._added).items():
                 self._write(os.path.join(staging.root, path), item)
             staging.git("update-index", "--force-remove", names=self._removed)
             staging.git("update-index", "--add", "--replace", names=self._added)

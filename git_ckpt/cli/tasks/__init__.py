@@ -1,1 +1,0 @@
-"""What `task` does, apart from its arguments."""
