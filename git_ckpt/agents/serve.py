@@ -86,9 +86,9 @@ def _handle(hook: Hook, event: Event) -> Answer:
 
 
 def _briefing(repo: Repository, store: Store) -> str:
-    from git_ckpt.tasks import standing
+    from git_ckpt.tasks import briefing
 
     try:
-        return standing.for_agent(repo, store)
+        return briefing.for_agent(repo, store)
     except CkptError as error:
         return f"git ckpt could not read this repository's open tasks: {error.message}"

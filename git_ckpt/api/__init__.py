@@ -31,7 +31,13 @@ from git_ckpt.api.running import RunningMethods
 from git_ckpt.api.saving import SavingMethods
 from git_ckpt.api.setup import SetupMethods
 from git_ckpt.api.sharing import SharingMethods
+from git_ckpt.api.tasks import Check as Check
+from git_ckpt.api.tasks import ComparedCheck as ComparedCheck
+from git_ckpt.api.tasks import DroppedTask as DroppedTask
+from git_ckpt.api.tasks import Task as Task
+from git_ckpt.api.tasks import TaskChange as TaskChange
 from git_ckpt.api.tasks import TaskMethods
+from git_ckpt.api.tasks import TaskRevision as TaskRevision
 from git_ckpt.errors import CkptError as CkptError
 from git_ckpt.errors import DamageError as DamageError
 from git_ckpt.errors import NewerFormatError as NewerFormatError

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from git_ckpt.errors import CkptError, NewerFormatError
 from git_ckpt.paths import as_bytes
@@ -11,15 +11,16 @@ from git_ckpt.paths import as_bytes
 FORMAT = 1
 MOST_BYTES = 1 << 20
 
-OPEN, COMPLETED, CLOSED, SUPERSEDED = STATUSES = "open", "completed", "closed", "superseded"
-SAVED, CHECKED, MERGED = "saved", "checked", "merged"  # events; so is each status but `open`
-KEY = re.compile(r"[0-9a-f]{16}")
-
-T = TypeVar("T")
+OPEN, COMPLETED, CLOSED, SUPERSEDED = "open", "completed", "closed", "superseded"
+STATUSES = (OPEN, COMPLETED, CLOSED, SUPERSEDED)
+# Events say what made a revision. Each status but `open` is an event too.
+SAVED, CHECKED, MERGED = "saved", "checked", "merged"
+_CHECKPOINT_KEY = re.compile(r"[0-9a-f]{16}")
+_LATEST_TIME = 1e11  # seconds; a later one could not be shown as a date
 
 
 class MalformedTaskError(CkptError):
-    """What a task's ref points at is no task."""
+    """A task's ref points at something that is not a task."""
 
 
 class Check(NamedTuple):
@@ -50,6 +51,7 @@ class Task(NamedTuple):
 
     @property
     def keys(self) -> set[str]:
+        """The keys of all the checkpoints that it names."""
         return {self.checkpoint, *(check.checkpoint for check in self.checks)} - {""}
 
     def with_check(self, check: Check) -> "Task":
@@ -65,34 +67,41 @@ class Task(NamedTuple):
         return data
 
 
-def _typed(value: object, kind: type[T]) -> T:
-    if kind is float and type(value) in (int, float) and 0 <= value < 1e11:  # type: ignore[operator]
-        return value  # type: ignore[return-value]
-    if type(value) is not kind or kind is float:
-        raise TypeError
-    if isinstance(value, str) and b"\0" in as_bytes(value):
-        raise ValueError
-    return value
-
-
-def _fields(document: object, example: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys that `example` has, each of the same type as there. A tuple stands for a list."""
-    found = _typed(document, dict)
-    return {key: _typed(found[key], list if each == () else type(each)) for key, each in example.items()}
-
-
 def decode(data: bytes, label: str) -> Task:
     try:
         document = json.loads(data)
-        if (version := _typed(document["format"], int)) > FORMAT:
-            raise NewerFormatError(f"task {label}", version)
-        task = Task(**_fields(document, Task()._asdict()))
-        example = Check("", 0, "", "", 0.0, "")._asdict()
-        task = task._replace(checks=[Check(**_fields(each, example)) for each in task.checks])
+        _require_like(document["format"], FORMAT)
+        if document["format"] > FORMAT:
+            raise NewerFormatError(f"task {label}", document["format"])
+        task = Task(**_fields_like(document, Task()._asdict()))
+        blank_check = Check("", 0, "", "", 0.0, "")._asdict()
+        task = task._replace(checks=[Check(**_fields_like(each, blank_check)) for each in task.checks])
         for text in (*task.decisions, *task.artifacts):
-            _typed(text, str)
-        if task.status in STATUSES and all(map(KEY.fullmatch, task.keys)):
-            return task
+            _require_like(text, "")
+        if task.status not in STATUSES or not all(_CHECKPOINT_KEY.fullmatch(key) for key in task.keys):
+            raise ValueError
     except (ValueError, TypeError, KeyError, RecursionError):
-        pass
-    raise MalformedTaskError(f"task {label} is malformed")
+        raise MalformedTaskError(f"task {label} is malformed") from None
+    return task
+
+
+def _fields_like(document: Any, example: Mapping[str, object]) -> dict[str, Any]:
+    """The keys of a JSON object that `example` has, each checked to be of the same type as there."""
+    _require_like(document, {})
+    for key, expected in example.items():
+        _require_like(document[key], expected)
+    return {key: document[key] for key in example}
+
+
+def _require_like(value: Any, example: object) -> None:
+    """Raises ValueError unless a JSON value can stand where `example` does."""
+    if isinstance(example, float):  # every float in a task is a time
+        is_valid = type(value) in (int, float) and 0 <= value < _LATEST_TIME
+    elif isinstance(example, tuple):
+        is_valid = isinstance(value, list)
+    elif isinstance(example, str):
+        is_valid = isinstance(value, str) and b"\0" not in as_bytes(value)
+    else:
+        is_valid = type(value) is type(example)
+    if not is_valid:
+        raise ValueError

@@ -1,4 +1,8 @@
-"""Tasks as refs: each is a chain of commits that hold one `task.json`. Whoever writes holds the lock."""
+"""Tasks as refs: each is a chain of commits that hold one `task.json`. Whoever writes holds the lock.
+
+A task names each of its checkpoints by a random key, and a ref under `handoffs/NAME/KEY` keeps that checkpoint.
+A label is `NAME` for this repository's version of a task, and `REMOTE/NAME` for a fetched one.
+"""
 
 import os
 import time
@@ -31,11 +35,15 @@ class Revision(NamedTuple):
 
     @property
     def label(self) -> str:
-        return f"{self.remote}/{self.name}" if self.remote else self.name
+        return _label(self.name, self.remote)
 
     @property
     def ref(self) -> str:
         return ref_of(self.name, self.remote)
+
+
+def _label(name: str, remote: str | None) -> str:
+    return f"{remote}/{name}" if remote else name
 
 
 def ref_of(name: str, remote: str | None = None) -> str:
@@ -50,13 +58,14 @@ def tips(refs: Refs) -> dict[tuple[str, str | None], str]:
         place, _, name = ref.rpartition("/")
         if f"{place}/" == TASKS:
             found[name, None] = listed[ref]
-        elif ref.startswith(REMOTES) and (remote := place[len(REMOTES) :]).endswith("/tasks"):
-            found[name, remote.removesuffix("/tasks")] = listed[ref]
+        elif place.startswith(REMOTES) and place.removeprefix(REMOTES).endswith("/tasks"):
+            found[name, place.removeprefix(REMOTES).removesuffix("/tasks")] = listed[ref]
     return found
 
 
 def read(objects: ObjectReader, name: str, remote: str | None, commit: str) -> Revision:
-    label, data = f"{remote}/{name}" if remote else name, b""
+    label = _label(name, remote)
+    data = b""
     try:
         with closing(objects.chunks(f"{commit}:{_FILE}")) as chunks:  # type: ignore[type-var]
             for chunk in chunks:
@@ -69,6 +78,7 @@ def read(objects: ObjectReader, name: str, remote: str | None, commit: str) -> R
 
 
 def own(objects: ObjectReader, name: str) -> Revision | None:
+    """This repository's version of a task."""
     commit = objects.commit(TASKS + name)
     return read(objects, name, None, commit.oid) if commit else None
 
@@ -76,14 +86,16 @@ def own(objects: ObjectReader, name: str) -> Revision | None:
 def lookup(repo: Repository, store: Store, label: str) -> Revision | None:
     """`NAME` is this repository's task, or failing that a fetched one. `REMOTE/NAME` is that remote's."""
     remote, _, name = label.rpartition("/")
-    found = {where: commit for (each, where), commit in tips(store.refs).items() if each == name}
-    if remote or None in found:
+    commits = {where: commit for (each, where), commit in tips(store.refs).items() if each == name}
+    if remote or None in commits:
         where = remote or None
-        return read(store.objects, name, where, found[where]) if where in found else None
-    newest = [where for where in found if all(contains(repo, found[where], other) for other in found.values())]
-    if found and not newest:
-        raise CkptError(f"remotes disagree about task '{name}'", *(f"call it '{where}/{name}'" for where in found))
-    return read(store.objects, name, newest[0], found[newest[0]]) if found else None
+        return read(store.objects, name, where, commits[where]) if where in commits else None
+    if not commits:
+        return None
+    for where, commit in commits.items():
+        if all(contains(repo, commit, other) for other in commits.values()):
+            return read(store.objects, name, where, commit)
+    raise CkptError(f"remotes disagree about task '{name}'", *(f"call it '{where}/{name}'" for where in commits))
 
 
 def find(repo: Repository, store: Store, label: str) -> Revision:
@@ -93,16 +105,19 @@ def find(repo: Repository, store: Store, label: str) -> Revision:
     raise CkptError(f"unknown task '{label}'", *hints, "'git ckpt task list' shows them")
 
 
-def everything(repo: Repository, store: Store) -> tuple[list[Revision], list[CkptError]]:
-    """Every task, newest first, less fetched ones that add nothing. And why others cannot be read."""
-    found, revisions = tips(store.refs), []
+def all_tasks(repo: Repository, store: Store) -> tuple[list[Revision], list[CkptError]]:
+    """The tasks, newest first, and an error for each unreadable one. A fetched version that adds nothing is omitted."""
+    commits = tips(store.refs)
+    revisions = []
     problems: list[CkptError] = []
-    for (name, remote), commit in found.items():
-        if not (remote and (name, None) in found and contains(repo, found[name, None], commit)):
-            try:
-                revisions.append(read(store.objects, name, remote, commit))
-            except (MalformedTaskError, NewerFormatError) as error:
-                problems.append(error)
+    for (name, remote), commit in commits.items():
+        own_commit = commits.get((name, None))
+        if remote and own_commit and contains(repo, own_commit, commit):
+            continue
+        try:
+            revisions.append(read(store.objects, name, remote, commit))
+        except (MalformedTaskError, NewerFormatError) as error:
+            problems.append(error)
     return sorted(revisions, key=lambda each: each.task.time, reverse=True), problems
 
 
@@ -114,10 +129,10 @@ def contains(repo: Repository, commit: str, earlier: str) -> bool:
     return commit == earlier or merge_base(repo, commit, earlier) == earlier
 
 
-def rivals(repo: Repository, refs: Refs, revision: Revision) -> list[str]:
-    """The other versions of a task that hold updates which this one lacks."""
+def diverged_versions(repo: Repository, refs: Refs, revision: Revision) -> list[str]:
+    """The labels of the other versions of a task that hold updates which this one lacks."""
     return [
-        f"{remote}/{name}" if remote else name
+        _label(name, remote)
         for (name, remote), commit in tips(refs).items()
         if name == revision.name and not contains(repo, revision.commit, commit)
     ]
@@ -141,10 +156,7 @@ def write(repo: Repository, refs: Refs, name: str, task: Task, event: str, paren
     return Revision(name, None, commit, task)
 
 
-# The checkpoints that tasks are tied to. A task names each by a random key, and a ref keeps it.
-
-
-def keep(ws: Workspace, name: str, entry: Entry) -> str:
+def keep_checkpoint(ws: Workspace, name: str, entry: Entry) -> str:
     """Keeps the checkpoint after an entry for a task, and returns its key. The caller holds the lock."""
     key = os.urandom(8).hex()
     publish.label(ws, entry, f"{HANDOFFS}{name}/{key}", f"checkpoint of task {name}", task=name)
@@ -158,7 +170,7 @@ def refs_of(refs: Refs, name: str) -> dict[str, str]:
     return {ref.rpartition("/")[2]: ref for ref in (*copies, *refs.list(own))}
 
 
-def target(ws: Workspace, ref: str | None) -> Target | None:
+def resolve_checkpoint(ws: Workspace, ref: str | None) -> Target | None:
     """None if the checkpoint is not here, or cannot be used."""
     try:
         return revisions.resolve(ws, ref) if ref else None

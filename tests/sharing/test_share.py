@@ -9,7 +9,7 @@ from inprocess import actions, all_objects, gaps, git_state, in_process, sh  # n
 from support import Project
 
 from git_ckpt.git.repository import discover
-from git_ckpt.tasks import standing
+from git_ckpt.tasks import briefing
 from git_ckpt.workspace import Workspace
 
 
@@ -38,7 +38,7 @@ def send(project, other, *names):
 
 def told(project):
     with Workspace(discover(str(project.root))) as ws:
-        return standing.for_agent(ws.repo, ws.store)
+        return briefing.for_agent(ws.repo, ws.store)
 
 
 def test_only_what_was_saved_travels_and_is_listed_first(project, remote):

@@ -9,7 +9,7 @@ from inprocess import all_objects, git_state, in_process, sh  # noqa: F401
 
 from git_ckpt.cli import child
 from git_ckpt.git.repository import discover
-from git_ckpt.tasks import standing
+from git_ckpt.tasks import briefing
 from git_ckpt.workspace import Workspace
 
 
@@ -199,9 +199,9 @@ def test_a_newer_task_is_refused_untouched(handed):
 
 def test_an_agent_is_told_of_open_tasks_only(handed):
     with Workspace(discover(str(handed.root))) as ws:
-        assert standing.for_agent(ws.repo, ws.store).splitlines()[1:] == ["- auth: Add login (next: Write logout)"]
+        assert briefing.for_agent(ws.repo, ws.store).splitlines()[1:] == ["- auth: Add login (next: Write logout)"]
         handed.ckpt("task", "close", "auth")
-        assert standing.for_agent(ws.repo, ws.store) == ""
+        assert briefing.for_agent(ws.repo, ws.store) == ""
 
 
 def test_an_installed_agent_hears_of_it_and_its_edit_is_named(handed):
@@ -217,7 +217,7 @@ def test_an_installed_agent_hears_of_it_and_its_edit_is_named(handed):
 
 def test_an_edit_during_a_check_makes_it_stale(handed, monkeypatch):
     handed.ckpt("install", "claude")
-    claude, run = Claude(handed), child.run
+    claude, run = Claude(handed), child.in_foreground
     claude.prompt("go on")
     call = claude.begin("Write", {"file_path": str(handed / "README.md"), "content": ""})
 
@@ -226,6 +226,6 @@ def test_an_edit_during_a_check_makes_it_stale(handed, monkeypatch):
         claude.end(call)
         return run(*given, **more)
 
-    monkeypatch.setattr(child, "run", run_after_the_edit)
+    monkeypatch.setattr(child, "in_foreground", run_after_the_edit)
     (check,) = task(handed, "verify", "auth", "--run", "true")["checks"]
     assert (check["exit"], check["stale"], check["outdated_by"]) == (0, True, [])
