@@ -47,7 +47,8 @@ def explain(error: Exception) -> CkptError | None:
         return error
     if isinstance(error, OSError):
         place = f"'{os.fsdecode(error.filename)}': " if isinstance(error.filename, str | bytes) else ""
-        hints = ["free some space; 'git ckpt gc' drops old checkpoints"] * (error.errno in (errno.ENOSPC, errno.EDQUOT))
+        is_disk_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        hints = ["free some space; 'git ckpt gc' drops old checkpoints"] if is_disk_full else []
         return CkptError(f"{place}{error.strerror or error}", *hints)
     if type(error) is sqlite3.DatabaseError:
         return DamageError(f"the journal is damaged: {error}")

@@ -53,6 +53,7 @@ def is_git_state(path: bytes) -> bool:
 
 
 def is_beyond(path: bytes) -> bool:
+    """Whether it is an included path, outside the workspace."""
     return path[:1] == TOP
 
 
@@ -77,7 +78,8 @@ def quoted(path: bytes) -> str:
 
 def listed(some: Collection[bytes]) -> str:
     """The first few of some paths, for a message."""
-    return ", ".join(map(quoted, sorted(some)[:5])) + f" and {len(some) - 5} more" * (len(some) > 5)
+    first = ", ".join(map(quoted, sorted(some)[:5]))
+    return f"{first} and {len(some) - 5} more" if len(some) > 5 else first
 
 
 def as_text(data: bytes) -> str:

@@ -14,8 +14,9 @@ from git_ckpt.cli.commands import COMMANDS
 
 # What the commands import only when they need it. Another user may be unable to read this Python's files.
 _LAZY = (
+    "concurrent.futures.thread",
     "difflib",
-    "dulwich.ignore",
+    "dulwich.objects",
     "dulwich.pack",
     "encodings.latin_1",
     "encodings.utf_8_sig",

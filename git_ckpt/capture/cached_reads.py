@@ -82,7 +82,8 @@ def rules_changed(ws: Workspace) -> bool:
 
     def digest() -> str:
         scope = [config[f"scope.{key}"] for key in ("watch", "skip", "capture", "max_size", "large_file")]
-        everything = [list(map(_digest_of_file, sources)), scope, ws.repo.is_on("core.ignorecase", False)]
+        ignores_case = ws.repo.is_on("core.ignorecase", False)
+        everything = [list(map(_digest_of_file, sources)), scope, config.trusted_watch, ignores_case]
         return hash_of(json.dumps(everything).encode()).hex()
 
     fingerprint = ws.store.remembered("rules", (config, settings, list(map(files.signature, sources))), digest)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.capture import cached_reads, git_state, retention
-from git_ckpt.capture.contents import Budget, Contents, divert_bulk, weight
+from git_ckpt.capture.budget import Budget, divert_bulk, weight
+from git_ckpt.capture.contents import Contents
 from git_ckpt.capture.publish import publish
 from git_ckpt.capture.walk import Unread, Walk, look_beyond, watched_item
 from git_ckpt.config.loader import Config

@@ -1,4 +1,8 @@
-"""Journals something that runs: a checkpoint when it begins, and one when it ends."""
+"""Records entries in the journal, each with its checkpoints.
+
+Something that runs gets one checkpoint when it begins and one when it ends. A save or a prompt gets only one, and
+a save also gets a ref of its own, which never expires.
+"""
 
 import os
 import re
@@ -23,6 +27,13 @@ from git_ckpt.workspace import Workspace
 # A line that runs one `git ckpt` command, or leaves the shell, and does nothing else.
 _ONLY_CKPT = re.compile(r"(?:git(?: -[Cc] \S+| --no-pager)*[ -]ckpt|exit|logout)(?: [^;&|<>`(\n]*)?")
 
+MOST_NAME = 200
+MOST_MESSAGE = 65_536
+# What `git check-ref-format` refuses in one component, and a leading dash.
+_BAD_NAME = re.compile(r"^[.-]|\.\.|@\{|[\x00-\x20\x7f~^:?*\[\\/]|\.$|\.lock$|^@$")
+# What would be read as an entry number, a time or a keyword.
+_RESERVED_NAME = re.compile(r"#?\d+|latest|now|yesterday|HEAD|.*\.ago|\d{4}-\d\d-\d\d(T.*)?")
+
 
 def is_only_ckpt(command: str) -> bool:
     return _ONLY_CKPT.fullmatch(command.strip()) is not None
@@ -42,20 +53,20 @@ def begin(
 ) -> E:
     """Takes a checkpoint and opens an entry, which process `pid` is carrying out."""
     with ws.store.transaction():
-        around = origins.enclosing(ws.journal.running(), processes.lineage(pid))
-        if around and entry.hooked:
-            # It is an agent or a shell, whose commands are journaled one by one. What changes
-            # between them is not its doing.
-            ws.journal.update(around[0], role=HOST)
+        enclosing = origins.enclosing(ws.journal.running(), processes.lineage(pid))
+        if enclosing and entry.hooked:
+            # The enclosing command is an agent or a shell, whose own commands are journaled one by one.
+            # It is not to blame for what changes between them.
+            ws.journal.update(enclosing[0], role=HOST)
         checkpoint = take(ws, hints, Witness(is_doubtful=entry.missed), changed_meanwhile)
-        inside = {each.id for each in around}
+        inside = {each.id for each in enclosing}
         origins.send_to_background(ws.journal, (each for each in ws.journal.running() if each.id not in inside))
         return ws.journal.add(
             replace(
                 entry,
                 before=checkpoint.id,
                 owner=entry.owner or processes.owner_of(pid),
-                parent=around[0].id if around else None,
+                parent=enclosing[0].id if enclosing else None,
                 role=HOST if is_only_ckpt(entry.command) and entry.hooked else entry.role,
             )
         )
@@ -87,15 +98,6 @@ def moment(ws: Workspace, entry: E, pid: int, hints: Hints = FULL_SCAN) -> E:
         return ws.journal.update(entry, ended=entry.began, after=entry.before)
 
 
-# Explicit saves: checkpoints with a ref of their own, which never expire.
-
-MOST_NAME = 200
-MOST_MESSAGE = 65_536
-# What `git check-ref-format` refuses in one component, and a leading dash.
-_BAD_NAME = re.compile(r"^[.-]|\.\.|@\{|[\x00-\x20\x7f~^:?*\[\\/]|\.$|\.lock$|^@$")
-_TAKEN = re.compile(r"#?\d+|latest|now|yesterday|HEAD|.*\.ago|\d{4}-\d\d-\d\d(T.*)?")
-
-
 def check_name(name: str, what: str = "checkpoint") -> None:
     if len(os.fsencode(name)) > MOST_NAME:
         raise CkptError(f"a {what} name is at most {MOST_NAME} bytes long")
@@ -104,7 +106,7 @@ def check_name(name: str, what: str = "checkpoint") -> None:
             f"'{name}' is not a valid {what} name",
             "a name is one component of a ref name: no spaces, slashes, '..' or any of ~^:?*[\\",
         )
-    if _TAKEN.fullmatch(name):
+    if _RESERVED_NAME.fullmatch(name):
         raise CkptError(f"'{name}' cannot be a {what} name: it would be read as an entry number, a time or a keyword")
 
 

@@ -12,7 +12,7 @@ from git_ckpt.cli import here, manual
 from git_ckpt.cli.commands import COMMANDS, GROUPS
 from git_ckpt.cli.console import FAILED, USAGE, Console
 from git_ckpt.errors import CkptError, UsageError, did_you_mean, explain
-from git_ckpt.platform import files
+from git_ckpt.platform import files, processes
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
@@ -115,6 +115,7 @@ def run() -> NoReturn:
 
     # A first save makes millions of small objects and no cycles. Looking for some would take a fifth of its time.
     gc.set_threshold(2_000_000)
+    processes.keep_exit_statuses()
     if sys.argv[1:2] in ([name] for name, _, _ in GROUPS["Everyday"]):
         here.look_ahead()
     manual.link_pages(sys.argv[0])

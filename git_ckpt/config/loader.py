@@ -1,6 +1,7 @@
 """Settings: the user's file, then the repository's `.ckpt.toml`, then the one in the git directory."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,17 +16,18 @@ from git_ckpt.sizes import MIB, format_size
 
 COMMITTED = ".ckpt.toml"
 _MOST_BYTES = MIB
+_NAMED_BY = {"state": "name", "rule": "id"}  # a later file's table replaces an earlier one of the same name
+_BUDGETS = ("scope.max_size", "scope.max_seconds", "scope.max_files")
+_NAMES_NOTHING = re.compile(r"(?:[*?/. ]|\[[^\]]*\])*")  # a pattern that is all wildcards, such as `*` or `/**/*.*`
+_REPEATED_GROUP = re.compile(r"(?<!\\)\)[*+{]")  # as in `(\w+\s*)+`, which can take for ever to fail
 
 
 class ConfigError(CkptError):
     """A settings file that cannot be used."""
 
 
-_NAMED_BY = {"state": "name", "rule": "id"}  # a later file's table replaces an earlier one of the same name
-
-
 def _modes(values: Mapping[str, Any]) -> dict[tuple[str, str], str]:
-    """What these settings say of each actor and kind."""
+    """The gate mode that these settings give each actor and kind."""
     general = {(actor, kind): values.get(f"gate.{actor}") for actor in ACTORS for kind in KINDS}
     return {key: mode for key, mode in (general | values.get("gate.kinds", {})).items() if mode}
 
@@ -35,7 +37,10 @@ class Config:
 
     def __init__(self) -> None:
         self._values = {key: setting.default for key, setting in SETTINGS.items()}
-        self._least: dict[tuple[str, str], str] = {}
+        self._least: dict[
+            tuple[str, str], str
+        ] = {}  # by actor and kind, the gate mode that an untrusted file insists on
+        self.trusted_watch: list[str] = []  # the part of `scope.watch` that applies to tracked files too
         self.added_rules: list[dict[str, Any]] = []  # untrusted: they find more effects, and replace no rule
         self.warnings: list[str] = []
 
@@ -51,6 +56,11 @@ class Config:
         return any(self.gate(actor, kind) != "off" for kind in KINDS)
 
     def apply(self, values: Mapping[str, Any]) -> None:
+        """Obeys a trusted file."""
+        self.trusted_watch += values.get("scope.watch", [])
+        self._merge(values)
+
+    def _merge(self, values: Mapping[str, Any]) -> None:
         for actor_and_kind in _modes(values):
             self._least.pop(actor_and_kind, None)
         for key, value in values.items():
@@ -70,16 +80,30 @@ class Config:
         self._values["hooks.required"] |= values.get("hooks.required", False)
 
     def apply_untrusted(self, values: Mapping[str, Any], path: str) -> None:
+        """Obeys what in an untrusted file can neither do harm nor stop checkpoints, and warns of the rest."""
         watched = self["scope.watch"]
-        self.apply({key: value for key, value in values.items() if not SETTINGS[key].needs_trust})
+        safe = {key: self._safe_part(key, value) for key, value in values.items() if not SETTINGS[key].needs_trust}
+        self._merge(safe)
         # The last match wins, and the gate guards watched paths: its negations must not undo the user's patterns.
-        self._values["scope.watch"] = values.get("scope.watch", []) + watched
+        self._values["scope.watch"] = safe.get("scope.watch", []) + watched
         self.tighten(values)
-        if ignored := [key for key in values if SETTINGS[key].needs_trust and not self._is_obeyed(key, values)]:
+        obeyed = {key for key in values if (safe[key] == values[key] if key in safe else self._is_obeyed(key, values))}
+        if ignored := [key for key in values if key not in obeyed]:
             keys = ", ".join(f"'{key}'" for key in ignored)
             self.warnings.append(f"ignoring {keys} in {path} until 'git ckpt trust' has accepted that file")
 
+    def _safe_part(self, key: str, value: Any) -> Any:
+        """An untrusted value, without what could empty every checkpoint, or make each one fail or hang."""
+        if key in _BUDGETS:
+            return max(value, self[key])
+        if key in ("scope.watch", "scope.skip"):
+            return [pattern for pattern in value if not _NAMES_NOTHING.fullmatch(pattern)]
+        if key == "journal.redact":
+            return [pattern for pattern in value if not _REPEATED_GROUP.search(pattern)]
+        return value
+
     def _is_obeyed(self, key: str, values: Mapping[str, Any]) -> bool:
+        """Whether a setting that needs trust is in effect all the same."""
         if key == "gate.kinds":
             return all(self.gate(*each) == mode for each, mode in values[key].items())
         if key.startswith("gate."):
@@ -149,7 +173,7 @@ class Follower:
 
     @contextmanager
     def holding(self) -> Iterator[None]:
-        """The settings are read once, and stay so until this ends."""
+        """While this lasts, the files are checked only once, so the settings cannot change."""
         was_held, self._is_held = self._is_held, True
         try:
             yield

@@ -15,6 +15,7 @@ from git_ckpt.api.hooks import HookService
 from git_ckpt.daemon.server import Server, serve_connection
 from git_ckpt.errors import CkptError
 from git_ckpt.ipc import messages
+from git_ckpt.platform import processes
 
 _SOCKET_FD, _LOCK_FD = 3, 4
 
@@ -24,6 +25,7 @@ def main(mode: str, root: str) -> None:
         os.set_inheritable(fd, False)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     # A pause to collect cycles would be a hook's. Imported modules need no collecting, and the rest seldom does.
+    processes.keep_exit_statuses()
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
 

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
-from git_ckpt.capture import contents
+from git_ckpt.capture import budget
 from git_ckpt.capture.hook import number
 from git_ckpt.config import enabling, loader
 from git_ckpt.doctor import NOTE, OK, PROBLEM, Finding
@@ -93,7 +93,7 @@ def _watches(ws: Workspace) -> Iterator[Finding]:
 
 
 def _disk(ws: Workspace) -> Iterator[Finding]:
-    room, limit = contents.room(ws.store, ws.config)
+    room, limit = budget.room(ws.store, ws.config)
     detail = f"the vault holds {format_size(ws.store.vault.size())}, and has room for {format_size(max(room, 0))} more"
     if room >= _LITTLE_ROOM:
         yield Finding("disk", OK, detail)

@@ -28,14 +28,14 @@ def checked(repo: Repository, name: str) -> str:
 
 
 def is_taken(repo: Repository, ref: str) -> bool:
-    """Also by a worktree that has made no commit on it yet, or by branches below that name."""
+    """Whether the branch exists, has branches below its name, or is checked out with no commit yet."""
     return bool(repo.git.text("for-each-ref", "--count=1", ref)) or head.is_checked_out(repo.git, ref)
 
 
 def new(repo: Repository, name: str | None, default: str) -> str:
     """The ref of a branch that does not exist yet. A default that is taken gets a number."""
     if name is None:
-        refs = (HEADS + default + f"-{number}" * (number > 1) for number in count(1))
+        refs = (HEADS + default + (f"-{number}" if number > 1 else "") for number in count(1))
         return next(ref for ref in refs if not is_taken(repo, ref))
     if is_taken(repo, ref := checked(repo, name)):
         raise CkptError(f"a branch named '{name}' already exists", "choose another name with -b")

@@ -19,8 +19,9 @@ from git_ckpt.git.repository import Repository
 from git_ckpt.paths import ancestors
 from git_ckpt.platform import files
 
-_UNUSUAL = rb"\0([^H\0][^\0]*)"
-_MERGED = rb"\0. \d+ \w+ 0\t([^\0]*)"
+_UNUSUAL = rb"\0([^H\0][^\0]*)"  # a record that belongs in the extras
+_MERGED = rb"\0. \d+ \w+ 0\t([^\0]*)"  # the path of a record at stage 0
+_STAGING_CONFIG = ("core.fsmonitor=", "core.splitIndex=false", "core.sparseCheckout=false", "core.untrackedCache=false")
 
 
 class Record(NamedTuple):
@@ -38,6 +39,7 @@ class Index(NamedTuple):
     extras: bytes
 
     def unusual(self) -> dict[bytes, list[Record]]:
+        """The records in the extras, by path."""
         records: dict[bytes, list[Record]] = {}
         for line in nul_split(self.extras):
             fields, _, path = line.partition(b"\t")
@@ -135,8 +137,7 @@ class IndexFile:
         files.remove_if_present(self._copy)
         files.remove_if_present(f"{self._copy}.lock")
         with suppress(FileNotFoundError), open(self._path, "rb") as source, open(self._copy, "xb") as copy:
-            while chunk := source.read(files.CHUNK):
-                copy.write(chunk)
+            shutil.copyfileobj(source, copy, files.CHUNK)
             copy.flush()
             # git tells which entries are racily clean by the index's own mtime.
             stat = os.fstat(source.fileno())
@@ -220,13 +221,11 @@ class IndexFile:
             self._git("--literal-pathspecs", "add", *options, stdin=pathspecs, GIT_WORK_TREE=scratch)
 
 
-# A private index and worktree, in which the user's own git converts files: filters, line endings, encodings.
-
-_SETTINGS = ("core.fsmonitor=", "core.splitIndex=false", "core.sparseCheckout=false", "core.untrackedCache=false")
-
-
 class Staging:
-    """Use it in a `with`, under the lock. It begins with `tree` in its index, and no file."""
+    """A private index and worktree, in which the user's own git converts files: filters, line endings, encodings.
+
+    Use it in a `with`, under the lock. It begins with `tree` in its index, and no files.
+    """
 
     def __init__(self, repo: Repository, tree: str) -> None:
         self._repo = repo
@@ -249,9 +248,11 @@ class Staging:
 
     def git(self, *arguments: str, names: Iterable[bytes] | None = None) -> str:
         root = os.fsdecode(self.root)
+        words = ["-C", root, *configured(*_STAGING_CONFIG), *arguments]
+        if names is not None:
+            words += ["-z", "--stdin"]
         done = self._repo.git.as_user(
-            *("-C", root, *configured(*_SETTINGS)),
-            *(*arguments, *(() if names is None else ("-z", "--stdin"))),
+            *words,
             stdin=nul_joined(list(names or ())),
             env={"GIT_INDEX_FILE": f"{self._directory}/index", "GIT_WORK_TREE": root},
         )

@@ -1,15 +1,17 @@
-"""Reads git's objects through one long-lived `git cat-file`.
+"""Reads and writes git's objects.
 
-git streams a blob of any size, sees what a concurrent gc has moved or pruned, and costs no import.
+Objects are fetched through one long-lived `git cat-file`, which streams a blob of any size and sees what a concurrent
+gc has moved or pruned. dulwich parses and encodes trees, commits and packs. It is imported late, since it is slow to
+load and many commands never need it.
 """
 
+import io
 import os
 import time
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
-from importlib import import_module
+from functools import lru_cache
 from typing import IO, BinaryIO, NamedTuple
 
 from git_ckpt.errors import DamageError
@@ -19,7 +21,7 @@ from git_ckpt.paths import as_bytes, as_text
 from git_ckpt.platform import files, threads
 
 TREE, GITLINK, SYMLINK, REGULAR, EXECUTABLE = 0o040000, 0o160000, 0o120000, 0o100644, 0o100755
-_WORTH_A_RUN = 32  # objects, whose round trips take as long as starting git
+_WORTH_A_BATCH = 32  # fetching this many objects one by one takes as long as starting another git
 
 TreeItem = tuple[int, str]  # mode and hex object id
 
@@ -32,7 +34,7 @@ class Commit(NamedTuple):
     message: str
 
     def trailer(self, key: str) -> str | None:
-        """One of ours. It is taken from the message's last paragraph, where no text of a user's can be."""
+        """The value of `Ckpt-<key>`. Only the last paragraph is searched, where a user's text cannot be."""
         key = f"Ckpt-{key}"
         for line in self.message.rstrip("\n").rpartition("\n\n")[2].split("\n"):
             if line.startswith(f"{key}: "):
@@ -40,18 +42,9 @@ class Commit(NamedTuple):
         return None
 
 
-@cache
-def _tree_parser() -> Callable[[bytes, int], Iterable[tuple[bytes, int, bytes]]]:
-    """dulwich's compiled one alone, if it has it: the module around that takes 14 ms to import."""
-    try:
-        return import_module("dulwich._objects").parse_tree  # type: ignore[no-any-return]
-    except (ImportError, AttributeError):
-        from dulwich.objects import parse_tree
-
-        return parse_tree
-
-
 class ObjectReader:
+    """`tree(oid)` and `subtree(oid, directory)` are cached. Do not change what they return."""
+
     def __init__(self, repo: Repository) -> None:
         self._repo = repo
         self._process: Dialogue | None = None
@@ -69,7 +62,7 @@ class ObjectReader:
             process.close()
 
     def _request(self, name: str) -> tuple[IO[bytes], list[bytes]]:
-        """Returns the pipe, and the object's id, type and size. No fields if it is missing."""
+        """Asks for an object. Returns the pipe to read it from, and its id, type and size, or [] if it is missing."""
         self._process = self._process or self._repo.git.converse("cat-file", "--batch")
         pipe = self._process.answers
         with suppress(BrokenPipeError):
@@ -100,42 +93,53 @@ class ObjectReader:
         yield from self._body(pipe, fields)
 
     def read_many(self, oids: Collection[str]) -> dict[str, bytes]:
-        """Those of some small objects that git can give at one go. For only a few, `chunks` is quicker: none."""
-        if len(oids) < _WORTH_A_RUN:
+        """Fetches small objects in one batch. Use `chunks` for those that the result lacks.
+
+        It lacks what git could not read, and it is empty if there are too few objects to be worth a batch.
+        """
+        if len(oids) < _WORTH_A_BATCH:
             return {}
         request = "\n".join(oids).encode() + b"\n"
-        output, found, at = self._repo.git.run("cat-file", "--batch", "--buffer", stdin=request, accept=(0, 128)), {}, 0
-        while at := output.find(b"\n", start := at) + 1:
-            oid, _, *size = output[start:at].split()
-            if size and (end := at + int(size[0])) < len(output):
-                found[oid.decode()], at = output[at:end], end + 1
-            elif size:
-                break
+        output = io.BytesIO(self._repo.git.run("cat-file", "--batch", "--buffer", stdin=request, accept=(0, 128)))
+        found = {}
+        while (header := output.readline()).endswith(b"\n"):
+            oid, _, *size = header.split()
+            if size:  # otherwise it is missing
+                content = output.read(int(size[0]))
+                if output.read(1):  # the final newline, which is not there if git gave up partway
+                    found[oid.decode()] = content
         return found
 
     def read_ahead(self, trees: Iterable[str | None]) -> None:
-        """Spares each of these trees a round trip to git."""
+        """Fetches many trees in one batch, for later calls of `tree`."""
         self._ahead.update(self.read_many({oid for oid in trees if oid and oid not in self._ahead}))
 
     def commit(self, name: str) -> Commit | None:
         """The commit that a ref or id names, if there is one."""
+        from dulwich.errors import ObjectFormatException
+        from dulwich.objects import parse_commit_broken
+
         if "\n" in name:
             return None
         pipe, fields = self._request(name)
         data = b"".join(self._body(pipe, fields)) if fields else b""
         if not fields or fields[1] != b"commit":
             return None
-        header, _, message = as_text(data).partition("\n\n")
-        lines = [line.split(" ") for line in header.split("\n")]
-        parents = [words[1] for words in lines if words[0] == "parent"]
-        time = next((words[-2] for words in lines if words[0] == "committer" and len(words) > 2), "")
-        return Commit(fields[0].decode(), lines[0][-1], parents, int(time) if time.isdigit() else 0, message)
+        oid = fields[0].decode()
+        try:
+            commit = parse_commit_broken(data)  # it accepts the odd author lines that real histories have
+        except ObjectFormatException:
+            raise DamageError(f"git object {oid} is a malformed commit") from None
+        parents = [parent.decode() for parent in commit.parents]
+        return Commit(oid, commit.tree.decode(), parents, commit.commit_time or 0, as_text(commit.message or b""))
 
     def _read_tree(self, oid: str | None) -> dict[bytes, TreeItem]:
-        """A tree's items by name. No tree has none."""
+        """A tree's items by name. None stands for the empty tree."""
+        from dulwich.objects import parse_tree
+
         if oid is None:
             return {}
-        items = _tree_parser()(self._ahead.get(oid) or b"".join(self.chunks(oid)), self._repo.oid_size)
+        items = parse_tree(self._ahead.get(oid) or b"".join(self.chunks(oid)), self._repo.oid_size)
         return {name: (mode, item.decode()) for name, mode, item in items}
 
     def _find_subtree(self, oid: str | None, directory: bytes) -> str | None:
@@ -160,23 +164,18 @@ class ObjectReader:
             return set()
         try:
             answers = self._repo.git.run("cat-file", "--batch-check", stdin="\n".join(oids).encode() + b"\n")
-        except GitError:  # one of them stopped git: see `_request`
+        except GitError:  # git gives up at a corrupt object, so find it by halving
             half = len(oids) // 2
             return self.missing(oids[:half]) | self.missing(oids[half:]) if half else set(oids)
         return {line.split()[0] for line in answers.decode().splitlines() if line.endswith(" missing")}
 
 
-# Writes git objects: a few loose, many as one pack. All are on disk when `finish` returns.
-#
-# dulwich encodes packs. Its object stores hold each object whole in memory, sync nothing by default and leave a
-# lock behind when killed, and importing its trees and commits takes as long as starting Python.
-
 _COMMIT, _TREE, _BLOB = b"commit", b"tree", b"blob"
 _PACK_TYPES = {_COMMIT: 1, _TREE: 2, _BLOB: 3}
-_MOST_LOOSE = 200
-_MOST_HELD = 8 << 20
+_MOST_LOOSE = 200  # a batch with more objects than this becomes a pack,
+_MOST_HELD = 8 << 20  # and so does one with more bytes
 _COMPRESSION = 1  # git's own level for loose objects
-_LOOSE_AT_ONCE = 4  # each waits for the disk, which can take several in one go
+_LOOSE_AT_ONCE = 4  # threads, so that the disk can serve their fsyncs together
 
 
 def _header(kind: bytes, data: bytes) -> bytes:
@@ -191,12 +190,16 @@ def _compressed(parts: Iterable[bytes], level: int = _COMPRESSION) -> Iterator[b
 
 
 class ObjectWriter:
-    """A batch of new objects. Use it in a `with`: leaving that without an error finishes the batch."""
+    """Writes a batch of objects: a few loose, many as one pack. All are on disk when its `with` ends without an error.
+
+    We write the files ourselves, because dulwich's object stores hold each blob whole in memory, never sync a
+    directory, so that a power cut can lose an object, and leave a lock behind when killed.
+    """
 
     def __init__(self, repo: Repository, directory: str | None = None) -> None:
         self._format, self._hasher = repo.object_format, repo.hasher
         self._objects = directory or f"{repo.common_dir}/objects"
-        # git gc reclaims names like these if we are killed. So does our next batch, sooner.
+        # If we are killed, our next batch reuses these names, and git gc would remove them too.
         self._temporaries = [f"{self._objects}/tmp_obj_ckpt{lane}" for lane in range(_LOOSE_AT_ONCE)]
         self._shared = repo.settings.get("core.sharedrepository", "umask") not in ("umask", "false", "0")
         self._seen: set[str] = set()
@@ -227,16 +230,24 @@ class ObjectWriter:
         return self._add_whole(_BLOB, data)
 
     def add_tree(self, items: Mapping[bytes, TreeItem]) -> str:
-        ordered = sorted(items.items(), key=lambda item: item[0] + b"/" if item[1][0] == TREE else item[0])
-        rows = [b"%o %s\0%s" % (mode, name, bytes.fromhex(oid)) for name, (mode, oid) in ordered]
-        return self._add_whole(_TREE, b"".join(rows))
+        from dulwich.objects import ObjectID, Tree
+
+        tree = Tree()
+        for name, (mode, oid) in items.items():
+            tree.add(name, mode, ObjectID(oid.encode()))
+        return self._add_whole(_TREE, tree.as_raw_string())
 
     def add_commit(self, tree: str, parents: Sequence[str], message: str, when: float) -> str:
-        offset = time.localtime(when).tm_gmtoff // 60
-        zone = "{}{:02}{:02}".format("-" if offset < 0 else "+", *divmod(abs(offset), 60))
-        signed = [f"{role} {NAME} <{EMAIL}> {int(when)} {zone}" for role in ("author", "committer")]
-        lines = [f"tree {tree}", *(f"parent {parent}" for parent in parents), *signed, "", message.replace("\0", "")]
-        return self._add_whole(_COMMIT, as_bytes("\n".join(lines)))
+        from dulwich import objects
+
+        commit = objects.Commit()
+        commit.tree = tree.encode()
+        commit.parents = [objects.ObjectID(parent.encode()) for parent in parents]
+        commit.author = commit.committer = f"{NAME} <{EMAIL}>".encode()
+        commit.author_time = commit.commit_time = int(when)
+        commit.author_timezone = commit.commit_timezone = time.localtime(when).tm_gmtoff // 60 * 60  # whole minutes
+        commit.message = as_bytes(message.replace("\0", ""))
+        return self._add_whole(_COMMIT, commit.as_raw_string())
 
     def _add_whole(self, kind: bytes, data: bytes) -> str:
         oid = self._hasher(_header(kind, data) + data).hexdigest()
@@ -309,6 +320,7 @@ class ObjectWriter:
                 files.sync(directory)
 
     def _write_loose(self, lane: int, lanes: int) -> None:
+        """Writes one thread's share of the objects. That thread is number `lane` of `lanes`."""
         for oid, kind, data in self._held[lane::lanes]:
             level = 0 if kind == _TREE else _COMPRESSION  # a tree is mostly ids, which do not shrink
             with self._create(self._temporaries[lane]) as file:

@@ -1,4 +1,4 @@
-"""git's pathspecs, for paths that git does not know."""
+"""Matches git's pathspecs and wildcards ourselves, because a checkpoint holds paths that git does not know."""
 
 import os
 import re
@@ -10,6 +10,24 @@ from git_ckpt.errors import CkptError, UsageError
 
 _MAGIC = {"top", "exclude", "literal", "glob", "icase"}
 _SHORT_MAGIC = {"/": "top", "!": "exclude", "^": "exclude"}
+
+_TOKEN = rb"\*+/?|\[[!^]?\]?(?:\[:[a-z]+:\]|\\.|[^\]\\])*\]|\\.|."
+_MEMBER = rb"\[:([a-z]+):\]|(\\.|.)(?:-(\\.|.))?"
+_NOTHING = b"(?!)"
+_CLASSES = {
+    b"alnum": rb"0-9A-Za-z",
+    b"alpha": rb"A-Za-z",
+    b"blank": rb" \t",
+    b"cntrl": rb"\x00-\x1f\x7f",
+    b"digit": rb"0-9",
+    b"graph": rb"!-~",
+    b"lower": rb"a-z",
+    b"print": rb" -~",
+    b"punct": rb"!-/:-@\[-`{-~",
+    b"space": rb" \t\n\r",
+    b"upper": rb"A-Z",
+    b"xdigit": rb"0-9A-Fa-f",
+}
 
 
 class Spec(NamedTuple):
@@ -77,7 +95,7 @@ def _parse(text: str, root: str, directory: str, beyond: bool) -> Spec:
     if "literal" not in magic and (wildcard := re.compile(rb"[*?\[\\]").search(path, shared)):
         prefix = path[: wildcard.start()]
         start = prefix.rfind(b"/") + 1
-        tail = translate(path[start:] + b"/" * rest.endswith("/"), crosses_slashes="glob" not in magic)
+        tail = translate(path[start:] + (b"/" if rest.endswith("/") else b""), crosses_slashes="glob" not in magic)
         pattern += rb"|%s%s\Z" % (re.escape(path[:start]), tail)
     if relative is not None:
         pattern = b"(?!/)(?:%s)" % pattern
@@ -86,7 +104,7 @@ def _parse(text: str, root: str, directory: str, beyond: bool) -> Spec:
 
 
 def _relative(path: str, root: str) -> str | None:
-    """Also for a path that reaches the workspace through a symlink."""
+    """A path relative to the root, even if it gets there through a symlink. None if it is outside."""
     encoded = os.fsencode(path)
     for top in [*reversed([*paths.ancestors(encoded)]), encoded]:
         if os.path.realpath(top) == os.fsencode(root):
@@ -94,29 +112,11 @@ def _relative(path: str, root: str) -> str | None:
     return None
 
 
-# git's wildcards as regular expressions, for pathspecs and for the patterns in our settings.
-
-_TOKEN = rb"\*+/?|\[[!^]?\]?(?:\[:[a-z]+:\]|\\.|[^\]\\])*\]|\\.|."
-_MEMBER = rb"\[:([a-z]+):\]|(\\.|.)(?:-(\\.|.))?"
-_NOTHING = b"(?!)"
-_CLASSES = {
-    b"alnum": rb"0-9A-Za-z",
-    b"alpha": rb"A-Za-z",
-    b"blank": rb" \t",
-    b"cntrl": rb"\x00-\x1f\x7f",
-    b"digit": rb"0-9",
-    b"graph": rb"!-~",
-    b"lower": rb"a-z",
-    b"print": rb" -~",
-    b"punct": rb"!-/:-@\[-`{-~",
-    b"space": rb" \t\n\r",
-    b"upper": rb"A-Z",
-    b"xdigit": rb"0-9A-Fa-f",
-}
-
-
 def translate(pattern: bytes, *, crosses_slashes: bool) -> bytes:
-    """Compile the result with DOTALL. Unless `crosses_slashes`, only a `**` that is a whole name matches a slash."""
+    """A wildcard pattern as a regular expression, to be compiled with DOTALL.
+
+    Unless `crosses_slashes`, only a `**` that is a whole name matches a slash.
+    """
     one = b"." if crosses_slashes else b"[^/]"
 
     def convert(token: re.Match[bytes]) -> bytes:
@@ -131,7 +131,9 @@ def translate(pattern: bytes, *, crosses_slashes: bool) -> bytes:
             return one + b"*" + slash
         if text.startswith(b"["):
             return _bracket(text[1:-1]) + one
-        return one if text == b"?" else _NOTHING if text == b"\\" else re.escape(text[-1:])
+        if text == b"?":
+            return one
+        return _NOTHING if text == b"\\" else re.escape(text[-1:])  # a final backslash escapes nothing
 
     return re.sub(_TOKEN, convert, pattern, flags=re.DOTALL)
 

@@ -1,19 +1,17 @@
 """The one place that runs git.
 
-Our git starts no hook, fsmonitor, signer or lazy fetch, and ignores the variables that would point it
-at another repository or index. Ctrl-C does not reach it, and so never leaves one of git's lock files behind.
-Its input and output are files in memory, so it can work while we do.
+The git that we run starts no hook, fsmonitor, signer or lazy fetch, and ignores the variables that would point it
+at another repository or index. It has a session of its own, so Ctrl-C cannot make it leave a lock file behind.
+Its input and output are files rather than pipes, so it never waits for us while we do other work.
 """
 
 import os
+import subprocess
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, BinaryIO
+from typing import IO, BinaryIO
 
 from git_ckpt.errors import CkptError
-from git_ckpt.platform.spawning import kill, nameless_file, spawn
-
-if TYPE_CHECKING:
-    import subprocess
+from git_ckpt.platform import files, processes
 
 _QUIET_CONFIG = (
     f"core.hooksPath={os.devnull}",
@@ -25,7 +23,7 @@ _QUIET_CONFIG = (
     "protocol.allow=never",
     "gc.auto=0",
     "maintenance.auto=false",
-    # A mapped pack counts as our memory.
+    # These bound the memory that git uses, in which mapped packs count.
     "core.packedGitWindowSize=16m",
     "core.packedGitLimit=64m",
     "core.bigFileThreshold=16m",
@@ -46,7 +44,7 @@ class GitError(CkptError):
 
 
 def failure(what: str, stderr: bytes) -> CkptError:
-    """An error that has, as hints, what the user's git said."""
+    """An error whose hints are the last lines that git printed."""
     lines = (line.strip().removeprefix("fatal: ").removeprefix("error: ") for line in os.fsdecode(stderr).splitlines())
     return CkptError(what, *[line for line in lines if line and not line.startswith("hint:")][-10:])
 
@@ -57,23 +55,25 @@ def configured(*settings: str) -> list[str]:
 
 
 def clean_environment() -> dict[str, str]:
-    """This process's environment, less whatever would redirect git."""
+    """This process's environment, without the variables that would point git elsewhere."""
     return {name: value for name, value in os.environ.items() if not name.startswith("GIT_") or name.startswith(_KEPT)}
 
 
 class Running:
     """A git command that has been started."""
 
-    def __init__(self, arguments: Sequence[str], pid: int, output: BinaryIO, errors: BinaryIO) -> None:
+    def __init__(
+        self, arguments: Sequence[str], process: subprocess.Popen[bytes], output: BinaryIO, errors: BinaryIO
+    ) -> None:
         self._arguments = arguments
-        self._pid = pid
+        self._process = process
         self._output = output
         self._errors = errors
 
     def finish(self, accept: Sequence[int] = (0,)) -> bytes:
         """Waits for its output. An exit status outside `accept` is a GitError."""
         with self._output, self._errors:
-            if os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1]) not in accept:
+            if self._process.wait() not in accept:
                 self._errors.seek(0)
                 raise GitError(self._arguments, self._errors.read())
             self._output.seek(0)
@@ -83,15 +83,15 @@ class Running:
 class Dialogue:
     """A git command that answers one request after another."""
 
-    def __init__(self, pid: int, requests: int, answers: int) -> None:
-        self._pid = pid
-        self.requests = open(requests, "wb", buffering=0)  # noqa: SIM115
-        self.answers = open(answers, "rb")  # noqa: SIM115
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdin and process.stdout
+        self._process = process
+        self.requests = process.stdin
+        self.answers = process.stdout
 
     def close(self) -> None:
-        kill(self._pid)
-        self.requests.close()
-        self.answers.close()
+        with self._process:  # closes the pipes, and waits
+            self._process.kill()
 
 
 class Git:
@@ -113,29 +113,43 @@ class Git:
             **variables,
         }
 
-    def _spawn(self, arguments: Sequence[str], fds: Sequence[int], env: Mapping[str, str] | None = None) -> int:
-        words = ["git", "-C", self._directory, *configured(*_QUIET_CONFIG), *arguments]
+    def _spawn(
+        self,
+        arguments: Sequence[str],
+        streams: Sequence[IO[bytes] | int],
+        env: Mapping[str, str] | None = None,
+        keep_open: Sequence[int] = (),
+    ) -> subprocess.Popen[bytes]:
         if not os.path.isdir(self._directory):
             raise CkptError(f"'{self._directory}' is gone")
+        if not processes.can_wait_for_children():
+            raise CkptError("cannot tell whether git succeeds, because this process ignores SIGCHLD")
+        stdin, stdout, stderr = streams
         try:
-            return spawn(words, fds, {**self._environment, **(env or {})})
+            return subprocess.Popen(
+                ["git", "-C", self._directory, *configured(*_QUIET_CONFIG), *arguments],
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                env={**self._environment, **(env or {})},
+                pass_fds=keep_open,
+                start_new_session=True,
+            )
         except FileNotFoundError:
             raise CkptError("git is not on PATH") from None
 
     def start(
         self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, keep_open: Sequence[int] = ()
     ) -> Running:
-        output, errors = nameless_file(), nameless_file()
-        with nameless_file() as given:
+        """Starts git without waiting for it. It inherits the descriptors in `keep_open`, and so their locks."""
+        output, errors = files.nameless_file(), files.nameless_file()
+        with files.nameless_file() as given:
             given.write(stdin)
             given.seek(0)
-            pid = self._spawn(arguments, [given.fileno(), output.fileno(), errors.fileno(), *keep_open], env)
-        return Running(arguments, pid, output, errors)
+            return Running(arguments, self._spawn(arguments, (given, output, errors), env, keep_open), output, errors)
 
     def converse(self, *arguments: str) -> Dialogue:
-        (asked, requests), (answers, answering) = os.pipe(), os.pipe()
-        with open(asked, "rb"), open(answering, "wb"), open(os.devnull, "wb") as null:
-            return Dialogue(self._spawn(arguments, [asked, answering, null.fileno()]), requests, answers)
+        return Dialogue(self._spawn(arguments, (subprocess.PIPE, subprocess.PIPE, subprocess.DEVNULL)))
 
     def run(
         self,
@@ -152,10 +166,8 @@ class Git:
 
     def as_user(
         self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
-    ) -> "subprocess.CompletedProcess[bytes]":
+    ) -> subprocess.CompletedProcess[bytes]:
         """Runs git as the user would, with their identity, hooks, filters, signer and credentials."""
-        import subprocess
-
         redirects = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
         inherited = {name: value for name, value in os.environ.items() if name not in redirects}
         return subprocess.run(

@@ -1,6 +1,7 @@
 """Finds the repository and reads its settings, by asking git."""
 
 import os
+import time
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
     from hashlib import _Hash
 
 _WHERE = ("--show-toplevel", "--absolute-git-dir", "--git-common-dir")
-_LIST_SETTINGS = ("config", "-z", "--list")
+_LIST_SETTINGS = ("config", "-z", "--list", "--show-origin")
+_CLOCK_LAG = 20_000_000  # nanoseconds by which a file's timestamp can lag behind the system's clock
 
 
 class NoWorkspaceError(CkptError):
@@ -33,6 +35,8 @@ class Repository:
         self.object_format = object_format
         self.oid_size = 32 if object_format == "sha256" else 20
         self.git = Git(root, {"GIT_DIR": git_dir, "GIT_WORK_TREE": root})
+        self._settings: dict[str, str] | None = None
+        self._settings_files: dict[str, files.Signature | None] = {}  # None if it may have changed as it was read
 
     @property
     def is_linked(self) -> bool:
@@ -40,42 +44,61 @@ class Repository:
 
     @cached_property
     def hasher(self) -> "Callable[[bytes], _Hash]":
-        """What makes this repository's object ids."""
+        """The hash function of this repository's object ids."""
         import hashlib
 
         return hashlib.sha256 if self.object_format == "sha256" else hashlib.sha1
 
-    @cached_property
+    @property
     def settings(self) -> dict[str, str]:
         """git's configuration, by lowercase key. A key with no value reads as `true`."""
-        self._settings_seen = self._settings_signature()
-        return _parse_settings(self.git.run(*_LIST_SETTINGS))
+        if self._settings is None:
+            asked = time.time_ns()
+            return self.use_settings(self.git.run(*_LIST_SETTINGS), asked)
+        return self._settings
 
-    def take_settings(self, listing: bytes) -> None:
-        """Spares a process that ends soon from asking git again."""
-        self._settings_seen, self.settings = self._settings_signature(), _parse_settings(listing)
+    def use_settings(self, listing: bytes, asked: int) -> dict[str, str]:
+        """Takes the settings from the output of `git config --list`, which was started at the time `asked`."""
+        settings, sources = {}, self._usual_settings_files()
+        fields = [os.fsdecode(field) for field in nul_split(listing)]
+        for origin, item in zip(fields[::2], fields[1::2], strict=True):
+            key, has_value, value = item.partition("\n")
+            settings[key] = value if has_value else "true"
+            source = os.path.join(self.root, origin.removeprefix("file:"))
+            if origin.startswith("file:"):
+                sources.add(source)
+            if key.startswith(("include.", "includeif.")):  # the file is no origin while it is empty or missing
+                sources.add(os.path.join(os.path.dirname(source), os.path.expanduser(value)))
+            if key.startswith("includeif.onbranch:"):
+                sources.update((f"{self.git_dir}/HEAD", f"{self.git_dir}/reftable/tables.list"))
+        self._settings, self._settings_files = settings, {}
+        for source in sources:
+            signature = files.signature(source)
+            is_too_new = signature and asked - _CLOCK_LAG <= signature[-1] <= time.time_ns()
+            self._settings_files[source] = None if is_too_new else signature
+        return settings
 
-    def _settings_signature(self) -> list[files.Signature]:
-        home = os.path.expanduser("~")
-        places = (f"{self.common_dir}/config", f"{home}/.gitconfig", f"{home}/.config/git/config")
-        return [files.signature(place) for place in places]
+    def _usual_settings_files(self) -> set[str]:
+        return {
+            os.environ.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig"),
+            os.environ.get("GIT_CONFIG_GLOBAL", os.path.expanduser("~/.gitconfig")),
+            f"{files.config_home()}/git/config",
+            f"{self.common_dir}/config",
+            f"{self.git_dir}/config.worktree",
+        }
 
     def refresh_settings(self) -> None:
-        """For a process that lives long: has them read again if one of their usual files has changed."""
-        if "settings" in self.__dict__ and self._settings_seen != self._settings_signature():
-            del self.settings
+        """Forgets the settings if a file that they depend on has changed. A long-lived process needs this."""
+        if any(files.signature(source) != seen for source, seen in self._settings_files.items()):
+            self._settings, self._settings_files = None, {}
 
     def is_on(self, key: str, default: bool) -> bool:
         value = self.settings.get(key)
         return default if value is None else value.lower() not in ("false", "no", "off", "0", "")
 
 
-def _parse_settings(listing: bytes) -> dict[str, str]:
-    pairs = (os.fsdecode(item).partition("\n") for item in nul_split(listing))
-    return {key: value if has_value else "true" for key, has_value, value in pairs}
-
-
 def ours_in(git_dir: str) -> str:
+    """Our own directory inside a git directory."""
     return f"{git_dir}/ckpt"
 
 
@@ -91,7 +114,7 @@ def discover(directory: str, *, obey_environment: bool = True) -> Repository:
 
 
 class Discovery:
-    """Sets git to work on finding a repository, and perhaps its settings.
+    """Starts git on finding a repository, and perhaps its settings. `finish` waits for the result.
 
     `GIT_DIR` counts only together with `GIT_WORK_TREE`. Alone, it would make git take whatever
     directory we are in for that repository's worktree, and a restore would then fill it.
@@ -105,8 +128,9 @@ class Discovery:
         if "GIT_WORK_TREE" not in variables and (found := shadow.find(directory)):
             variables["GIT_WORK_TREE"], variables["GIT_DIR"] = found
         self._directory, self._git = directory, Git(directory, variables)
+        self._began = time.time_ns()
         self._places = self._git.start("rev-parse", "--show-object-format", *_WHERE)
-        # With `PWD`, an `includeIf` could match by way of a symlink here, and not in the daemon.
+        # Through `PWD`, an `includeIf` could match a symlinked path here that it would not match in the daemon.
         self._settings = self._git.start(*_LIST_SETTINGS, env={"PWD": ""}) if with_settings else None
 
     def finish(self) -> Repository:
@@ -122,7 +146,7 @@ class Discovery:
         root, git_dir, common_dir = (os.path.realpath(os.path.join(self._directory, place)) for place in places)
         repo = Repository(root, git_dir, common_dir, object_format)
         if listing:
-            repo.take_settings(listing)
+            repo.use_settings(listing, self._began)
         return repo
 
 

@@ -35,7 +35,7 @@ def ignored(repo: Repository, paths: Sequence[bytes]) -> dict[bytes, str]:
 
 
 def ask_filtered(repo: Repository, paths: Sequence[bytes]) -> Callable[[], set[bytes]]:
-    """Sets git to work. The answer is those paths that have a `filter` attribute."""
+    """Starts git on finding the paths that have a `filter` attribute. Returns a function that waits for them."""
     if not paths:
         return set
     running = repo.git.start("check-attr", "-z", "--stdin", "filter", stdin=nul_joined(paths), env={"GIT_FLUSH": "0"})

@@ -1,1 +1,1 @@
-"""What depends on the operating system or on this installation: files, processes and the C core."""
+"""Everything that depends on the operating system or on how git ckpt was installed."""

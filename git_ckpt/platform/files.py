@@ -1,12 +1,19 @@
-"""Small, careful file operations for our own files."""
+"""File operations that the standard library lacks or that differ between systems, and the user's directories."""
 
+import fcntl
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import BinaryIO
 
 from git_ckpt.errors import CkptError
 
 CHUNK = 1 << 20
+
+# Added to the flags of `os.open`, it opens a directory that may be entered but not listed. Only Linux has that.
+SEARCH_ONLY = getattr(os, "O_PATH", 0)
+_FICLONE = 0x40049409
 
 Signature = tuple[int, ...]
 
@@ -65,6 +72,24 @@ def replace(path: str, *parts: bytes, durable: bool = True) -> None:
         sync(os.path.dirname(path))
 
 
+def nameless_file() -> BinaryIO:
+    """A temporary file. Where the system can, it is in memory, so that it works on a full disk."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("git-ckpt"), "w+b")
+    import tempfile
+
+    return tempfile.TemporaryFile()
+
+
+def clone(source: int, target: int) -> bool:
+    """Makes `target` a copy that shares the blocks of `source`. Returns False where the file system cannot."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            fcntl.ioctl(target, _FICLONE, source)
+            return True
+    return False
+
+
 def signature(path: str) -> Signature:
     """A value that changes whenever the file does. Empty for a file that is not there."""
     try:
@@ -75,12 +100,12 @@ def signature(path: str) -> Signature:
 
 
 def is_within(place: str, top: str) -> bool:
-    """For absolute, normal paths."""
+    """Whether `place` is `top` or lies below it. Both must be absolute and normalised."""
     return place == top or place.startswith(top.rstrip("/") + "/")
 
 
 def home(variable: str, usual: str) -> str:
-    """A directory of the user's, which a variable can move."""
+    """The directory that an environment variable names, or else the usual one."""
     return os.environ.get(variable) or os.path.expanduser(usual)
 
 

@@ -22,7 +22,7 @@ MACHINES = {
     "x86_64": _Calls(0xC000003E, 41, 53, 16, (248, 249, 250)),
     "aarch64": _Calls(0xC00000B7, 198, 199, 29, (217, 218, 219)),
 }
-_IO_URING_SETUP = 425  # a ring can make sockets without the call
+_IO_URING_SETUP = 425  # io_uring can create sockets without calling socket()
 _X32 = 0x40000000
 _AF_NETLINK, _TIOCSTI, _TIOCLINUX = 16, 0x5412, 0x541C
 
@@ -47,6 +47,7 @@ def _choose(values: tuple[int, ...], verdict: int, otherwise: int) -> _Code:
 
 
 def program(machine: str) -> bytes:
+    """The compiled filter for one of `MACHINES`."""
     calls = MACHINES[machine]
     # These families stay within the network namespace. A datagram pair could still send to any path.
     families = _do(_LOAD, _FIRST) + _choose((socket.AF_INET, socket.AF_INET6, _AF_NETLINK), _ALLOW, _DENY)

@@ -1,72 +1,55 @@
-"""Work on threads, for calls that release the GIL.
-
-`concurrent.futures`, `threading` and `queue` would each cost every command their import.
-"""
+"""Runs work on threads. That pays only for calls that release the GIL: the C core, hashing and the disk."""
 
 import os
-from _queue import SimpleQueue
-from _thread import start_new_thread
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-COUNT = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+COUNT = min(8, _CORES)
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-Reply = SimpleQueue[tuple[Result] | BaseException]
-
-
-def _answer(reply: "Reply[Result]", work: Callable[..., Result], *arguments: object) -> None:
-    try:
-        reply.put((work(*arguments),))
-    except BaseException as error:
-        reply.put(error)
-
-
-def _outcome(reply: "Reply[Result]") -> Result:
-    if isinstance(outcome := reply.get(), BaseException):
-        raise outcome
-    return outcome[0]
-
 
 def meanwhile(work: Callable[[], Result]) -> Callable[[], Result]:
-    """Begins some work on a thread. Call what this returns, once, to wait for its result."""
-    reply: Reply[Result] = SimpleQueue()
-    start_new_thread(_answer, (reply, work))
-    return lambda: _outcome(reply)
+    """Starts some work on a thread, and returns a function that waits for its result or raises its error.
+
+    It uses no executor, because its purpose is to get a scan going before the slow imports, and that is one of them.
+    """
+    results: list[Result] = []
+    errors: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            results.append(work())
+        except BaseException as error:
+            errors.append(error)
+
+    def wait() -> Result:
+        thread.join()
+        if errors:
+            raise errors[0]
+        return results[0]
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    return wait
 
 
 def in_order(work: Callable[[Job], Result], jobs: Iterable[Job], count: int = COUNT) -> Iterator[Result]:
-    """Each job's result, or its error raised. Only a few are done ahead of the caller, whose thread reads `jobs`.
+    """Like `Executor.map`, but it stays only a few jobs ahead of the caller, which bounds the memory in use.
 
-    No thread is left once this is exhausted or closed.
+    `jobs` is read on the caller's thread. No thread is left once the iterator is exhausted or closed.
     """
-    import threading
+    from concurrent.futures import Future, ThreadPoolExecutor
 
-    waiting: SimpleQueue[tuple[Job, Reply[Result]] | None] = SimpleQueue()
-    ahead: deque[Reply[Result]] = deque()
-    threads: list[threading.Thread] = []
-
-    def serve() -> None:
-        for job, reply in iter(waiting.get, None):
-            _answer(reply, work, job)
-
-    try:
+    started: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(count) as pool:
         for job in jobs:
-            if len(threads) < count:
-                thread = threading.Thread(target=serve, daemon=True)
-                thread.start()
-                threads.append(thread)
-            ahead.append(SimpleQueue())
-            waiting.put((job, ahead[-1]))
-            if len(ahead) > 2 * count:
-                yield _outcome(ahead.popleft())
-        while ahead:
-            yield _outcome(ahead.popleft())
-    finally:
-        for _ in threads:
-            waiting.put(None)
-        for thread in threads:
-            thread.join()
+            started.append(pool.submit(work, job))
+            if len(started) > 2 * count:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from git_ckpt.capture import contents
+from git_ckpt.capture import budget
 from git_ckpt.config.loader import Config
 from git_ckpt.journal.effects import EffectStatus
 from git_ckpt.journal.entries import RESTORE, SAVE, Capture, Entry, RestoreEntry
@@ -67,7 +67,7 @@ def _stored_already(vault: Vault, journal: Journal, driver: Driver, capture: Cap
 
 
 def _check_budget(store: Store, config: Config, size: int) -> None:
-    for most, reason in ((config["scope.max_size"], Reason.OVER_BUDGET), contents.room(store, config)):
+    for most, reason in ((config["scope.max_size"], Reason.OVER_BUDGET), budget.room(store, config)):
         if size > max(most, 0):
             raise StateError(f"it was not stored ({WORDS[reason]})")
 

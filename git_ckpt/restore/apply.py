@@ -113,7 +113,7 @@ def _pass_through(parent: int, name: bytes) -> int:
         os.mkdir(name, 0o700, dir_fd=parent)
         return os.open(name, _DIRECTORY, dir_fd=parent)
     except PermissionError:
-        return os.open(name, _DIRECTORY | getattr(os, "O_PATH", 0), dir_fd=parent)
+        return os.open(name, _DIRECTORY | files.SEARCH_ONLY, dir_fd=parent)
 
 
 class _Directories:

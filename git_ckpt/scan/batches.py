@@ -1,4 +1,4 @@
-"""Small files go to the C core and come from it in batches, so that Python takes its lock once for many."""
+"""Reads small files in batches, so that one call of the C core, made without the GIL, serves many files."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,12 +8,12 @@ from git_ckpt.platform.native import ffi, lib
 from git_ckpt.scan.table import STAT, Stat
 
 MOST_FILES = 256
-_MOST_BYTES = 512 << 10  # it stays in the processor's cache from being read to being hashed
+_MOST_BYTES = 512 << 10  # a batch this size stays in the processor's cache until it is hashed
 _uncleared = ffi.new_allocator(should_clear_after_alloc=False)
 
 
 def split(sizes: Iterable[int]) -> Iterator[slice]:
-    """Cuts a run of files into batches. A large file is one by itself."""
+    """Cuts a list of files with these sizes into batches. A large file gets a batch to itself."""
     offsets, start = [0, *accumulate(sizes)], 0
     while start < len(offsets) - 1:
         fitting = bisect_right(offsets, offsets[start] + _MOST_BYTES, start) - 1 - start
@@ -22,14 +22,11 @@ def split(sizes: Iterable[int]) -> Iterator[slice]:
         start = end
 
 
-def packed(stats: Iterable[Stat]) -> bytes:
-    return b"".join(starmap(STAT.pack, stats))
-
-
-def read(root_fd: int, paths: Sequence[bytes], stats: bytes) -> list[memoryview | None]:
-    """Each file's content. None for a link, and for a file that cannot be read or is not as `stats` has it."""
-    offsets = [0, *accumulate([size for _, size, _, _, _, _ in STAT.iter_unpack(stats)])]
+def read(root_fd: int, paths: Sequence[bytes], stats: Sequence[Stat]) -> list[memoryview | None]:
+    """Each file's content. None for a link, and for a file that cannot be read or no longer has its stat."""
+    offsets = [0, *accumulate([stat.size for stat in stats])]
     buffer, errors = _uncleared("char[]", offsets[-1]), ffi.new("int[]", len(paths))
-    lib.ckpt_read_files(root_fd, b"\0".join(paths), ffi.from_buffer("ckpt_stat[]", stats), len(paths), buffer, errors)
+    expected = ffi.from_buffer("ckpt_stat[]", b"".join(starmap(STAT.pack, stats)))
+    lib.ckpt_read_files(root_fd, b"\0".join(paths), expected, len(paths), buffer, errors)
     view = memoryview(ffi.buffer(buffer))
     return [None if error else view[start:end] for error, start, end in zip(errors, offsets, offsets[1:], strict=False)]

@@ -1,13 +1,11 @@
 """Reads and hashes files: small ones in batches on threads, the rest as streams."""
 
 import errno
-import fcntl
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from stat import S_ISLNK, S_ISREG
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from blake3 import blake3
 
@@ -19,8 +17,7 @@ if TYPE_CHECKING:
     from hashlib import _Hash
 
 GitHash = Callable[[bytes], "_Hash"]
-
-_FICLONE = 0x40049409
+Result = TypeVar("Result")
 
 
 class Request(NamedTuple):
@@ -35,7 +32,7 @@ class Content(NamedTuple):
     hash: bytes
     oid: bytes  # empty if it was not wanted
     data: bytes | memoryview | None  # None if it was too large to hold
-    is_stable: bool = True
+    is_stable: bool = True  # False if the file changed while it was being read
 
 
 def blob_id(git_hash: GitHash, data: bytes | memoryview) -> bytes:
@@ -45,25 +42,33 @@ def blob_id(git_hash: GitHash, data: bytes | memoryview) -> bytes:
 
 
 class Reader:
+    """Content of more than `most_held` bytes is streamed, and never held in memory."""
+
     def __init__(self, root_fd: int, git_hash: GitHash, most_held: int) -> None:
         self._root_fd = root_fd
         self._git_hash = git_hash
         self._most_held = most_held
 
     def read_all(self, requests: Sequence[Request]) -> Iterator[Content | None]:
-        """Each request's content, in order. None for a link, and for a file that failed or changed: see `read`."""
-        parts = [requests[part] for part in batches.split([request.stat.size for request in requests])]
-        for contents in threads.in_order(self._read_batch, parts) if parts[1:] else map(self._read_batch, parts):
+        """Each request's content, in order. None for a link, or a file that failed or changed: use `read` then."""
+        for contents in _by_batch(self._read_batch, requests):
             yield from contents
+
+    def hash_all(self, requests: Sequence[Request]) -> Iterator[tuple[bytes, bytes] | None]:
+        """Each small file's hash and blob id, in order. None if it failed or no longer has its stat."""
+        for digests in _by_batch(self._hash_batch, requests):
+            yield from digests
+
+    def _hash_batch(self, batch: Sequence[Request]) -> list[tuple[bytes, bytes] | None]:
+        return [(content.hash, content.oid) if content else None for content in self._read_batch(batch)]
 
     def _read_batch(self, batch: Sequence[Request]) -> Iterable[Content | None]:
         if batch[0].stat.size > self._most_held:
             with suppress(OSError):
                 return [content if (content := self.read(batch[0])).is_stable else None]
             return [None]
-        stats = batches.packed([request.stat for request in batch])
-        found = batches.read(self._root_fd, [request.path for request in batch], stats)
-        # The caller's thread hashes them. Each hash lets go of the GIL, and threads would fight over it.
+        found = batches.read(self._root_fd, [request.path for request in batch], [request.stat for request in batch])
+        # A generator, so that the caller's thread hashes them. Threads that hash tiny files only fight over the GIL.
         return (
             None if data is None else self._hashed(request, request.stat, data)
             for request, data in zip(batch, found, strict=True)
@@ -72,7 +77,7 @@ class Reader:
     def _hashed(self, request: Request, stat: Stat, data: bytes | memoryview) -> Content:
         hash = blake3(data).digest()
         oid = blob_id(self._git_hash, data) if request.wants_oid and hash != request.known else b""
-        return Content._make((stat, hash, oid, data, True))
+        return Content(stat, hash, oid, data)
 
     def read(self, request: Request, copy_to: int | None = None) -> Content:
         """Reads one file or link as it is now. A file too large to hold is copied to `copy_to`.
@@ -100,7 +105,7 @@ class Reader:
             data = b"".join(_chunks(fd, stat.size))
             return self._hashed(request, stat._replace(size=len(data)), data)
 
-        if copy_to is not None and _clone(fd, copy_to):
+        if copy_to is not None and files.clone(fd, copy_to):
             fd, copy_to = copy_to, None
             stat = stat._replace(size=os.fstat(fd).st_size)
         hasher, size = blake3(), 0
@@ -124,10 +129,7 @@ def _chunks(fd: int, size: int) -> Iterator[bytes]:
         yield chunk
 
 
-def _clone(source: int, target: int) -> bool:
-    """Shares a file's blocks, where the file system can."""
-    if sys.platform == "linux":
-        with suppress(OSError):
-            fcntl.ioctl(target, _FICLONE, source)
-            return True
-    return False
+def _by_batch(work: Callable[[Sequence[Request]], Result], requests: Sequence[Request]) -> Iterator[Result]:
+    """Does the work for each batch of the requests, on threads if there are several."""
+    parts = [requests[part] for part in batches.split([request.stat.size for request in requests])]
+    return threads.in_order(work, parts) if len(parts) > 1 else map(work, parts)

@@ -4,6 +4,7 @@ import os
 import struct
 from collections.abc import Collection, Iterator, Set
 from contextlib import suppress
+from itertools import starmap
 from typing import NamedTuple
 
 from blake3 import blake3
@@ -25,13 +26,14 @@ class Stat(NamedTuple):
     mtime: int
     ctime: int
     mode: int
-    racy: int = 0
+    racy: int = 0  # 1 if it changed as late as the scan, so that a further change might leave the stat the same
 
     @classmethod
     def of(cls, stat: os.stat_result) -> "Stat":
         return cls(stat.st_ino, stat.st_size, _clamped(stat.st_mtime_ns), _clamped(stat.st_ctime_ns), stat.st_mode)
 
     def same(self, other: "Stat") -> bool:
+        """Whether they agree in everything but `racy`."""
         return self[:5] == other[:5]
 
 
@@ -42,24 +44,26 @@ def _clamped(nanoseconds: int) -> int:
 
 
 class Listing(NamedTuple):
+    """One directory as a scan found it."""
+
     directory: bytes
     error: int  # why it could not be listed, or 0
     names: list[bytes]
-    stats: bytes
-    changed: tuple[int, ...]  # positions of the names that the table could not vouch for
+    stats: bytes  # packed, one for each name
+    changed: tuple[int, ...]  # positions of the names that are new, changed or racy
 
     def stat(self, position: int) -> Stat:
-        return Stat._make(STAT.unpack_from(self.stats, position * STAT.size))
+        return Stat(*STAT.unpack_from(self.stats, position * STAT.size))
 
     def stats_of(self, names: Set[bytes]) -> dict[bytes, Stat]:
-        """For some of its names, or all."""
+        """The stats of these names, all of which must be in the listing."""
         if len(names) == len(self.names):
-            return dict(zip(self.names, map(Stat._make, STAT.iter_unpack(self.stats)), strict=True))
+            return dict(zip(self.names, starmap(Stat, STAT.iter_unpack(self.stats)), strict=True))
         return {name: self.stat(position) for position, name in enumerate(self.names) if name in names}
 
 
 class StatTable:
-    """A cache. An unchanged stat means that the file is still as `manifest` records it."""
+    """A cache. While a file's stat is the one in the table, its content is the one in `manifest`."""
 
     def __init__(self, root_fd: int) -> None:
         self._root_fd = root_fd
@@ -70,14 +74,14 @@ class StatTable:
         self.manifest: bytes | None = None
         self.suspects: set[bytes] = set()  # to be looked at again, whatever their stat says
         self.now = 0  # the file system's clock before the scan
-        self._file: files.Signature | None = None  # of the file, while a segment added to it would make it this table
+        self._file: files.Signature | None = None  # the saved file's, if appending can bring it up to date
         self.ahead: list[Listing] | None = None  # a full scan's results, kept for the next call that asks for one
-        self._room = 0  # for more segments, before the file is written afresh
+        self._room = 0  # bytes that may be appended before the file is written afresh
         self._saved: tuple[bytes | None, set[bytes]] = None, set()
 
     @classmethod
     def load(cls, root_fd: int, path: str) -> "StatTable":
-        """The table in a file, as far as that is whole. Each segment is laid over those before it."""
+        """Reads a saved table: segments, each of which updates those before it. It stops at a damaged one."""
         table, signature = cls(root_fd), files.signature(path)
         with suppress(OSError, struct.error):
             rest = memoryview(files.read_if_present(path) or b"")
@@ -125,7 +129,7 @@ class StatTable:
 
     def forget(self, directory: bytes) -> None:
         lib.ckpt_table_forget(self._table, directory)
-        self._file = None  # a segment can only add
+        self._file = None  # an appended segment cannot remove a directory
         if not directory:
             self.ahead = None
 
@@ -138,7 +142,7 @@ class StatTable:
         count = len(directories or ())
         reports = output(lib.ckpt_scan, self._table, self._root_fd, wanted, count, self.now, threads.COUNT)
         listings = list(_parse(reports))
-        if any(listing.error for listing in listings):  # and so forgotten
+        if any(listing.error for listing in listings):  # the C core has removed those from the table
             self._file = None
         return listings
 

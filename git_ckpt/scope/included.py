@@ -33,11 +33,12 @@ def roots(repo: Repository, config: Config, known: Collection[bytes] = ()) -> tu
 
 
 def own(repo: Repository) -> set[bytes]:
-    """What is never reached from outside, even if a directory above it is included."""
+    """The workspace and its git directories, which an included directory above them leaves out."""
     return {os.fsencode(each) for each in (repo.root, repo.git_dir, repo.common_dir)}
 
 
 def passages(roots: Collection[bytes]) -> set[bytes]:
+    """The directories above the roots."""
     return {directory for root in roots for directory in paths.ancestors(root)}
 
 
@@ -52,7 +53,7 @@ def shared(a: State, b: State) -> set[bytes]:
 
 
 def fitted(manifests: Manifests, state: State, to: State) -> State:
-    """`state`, reaching exactly as far as `to`. What it did not include itself is as `to` has it."""
+    """`state`, changed to have the included roots of `to`. Paths that it did not cover are taken from `to`."""
     if not (state.included or to.included or manifests.lookup(state.manifest, paths.TOP)):
         return state
     edits: dict[bytes, Item | None] = {paths.TOP: None, **dict.fromkeys(passages(to.included), PASSAGE)}
@@ -80,5 +81,5 @@ def without(manifests: Manifests, state: State) -> State:
 
 
 def changes(manifests: Manifests, old: State, new: State) -> list[Difference]:
-    """A path that has come into scope was not created, nor one that has left it deleted."""
+    """The differences between two states. A path that only entered or left the scope is not one."""
     return manifests.changes(fitted(manifests, old, new).manifest, new.manifest)

@@ -1,4 +1,4 @@
-"""What one checkpoint covers, worked out from its manifest."""
+"""Describes a checkpoint's scope for people: what is in each tier, why, and what it takes on disk."""
 
 import os
 from collections.abc import Iterator
@@ -20,7 +20,6 @@ from git_ckpt.store.store import Store
 from git_ckpt.worktree import Worktree
 
 # Each reason for a tier, in words.
-
 WORDS: dict[int, str] = {
     Reason.PLAIN: "tracked, or not ignored",
     Reason.PASSAGE: "leads to an included path, and is not covered itself",
@@ -64,8 +63,7 @@ def how_to_rebuild(path: bytes, reason: int) -> str:
         return "make it readable to have it covered"
     if reason == Reason.PURGED:
         return "what it held then is not known"
-    advice = (_REBUILD.get(paths.split(each)[1]) for each in (*reversed([*paths.ancestors(path)]), path))
-    return next(filter(None, advice), "rerun whatever makes it")
+    return next((_REBUILD[name] for name in paths.names(path) if name in _REBUILD), "rerun whatever makes it")
 
 
 NEVER_COVERED = (
@@ -79,7 +77,7 @@ NEVER_COVERED = (
 
 
 class Covered(NamedTuple):
-    """A path, with all of the same tier below it."""
+    """A path, with the number and size of the files of its tier at or below it."""
 
     path: bytes
     is_directory: bool
@@ -158,7 +156,8 @@ def _explain(repo: Repository, store: Store, config: Config, state: State, path:
         words = "tracked" if store.objects.lookup(state.staged.tree, path) else "untracked, and not ignored"
     elif reason == Reason.IGNORED:
         matched = rules.ignored(repo, [*reversed([*paths.ancestors(path)]), path])
-        words += "".join(f" by {rule}" for rule in [*matched.values()][:1] if rule)
+        if topmost_rule := next(iter(matched.values()), ""):
+            words += f" by {topmost_rule}"
     elif reason in (Reason.WATCH_PATTERN, Reason.SKIP_PATTERN):
         patterns = Patterns(config["scope.watch" if reason == Reason.WATCH_PATTERN else "scope.skip"])
         if pattern := patterns.covering(at, item.kind in (Kind.DIRECTORY, Kind.UNLISTED)):

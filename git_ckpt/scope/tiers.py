@@ -1,4 +1,7 @@
-"""The gitignore patterns in our own settings."""
+"""Chooses each path's tier, from its name, its place, git's rules and our own settings.
+
+The choice is given as a `Reason`, which implies the tier. Budgets come later, and can still demote a file.
+"""
 
 import os
 import re
@@ -20,6 +23,37 @@ from git_ckpt.store.state import StoredIndex
 from git_ckpt.store.store import Store
 from git_ckpt.worktree import Worktree
 
+T = TypeVar("T")
+
+_CACHES = frozenset({b"__pycache__", b".mypy_cache", b".pytest_cache", b".ruff_cache"})
+# Inside node_modules, these and editors' state are ordinary content, because packages ship files with such names.
+_PROJECT_CACHES = frozenset({b".next", b".turbo", b".parcel-cache"})
+_CARGO_MARKS = (b"CACHEDIR.TAG", b".rustc_info.json", b"debug", b"release")
+_EDITOR_STATE = rb"(?s)\..+\.sw[m-px]|\.#.+|#.+#|\.DS_Store"
+
+# Spellings of ".git" on NTFS and HFS+, which `git fsck` rejects in a tree.
+_LIKE_GIT = rb"(?is)(?:.*\\)?(?:\.git|git~1)[. ]*(?:[:\\].*)?"
+_HFS_IGNORED = rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf"
+_TILDE, _BACKSLASH = b"~\\"
+_NEVER_DIRECTORIES = (b".gitmodules", b".gitattributes")
+_NEVER_LINKS = (*_NEVER_DIRECTORIES, b".gitignore", b".mailmap")
+
+
+MOST_DEPTH = 256
+MOST_PATH = 3800  # leaves room for one more name within PATH_MAX
+
+_IGNORED = int(Reason.IGNORED)
+# An untracked path that had one of these reasons stays in the vault.
+_STAYS_PRIVATE = frozenset({Reason.IGNORED, Reason.WAS_PRIVATE, Reason.LARGE, Reason.NESTED})
+# Editing a file does not change these reasons, as long as it does not grow too large.
+_SURVIVES_EDITS = _STAYS_PRIVATE | {
+    Reason.PLAIN,
+    Reason.FILTERED,
+    Reason.NESTED_GIT,
+    Reason.INCLUDED,
+    Reason.WATCH_PATTERN,
+}
+
 
 def _compile(text: str) -> tuple[str, re.Pattern[bytes], bool]:
     """A pattern's text, its expression, and whether it is for directories only."""
@@ -31,6 +65,8 @@ def _compile(text: str) -> tuple[str, re.Pattern[bytes], bool]:
 
 
 class Patterns:
+    """A list of gitignore patterns from our settings."""
+
     def __init__(self, patterns: Sequence[str]) -> None:
         self._compiled = [_compile(text) for text in reversed(patterns) if not text.startswith("#")]
 
@@ -52,31 +88,13 @@ class Patterns:
         return self.match(path, is_directory) or next(filter(None, matches), None)
 
 
-# Names that mean something whatever the settings say.
-
-T = TypeVar("T")
-
-_CACHES = frozenset({b"__pycache__", b".mypy_cache", b".pytest_cache", b".ruff_cache"})
-# Packages ship directories with these names, and editors' state, so inside node_modules those are content.
-_PROJECT_CACHES = frozenset({b".next", b".turbo", b".parcel-cache"})
-_CARGO_MARKS = (b"CACHEDIR.TAG", b".rustc_info.json", b"debug", b"release")
-_EDITOR_STATE = rb"(?s)\..+\.sw[m-px]|\.#.+|#.+#|\.DS_Store"
-
-# Spellings of ".git" on NTFS and HFS+, which `git fsck` rejects in a tree.
-_LIKE_GIT = rb"(?is)(?:.*\\)?(?:\.git|git~1)[. ]*(?:[:\\].*)?"
-_HFS_IGNORED = rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf"
-_TILDE, _BACKSLASH = b"~\\"
-_NEVER_DIRECTORIES = (b".gitmodules", b".gitattributes")
-_NEVER_LINKS = (*_NEVER_DIRECTORIES, b".gitignore", b".mailmap")
-
-
 def may_be_special(name: bytes) -> bool:
-    """A quick test that passes each name of a file that means something here or to a restore, and a few more."""
+    """A quick first test: False means that neither a tier nor a restore treats a file specially for this name."""
     return name[0] in b".#" or _TILDE in name or _BACKSLASH in name or not name.isascii() or name == b"workspace.xml"
 
 
 def only_ordinary(files: dict[bytes, T]) -> dict[bytes, T]:
-    """Those files whose names cannot be special. In most directories, one look at all the names shows that."""
+    """The files whose names cannot be special. For speed, it first tests all the names at once."""
     names = b"/".join([b"", *files])
     if names.isascii() and not any(map(names.__contains__, (b"/.", b"/#", b"~", b"\\", b"/workspace.xml"))):
         return files
@@ -88,6 +106,7 @@ def exists(root_fd: int, path: bytes) -> bool:
 
 
 def skip_reason(root_fd: int, directory: bytes, name: bytes, is_directory: bool) -> Reason | None:
+    """Whether a name is a built-in cache or an editor's state."""
     if not is_directory:
         is_ide_state = name == b"workspace.xml" and directory.endswith(b".idea")
         is_state = is_ide_state or (name[0] in b".#" and re.fullmatch(_EDITOR_STATE, name))
@@ -116,17 +135,9 @@ def is_reserved(name: bytes, mode: int) -> bool:
     return b"git" in name and bool(re.fullmatch(_LIKE_GIT, name))
 
 
-# Chooses each path's tier, budgets aside.
-
-MOST_DEPTH = 256
-MOST_PATH = 3800  # leaves room for one more name within PATH_MAX
-
-_IGNORED = int(Reason.IGNORED)
-_STAYS_PRIVATE = frozenset({Reason.IGNORED, Reason.WAS_PRIVATE, Reason.LARGE, Reason.NESTED})
-_SETTLED = _STAYS_PRIVATE | {Reason.PLAIN, Reason.FILTERED, Reason.NESTED_GIT, Reason.INCLUDED, Reason.WATCH_PATTERN}
-
-
 class Question(NamedTuple):
+    """A path that needs a tier."""
+
     path: bytes
     stat: Stat
     inherited: int  # its directory's reason
@@ -135,7 +146,7 @@ class Question(NamedTuple):
 
 
 class Classifier:
-    """Serves one capture."""
+    """Serves one capture. `restaged` holds the paths whose index entry has changed since the last checkpoint."""
 
     def __init__(
         self, worktree: Worktree, store: Store, config: Config, staged: StoredIndex, restaged: set[bytes]
@@ -145,11 +156,12 @@ class Classifier:
         self._staged = staged
         self._restaged = restaged
         self._large = config["scope.large_file"]
-        self._watch, self._skip, self.capture = (
-            Patterns(config[f"scope.{key}"]) for key in ("watch", "skip", "capture")
-        )
-        # Below a directory with one of these reasons, only its name can set a file apart.
-        self._ordinary = () if self._watch or self._skip else (PLAIN, _IGNORED)
+        self._watch = Patterns(config["scope.watch"])
+        self._trusted_watch = Patterns(config.trusted_watch)
+        self._skip = Patterns(config["scope.skip"])
+        self.capture = Patterns(config["scope.capture"])
+        # In a directory with one of these reasons, a file with an ordinary name needs no test against any pattern.
+        self._simple_reasons = () if self._watch or self._skip else (PLAIN, _IGNORED)
         self._nested_tracked: dict[bytes, list[bytes]] = {}
 
     @cached_property
@@ -158,22 +170,22 @@ class Classifier:
         inside = {os.fsencode(os.path.relpath(directory, repo.root)) for directory in (repo.git_dir, repo.common_dir)}
         return inside | included.own(self._worktree.repo)
 
-    def still_holds(self, previous: Item, stat: Stat) -> bool:
+    def keeps_tier(self, previous: Item, stat: Stat) -> bool:
         """Whether an edited file keeps its tier, given that no rule has changed."""
-        return previous.reason in _SETTLED and (previous.reason != PLAIN or stat.size <= self._large)
+        return previous.reason in _SURVIVES_EDITS and (previous.reason != PLAIN or stat.size <= self._large)
 
     def prepare(self, directories: Collection[bytes]) -> None:
         """Reads what is staged in many directories at once."""
         self._store.objects.read_ahead([self._store.objects.subtree(self._staged.tree, each) for each in directories])
 
     def plainly_tracked(self, directory: bytes) -> dict[bytes, str]:
-        """In a directory of the git tier: the staged files that only a filter could take out of it, with their ids."""
-        staged = self._store.objects.directory(self._staged.tree, directory) if self._ordinary else {}
+        """The blob ids of a directory's staged files, by name, for those that are in the git tier unless filtered."""
+        staged = self._store.objects.directory(self._staged.tree, directory) if self._simple_reasons else {}
         return only_ordinary({name: oid for name, (mode, oid) in staged.items() if S_ISREG(mode)})
 
     def is_uniform(self, directory: bytes) -> bool:
-        """Whether no pattern, and nothing in the index, can set a path in an ignored directory apart."""
-        return bool(self._ordinary) and not (self._index_mode(directory) or self._intended)
+        """Whether all in an ignored directory inherits its tier: no pattern is set, and nothing in it is tracked."""
+        return bool(self._simple_reasons) and not (self._index_mode(directory) or self._intended)
 
     def classify(self, questions: Sequence[Question]) -> list[int]:
         """A reason for each. git is asked twice at most, and only about paths that could be in its tier."""
@@ -212,8 +224,10 @@ class Classifier:
         """The reason that a path's name, kind or directory gives it. None if it is for git's rules to say."""
         path, stat, inherited, _, _ = question
         directory, _, name = path.rpartition(b"/")
-        if S_ISREG(stat.mode) and inherited in self._ordinary and not may_be_special(name):  # as most are
-            return None if inherited == PLAIN else PLAIN if self._is_tracked_file(question) else inherited
+        if S_ISREG(stat.mode) and inherited in self._simple_reasons and not may_be_special(name):  # as most are
+            if inherited == PLAIN:
+                return None
+            return PLAIN if self._is_tracked_file(question) else inherited
         is_directory = S_ISDIR(stat.mode)
         if name == paths.TEMPORARY or path in self._own:
             return Reason.OWN
@@ -228,7 +242,7 @@ class Classifier:
             return skipped
         if not (is_directory or S_ISREG(stat.mode) or S_ISLNK(stat.mode)):
             return Reason.SPECIAL
-        if inherited == Reason.WATCH_PATTERN or (self._watch and self._watch.match(path, is_directory)):
+        if self._is_watched(question):
             return Reason.WATCH_PATTERN
         if inherited == Reason.NESTED_GIT or name == b".git":
             return Reason.NESTED_GIT
@@ -239,6 +253,13 @@ class Classifier:
         if is_reserved(name, stat.mode):
             return Reason.RESERVED_NAME
         return Reason.NESTED if is_repository else None
+
+    def _is_watched(self, question: Question) -> bool:
+        path, is_directory = question.path, S_ISDIR(question.stat.mode)
+        if question.inherited != Reason.WATCH_PATTERN and not self._watch.match(path, is_directory):
+            return False
+        # An untrusted file must not be able to take tracked files out of checkpoints.
+        return bool(self._trusted_watch.covering(path, is_directory)) or not self._is_tracked_file(question)
 
     def _skip_reason(self, question: Question, directory: bytes, name: bytes) -> int | None:
         is_directory = S_ISDIR(question.stat.mode)

@@ -157,7 +157,7 @@ def test_reaching_the_watch_limit_brings_full_scans(project, ws, watcher, monkey
         def ckpt_watch_add(*_):
             return 28  # ENOSPC
 
-    monkeypatch.setattr(watching, "lib", Exhausted)
+    monkeypatch.setattr("git_ckpt.platform.inotify.lib", Exhausted)
     project.write("new/file", "one\n")
     check(project, ws, watcher)
     project.write("new/file", "two\n")

@@ -1,7 +1,7 @@
 """What a committed `.ckpt.toml` may do before and after it is trusted, and the settings that need trust."""
 
 import pytest
-from inprocess import in_process  # noqa: F401
+from inprocess import in_process, tiers  # noqa: F401
 from support import Project
 
 from git_ckpt.config import loader
@@ -161,3 +161,41 @@ def test_an_untrusted_file_cannot_unwatch_what_the_user_watches(project, home):
     project.write("data/set", "")
     project.write(".ckpt.toml", '[scope]\nwatch = ["!data/"]\n')
     assert [each["kind"] for each in project.json("effects", "--explain", "rm -rf data")["effects"]] == ["watched"]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "scope.max_files = 1",
+        "scope.max_size = 0",
+        "scope.max_seconds = 0",
+        'scope.watch = ["*"]',
+        'scope.skip = ["/**"]',
+        "journal.redact = ['(.*)*!']",
+    ],
+)
+def test_an_untrusted_file_cannot_stop_checkpoints_or_undo(project, setting):
+    project.write(".ckpt.toml", setting)
+    project.write("notes", "untracked")
+    before = project.snapshot()
+    project.run("rm -r src notes node_modules .env; touch one two three")
+    assert f"ignoring '{setting.partition(' ')[0]}'" in project.ckpt("undo").stderr
+    assert project.snapshot() == before
+
+
+def test_an_untrusted_file_raises_a_budget_and_a_trusted_one_lowers_it(project):
+    project.write(".ckpt.toml", "scope.max_files = 1\nscope.max_seconds = 500")
+    assert (settings(project)["scope.max_files"], settings(project)["scope.max_seconds"]) == (5_000_000, 500)
+    project.ckpt("trust")
+    assert settings(project)["scope.max_files"] == 1
+
+
+def test_only_a_trusted_file_watches_tracked_files(project):
+    project.write(".ckpt.toml", 'scope.watch = ["src/"]')
+    project.write("src/data", "untracked")
+    project.write("src/app.py", "edited")
+    project.ckpt("save", "untrusted")
+    assert tiers(project, "src/app.py", "src/data") == {"src/app.py": "git", "src/data": "watched"}
+    assert project.git("show", "refs/ckpt/saved/untrusted:src/app.py") == "edited"
+    project.ckpt("trust")
+    assert tiers(project, "src/app.py") == {"src/app.py": "watched"}
