@@ -81,10 +81,12 @@ def score(ws, rows, search_path):
     for label, line in rows:
         kinds = {finding.kind for finding in classify(ws, line, ws.repo.root, search_path).findings}
         if label == "none":
-            false_alarms += [(line, kinds)] * bool(kinds)
+            if kinds:
+                false_alarms.append((line, kinds))
         elif kinds:
             hits += 1
-            wrong_kinds += [(line, kinds)] * (label not in kinds)
+            if label not in kinds:
+                wrong_kinds.append((line, kinds))
         else:
             misses.append(line)
     return Score(hits, false_alarms, misses, wrong_kinds)

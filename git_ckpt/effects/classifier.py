@@ -2,9 +2,9 @@
 
 `syntax` finds the simple commands in a line. Each is matched against the rules, the paths that it writes are
 checked with `places`, and the commands that it runs in turn (`sudo`, `xargs`, `make`) are classified likewise.
+A command that no rule covers is left to `guesses`.
 """
 
-import os
 import re
 import shlex
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from git_ckpt.config.loader import Config
 from git_ckpt.config.settings import HARMLESS
-from git_ckpt.effects import scripts, syntax, wrappers
+from git_ckpt.effects import guesses, scripts, syntax, wrappers
 from git_ckpt.effects.command import UNKNOWN, Arguments, Command, paths_found_by, word_matcher
 from git_ckpt.effects.places import Places, is_scratch
 from git_ckpt.effects.rulebook import Finding, Table, Usage, Wrapping, built_in, listed, selected, usage_of, user_rules
@@ -170,12 +170,20 @@ class _Classifier:
             return
 
         if concerns_us and not usage.only_asks:
-            for rule in (*trusted_rules, *self._user_rules.not_replaced(usage.rules)):
+            built_in_rules = usage.rules if trusted_rules else usage.rules or self._guess(command, usage)
+            for rule in (*trusted_rules, *self._user_rules.not_replaced(built_in_rules)):
                 if self._applies(rule, command, usage.arguments, context):
                     self.add(Finding.of(rule), context)
         self._check_paths(command, usage.writes, context)
         self._check_paths(command, usage.deletes, context, is_deletion=True)
         self._follow_inner_commands(command, usage, context)
+
+    def _guess(self, command: Command, usage: Usage) -> list[Table]:
+        """The guess for a command that no rule matches. There is none if a user's rule makes an exception for it."""
+        if not usage.needs_guess or self._user_rules.trusted.excepts(usage.program, usage.arguments):
+            return []
+        guessed = guesses.guess(command, usage.arguments, self._places)
+        return [guessed] if guessed else []
 
     def _note_ckpt_command(self, usage: Usage) -> None:
         if usage.only_asks:
@@ -211,8 +219,6 @@ class _Classifier:
         if context.place == _THROWAWAY and rule["kind"] in _KINDS_LOST_WITH_A_CONTAINER:
             return False
         if rule.get("unless_virtualenv") and self._places.has_own_program(command):
-            return False
-        if rule.get("is_guess") and not _is_strange(command, arguments):
             return False
         if "outside" in rule:
             paths = map(command.path, selected([rule["outside"]], arguments))
@@ -293,11 +299,3 @@ class _Classifier:
             if key not in self._scripts_seen:
                 self._scripts_seen.add(key)
                 self.line(text, script.runner, context._replace(is_script=True))
-
-
-def _is_strange(command: Command, arguments: Arguments) -> bool:
-    """Whether nothing is known of a program, and its operands are no files: only then may its words be a hint."""
-    paths = (command.path(operand.text) for operand in arguments.operands[:2])
-    return not (
-        built_in().knows(command.program) or any(UNKNOWN not in path and os.path.lexists(path) for path in paths)
-    )

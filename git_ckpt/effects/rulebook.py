@@ -126,6 +126,10 @@ class Index:
     def names(self, program: str) -> bool:
         return program in self._by_name
 
+    def excepts(self, program: str, arguments: Arguments) -> bool:
+        """Whether the arguments match an `unless` of a table that names the program."""
+        return any(_is_excepted(table, arguments) for _, table in self._by_name.get(program, ()))
+
     def _find_candidates(self, program: str) -> list[tuple[str, Table]]:
         """The patterns for a program's arguments, each with its table."""
         globbed = [(text, table) for programs, text, table in self._by_glob if word_matcher(programs)(program)]
@@ -158,7 +162,9 @@ class Rulebook:
         self.wrappers = Index(sections["wrapper"])
         self.writers = Index(sections["writer"])
         self.readers = Index(sections["reader"])
-        self._ordinary = Index(sections["ordinary"])
+        self.guesses = sections["guess"]
+        self.words = {name: frozenset(text.split()) for table in sections["words"] for name, text in table.items()}
+        self._ordinary = {name for table in sections["ordinary"] for text in table.values() for name in text.split()}
         self._takes = {
             program: frozenset(options.split())
             for table in sections["takes"]
@@ -166,9 +172,9 @@ class Rulebook:
             for program in programs.split("|")
         }
 
-    def knows(self, program: str) -> bool:
-        indexes = (self.rules, self.wrappers, self.writers, self.readers, self._ordinary)
-        return program in self._takes or any(index.names(program) for index in indexes)
+    def rules_out_a_guess(self, program: str, arguments: Arguments) -> bool:
+        is_ordinary = program in self._ordinary or self.readers.names(program) or self.writers.names(program)
+        return is_ordinary or self.rules.excepts(program, arguments)
 
     def arguments(self, command: Command) -> Arguments:
         return Arguments(command.words, self._takes.get(command.program, ()))
@@ -209,6 +215,7 @@ class Usage(NamedTuple):
     rules: Sequence[Table] = ()
     writes: Sequence[str] = ()
     deletes: Sequence[str] = ()
+    needs_guess: bool = False  # the tables have nothing to say about it
 
 
 def usage_of(command: Command) -> Usage:
@@ -224,14 +231,16 @@ def _usage(words: tuple[str, ...]) -> Usage:
     wrapping = _wrapping(command, arguments)
     if _only_asks(arguments):
         return Usage(program, arguments, wrapping, only_asks=True)
+    rules = list(book.rules.matching(program, arguments))
     writers = list(book.writers.matching(program, arguments))
     return Usage(
         program,
         arguments,
         wrapping,
-        rules=list(book.rules.matching(program, arguments)),
+        rules=rules,
         writes=[word for writer in writers for word in selected(listed(writer, "writes"), arguments)],
         deletes=[word for writer in writers for word in selected(listed(writer, "deletes"), arguments)],
+        needs_guess=not (rules or wrapping or book.rules_out_a_guess(program, arguments)),
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 
 from git_ckpt.effects import syntax
@@ -9,6 +10,8 @@ from git_ckpt.effects.command import UNKNOWN, Arguments, Command, Stream
 from git_ckpt.effects.rulebook import Wrapping, built_in
 
 _MOST_ITEMS = 3  # of the input that `xargs` appends
+_MOST_JOBS = 20
+_JOB_PLACEHOLDER = re.compile(r"\{\d*(?:\.|/|//|/\.)?\}")  # `{}`, `{1}`, `{.}` and so on
 
 
 def unwrap(command: Command, wrapping: Wrapping, root: str) -> tuple[Command, list[str]]:
@@ -25,7 +28,10 @@ def unwrap(command: Command, wrapping: Wrapping, root: str) -> tuple[Command, li
     inner = inner._replace(search_path=_search_path(wrapping, inner, root))
 
     lines = own.values(wrapper.get("line_option", "-"))
-    if wrapper.get("line") == "all" and inner.words:
+    if wrapper.get("runs_jobs"):
+        lines += _jobs(inner, own)
+        inner = inner._replace(stdin=None)
+    elif wrapper.get("line") == "all" and inner.words:
         lines.append(" ".join(inner.words))
     elif wrapper.get("line") == "each":
         lines += inner.words
@@ -37,13 +43,44 @@ def unwrap(command: Command, wrapping: Wrapping, root: str) -> tuple[Command, li
     return inner, lines
 
 
+def _input_items(command: Command) -> list[str]:
+    return (command.stdin.text if command.stdin else UNKNOWN).split()[:_MOST_ITEMS] or [UNKNOWN]
+
+
+def _placeholder(own: Arguments) -> str:
+    """What `xargs` or `parallel` replaces with an item. `--replace` and `-i` take a value only if it is attached."""
+    attached = (re.fullmatch(r"(?:--replace=|-i)(.+)", word) for word in own.words[1:])
+    return next(iter([*own.values("-I|-J"), *(match[1] for match in attached if match)]), "") or "{}"
+
+
 def _with_input_as_arguments(inner: Command, own: Arguments) -> Command:
     """As `xargs` runs it: an item takes the place of a placeholder, or else the items go at the end."""
-    items = (inner.stdin.text if inner.stdin else UNKNOWN).split()[:_MOST_ITEMS] or [UNKNOWN]
-    placeholder = next(iter(own.values("-I|--replace")), "{}")
+    items = _input_items(inner)
+    placeholder = _placeholder(own)
     if any(placeholder in word for word in inner.words):
         return inner._replace(words=[word.replace(placeholder, items[0]) for word in inner.words], stdin=None)
     return inner._replace(words=inner.words + items, stdin=None)
+
+
+def _jobs(inner: Command, own: Arguments) -> list[str]:
+    """The shell lines that GNU `parallel` runs. With no command, each item is a line itself."""
+    words = inner.words
+    end = next((at for at, word in enumerate(words) if word.startswith(":::")), len(words))
+    template = " ".join(words[:end]).replace(_placeholder(own), "{}")
+    items = [word for word in words[end:] if not word.startswith(":::")]
+    if "::::" in words:  # the items are in files
+        items = [UNKNOWN]
+    if not template:
+        return items or [inner.stdin.text if inner.stdin else UNKNOWN]
+    if not _JOB_PLACEHOLDER.search(template):
+        template += " {}"
+    parts = _JOB_PLACEHOLDER.split(template)
+    return [_quoted(item).join(parts) for item in items[:_MOST_JOBS] or _input_items(inner)]
+
+
+def _quoted(word: str) -> str:
+    """Quotes a word for a shell line, in which its unknown parts must stay unknown."""
+    return UNKNOWN.join(shlex.quote(part) if part else "" for part in word.split(UNKNOWN))
 
 
 def _search_path(wrapping: Wrapping, inner: Command, root: str) -> str | None:

@@ -51,6 +51,45 @@ def test_the_labelled_lines(ws, search_path):
         assert len(score.wrong_kinds) <= 0.05 * score.hits, score.wrong_kinds
 
 
+def test_the_lines_that_the_guesses_were_tuned_on(ws, search_path):
+    """A guess cannot tell a cloud from a cluster, so kinds are not compared."""
+    score = labelled_lines.score(ws, labelled_lines.read("guessed.tsv"), search_path)
+    assert score.precision >= 0.95, score.false_alarms
+    assert score.recall >= 0.90, score.misses
+
+
+def test_everyday_lines_have_no_effect(ws, search_path):
+    rows = labelled_lines.read("everyday.tsv")
+    assert len(rows) > 300
+    assert labelled_lines.score(ws, rows, search_path).false_alarms == []
+
+
+def test_a_tool_without_rules_is_judged_by_its_verb(check, project, ws):
+    elsewhere = ["some-cloud-cli thing delete", "tool apps:destroy x", "tool --purge", "tool add x --region eu"]
+    harmless = ["tool release list", "tool get deploy", "tool add x", "tool cache purge", "tool delete --noop"]
+    check(dict.fromkeys(elsewhere, "guessed-deploy") | dict.fromkeys(harmless, ""))
+    check({"tool upload report": "guessed-publish", "tool migrate up": "guessed-migration", "tool migrate new": ""})
+    check({"tool -e 'DROP TABLE t'": "guessed-query", "tool restart": "guessed-service"})
+    project.configure('[[rule]]\nid = "mine"\nkind = "none"\nmatch = "tool"\n')
+    check({"tool apps:destroy x": ""})
+
+
+def test_programs_that_run_a_command_for_each_item(check):
+    deleting = [
+        *("busybox rm ~/x", "busybox sh -c 'rm ~/x'", "parallel rm ::: a ~/x", "parallel -j 4 'rm ~/{}' ::: x"),
+        *(
+            "echo ~/x | parallel rm",
+            "ls | parallel 'rm ~/{.}'",
+            "parallel ::: true 'rm ~/x'",
+            "find ~ | parallel rm {}",
+        ),
+        *("echo ~/x | xargs --replace rm {}", "echo ~/x | xargs --replace=@ rm @", "echo ~/x | xargs -i rm {}"),
+        *("echo ~/x | xargs -i@ rm @", "echo ~/x | xargs -I @ rm @", "parallel rm ~/{} :::: list"),
+    ]
+    harmless = ["busybox rm x", "parallel rm ::: a b", "parallel echo ::: 'a; rm ~/x'", "echo ~/x | xargs -i cp {} ."]
+    check(dict.fromkeys(deleting, "outside-delete") | dict.fromkeys(harmless, ""))
+
+
 def test_a_command_is_found_wherever_it_would_run(check):
     lines = [
         *("true | git push", "a; b && git push || c &", "( git push )", "{ git push; } > log", "! git push"),
@@ -73,7 +112,7 @@ def test_what_only_mentions_a_command_is_harmless(check):
     lines = [
         *("echo '$(git push)'", "cat <<'E'\n$(git push)\nE", "cat <<E\ngit push\nE", "f() { git push; }", "# git push"),
         *("git push -nf", "sudo git push --help", "git push -h", "command -v git push", "sh -n -c", "git log push"),
-        *("npm run deploy -- --dry-run", "make -n release", "grep deploy", "mystery publish-notes", "", " ", "\n"),
+        *("npm run deploy -- --dry-run", "make -n release", "grep deploy", "mystery published-notes", "", " ", "\n"),
         *("sudo", "xargs", "find . -exec", "git", "git -C", "npm", "npm run", "yarn", "env", ".", "sh -c", "''"),
     ]
     check(dict.fromkeys(lines, ""))
@@ -97,6 +136,7 @@ def test_what_cannot_be_parsed_is_unknown(check):
 def test_no_line_is_a_crash(ws):
     chance = random.Random(6)
     lines = [line for _, line in labelled_lines.read("lines.tsv") + labelled_lines.read("rare.tsv")]
+    lines += [line for _, line in labelled_lines.read("guessed.tsv")]
     noise = [*"'\"`$(){}[]<>|&;\\\n\0\t *?~=-#é\udcff", "<<E\n", "$(", "${", " -- ", "''", " -c ", "../", "$X"]
     for _ in range(3000):
         line = chance.choice(lines)
@@ -236,11 +276,11 @@ def test_a_users_rules_add_replace_and_exempt(check, project, ws):
 
 def test_the_built_in_rules_are_well_formed():
     book = built_in()
-    effects = [table for table in book.rules.tables + book.wrappers.tables if "id" in table]
+    effects = [table for table in book.rules.tables + book.wrappers.tables + book.guesses if "id" in table]
     assert len({table["id"] for table in effects}) == len(effects)
     for table in book.rules.tables:
         assert table.keys() <= {
-            *("id", "kind", "reason", "match", "unless", "tools", "query", "outside", "unless_virtualenv", "is_guess")
+            *("id", "kind", "reason", "match", "unless", "tools", "query", "outside", "unless_virtualenv")
         }
         assert listed(table, "match") or listed(table, "tools")
     assert all(table["kind"] == "none" or (table["kind"] in settings.KINDS and table["reason"]) for table in effects)
