@@ -10,8 +10,6 @@ from contextlib import ExitStack
 from git_ckpt.config.loader import Config, Follower
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal import migration
-from git_ckpt.journal.journal import Journal
-from git_ckpt.store import database
 from git_ckpt.store.store import Progress, Store
 from git_ckpt.worktree import Worktree
 
@@ -32,8 +30,7 @@ class Workspace:
             opened.callback(self.store.close)
             self.worktree = Worktree(repo, self.store)
             opened.callback(self.worktree.close)
-            _prepare_database(self.store)
-            self.journal = Journal(self.store.db, self.worktree.workspace_id())
+            self.journal = migration.open_journal(self.store, self.worktree.workspace_id())
             if not self.journal.is_registered(name := os.path.basename(repo.root)):
                 with self.store.locked():
                     self.journal.register(name)
@@ -49,16 +46,3 @@ class Workspace:
     def config(self) -> Config:
         """The settings as they are now. They do not change during a transaction or `holding_config`."""
         return self._settings.current(lenient=self.is_lenient)
-
-
-def _prepare_database(store: Store) -> None:
-    """Creates the journal if there is none, or upgrades one from an earlier release."""
-    if database.version(store.db) == database.FORMAT:
-        return
-    with store.locked():
-        if not (version := database.version(store.db)):
-            from git_ckpt.journal import rebuild
-
-            rebuild.create(store)
-        elif version < database.FORMAT:
-            migration.upgrade(store.db)

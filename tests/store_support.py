@@ -1,5 +1,6 @@
 """Looks into a store, and harms or ages it, without the code under test."""
 
+import json
 import sqlite3
 from contextlib import closing
 
@@ -24,6 +25,9 @@ def age(project, days):
         "UPDATE facts SET value = json_set(value, '$[0]', json_extract(value, '$[0]') - ?) WHERE key = 'last_gc'",
         seconds,
     )
+    for (readings,) in sql(project, "SELECT value FROM facts WHERE key = 'clock_readings'"):
+        earlier = json.dumps([each - seconds for each in json.loads(readings)])
+        sql(project, "UPDATE facts SET value = ? WHERE key = 'clock_readings'", earlier)
 
 
 def vault_files(project):

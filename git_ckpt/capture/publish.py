@@ -1,4 +1,7 @@
-"""Turns checkpoints into commits that plain git can read, and points our refs at them."""
+"""Turns checkpoints into commits that plain git can read, and points our refs at them.
+
+A checkpoint is safe as soon as it is in the vault. Publishing comes later, usually for several at once.
+"""
 
 from typing import NamedTuple
 
@@ -19,24 +22,26 @@ from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
 
 
-class Published(NamedTuple):
+class _Published(NamedTuple):
+    """A state, with the tree and the parents of its commit."""
+
     state: State
     tree: str
     parents: list[str]
 
 
 class _Sources(NamedTuple):
-    """One directory in a state, and the tree that was made of it."""
+    """One directory of a state."""
 
     manifest: bytes
-    staged: str | None
-    tree: str | None = None
+    staged: str | None  # its tree in the index
+    tree: str | None = None  # the tree that was published for it
 
 
 def publish(repo: Repository, store: Store, journal: Journal, *, start_over: bool = False) -> None:
     """Publishes this workspace's checkpoints that are only in the vault so far.
 
-    With `start_over`, no object of an earlier checkpoint is taken to be whole.
+    With `start_over`, no object of an earlier checkpoint is reused.
     """
     if store.is_preview or not journal.checkpoints.unpublished():
         return
@@ -44,8 +49,7 @@ def publish(repo: Repository, store: Store, journal: Journal, *, start_over: boo
         commits = {}
         with ObjectWriter(repo) as writer:
             publisher = Publisher(repo, store, journal, writer, start_over=start_over)
-            pending = journal.checkpoints.unpublished()
-            for checkpoint in pending:
+            for checkpoint in journal.checkpoints.unpublished():
                 try:
                     commits[checkpoint.id] = publisher.add(checkpoint)
                 except DamageError:  # git has pruned something that it borrowed. The vault keeps the rest.
@@ -71,10 +75,8 @@ def labelled_commit(
     commit = store.objects.commit(published.commit) if published and published.commit else None
     if commit is None or checkpoint.state is None:
         raise CkptError("git has pruned objects that this checkpoint needs", "try again")
+    message = commit_message(subject, store.state(checkpoint).head, {"Manifest": checkpoint.state.hex(), **trailers})
     with ObjectWriter(repo) as writer:
-        message = commit_message(
-            subject, store.state(checkpoint).head, {"Manifest": checkpoint.state.hex(), **trailers}
-        )
         return writer.add_commit(commit.tree, commit.parents, message, when)
 
 
@@ -101,22 +103,24 @@ class Publisher:
         self._trusts_mode = repo.is_on("core.filemode", True)
         self._has_links = repo.is_on("core.symlinks", True)  # without, git checks a link out as a plain file
         self._new_trees: dict[str, dict[bytes, TreeItem]] = {}  # git cannot read these back yet
-        self._sparse: set[bytes] = set()
-        self._unsure: set[bytes] = set()
-        self._blobs = 0
+        self._sparse: set[bytes] = set()  # outside the sparse checkout of the state being written
+        self._maybe_toggled: set[bytes] = set()  # may have entered or left the checkout since the last state
+        self._blobs_written = 0
         referenced = None if start_over else store.objects.commit(journal.auto_ref)
         self._last = self._published(referenced)
         self._keepers = Keepers(store.vault, store.objects, writer, referenced)
 
-    def _published(self, commit: Commit | None) -> Published | None:
+    def _published(self, commit: Commit | None) -> _Published | None:
         """The newest published checkpoint. Its ref keeps its objects, so they may be reused."""
         if commit and (hash := state_hash(commit)) and self._store.vault.has(hash):
-            return Published(State.load(self._store.vault, hash), commit.tree, commit.parents)
+            return _Published(State.load(self._store.vault, hash), commit.tree, commit.parents)
         return None
 
     def add(self, checkpoint: Checkpoint) -> str:
+        """Writes a checkpoint's commit, and returns its id."""
         assert checkpoint.state is not None
-        state, last = self._store.state(checkpoint), self._last
+        state = self._store.state(checkpoint)
+        last = self._last
         if last and last.state.borrowed == state.borrowed:
             parents = last.parents
         else:
@@ -124,7 +128,7 @@ class Publisher:
         self._note_sparse(state, last.state if last else None)
         old = _Sources(last.state.manifest, last.state.staged.tree, last.tree) if last else None
         tree = self._tree(b"", _Sources(state.manifest, state.staged.tree), old) or self._writer.add_tree({})
-        self._last = Published(state, tree, parents)
+        self._last = _Published(state, tree, parents)
         message = commit_message(
             f"checkpoint on {state.head.describe()}", state.head, {"Manifest": checkpoint.state.hex()}
         )
@@ -156,11 +160,12 @@ class Publisher:
     def _note_sparse(self, state: State, last: State | None) -> None:
         """A path outside a sparse checkout is absent from the workspace, but it was not deleted."""
         self._sparse = self._outside_checkout(state)
-        same = last is None or last.staged.extras == state.staged.extras
-        self._unsure = set() if same or last is None else self._sparse | self._outside_checkout(last)
+        self._maybe_toggled = set()
+        if last and last.staged.extras != state.staged.extras:
+            self._maybe_toggled = self._sparse | self._outside_checkout(last)
 
     def _outside_checkout(self, state: State) -> set[bytes]:
-        """Skip-worktree paths, the directories above them, and then the root."""
+        """The skip-worktree paths and every directory above them, the root included."""
         unusual = state.staged.load(self._store.vault).unusual()
         found = {path for path, records in unusual.items() if records[0].tag in b"Ss"}
         directories = set(map(paths.parent, found))
@@ -171,14 +176,17 @@ class Publisher:
 
     def _tree(self, directory: bytes, new: _Sources, old: _Sources | None) -> str | None:
         """The tree of one directory, or None if nothing in it belongs in git."""
-        if old and old[:2] == new[:2] and directory not in self._unsure:
+        is_index_same = old is not None and old.staged == new.staged and directory not in self._maybe_toggled
+        if old and is_index_same and old.manifest == new.manifest:
             return old.tree
         node = self._store.manifests.node(new.manifest)
         if new.staged is None and not node.sums[Tier.GIT]:
             return None
-        staged, known = self._read(new.staged), self._read(old.tree if old else None)
+        staged = self._read(new.staged)
+        known = self._read(old.tree if old else None)
 
-        if old and old.staged == new.staged and not (directory in self._unsure or directory in self._sparse):
+        # Start from the last tree or from the index, and work out only the names that may differ from it.
+        if old and is_index_same and directory not in self._sparse:
             items = dict(known)
             names = [(name, item) for name, _, item in self._store.manifests.compare(old.manifest, new.manifest)]
         else:
@@ -197,11 +205,8 @@ class Publisher:
                 items[name] = found
             else:
                 items.pop(name, None)
-        for name in staged.keys() - set(node.names) if directory in self._sparse else ():
-            if paths.join(directory, name) in self._sparse:
-                is_tree = staged[name][0] == TREE
-                if found := self._subtree(directory, name, EMPTY, staged, old) if is_tree else staged[name]:
-                    items[name] = found
+        if directory in self._sparse:
+            items.update(self._not_checked_out(directory, node, staged, old))
 
         if not items or items == staged:
             return new.staged if items else None
@@ -211,33 +216,49 @@ class Publisher:
         self._new_trees[tree] = items
         return tree
 
+    def _not_checked_out(
+        self, directory: bytes, node: Node, staged: dict[bytes, TreeItem], old: _Sources | None
+    ) -> dict[bytes, TreeItem]:
+        """What the index has in a directory, and the sparse checkout leaves out."""
+        items = {}
+        for name in staged.keys() - set(node.names):
+            if paths.join(directory, name) not in self._sparse:
+                continue
+            if staged[name][0] != TREE:
+                items[name] = staged[name]
+            elif subtree := self._subtree(directory, name, EMPTY, staged, old):
+                items[name] = subtree
+        return items
+
     def _as_staged(self, node: Node, staged: dict[bytes, TreeItem]) -> dict[bytes, TreeItem]:
         """The files that go into a tree just as the index has them, which in a first save is nearly all."""
-        size = self._repo.oid_size
-        return {
-            name: found
-            for name, (kind, reason, mode, _, _, _, oid) in node.items()
-            if kind == FILE
-            and reason == PLAIN
-            and staged.get(name) == (found := (EXECUTABLE if mode & 0o100 else REGULAR, oid[:size].hex()))
-        }
+        oid_size = self._repo.oid_size
+        items = {}
+        for name, item in node.items():
+            if item.kind == FILE and item.reason == PLAIN:
+                tree_item = (EXECUTABLE if item.mode & 0o100 else REGULAR, item.oid[:oid_size].hex())
+                if staged.get(name) == tree_item:
+                    items[name] = tree_item
+        return items
 
     def _subtree(
         self, directory: bytes, name: bytes, manifest: bytes, staged: dict[bytes, TreeItem], old: _Sources | None
     ) -> TreeItem | None:
         before = None
-        if old and (item := self._store.manifests.node(old.manifest).get(name)) and item.is_directory:
+        item = self._store.manifests.node(old.manifest).get(name) if old else None
+        if old and item and item.is_directory:
             before = _Sources(item.hash, _tree_in(self._read(old.staged), name), _tree_in(self._read(old.tree), name))
         if tree := self._tree(paths.join(directory, name), _Sources(manifest, _tree_in(staged, name)), before):
             return TREE, tree
         return staged[name] if name in staged and staged[name][0] == GITLINK else None
 
     def _blob(self, item: Item, staged: TreeItem | None, known: TreeItem | None) -> TreeItem:
+        """Writes a file's blob, unless the index or the last tree has it already."""
         oid = self._store.blobs.oid(item)
         if not (staged and staged[1] == oid) and not (known and known[1] == oid):
             self._writer.add_blob(oid, item.size, self._store.blobs.chunks(item))
-            self._blobs += 1
-            self._store.progress("Writing git objects", self._blobs, 0)
+            self._blobs_written += 1
+            self._store.progress("Writing git objects", self._blobs_written, 0)
         if item.kind != FILE or (not self._has_links and staged and staged[0] == SYMLINK):
             return SYMLINK, oid
         if self._trusts_mode:

@@ -1,4 +1,7 @@
-"""Lets old automatic checkpoints go, and frees what only they held. Runs inside a transaction."""
+"""Decides which checkpoints must stay, and frees the vault blobs that only the others held.
+
+It is a mark and sweep, inside a transaction. gc uses it, and so does a checkpoint that finds the vault full.
+"""
 
 import math
 import re
@@ -10,7 +13,6 @@ from git_ckpt.errors import CkptError
 from git_ckpt.git.refs import NAMESPACE, Refs
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.journal import Journal
-from git_ckpt.store import vault
 from git_ckpt.store.commits import REMOTES, auto_ref, state_hash
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.git_state import GitState
@@ -23,26 +25,69 @@ from git_ckpt.store.vault import Vault
 SAFETY_DAYS = 14
 DAY = 86_400
 
+_CLOCK_READINGS = "clock_readings"  # a fact of the repository: the time at the last few gcs, at least a day apart
+_READINGS_KEPT = 4
+_NO_ROOM = "no_room"  # a fact: how many bytes could not be freed, and until when not to try again
+_RETRY_SECONDS = 300
+
 # A blob that an entry lists, and that begins with this line, lists further blobs: one hex hash a line.
 BLOB_LIST = b"ckpt-blobs 1\n"
 _HEX_HASH = re.compile(r"[0-9a-fA-F]{64}")
 
 
-def _hashes(words: Iterable[object]) -> list[bytes]:
-    return [bytes.fromhex(word) for word in words if isinstance(word, str) and _HEX_HASH.fullmatch(word)]
+# A clock that is safe to expire by
+
+
+def believed_time(store: Store, journal: Journal) -> float:
+    """The time by which history may expire unasked. In daily use it is the clock's.
+
+    It runs at most a few days ahead of the oldest recent reading. So a leap of the clock is believed only once
+    gcs on several different days have seen it, and after a long absence expiry is merely a few days late.
+    """
+    readings = _clock_readings(store, journal)
+    return min(time.time(), readings[0] + len(readings) * DAY)
+
+
+def note_clock(store: Store, journal: Journal) -> None:
+    store.facts.set(_CLOCK_READINGS, _clock_readings(store, journal))
+
+
+def _clock_readings(store: Store, journal: Journal) -> list[float]:
+    """Oldest first, with today's. Readings in the future are dropped: the clock has come back from them."""
+    now = time.time()
+    readings = [each for each in store.facts.get(_CLOCK_READINGS) or () if each <= now]
+    if not readings:
+        oldest = journal.checkpoints.oldest_in_repository()
+        readings = [min(oldest.time, now) if oldest else now]
+    if now - readings[-1] >= DAY:
+        readings.append(now)
+    return readings[-_READINGS_KEPT:]
+
+
+# What a state needs
 
 
 def with_listed(vault: Vault, hashes: Iterable[bytes], known: Collection[bytes] = ()) -> set[bytes]:
-    """Some blobs and all that they list, directly or not. `known` ones are neither read nor returned."""
-    found, pending = set(), list(hashes)
+    """Some blobs and all that they list, directly or not. Those in `known` are neither read nor returned."""
+    found = set()
+    pending = list(hashes)
     while pending:
         hash = pending.pop()
         if hash not in found and hash not in known:
             found.add(hash)
-            chunks = vault.chunks(hash) if vault.has(hash) else iter(())
-            if (first := next(chunks, b"")).startswith(BLOB_LIST):
-                pending += _hashes(b"".join((first, *chunks)).decode("latin-1").split())
+            pending += _listed_in(vault, hash)
     return found
+
+
+def _listed_in(vault: Vault, hash: bytes) -> list[bytes]:
+    if not vault.has(hash):
+        return []
+    chunks = vault.chunks(hash)
+    first = next(chunks, b"")
+    if not first.startswith(BLOB_LIST):
+        return []
+    words = b"".join((first, *chunks)).decode("latin-1").split()
+    return [bytes.fromhex(word) for word in words if _HEX_HASH.fullmatch(word)]
 
 
 def differences(store: Store, old: bytes, new: bytes, directory: bytes = b"") -> Iterator[Difference]:
@@ -77,10 +122,10 @@ class Marks:
     def _load(self, hash: bytes | None) -> State | None:
         return State.load(self._store.vault, hash) if hash and hash in self._sizes else None
 
-    def state(self, hash: bytes, checkpoint: int = 0, limit: float = math.inf) -> bool:
+    def mark_state(self, hash: bytes, checkpoint: int = 0, limit: float = math.inf) -> bool:
         """Marks a state and a checkpoint's attachments, if all that is marked then fits the limit.
 
-        The git tier's content is git's to keep.
+        Content in the git tier is not marked, since git has it once the checkpoint is published.
         """
         self._store.progress("Finding what is in use", len(self._sizes) - len(self.unmarked), len(self._sizes))
         listed = with_listed(self._store.vault, self._attachments.get(checkpoint, ()), self._listed)
@@ -99,14 +144,21 @@ class Marks:
         self._last = state.manifest if state else self._last
         return True
 
-    def unpublished(self, hash: bytes, base: bytes | None) -> None:
-        """Marks whatever content a state has that its base has not."""
-        old, new = (state.manifest if (state := self._load(each)) else EMPTY for each in (base, hash))
-        self._keep(item.hash for _, _, item in differences(self._store, old, new) if item)
+    def mark_new_content(self, hash: bytes, base: bytes | None) -> None:
+        """Marks the content of every tier that a state has and its base lacks. It is for one that git lacks too."""
+        changes = differences(self._store, self._manifest_of(base), self._manifest_of(hash))
+        self._keep(item.hash for _, _, item in changes if item)
+
+    def _manifest_of(self, hash: bytes | None) -> bytes:
+        state = self._load(hash)
+        return state.manifest if state else EMPTY
+
+
+# What must stay
 
 
 def intents(store: Store, leaving_out: Collection[str] = ()) -> list[tuple[bytes, bytes]]:
-    """The two ends of each unfinished restore, in any workspace."""
+    """The safety state and the goal of each unfinished restore, in any workspace."""
     facts = [each for workspace, each in store.facts.in_each_workspace(INTENT).items() if workspace not in leaving_out]
     return [(bytes.fromhex(each["safety"]), bytes.fromhex(each["goal"])) for each in facts]
 
@@ -123,45 +175,56 @@ def referenced_states(store: Store, abandoned: Collection[str] = ()) -> dict[byt
     return {hash: commit.oid for commit in commits if commit and (hash := state_hash(commit))}
 
 
-def protected(journal: Journal) -> set[int]:
+def protected(store: Store, journal: Journal, now: float | None = None) -> set[int]:
     """Each workspace's newest checkpoint, those around running entries and recent restores, and unpublished ones."""
-    return journal.checkpoints.protected(restores_since=time.time() - SAFETY_DAYS * DAY)
+    if now is None:
+        now = believed_time(store, journal)
+    return journal.checkpoints.protected(restores_since=now - SAFETY_DAYS * DAY)
 
 
-def mark_kept(store: Store, journal: Journal, abandoned: Collection[str] = ()) -> tuple[Marks, list[Checkpoint]]:
+def mark_kept(
+    store: Store, journal: Journal, abandoned: Collection[str] = (), now: float | None = None
+) -> tuple[Marks, list[Checkpoint]]:
     """Marks what must stay. Also returns the checkpoints that may go, newest first.
 
     Of an `abandoned` workspace, only what was saved must stay.
     """
-    marks, ids, unfinished = Marks(store, journal), protected(journal), intents(store, abandoned)
+    marks = Marks(store, journal)
+    protected_ids = protected(store, journal, now)
+    unfinished = intents(store, abandoned)
     states = set(referenced_states(store, abandoned)).union(*unfinished)
     live = journal.checkpoints.live_in_repository()[::-1]
-    by_id, expendable = {each.id: each for each in live}, []
+    by_id = {each.id: each for each in live}
+    expendable = []
     for checkpoint in live:
         assert checkpoint.state is not None
         is_abandoned = checkpoint.workspace in abandoned
-        is_kept = checkpoint.state in states or (checkpoint.id in ids and not is_abandoned)
+        is_kept = checkpoint.state in states or (checkpoint.id in protected_ids and not is_abandoned)
         if not checkpoint.commit and (is_kept or not is_abandoned):
             base = by_id.get(checkpoint.previous or 0)
-            marks.unpublished(checkpoint.state, base.state if base else None)
+            marks.mark_new_content(checkpoint.state, base.state if base else None)
         if is_kept:
-            marks.state(checkpoint.state, checkpoint.id)
+            marks.mark_state(checkpoint.state, checkpoint.id)
         else:
             expendable.append(checkpoint)
     for safety, goal in unfinished:
-        marks.unpublished(goal, safety)
+        marks.mark_new_content(goal, safety)
     for hash in states - {each.state for each in live}:
-        marks.state(hash)
+        marks.mark_state(hash)
     return marks, expendable
+
+
+# Letting the rest go
 
 
 def sweep(
     store: Store, journal: Journal, marks: Marks, dropped: Iterable[Checkpoint], tolerated_waste: float = 0.2
 ) -> None:
+    """Drops some checkpoints, and removes every blob that is not marked."""
     for checkpoint in dropped:
         journal.checkpoints.mark_gone(checkpoint.id)
     store.vault.remove(marks.unmarked)
-    vault.compact(store.vault, tolerated_waste)
+    store.vault.compact(tolerated_waste)
     store.manifests.forget()
 
 
@@ -169,23 +232,28 @@ def keep_within(marks: Marks, candidates: list[Checkpoint], size: float) -> list
     """Marks the newest candidates that fit in `size` bytes in all, and returns the rest."""
     for position, checkpoint in enumerate(candidates):
         assert checkpoint.state is not None
-        if not marks.state(checkpoint.state, checkpoint.id, size):
+        if not marks.mark_state(checkpoint.state, checkpoint.id, size):
             return candidates[position:]
     return []
 
 
 def make_room(store: Store, journal: Journal, needed: int) -> None:
-    """Drops the oldest automatic checkpoints, if that frees `needed` bytes. History is not given up in vain."""
-    size, vain = store.vault.size(), journal.facts.get("no_room")
-    if needed > size or (vain and needed >= vain[0] and time.time() < vain[1]):
+    """Drops the oldest automatic checkpoints to free `needed` bytes. If they cannot free that many, none goes."""
+    size = store.vault.size()
+    if needed > size or _has_just_failed(journal, needed):
         return
     try:
         marks, expendable = mark_kept(store, journal)
         if marks.size > size - needed:
-            journal.facts.set("no_room", [needed, time.time() + 300])
+            journal.facts.set(_NO_ROOM, [needed, time.time() + _RETRY_SECONDS])
             return
         # A tenth more, or a full vault would go through this at every command.
         dropped = keep_within(marks, expendable, int((size - needed) * 0.9))
     except CkptError:  # what a damaged or newer checkpoint holds is not known, so nothing may go
         return
     sweep(store, journal, marks, dropped, tolerated_waste=0.02)
+
+
+def _has_just_failed(journal: Journal, needed: int) -> bool:
+    least_that_failed, retry_at = journal.facts.get(_NO_ROOM) or (math.inf, 0)
+    return bool(needed >= least_that_failed and 0 < retry_at - time.time() <= _RETRY_SECONDS)

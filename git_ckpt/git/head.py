@@ -1,4 +1,4 @@
-"""Reads and moves HEAD."""
+"""Reads and moves HEAD, and reads the HEAD of a repository that is nested in the workspace."""
 
 import os
 from typing import NamedTuple
@@ -40,8 +40,8 @@ NO_HEAD = Head(None, None)  # of a nested repository that git cannot read
 def read_head(git: Git) -> Head:
     try:
         # With the warning on, a stray tag named HEAD would make git print no name, as if it were detached.
-        question = ("-c", "core.warnAmbiguousRefs=false", "rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--")
-        commit, name = git.text(*question).split("\n")[:2]
+        arguments = ("-c", "core.warnAmbiguousRefs=false", "rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--")
+        commit, name = git.text(*arguments).split("\n")[:2]
     except GitError:
         return Head(None, git.text("symbolic-ref", "HEAD"))
     return Head(commit, name if name.startswith("refs/") else None)
@@ -49,11 +49,9 @@ def read_head(git: Git) -> Head:
 
 def ref_signature(git_dir: str, common_dir: str, *refs: str | None) -> list[files.Signature]:
     """Changes whenever HEAD or one of `refs` may have moved, under either ref backend."""
-    own = ["HEAD", "reftable/tables.list"]
-    shared = ["packed-refs", "reftable/tables.list", *filter(None, refs)]
-    return [files.signature(f"{git_dir}/{name}") for name in own] + [
-        files.signature(f"{common_dir}/{name}") for name in shared
-    ]
+    own = [f"{git_dir}/{name}" for name in ("HEAD", "reftable/tables.list")]
+    shared = [f"{common_dir}/{name}" for name in ("packed-refs", "reftable/tables.list", *refs) if name]
+    return [files.signature(path) for path in own + shared]
 
 
 def read_operation(repo: Repository) -> str:
@@ -96,11 +94,12 @@ def move_head(git: Git, goal: Head) -> None:
 
 
 def pointed_at(pointer: bytes) -> str:
-    """The git directory that a `.git` file's content names, perhaps from the directory that it is in."""
+    """The git directory that a `.git` file's content names. It may be relative to the file's directory."""
     return os.fsdecode(pointer.partition(b"\n")[0].replace(b"\0", b"")).removeprefix("gitdir: ").strip()
 
 
 def git_dir_in(directory: str) -> str:
+    """The git directory of a worktree: its `.git`, or where that points if it is a file."""
     place = f"{directory}/.git"
     pointer = _first_line(place) if os.path.isfile(place) else ""
     return os.path.join(directory, pointed_at(os.fsencode(pointer))) if pointer else place
@@ -137,6 +136,7 @@ def head_in(git_dir: str) -> Head:
 
 
 def _first_line(path: str) -> str:
+    """Empty if the file cannot be read. It never blocks, even on a FIFO."""
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:

@@ -17,6 +17,8 @@ _DURABLE = ("-c", "core.fsync=reference", "-c", "core.filesRefLockTimeout=500", 
 
 
 class Logged(NamedTuple):
+    """One entry of a reflog."""
+
     position: int  # 0 for the newest
     time: int
     commit: str
@@ -59,26 +61,25 @@ class Refs:
         return [Logged(int(position), int(time), commit) for (commit, position), (_, time) in pairs]
 
     def unlog(self, ref: str, is_unwanted: Callable[[Logged], bool], *, effort: float = math.inf) -> None:
-        """Takes entries off a reflog, so that it keeps their commits no longer.
+        """Removes entries from a reflog, so that git may prune their commits.
 
         The oldest go in one pass. For each of the others git rewrites the whole reflog: `effort` limits
         the lines so written, and leaves the rest for a later call.
         """
         log = self.logged(ref)
         unwanted = [each for each in log if is_unwanted(each)]
-        cut = min((each.time for each in log if not is_unwanted(each)), default=None)
-        if any(cut is None or each.time < cut for each in unwanted):
-            self._expire(ref, "--expire=all" if cut is None else f"--expire=@{cut} +0000")
+        oldest_kept = min((each.time for each in log if not is_unwanted(each)), default=None)
+        if any(oldest_kept is None or each.time < oldest_kept for each in unwanted):
+            self._expire(ref, "--expire=all" if oldest_kept is None else f"--expire=@{oldest_kept} +0000")
             log = self.logged(ref)
             unwanted = [each for each in log if is_unwanted(each)]
         positions = [each.position for done, each in enumerate(reversed(unwanted)) if done * len(log) < effort]
         for start in range(0, len(positions), 1000):
-            self._change(
-                "reflog", "delete", "--rewrite", *(f"{ref}@{{{at}}}" for at in positions[start : start + 1000])
-            )
+            selectors = [f"{ref}@{{{position}}}" for position in positions[start : start + 1000]]
+            self._change("reflog", "delete", "--rewrite", *selectors)
 
     def unlog_broken(self, ref: str) -> None:
-        """Takes off a reflog the entries whose objects git has lost."""
+        """Removes the reflog entries whose objects git has lost."""
         self._expire(ref, "--expire=never", "--stale-fix")
 
     def _expire(self, ref: str, *options: str) -> None:
@@ -96,8 +97,10 @@ class Refs:
     def _mend_reflog(self, ref: str) -> None:
         """A full disk can leave half a line. git would append to that, and so lose the next entry too."""
         with suppress(FileNotFoundError, NotADirectoryError), open(f"{self._repo.common_dir}/logs/{ref}", "r+b") as log:
-            start = log.seek(max(log.seek(0, os.SEEK_END) - 4096, 0))
-            if not (tail := log.read()).endswith(b"\n"):
+            size = log.seek(0, os.SEEK_END)
+            start = log.seek(max(size - 4096, 0))
+            tail = log.read()
+            if not tail.endswith(b"\n"):
                 log.truncate(start + tail.rfind(b"\n") + 1)
 
     def _change(self, *arguments: str, stdin: str = "") -> None:
@@ -105,8 +108,8 @@ class Refs:
             try:
                 self._repo.git.run(*_DURABLE, *arguments, stdin=os.fsencode(stdin), keep_open=self._lock)
             except GitError as error:
-                # git has waited out anyone who was only passing, such as `pack-refs`, and we hold
-                # the lock that all our writers take. So a lock file on a ref of ours is a dead one's.
+                # git has already waited for brief holders such as `pack-refs`, and our other processes are
+                # waiting for us. So a lock file on one of our refs was left by a process that died.
                 stale = re.search(rf"Unable to create '(.*/{NAMESPACE}.*\.lock)': File exists", error.stderr, re.DOTALL)
                 if not stale or not os.path.exists(stale[1]):
                     raise

@@ -1,10 +1,10 @@
-"""Deletes the old entries that no checkpoint is left of."""
+"""Deletes old entries once their checkpoints are gone, and the records of removed worktrees."""
 
 import math
-import sqlite3
 
 from git_ckpt.journal.checkpoints import Checkpoints
 from git_ckpt.store.database import FORGOTTEN_BEFORE, Facts
+from git_ckpt.store.store import Store
 
 _FORGETTABLE = """
     SELECT id, coalesce(ended, began) FROM entries AS e
@@ -16,7 +16,7 @@ _FORGETTABLE = """
             AND (settled IS NULL OR settled IN (SELECT entry FROM effects))))
 """
 
-# The row after a live checkpoint stays, or a time in the hole would be taken for that checkpoint.
+# The row after a live checkpoint stays, because it says when the workspace left that state.
 _UNUSED_CHECKPOINTS = """
     DELETE FROM checkpoints WHERE workspace = :workspace AND state IS NULL AND time <= :horizon
     AND id NOT IN (SELECT max(id) FROM checkpoints GROUP BY workspace)
@@ -27,8 +27,9 @@ _UNUSED_CHECKPOINTS = """
 """
 
 
-def forget(db: sqlite3.Connection, workspace: str, horizon: float) -> int:
-    """Those that ended by the horizon. Returns how many."""
+def forget(store: Store, workspace: str, horizon: float) -> int:
+    """Deletes the entries that ended by the time `horizon` and are no longer needed. Returns how many."""
+    db = store.db
     query = "SELECT coalesce(min(id), 1e18) FROM checkpoints WHERE workspace = ? AND state NOT NULL"
     (oldest,) = db.execute(query, (workspace,)).fetchone()
     values = {"workspace": workspace, "horizon": horizon, "oldest": oldest, "is_abandoned": horizon == math.inf}
@@ -42,8 +43,9 @@ def forget(db: sqlite3.Connection, workspace: str, horizon: float) -> int:
     return len(ended)
 
 
-def retire(db: sqlite3.Connection, workspace: str, keeping_fact: str) -> None:
+def retire(store: Store, workspace: str, keeping_fact: str) -> None:
     """Deletes what is left of an abandoned workspace. It keeps its name for as long as it has a saved checkpoint."""
+    db = store.db
     db.execute("DELETE FROM facts WHERE workspace = ? AND key != ?", (workspace, keeping_fact))
     if not Checkpoints(db, workspace).has_live():
         for table, column in (("checkpoints", "workspace"), ("facts", "workspace"), ("workspaces", "id")):

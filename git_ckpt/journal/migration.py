@@ -1,10 +1,25 @@
-"""Brings a journal from an earlier release up to this release's format."""
+"""Opens the journal, first creating it or bringing one from an earlier release up to this release's format."""
 
 import sqlite3
 from itertools import groupby
 
 from git_ckpt.journal.changes import encode
+from git_ckpt.journal.journal import Journal
 from git_ckpt.store import database
+from git_ckpt.store.store import Store
+
+
+def open_journal(store: Store, workspace: str) -> Journal:
+    if database.version(store.db) != database.FORMAT:
+        with store.locked():
+            version = database.version(store.db)  # another process may have got there first
+            if version == 0:
+                from git_ckpt.journal import rebuild
+
+                rebuild.create(store)
+            elif version < database.FORMAT:
+                upgrade(store.db)
+    return Journal(store.db, workspace)
 
 
 def upgrade(db: sqlite3.Connection) -> None:

@@ -1,6 +1,8 @@
 """Creates the journal. If an earlier one was lost, what the refs and the vault still know is put into it."""
 
 import sqlite3
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from git_ckpt.errors import DamageError, NewerFormatError
 from git_ckpt.git.objects import Commit, ObjectReader
@@ -14,16 +16,31 @@ from git_ckpt.store.items import Item, Reason, Tier
 from git_ckpt.store.manifest import Manifests
 from git_ckpt.store.state import State
 from git_ckpt.store.store import Store
-from git_ckpt.store.vault import Vault, reindex
+from git_ckpt.store.vault import Vault
 
 REBUILT = "rebuilt"  # a fact of the repository, until fsck has reported it
 _PRIVATE = (Reason.IGNORED, Reason.WAS_PRIVATE)
 
 
+class _Found(NamedTuple):
+    """A published checkpoint, as its commit describes it."""
+
+    workspace: str
+    time: int
+    state: bytes
+    commit: str
+
+
+class _FoundSave(NamedTuple):
+    workspace: str
+    save: Saved
+    state: bytes
+
+
 def create(store: Store) -> None:
     """The caller holds the lock."""
     database.begin_creating(store.db)
-    reindex(store.vault)
+    store.vault.reindex()
     if store.refs.list(NAMESPACE):
         _fill_from_refs(store.db, store.vault, store.refs, store.objects)
     store.db.execute("COMMIT")
@@ -34,48 +51,62 @@ def _fill_from_refs(db: sqlite3.Connection, vault: Vault, refs: Refs, objects: O
 
     Otherwise a gc would take those checkpoints for strays, and a new save could get an old one's number and ref.
     """
-    found: list[tuple[int, str, bytes, str]] = []
-    saved: list[tuple[str, Saved, bytes]] = []
+    automatic: list[_Found] = []
+    saves: list[_FoundSave] = []
     for ref, oid in refs.list(NAMESPACE).items():
-        if not (owner := owner_of(ref)):
+        owner = owner_of(ref)
+        if owner is None:
             continue
-        workspace, name = owner
+        workspace, saved_name = owner
         db.execute("INSERT OR IGNORE INTO workspaces VALUES (?, ?)", (workspace, workspace.rpartition("-")[0]))
-        logged = [] if name else [each.commit for each in reversed(refs.logged(ref))]
-        for each in logged if logged[-1:] == [oid] else [*logged, oid]:
-            if (commit := objects.commit(each)) and (state := _state_of(commit)):
-                if name:
-                    saved.append((workspace, describe(ref, commit), state))
-                elif vault.has(state):
-                    found.append((commit.time, workspace, state, commit.oid))
+        if saved_name:
+            for commit, state in _checkpoints_among(objects, [oid]):
+                saves.append(_FoundSave(workspace, describe(ref, commit), state))
+        else:
+            for commit, state in _checkpoints_among(objects, _oldest_first(refs, ref, oid)):
+                if vault.has(state):
+                    automatic.append(_Found(workspace, commit.time, state, commit.oid))
 
     # A save's checkpoint may have left the reflog. It is then older than all that are on it.
-    logged_states = {(workspace, state) for _, workspace, state, _ in found}
-    earliest = [
-        (int(save.time), workspace, state, save.commit)
-        for workspace, save, state in sorted(saved, key=lambda each: each[1].time)
-        if (workspace, state) not in logged_states and vault.has(state)
+    on_reflog = {(each.workspace, each.state) for each in automatic}
+    only_saved = [
+        _Found(workspace, int(save.time), state, save.commit)
+        for workspace, save, state in sorted(saves, key=lambda each: each.save.time)
+        if (workspace, state) not in on_reflog and vault.has(state)
     ]
-    tips: dict[str, tuple[int | None, bytes]] = {}
-    for when, workspace, state, oid in earliest + found:
-        row = (workspace, tips.get(workspace, (None,))[0], when, state, oid)
-        tips[workspace] = db.execute("INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid, state
-    for workspace, save, state in sorted(saved, key=lambda each: each[1].id or 0):
+    last_ids: dict[str, int | None] = {}
+    last_states: dict[str, bytes] = {}
+    for each in only_saved + automatic:
+        row = (each.workspace, last_ids.get(each.workspace), each.time, each.state, each.commit)
+        last_ids[each.workspace] = db.execute("INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
+        last_states[each.workspace] = each.state
+    for workspace, save, state in sorted(saves, key=lambda each: each.save.id or 0):
         _add_save(db, workspace, save, state)
-    for _, state in tips.values():
+    for state in last_states.values():
         _remember_private(db, vault, state)
-    if found or saved:
+    if automatic or saves:
         Facts(db).set(REBUILT, True)
 
 
-def _state_of(commit: Commit) -> bytes | None:
-    try:
-        return state_hash(commit)
-    except NewerFormatError:
-        return None
+def _oldest_first(refs: Refs, ref: str, tip: str) -> list[str]:
+    """The commits on a ref's reflog, ending with its tip even if the reflog lacks that."""
+    logged = [each.commit for each in reversed(refs.logged(ref))]
+    return logged if logged[-1:] == [tip] else [*logged, tip]
+
+
+def _checkpoints_among(objects: ObjectReader, oids: list[str]) -> Iterator[tuple[Commit, bytes]]:
+    """Each commit that is a checkpoint in a format that we know, with the hash of its state."""
+    for commit in filter(None, map(objects.commit, oids)):
+        try:
+            state = state_hash(commit)
+        except NewerFormatError:
+            continue
+        if state:
+            yield commit, state
 
 
 def _add_save(db: sqlite3.Connection, workspace: str, save: Saved, state: bytes) -> None:
+    """Adds the entry of a save under its old number, unless that is missing, absurd or taken."""
     if save.id is None or save.id >= 1 << 53 or db.execute("SELECT 1 FROM entries WHERE id = ?", (save.id,)).fetchone():
         return
     query = "SELECT id FROM checkpoints WHERE workspace = ? AND state = ? ORDER BY abs(time - ?) LIMIT 1"
@@ -90,7 +121,8 @@ def _add_save(db: sqlite3.Connection, workspace: str, save: Saved, state: bytes)
         message=save.message,
         commit=save.commit,
     )
-    db.execute("UPDATE entries SET id = ? WHERE id = ?", (save.id, Journal(db, workspace).add(entry).id))
+    added = Journal(db, workspace).add(entry)
+    db.execute("UPDATE entries SET id = ? WHERE id = ?", (save.id, added.id))
     db.execute("UPDATE sqlite_sequence SET seq = ? WHERE name = 'entries'", (save.id,))
 
 

@@ -19,10 +19,11 @@ from git_ckpt.store.items import Item, Tier
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State
 from git_ckpt.store.store import Store
+from git_ckpt.store.vault import Vault
 
 
 class Subject(NamedTuple):
-    """A checkpoint as a ref or the journal has it."""
+    """A checkpoint to check. It has a `ref` if it was found by one, and otherwise the journal's `checkpoint`."""
 
     name: str  # as a command takes it
     state: bytes | None
@@ -40,13 +41,15 @@ class Damaged(NamedTuple):
 
 def subjects(store: Store, journal: Journal) -> list[Subject]:
     """Saved checkpoints, then the others. One that git has pruned after a `git reflog expire` is gone, not damaged."""
-    found, refs = [], retention.local_refs(store.refs)
+    found = []
+    refs = retention.local_refs(store.refs)
     for ref, oid in refs.items():
-        owner, commit = commits.owner_of(ref), store.objects.commit(oid)
+        commit = store.objects.commit(oid)
         state = state_hash(commit) if commit else None
-        if owner and owner[1]:
-            found.append(Subject(_qualified(journal, owner[0], owner[1]), state, oid, ref))
-        elif not owner and (commit is None or state):
+        workspace, saved_name = commits.owner_of(ref) or (None, None)
+        if workspace and saved_name:
+            found.append(Subject(_qualified(journal, workspace, saved_name), state, oid, ref))
+        elif not workspace and (commit is None or state):  # such as a task's handoff
             found.append(Subject(ref.removeprefix(NAMESPACE), state, oid, ref))
 
     live = sorted(journal.checkpoints.live_in_repository(), key=lambda each: each.workspace)
@@ -54,10 +57,14 @@ def subjects(store: Store, journal: Journal) -> list[Subject]:
     pruned = store.objects.missing([each.commit for each in live if each.commit]) - set(refs.values())
     names = journal.checkpoint_names()
     for each in live:
-        if each.commit not in pruned or each.id == tips[each.workspace]:
-            entry = names.get(each.id)
-            name = _qualified(journal, each.workspace, entry) if entry else (each.commit or "")[:12] or "(unnamed)"
-            found.append(Subject(name, each.state, None if each.commit in pruned else each.commit or None, None, each))
+        if each.commit in pruned and each.id != tips[each.workspace]:
+            continue
+        if each.id in names:
+            name = _qualified(journal, each.workspace, names[each.id])
+        else:
+            name = each.commit[:12] if each.commit else "(unnamed)"
+        has_commit = each.commit and each.commit not in pruned
+        found.append(Subject(name, each.state, each.commit if has_commit else None, checkpoint=each))
     return found
 
 
@@ -66,12 +73,13 @@ def _qualified(journal: Journal, workspace: str, name: str) -> str:
 
 
 def find(repo: Repository, store: Store, journal: Journal, among: Sequence[Subject]) -> list[Damaged]:
-    """The vault's index is taken at its word, so its blobs must have been verified."""
+    """A blob that is in the vault's index counts as whole, so verify the blobs first."""
     broken = _broken_commits(repo, store.objects, sorted({each.commit for each in among if each.commit}))
-    in_git: dict[bytes, bool] = {}
-    # Content that is only in the vault will do until a checkpoint is published, when gc lets that copy go.
-    walks = {is_published: _Walk(store, in_git, is_published) for is_published in (False, True)}
-    attachments, found = journal.attachments(), []
+    in_git: dict[bytes, bool] = {}  # whether git has each piece of content whole
+    # For the git tier, a copy in the vault is enough only until the checkpoint is published. Then gc removes it.
+    checkers = {is_published: _ContentChecker(store, in_git, is_published) for is_published in (False, True)}
+    attachments = journal.attachments()
+    found = []
     for done, subject in enumerate(among):
         store.progress("Checking checkpoints", done, len(among))
         lost: dict[bytes, Item] = {}
@@ -79,16 +87,14 @@ def find(repo: Repository, store: Store, journal: Journal, among: Sequence[Subje
         try:
             if subject.state:
                 state = State.load(store.vault, subject.state)
-                lost = walks[bool(subject.commit)].lost_in(state.manifest)
+                lost = checkers[bool(subject.commit)].lost_in(state.manifest)
                 faults += _faults_of(store, state, subject)
             elif subject.commit not in broken:
                 faults.append("its ref is not at a checkpoint")
         except DamageError as error:
             faults.append(f"its record is lost: {error.message}")
-        listed = retention.with_listed(
-            store.vault, attachments.get(subject.checkpoint.id, ()) if subject.checkpoint else ()
-        )
-        if not all(map(store.vault.has, listed)):
+        attached = attachments.get(subject.checkpoint.id, []) if subject.checkpoint else []
+        if not all(map(store.vault.has, retention.with_listed(store.vault, attached))):
             faults.append("a conversation or capture that goes with it is lost")
         if subject.commit in broken:
             faults.append(f"git lacks objects of its commit {subject.commit[:12]}")
@@ -102,15 +108,17 @@ def _faults_of(store: Store, state: State, subject: Subject) -> Iterator[str]:
         yield "its list of files is lost"
     elif store.manifests.node(state.manifest).get(b".git"):
         yield "its list of files holds the workspace's own '.git'"
-    extras = state.staged.extras
-    if (extras and not store.vault.has(bytes.fromhex(extras))) or not (
-        subject.commit or _has_tree(store.objects, state.staged.tree)
-    ):
+    tree, extras = state.staged
+    has_extras = not extras or store.vault.has(bytes.fromhex(extras))
+    has_tree = subject.commit or _has_tree(store.objects, tree)  # a commit's trees are checked with the commit
+    if not (has_extras and has_tree):
         yield "its index is lost"
-    if state.git and not (
-        store.vault.has(state.git) and all(map(store.vault.has, GitState.load(store.vault, state.git).blobs()))
-    ):
+    if state.git and not _has_git_state(store.vault, state.git):
         yield "its record of git's refs and settings is lost"
+
+
+def _has_git_state(vault: Vault, hash: bytes) -> bool:
+    return vault.has(hash) and all(map(vault.has, GitState.load(vault, hash).blobs()))
 
 
 def _has_tree(objects: ObjectReader, oid: str) -> bool:
@@ -121,8 +129,8 @@ def _has_tree(objects: ObjectReader, oid: str) -> bool:
     return True
 
 
-class _Walk:
-    """Goes from each manifest to the next by what differs, and so reads each piece of content once."""
+class _ContentChecker:
+    """Checks one manifest after another. It looks only at what differs from the last, so content is read once."""
 
     def __init__(self, store: Store, in_git: dict[bytes, bool], is_published: bool) -> None:
         self._store = store
@@ -137,7 +145,8 @@ class _Walk:
             lost.pop(path, None)
             if item and not self._is_whole(item):
                 lost[path] = item
-        self._last, self._lost = manifest, lost
+        self._last = manifest
+        self._lost = lost
         return lost
 
     def _is_whole(self, item: Item) -> bool:
@@ -151,7 +160,7 @@ class _Walk:
 
 
 def _broken_commits(repo: Repository, objects: ObjectReader, oids: Sequence[str]) -> set[str]:
-    """Those that lack their tree, their index or anything in these. The user's history is `git fsck`'s business."""
+    """The commits that lack a parent, or any object of their tree or index. Older history is for `git fsck`."""
     commits = {oid: objects.commit(oid) for oid in oids}
     parts = {oid: [oid, *commit.parents[1:]] for oid, commit in commits.items() if commit}
     lost_heads = objects.missing([*{commit.parents[0] for commit in commits.values() if commit and commit.parents}])

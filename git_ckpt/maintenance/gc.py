@@ -1,6 +1,6 @@
-"""Thins automatic checkpoints by age, count and size, and forgets the entries that went with them.
+"""Drops checkpoints: automatic ones by age, count and size, with their entries, or a single one on request.
 
-The journal goes first and the reflog follows it, so a gc that is killed has only left some for the next one.
+The journal is changed first and the reflog after it, so a gc that is killed only leaves some work for the next.
 """
 
 import math
@@ -18,13 +18,12 @@ from git_ckpt.config.loader import Config
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.refs import NAMESPACE, Refs
 from git_ckpt.git.repository import Repository
+from git_ckpt.journal import expiry
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import SAVE, SaveEntry
-from git_ckpt.journal.expiry import forget, retire
 from git_ckpt.journal.journal import Journal
-from git_ckpt.maintenance import worktrees
+from git_ckpt.maintenance import leftovers, worktrees
 from git_ckpt.restore.revisions import Target, published
-from git_ckpt.store import vault
 from git_ckpt.store.commits import auto_ref
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.store import Store
@@ -32,7 +31,7 @@ from git_ckpt.workspace import Workspace
 
 _LAST_GC = "last_gc"  # a fact of the repository: the time, and the newest checkpoint's id then
 _REMOVED_SINCE = "removed_since"  # a fact of a workspace: when a gc first found its worktree gone
-_TOLERATED_WASTE = 0.2
+_TOLERATED_WASTE = 0.2  # the fraction of a pack that an automatic gc leaves unused, to save rewriting it
 _REFLOG_EFFORT = 2_000_000  # lines, which take git a second or two
 
 
@@ -50,13 +49,11 @@ def is_due(store: Store, journal: Journal, config: Config) -> bool:
     if not config["gc.auto"]:
         return False
     oldest = journal.checkpoints.oldest_in_repository()
-    last = store.facts.get(_LAST_GC) or ((oldest.time, oldest.id) if oldest else None)
-    if last is None:
+    if oldest is None:
         return False
-    return bool(
-        abs(time.time() - last[0]) > DAY
-        or journal.checkpoints.highest_id() - last[1] >= max(config["gc.max_count"] / 10, 10)
-    )
+    last_time, last_id = store.facts.get(_LAST_GC) or (oldest.time, oldest.id)
+    added = journal.checkpoints.highest_id() - last_id
+    return bool(abs(time.time() - last_time) > DAY or added >= max(config["gc.max_count"] / 10, 10))
 
 
 class _GivingWay(Exception):
@@ -66,9 +63,9 @@ class _GivingWay(Exception):
 def run_if_due(ws: Workspace, is_in_the_way: Callable[[], bool] = lambda: False) -> CkptError | None:
     """Never waits for the lock. A failure is returned, not raised, and is not tried again until the next is due.
 
-    Marking takes seconds in a long history. It stops as soon as `is_in_the_way`, and the gc is then still due.
+    Marking takes seconds in a long history. It stops as soon as `is_in_the_way()`, and the gc is then still due.
     """
-    report, facts = ws.store.progress, ws.store.facts
+    report = ws.store.progress
 
     def progress(label: str, done: int, total: int) -> None:
         if is_in_the_way():
@@ -78,12 +75,13 @@ def run_if_due(ws: Workspace, is_in_the_way: Callable[[], bool] = lambda: False)
     try:
         if is_due(ws.store, ws.journal, ws.config) and ws.store.try_lock():
             with ws.store.locked():
-                last, ws.store.progress = facts.get(_LAST_GC), progress
+                last_run = ws.store.facts.get(_LAST_GC)
+                ws.store.progress = progress
                 _note_run(ws.store, ws.journal)
                 try:
                     collect(ws, automatic=True)
                 except _GivingWay:
-                    facts.set(_LAST_GC, last)
+                    ws.store.facts.set(_LAST_GC, last_run)
     except (CkptError, OSError, sqlite3.Error) as error:
         return explain(error) or CkptError(str(error))
     finally:
@@ -93,58 +91,67 @@ def run_if_due(ws: Workspace, is_in_the_way: Callable[[], bool] = lambda: False)
 
 def _note_run(store: Store, journal: Journal) -> None:
     store.facts.set(_LAST_GC, [time.time(), journal.checkpoints.highest_id()])
+    retention.note_clock(store, journal)
 
 
 def collect(ws: Workspace, *, dry_run: bool = False, automatic: bool = False) -> Collected:
-    with ws.store.locked():
-        size_before, now = ws.store.vault.size(), time.time()
-        cutoff = now - ws.config["gc.max_days"] * DAY
+    """An `automatic` gc is one that nobody asked for. It does less work, and doubts a clock that has leapt."""
+    store, journal = ws.store, ws.journal
+    with store.locked():
+        size_before = store.vault.size()
+        clock = time.time()
+        now = retention.believed_time(store, journal) if automatic else clock
         if not dry_run:
-            worktrees.remove_leftovers(ws.repo, ws.store.vault)
-            # What is not published cannot go. But a disk too full for that is just when a gc is wanted.
+            leftovers.remove_all(ws.repo, store.vault)
+            # An unpublished checkpoint cannot be dropped. But if the disk is too full to publish, gc must go on.
             with suppress(CkptError, OSError, sqlite3.OperationalError):
-                publish(ws.repo, ws.store, ws.journal)
-        with ws.store.transaction(preview=dry_run):
-            abandoned = _abandoned(ws.repo, ws.journal, now, cutoff)
+                publish(ws.repo, store, journal)
+        with store.transaction(preview=dry_run):
+            abandoned = _abandoned(ws.repo, journal, now - ws.config["gc.max_days"] * DAY, clock)
             if not dry_run:
-                _delete_auto_refs(ws.store.refs, abandoned)
-            marks, dropped, horizons = _choose(ws.store, ws.journal, ws.config, abandoned, cutoff, automatic)
+                _delete_auto_refs(store.refs, abandoned)
+            expired, horizons = _expired(journal, ws.config, abandoned, now)
+            marks, expendable = retention.mark_kept(store, journal, abandoned, now)
+            dropped = _choose_dropped(store, ws.config, marks, expendable, expired, automatic)
+            _reuse_saved_commits(store, journal, expired, abandoned, now)
             # This frees only whole files, which takes no room on a full disk.
-            retention.sweep(ws.store, ws.journal, marks, dropped, tolerated_waste=1)
-            forgotten = sum(forget(ws.store.db, workspace, horizon) for workspace, horizon in horizons.items())
+            retention.sweep(store, journal, marks, dropped, tolerated_waste=1)
+            forgotten = sum(expiry.forget(store, workspace, horizon) for workspace, horizon in horizons.items())
             for workspace in abandoned:
-                retire(ws.store.db, workspace, keeping_fact=_REMOVED_SINCE)
-            kept = len(ws.journal.checkpoints.live_in_repository())
-            _note_run(ws.store, ws.journal)
+                expiry.retire(store, workspace, keeping_fact=_REMOVED_SINCE)
+            kept = len(journal.checkpoints.live_in_repository())
+            _note_run(store, journal)
         ended = sorted({each.workspace for each in dropped}.intersection(abandoned))
         if dry_run:
             return Collected(len(dropped), kept, forgotten, ended, size_before, marks.size)
 
-        trim_reflogs(ws.store.refs, ws.journal, _REFLOG_EFFORT if automatic else 10 * _REFLOG_EFFORT)
-        with ws.store.transaction():
-            vault.compact(
-                ws.store.vault,
-                _TOLERATED_WASTE if automatic and ws.store.vault.size() <= ws.config["vault.max_size"] else 0,
-            )
-        ws.store.release_free_pages()
-        return Collected(len(dropped), kept, forgotten, ended, size_before, ws.store.vault.size())
+        trim_reflogs(store.refs, journal, _REFLOG_EFFORT if automatic else 10 * _REFLOG_EFFORT)
+        with store.transaction():
+            has_room = store.vault.size() <= ws.config["vault.max_size"]
+            store.vault.compact(_TOLERATED_WASTE if automatic and has_room else 0)
+        store.release_free_pages()
+        return Collected(len(dropped), kept, forgotten, ended, size_before, store.vault.size())
 
 
 def trim_reflogs(refs: Refs, journal: Journal, effort: float = math.inf) -> None:
-    """Lets git have the commits of checkpoints that are gone."""
+    """Takes the checkpoints that are gone off the reflogs, so that git may prune their commits."""
     live = {each.commit for each in journal.checkpoints.live_in_repository()}
     for workspace in journal.workspaces():
         refs.unlog(auto_ref(workspace), lambda each: each.commit not in live, effort=effort)
 
 
-def _abandoned(repo: Repository, journal: Journal, now: float, cutoff: float) -> set[str]:
-    """Workspaces whose worktree has been gone for gc.max_days. Until then, its last state may still be wanted."""
-    abandoned, present = set(), worktrees.present(repo, journal)
+def _abandoned(repo: Repository, journal: Journal, cutoff: float, clock: float) -> set[str]:
+    """Workspaces whose worktree has been gone since the cutoff. Until then, its last state may still be wanted."""
+    abandoned = set()
+    present = worktrees.present(repo, journal)
     for workspace in journal.workspaces():
         facts = journal.of_workspace(workspace).facts
-        since = None if workspace in present else facts.get(_REMOVED_SINCE) or now
+        if workspace in present:
+            facts.set(_REMOVED_SINCE, None)
+            continue
+        since = min(facts.get(_REMOVED_SINCE) or clock, clock)
         facts.set(_REMOVED_SINCE, since)
-        if since and since <= cutoff:
+        if since <= cutoff:
             abandoned.add(workspace)
     return abandoned
 
@@ -154,49 +161,89 @@ def _delete_auto_refs(refs: Refs, workspaces: Collection[str]) -> None:
         refs.delete(*names)
 
 
-def _choose(
-    store: Store, journal: Journal, config: Config, abandoned: Collection[str], cutoff: float, automatic: bool
-) -> tuple[retention.Marks, list[Checkpoint], dict[str, float]]:
-    """Marks what stays. Returns the checkpoints that go, and before when each workspace's entries may."""
-    everything = journal.checkpoints.all_in_repository()[::-1]
-    live = [each for each in everything if each.state]
-    # A checkpoint ages from when the workspace left it: the state before today's mistake may be months old.
-    left = {each.previous: each.time for each in everything}
+def _times_left(checkpoints: Sequence[Checkpoint]) -> dict[int, float]:
+    """When the workspace left each checkpoint's state, which is when the next one was taken.
+
+    A wrong clock may have stamped any of them, so their order decides. A time that is earlier than one before it
+    is moved up to that. A time in the future is replaced by the next that is not, and until there is one, omitted.
+    """
+    tomorrow = time.time() + DAY
+    times: dict[int, float] = {}
+    latest = 0.0
+    undated = []
+    for checkpoint in checkpoints:
+        if checkpoint.previous is not None:
+            undated.append(checkpoint.previous)
+        if checkpoint.time <= tomorrow:
+            latest = max(latest, checkpoint.time)
+            times.update(dict.fromkeys(undated, latest))
+            undated.clear()
+    return times
+
+
+def _expired(
+    journal: Journal, config: Config, abandoned: Collection[str], now: float
+) -> tuple[list[Checkpoint], dict[str, float]]:
+    """The live checkpoints past gc.max_days or gc.max_count, and the time up to which each workspace's entries are.
+
+    A checkpoint ages from when the workspace left it, since the state before today's mistake may be months old.
+    """
+    cutoff = now - config["gc.max_days"] * DAY
+    everything = journal.checkpoints.all_in_repository()
+    times_left = _times_left(everything)
     horizons = {each: math.inf if each in abandoned else cutoff for each in journal.workspaces()}
+    expired = []
     newer: Counter[str] = Counter()
-    for checkpoint in live:
-        if newer[checkpoint.workspace] == int(config["gc.max_count"]):
-            horizon = horizons.get(checkpoint.workspace, cutoff)
-            horizons[checkpoint.workspace] = max(horizon, left.get(checkpoint.id, checkpoint.time))
-        newer[checkpoint.workspace] += 1
-    expired = {each.id for each in live if left.get(each.id, time.time()) <= horizons.get(each.workspace, cutoff)}
-
-    marks, expendable = retention.mark_kept(store, journal, abandoned)
-    pruned = store.objects.missing([each.commit for each in expendable if each.commit and each.id not in expired])
-    dropped = [each for each in expendable if each.id in expired or each.commit in pruned]
-    candidates = [each for each in expendable if each.id not in expired and each.commit not in pruned]
-    # If what must stay is too much by itself, dropping the rest would not help. Nobody asked for that.
-    most = math.inf if automatic and marks.size > config["vault.max_size"] else config["vault.max_size"]
-    dropped += retention.keep_within(marks, candidates, most)
-    _lean_on_refs(store, journal, [each for each in live if each.id in expired], abandoned)
-    return marks, dropped, horizons
+    for checkpoint in (each for each in reversed(everything) if each.state):
+        workspace = checkpoint.workspace
+        is_old = times_left.get(checkpoint.id, math.inf) <= cutoff
+        is_surplus = newer[workspace] >= int(config["gc.max_count"])
+        if is_old or is_surplus or workspace in abandoned:
+            expired.append(checkpoint)
+        if is_surplus:
+            horizons[workspace] = max(horizons.get(workspace, cutoff), times_left.get(checkpoint.id, cutoff))
+        newer[workspace] += 1
+    return expired, horizons
 
 
-def _lean_on_refs(store: Store, journal: Journal, expired: Sequence[Checkpoint], abandoned: Collection[str]) -> None:
-    """An old checkpoint that stays because it was saved takes that ref's commit, and so can leave the reflog."""
-    saved = retention.referenced_states(store, abandoned=journal.workspaces()) if expired else {}
-    protected, in_use = retention.protected(journal), set(store.refs.list(NAMESPACE).values()) if saved else set()
+def _choose_dropped(
+    store: Store,
+    config: Config,
+    marks: retention.Marks,
+    expendable: Sequence[Checkpoint],
+    expired: Sequence[Checkpoint],
+    automatic: bool,
+) -> list[Checkpoint]:
+    """Those that have expired, that git has pruned or that do not fit in the vault. The others are marked."""
+    expired_ids = {each.id for each in expired}
+    pruned = store.objects.missing([each.commit for each in expendable if each.commit and each.id not in expired_ids])
+    dropped = [each for each in expendable if each.id in expired_ids or each.commit in pruned]
+    candidates = [each for each in expendable if each.id not in expired_ids and each.commit not in pruned]
+    limit = config["vault.max_size"]
+    if automatic and marks.size > limit:  # what must stay is too much by itself, so dropping the rest would not help
+        limit = math.inf
+    return dropped + retention.keep_within(marks, candidates, limit)
+
+
+def _reuse_saved_commits(
+    store: Store, journal: Journal, expired: Sequence[Checkpoint], abandoned: Collection[str], now: float
+) -> None:
+    """An expired checkpoint that stays because it was saved takes the save's commit, so it can leave the reflog."""
+    if not expired:
+        return
+    saved = retention.referenced_states(store, abandoned=journal.workspaces())  # which leaves out every auto ref
+    if not saved:
+        return
+    protected = retention.protected(store, journal, now)
+    ref_tips = set(store.refs.list(NAMESPACE).values())
     for checkpoint in expired:
-        is_free = checkpoint.workspace in abandoned or not (checkpoint.id in protected or checkpoint.commit in in_use)
-        if checkpoint.state in saved and is_free:
+        needs_own_commit = checkpoint.id in protected or checkpoint.commit in ref_tips
+        if checkpoint.state in saved and (checkpoint.workspace in abandoned or not needs_own_commit):
             journal.checkpoints.set_commit(checkpoint.id, saved[checkpoint.state])
 
 
-# Forgets one checkpoint.
-
-
 def drop(repo: Repository, store: Store, journal: Journal, target: Target) -> None:
-    """Its content stays until a gc finds that nothing else needs it."""
+    """Drops one checkpoint. Its content stays until a gc finds that nothing else needs it."""
     checkpoint, entry = target.checkpoint, target.entry
     if target.ref:
         store.refs.delete(target.ref)
@@ -208,11 +255,10 @@ def drop(repo: Repository, store: Store, journal: Journal, target: Target) -> No
         raise CkptError(f"checkpoint {target.label} is not saved any more")
     if checkpoint is None or checkpoint.workspace != journal.workspace:
         raise CkptError(f"checkpoint {target.label} is not one of this workspace's")
-    if checkpoint.id == journal.checkpoints.newest().id or journal.facts.get(INTENT):
-        reason = (
-            "a restore is unfinished" if journal.facts.get(INTENT) else "it is the newest, and the next is built on it"
-        )
-        raise CkptError(f"cannot drop checkpoint {target.label}: {reason}")
+    if journal.facts.get(INTENT):
+        raise CkptError(f"cannot drop checkpoint {target.label}: a restore is unfinished")
+    if checkpoint.id == journal.checkpoints.newest().id:
+        raise CkptError(f"cannot drop checkpoint {target.label}: it is the newest, and the next is built on it")
     commit = published(repo, store, journal, target)
     with store.transaction():
         journal.checkpoints.mark_gone(checkpoint.id)

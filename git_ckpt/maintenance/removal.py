@@ -4,13 +4,14 @@ import os
 import shlex
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from git_ckpt.errors import CkptError
 from git_ckpt.git import shadow
 from git_ckpt.git.refs import NAMESPACE, Refs
 from git_ckpt.git.repository import Repository, git_directories, ours_in
-from git_ckpt.maintenance import worktrees
+from git_ckpt.maintenance import leftovers
 from git_ckpt.platform import files
 from git_ckpt.restore.intent import WAYS_OUT
 from git_ckpt.store import commits, integrity, lock
@@ -20,7 +21,7 @@ _SECTION = f"gc.{NAMESPACE}*"
 
 class Traces(NamedTuple):
     refs: list[str]
-    saved: int
+    saved: int  # how many of them are saves
     size: int  # of the store
 
 
@@ -29,8 +30,10 @@ def find(repo: Repository) -> Traces:
     size = 0
     for git_dir in git_directories(repo.common_dir):
         for directory, _, names in os.walk(ours_in(git_dir)):
-            size += sum(sum(files.signature(f"{directory}/{name}")[1:2]) for name in names)
-    return Traces(refs, sum(bool((owner := commits.owner_of(ref)) and owner[1]) for ref in refs), size)
+            for name in names:
+                with suppress(OSError):
+                    size += os.path.getsize(f"{directory}/{name}")
+    return Traces(refs, sum(map(commits.is_saved_ref, refs)), size)
 
 
 def remove(repo: Repository, unhook: Callable[[], None]) -> None:
@@ -48,7 +51,7 @@ def remove(repo: Repository, unhook: Callable[[], None]) -> None:
             refs.delete(*names)
         if any(key.startswith(f"{_SECTION}.") for key in repo.settings):
             repo.git.run("config", "--local", "--remove-section", _SECTION, accept=(0, 128))
-        worktrees.remove_temporaries(repo.common_dir)
+        leftovers.remove_temporaries(repo.common_dir)
         doomed = [f"{repo.common_dir}/{NAMESPACE}", f"{repo.common_dir}/logs/{NAMESPACE}"]
         for git_dir in reversed(git_directories(repo.common_dir)):
             doomed += (f"{git_dir}/ckpt-empty", ours_in(git_dir))
@@ -60,11 +63,13 @@ def remove(repo: Repository, unhook: Callable[[], None]) -> None:
 
 
 def is_shadow(repo: Repository) -> bool:
+    """Whether the repository is one that `enable --shadow` made for a plain directory."""
     return repo.common_dir == os.path.realpath(shadow.git_dir_of(repo.root))
 
 
 def prune_command(repo: Repository) -> str | None:
-    """What removes the objects that only purged checkpoints had. None if the repository itself has gone."""
+    """The command that removes the objects that only purged checkpoints had. None if the repository itself has gone."""
     if not os.path.isdir(repo.common_dir):
         return None
-    return shlex.join(["git", *[f"--git-dir={repo.common_dir}"] * is_shadow(repo), "gc", "--prune=now"])
+    options = [f"--git-dir={repo.common_dir}"] if is_shadow(repo) else []
+    return shlex.join(["git", *options, "gc", "--prune=now"])

@@ -1,4 +1,4 @@
-"""What the name of one of our refs says, and the message of a checkpoint's commit."""
+"""How checkpoints appear in git: the names of our refs, and the messages and trailers of our commits."""
 
 import re
 from collections.abc import Mapping
@@ -13,10 +13,14 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 MAIN = "main"  # the id of the main worktree's workspace
-REMOTES, TASKS, HANDOFFS = (f"{NAMESPACE}{kind}/" for kind in ("remotes", "tasks", "handoffs"))
+REMOTES = f"{NAMESPACE}remotes/"
+TASKS = f"{NAMESPACE}tasks/"
+HANDOFFS = f"{NAMESPACE}handoffs/"
 
 
 class Saved(NamedTuple):
+    """An explicit save, as its ref and its commit describe it."""
+
     id: int | None  # its entry
     name: str | None
     ref: str
@@ -34,7 +38,7 @@ def auto_ref(workspace: str) -> str:
 
 
 def saved_ref(workspace: str, name: object = "") -> str:
-    """With no name, what all of them begin with."""
+    """With no name, the prefix of all the workspace's saved refs."""
     return f"{_prefix(workspace)}saved/{name}"
 
 
@@ -42,6 +46,15 @@ def owner_of(ref: str) -> tuple[str, str | None] | None:
     """The workspace of an automatic or saved checkpoint's ref, and the saved name. None for any other ref."""
     match = re.fullmatch(rf"{NAMESPACE}(?:worktrees/([\w-]+)/)?(?:auto|saved/([^/]+))", ref, re.ASCII)
     return (match[1] or MAIN, match[2]) if match else None
+
+
+def is_auto_ref(ref: str) -> bool:
+    owner = owner_of(ref)
+    return owner is not None and owner[1] is None
+
+
+def is_saved_ref(ref: str) -> bool:
+    return owner_of(ref) is not None and not is_auto_ref(ref)
 
 
 def commit_message(subject: str, head: "Head", trailers: Mapping[str, object]) -> str:
@@ -56,7 +69,8 @@ def subject_of(commit: Commit) -> str:
 
 def state_hash(commit: Commit) -> bytes | None:
     """The hash of the state that a commit stands for. None if it is no checkpoint."""
-    version, hash = commit.trailer("Format") or "", commit.trailer("Manifest") or ""
+    version = commit.trailer("Format") or ""
+    hash = commit.trailer("Manifest") or ""
     if version.isdecimal() and int(version) > FORMAT:
         raise NewerFormatError(f"checkpoint {commit.oid[:7]}", version)
     try:
@@ -70,7 +84,10 @@ def default_subject(name: str | None, entry: int | None) -> str:
 
 
 def describe(ref: str, commit: Commit) -> Saved:
-    number, last = commit.trailer("Entry") or "", ref.rpartition("/")[2]
-    entry, name = int(number) if number.isdecimal() else None, None if last.isdecimal() else last
-    message = subject_of(commit)
-    return Saved(entry, name, ref, commit.oid, commit.time, "" if message == default_subject(name, entry) else message)
+    number = commit.trailer("Entry") or ""
+    entry = int(number) if number.isdecimal() else None
+    last_part = ref.rpartition("/")[2]
+    name = None if last_part.isdecimal() else last_part
+    subject = subject_of(commit)
+    message = "" if subject == default_subject(name, entry) else subject
+    return Saved(entry, name, ref, commit.oid, commit.time, message)

@@ -1,4 +1,4 @@
-"""Opens the SQLite file that holds the journal and the vault's index."""
+"""The SQLite file that holds the journal and the vault's index, and its two small general tables."""
 
 import json
 import os
@@ -22,7 +22,7 @@ def connect(directory: str) -> sqlite3.Connection:
             raise NewerFormatError("this repository's journal", found)
         # A commit that stores no content need not wait for the disk. `make_durable` is for the rest.
         db.execute("PRAGMA synchronous = NORMAL")
-        db.execute("PRAGMA cache_size = -24000")  # KiB. Hashes fall all over their index.
+        db.execute("PRAGMA cache_size = -24000")  # KiB. Looking up hashes touches pages all over their index.
     except BaseException:
         db.close()
         raise
@@ -50,7 +50,7 @@ def make_durable(directory: str) -> None:
 
 
 class Facts:
-    """Small named values of one workspace, or with none, of the repository."""
+    """Small named JSON values. They belong to one workspace, or to the repository if none is given."""
 
     def __init__(self, db: sqlite3.Connection, workspace: str = "") -> None:
         self._db = db
@@ -79,7 +79,7 @@ class Facts:
 
 
 class PrivatePaths:
-    """Those that have been ignored, and so stay out of git's objects until they are tracked."""
+    """The paths that have been ignored, and so stay out of git's objects until they are tracked."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db

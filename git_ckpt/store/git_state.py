@@ -113,7 +113,8 @@ def ref_changes(vault: Vault, old: GitState, new: GitState) -> list[RefChange]:
     changes = []
     for key in old.buckets.keys() | new.buckets.keys():
         if old.buckets.get(key) != new.buckets.get(key):
-            was, now = load_refs(vault, old.buckets.get(key)), load_refs(vault, new.buckets.get(key))
+            was = load_refs(vault, old.buckets.get(key))
+            now = load_refs(vault, new.buckets.get(key))
             changes += [RefChange(name, was.get(name), now.get(name)) for name in was.keys() | now.keys()]
     return sorted((change for change in changes if change.old != change.new), key=lambda change: change.name)
 

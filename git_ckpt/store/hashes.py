@@ -20,14 +20,14 @@ def measure(chunks: Iterable[bytes]) -> tuple[bytes, int]:
     return hasher.digest(), size
 
 
-def verified(chunks: Iterable[bytes], hash: bytes, complaint: str) -> Iterator[bytes]:
-    """Damage is raised at the end, so use nothing before then."""
+def verified(chunks: Iterable[bytes], hash: bytes, message: str) -> Iterator[bytes]:
+    """Passes the chunks on, and raises DamageError after the last if their hash is wrong. Use none before then."""
     hasher = blake3()
     for chunk in chunks:
         hasher.update(chunk)
         yield chunk
     if hasher.digest() != hash:
-        raise DamageError(complaint)
+        raise DamageError(message)
 
 
 def is_whole(chunks: Iterable[bytes], hash: bytes) -> bool:

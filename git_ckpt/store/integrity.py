@@ -36,7 +36,7 @@ def journal_fault(repo: Repository) -> str | None:
     except UnicodeDecodeError:
         return "it holds garbled text"
     except sqlite3.DatabaseError as error:
-        # A journal that is locked, or on a disk that is full or failing, is not thereby damaged.
+        # A journal that is locked, or on a disk that is full or failing, is not damaged.
         if isinstance(error, sqlite3.OperationalError) and not str(error).startswith(("no such", "unsupported")):
             raise
         return str(error)
@@ -49,7 +49,8 @@ def set_aside_if_damaged(repo: Repository) -> str | None:
         return None
     with lock.holding(directory):
         if fault := journal_fault(repo):
-            # The database goes last: until it has, it is still found damaged, and no new one meets its log.
+            # The database is moved last. If we are killed before that, the next run finds it damaged again,
+            # and a new database never meets the old one's write-ahead log.
             for suffix in ("-shm", "-wal", ""):
                 files.remove_if_present(f"{directory}/{SET_ASIDE}{suffix}")
                 if os.path.exists(path := f"{directory}/{database.FILE_NAME}{suffix}"):

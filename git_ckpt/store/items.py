@@ -13,6 +13,8 @@ class Kind(IntEnum):
 
 
 class Tier(IntEnum):
+    """Where a path's content is kept. Of a watched path only the stat is, and of a skipped one nothing."""
+
     GIT = 0
     VAULT = 1
     WATCHED = 2
@@ -20,10 +22,10 @@ class Tier(IntEnum):
 
 
 class Reason(IntEnum):
-    """The rule that chose a path's tier, which is the high four bits. Stored: never renumber."""
+    """The rule that chose a path's tier. The tier is the high four bits. These are stored, so never renumber them."""
 
     PLAIN = 0x00
-    PASSAGE = 0x01
+    PASSAGE = 0x01  # a directory on the way to an included path
 
     IGNORED = 0x10
     WAS_PRIVATE = 0x11
@@ -52,14 +54,19 @@ class Reason(IntEnum):
     OWN = 0x34
 
 
-# Reasons that can lapse while the path stays as it is, so that a full scan looks at it again.
+# Temporary reasons. They can stop applying while the path stays as it is, so a full scan looks at it again.
 PASSING = frozenset({Reason.UNREADABLE, Reason.OVER_BUDGET, Reason.VAULT_FULL, Reason.DISK_FULL, Reason.OUT_OF_TIME})
 
 NO_HASH = bytes(32)
 
-# Looking up an enum's member is slow enough to show in a first save.
-PLAIN, FILE, DIRECTORY = int(Reason.PLAIN), int(Kind.FILE), int(Kind.DIRECTORY)
-_VAULT, WATCHED, SKIPPED = Tier.VAULT << 4, Tier.WATCHED << 4, Tier.SKIPPED << 4  # each tier's first reason
+# Plain integers, because looking up an enum's member is slow enough to show in a first save.
+PLAIN = int(Reason.PLAIN)
+FILE = int(Kind.FILE)
+DIRECTORY = int(Kind.DIRECTORY)
+# Each tier's first reason.
+_VAULT = Tier.VAULT << 4
+WATCHED = Tier.WATCHED << 4
+SKIPPED = Tier.SKIPPED << 4
 
 
 class Item(NamedTuple):
@@ -95,7 +102,7 @@ class Item(NamedTuple):
 
     def with_node(self, manifest: bytes) -> "Item":
         """The same directory, holding something else."""
-        return Item._make((*self[:5], manifest, self.oid))
+        return self._replace(hash=manifest)
 
 
 def same_content(a: Item | None, b: Item | None) -> bool:

@@ -22,7 +22,7 @@ class Lock:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """An inner `with` joins the outer."""
+        """Waits for the lock. It may be nested, and only the outermost `with` releases it."""
         if not self._depth and not self.try_to_take():
             self._before_waiting()
             fcntl.flock(self.fd, fcntl.LOCK_EX)

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import chain, starmap
-from operator import add, sub
+from operator import add
 from typing import NamedTuple, cast
 
 from git_ckpt import paths
@@ -19,16 +19,15 @@ from git_ckpt.store.hashes import hash_of
 from git_ckpt.store.items import DIRECTORY, PASSING, SKIPPED, Item, Kind, Reason, Tier, same_content
 from git_ckpt.store.vault import Vault
 
-# One directory of a manifest, as bytes. docs/internals/formats.md gives the layout.
-
+# docs/internals/formats.md gives the layout of a node.
 _MAGIC = b"CKN1"
 _HEADER = struct.Struct("<4sI9q")
 _RECORD = struct.Struct("<BBHqq32s32s")
-# By offset in a record: the kind, the reason, and the highest bytes of the mode and the size.
+# The values allowed at four offsets of a record: the kind, the reason, and the top bytes of the mode and the size.
 _VALID_BYTES = ((0, bytes(Kind)), (1, bytes(Reason)), (3, bytes(range(0o20))), (11, bytes(range(128))))
 
 Edits = Mapping[bytes, Item | None]  # None removes
-Difference = tuple[bytes, Item | None, Item | None]
+Difference = tuple[bytes, Item | None, Item | None]  # a name or path, its old item and its new one
 
 
 class Node:
@@ -45,11 +44,12 @@ class Node:
         records = data[_HEADER.size : _HEADER.size + count * _RECORD.size]
         if any(records[offset :: _RECORD.size].translate(None, valid) for offset, valid in _VALID_BYTES):
             raise DamageError("a manifest holds an impossible kind, reason, mode or size")
-        if (git := self.get(b".git")) and git.tier == Tier.GIT:
+        git = self.get(b".git")
+        if git and git.tier == Tier.GIT:
             raise DamageError("a manifest holds a '.git' that is not a nested repository's")
 
     def at(self, position: int) -> Item:
-        return Item._make(_RECORD.unpack_from(self.data, _HEADER.size + position * _RECORD.size))
+        return Item(*_RECORD.unpack_from(self.data, _HEADER.size + position * _RECORD.size))
 
     def get(self, name: bytes) -> Item | None:
         position = bisect_left(self.names, name)
@@ -59,7 +59,7 @@ class Node:
         return memoryview(self.data)[_HEADER.size : _HEADER.size + len(self.names) * _RECORD.size]
 
     def items(self) -> Iterator[tuple[bytes, Item]]:
-        return zip(self.names, map(Item._make, _RECORD.iter_unpack(self.records())), strict=True)
+        return zip(self.names, starmap(Item, _RECORD.iter_unpack(self.records())), strict=True)
 
     def directories(self) -> list[tuple[bytes, Item]]:
         kinds = self.records()[:: _RECORD.size].tobytes()
@@ -99,9 +99,7 @@ class Node:
 
 
 EMPTY_NODE = Node(_HEADER.pack(_MAGIC, 0, *[0] * 9))
-
-
-EMPTY = hash_of(EMPTY_NODE.data)
+EMPTY = hash_of(EMPTY_NODE.data)  # the manifest of an empty directory
 
 
 class Totals(NamedTuple):
@@ -109,7 +107,7 @@ class Totals(NamedTuple):
 
     files: tuple[int, ...]  # by tier
     sizes: tuple[int, ...]
-    passing: int
+    passing: int  # how many are watched for a temporary reason
 
 
 def as_root(manifest: bytes) -> Item:
@@ -123,27 +121,30 @@ def below(item: Item | None) -> bytes:
 
 
 class Manifests:
+    """Reads, edits and compares the manifests in a vault."""
+
     def __init__(self, vault: Vault) -> None:
         self._vault = vault
-        self._in_hand: dict[bytes, bytes] = {}
+        self._just_stored: dict[bytes, bytes] = {}
         self.node = lru_cache(maxsize=8192)(self._load)
-        self._whole = lru_cache(maxsize=1)(self._leaves)  # a restore asks three times about a directory that it makes
+        # A restore asks three times about a directory that it makes.
+        self._cached_leaves = lru_cache(maxsize=1)(self._leaves)
 
     def forget(self) -> None:
         self.node.cache_clear()
-        self._whole.cache_clear()
+        self._cached_leaves.cache_clear()
 
     def _load(self, manifest: bytes) -> Node:
         if manifest == EMPTY:
             return EMPTY_NODE
-        return Node(self._in_hand.get(manifest) or self._vault.read(manifest))
+        return Node(self._just_stored.get(manifest) or self._vault.read(manifest))
 
     def _store(self, data: bytes) -> bytes:
         """A new node goes straight into the cache, since its parent is about to ask for its sums."""
         manifest = self._vault.put(data)
-        self._in_hand = {manifest: data}
+        self._just_stored = {manifest: data}
         self.node(manifest)
-        self._in_hand = {}
+        self._just_stored = {}
         return manifest
 
     def lookup(self, manifest: bytes, path: bytes) -> Item | None:
@@ -159,7 +160,7 @@ class Manifests:
         return path, item
 
     def reason_for(self, item: Item, tier: int) -> int:
-        """The item's own, if it is in that tier, or else that of the first path below it that is. There must be one."""
+        """The reason of the first path in a tier, at or below an item. There must be such a path."""
         inside = (each for _, each in self.walk(below(item)))
         return next(each.reason for each in chain([item], inside) if each.tier == tier)
 
@@ -168,7 +169,7 @@ class Manifests:
         return Totals(tuple(sums[:4]), tuple(sums[4:8]), sums[8])
 
     def _sums(self, items: Iterable[Item]) -> list[int]:
-        """As a node's header has them."""
+        """As in a node's header: files by tier, then bytes by tier, then paths with a temporary reason."""
         sums = [0] * 9
         for kind, reason, _, size, _, hash, _ in items:
             if kind == DIRECTORY:
@@ -184,12 +185,16 @@ class Manifests:
         """Stores one node with some names changed."""
         node = self.node(manifest)
         replaced = [old for name in edits if (old := node.get(name))] if node.names else []
-        sums = map(sub, map(add, node.sums, self._sums(filter(None, edits.values()))), self._sums(replaced))
+        added = self._sums(filter(None, edits.values()))
+        removed = self._sums(replaced)
+        sums = [total + more - less for total, more, less in zip(node.sums, added, removed, strict=True)]
         data = node.edited(edits, sums)
-        return manifest if data == node.data else EMPTY if data == EMPTY_NODE.data else self._store(data)
+        if data == node.data:
+            return manifest
+        return EMPTY if data == EMPTY_NODE.data else self._store(data)
 
     def patch(self, manifest: bytes, edits: Edits) -> bytes:
-        """Stores a manifest with some paths changed. An edit below something that is no directory is void."""
+        """Stores a manifest with some paths changed. An edit below something that is not a directory is ignored."""
         by_directory: dict[bytes, dict[bytes, Item | None]] = defaultdict(dict)
         for path, item in edits.items():
             directory, name = paths.split(path)
@@ -237,11 +242,12 @@ class Manifests:
                 if (a and a.is_skipped) or (b and b.is_skipped):
                     continue
                 if not (a and b):
-                    whole = self._whole(path, a or b) if below(a or b) != EMPTY else [(path, a or b)]
-                    found.extend([(each, item, None) if a else (each, None, item) for each, item in whole])
+                    leaves = self._cached_leaves(path, a or b) if below(a or b) != EMPTY else [(path, a or b)]
+                    found.extend([(each, item, None) if a else (each, None, item) for each, item in leaves])
                 elif name != b".git":
                     both_directories = a.is_directory and b.is_directory
-                    if a.mode != b.mode if both_directories else not _looks_unchanged(a, b):
+                    is_same = a.mode == b.mode if both_directories else _looks_unchanged(a, b)
+                    if not is_same:
                         found.append((path, a, b))
                     if Kind.UNLISTED not in (a.kind, b.kind):
                         visit(path, below(a), below(b))
@@ -251,8 +257,11 @@ class Manifests:
 
     def _leaves(self, path: bytes, item: Item | None) -> list[tuple[bytes, Item | None]]:
         """The paths that count as changed when an item comes or goes."""
-        leaves, prefix = [], paths.join(path, b"")
-        for name, each in self.node(EMPTY if path.rpartition(b"/")[2] == b".git" else below(item)).items():
+        if path.rpartition(b"/")[2] == b".git":
+            return [(path, item)]
+        leaves = []
+        prefix = paths.join(path, b"")
+        for name, each in self.node(below(item)).items():
             if each.kind == DIRECTORY:
                 leaves += self._leaves(prefix + name, each)
             elif each.reason < SKIPPED:
@@ -273,7 +282,6 @@ class Manifests:
 def _looks_unchanged(a: Item | None, b: Item | None) -> bool:
     if a and b and a.is_stored != b.is_stored:
         # Content on one side and a stat on the other: only what both record can be compared.
-        return (a.kind, a.mode, a.size) == (b.kind, b.mode, b.size) and (
-            a.mtime == b.mtime or not (a.mtime and b.mtime)
-        )
+        is_same_time = a.mtime == b.mtime or not (a.mtime and b.mtime)
+        return is_same_time and (a.kind, a.mode, a.size) == (b.kind, b.mode, b.size)
     return same_content(a, b)

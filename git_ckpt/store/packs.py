@@ -21,17 +21,17 @@ Bytes = bytes | memoryview
 
 
 class Packs:
-    """`on_create` is told the path of each new file."""
+    """Reads any pack, and appends to one at a time. `on_create` is called with the path of each new file."""
 
     def __init__(self, directory: str, db: sqlite3.Connection, on_create: Callable[[str], None]) -> None:
         self.directory = directory
         self._db = db
         self._on_create = on_create
         self._writing: tuple[int, int] | None = None  # a pack's id and descriptor
-        self._size = 0
+        self._size = 0  # of the pack being written, with the buffer
         self._buffer: list[Bytes] = []
         self._buffered = 0
-        self._reading: dict[int, int] = {}
+        self._reading: dict[int, int] = {}  # descriptors, by pack id
 
     @property
     def is_writing(self) -> bool:
@@ -66,21 +66,25 @@ class Packs:
         if self._buffered >= files.CHUNK:
             self._write_buffer()
 
-    def begin_another(self) -> None:
+    def start_new_pack(self) -> None:
         self.seal()
         self._writing = self._create()
 
     def _reopen_newest(self) -> tuple[int, int] | None:
+        """The id and a descriptor of the newest pack, unless it is full, missing or shorter than recorded."""
         newest = self._db.execute("SELECT id, name, size FROM packs ORDER BY id DESC LIMIT 1").fetchone()
-        if newest is None or newest[2] >= _PACK_SIZE:
+        if newest is None:
             return None
         pack, name, size = newest
+        path = f"{self.directory}/{name}"
         with suppress(FileNotFoundError):
-            if (length := os.stat(path := f"{self.directory}/{name}").st_size) >= size:
-                if length > size:
-                    os.truncate(path, size)
-                self._size = size
-                return pack, os.open(path, os.O_WRONLY | os.O_APPEND)
+            size_on_disk = os.stat(path).st_size
+            if size >= _PACK_SIZE or size_on_disk < size:
+                return None
+            if size_on_disk > size:
+                os.truncate(path, size)
+            self._size = size
+            return pack, os.open(path, os.O_WRONLY | os.O_APPEND)
         return None
 
     def _create(self) -> tuple[int, int]:
@@ -91,13 +95,15 @@ class Packs:
         assert pack is not None
         fd = os.open(f"{self.directory}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         self._on_create(f"{self.directory}/{name}")
-        self._buffer, self._buffered, self._size = [MAGIC], len(MAGIC), len(MAGIC)
+        self._buffer = [MAGIC]
+        self._buffered = self._size = len(MAGIC)
         return pack, fd
 
     def _write_buffer(self) -> None:
         if self._buffer and self._writing:
             files.write_all(self._writing[1], b"".join(self._buffer))
-            self._buffer, self._buffered = [], 0
+            self._buffer = []
+            self._buffered = 0
 
     def seal(self) -> None:
         """Puts what was appended on disk, and records the pack's new size."""
@@ -110,10 +116,12 @@ class Packs:
             os.close(fd)
 
     def close(self) -> None:
-        """Gives up whatever has not been sealed."""
+        """Discards whatever has not been sealed."""
         if self._writing:
             os.close(self._writing[1])
-        self._writing, self._buffer, self._buffered = None, [], 0
+        self._writing = None
+        self._buffer = []
+        self._buffered = 0
         self._close_readers()
 
     def _close_readers(self) -> None:
@@ -127,7 +135,7 @@ def whole_records(pack: memoryview) -> Iterator[tuple[bytes, int, int]]:
     while at + RECORD.size <= len(pack):
         hash, size = RECORD.unpack_from(pack, at)
         start = at + RECORD.size
-        # A hash is not mostly zeros. Saying so spares hashing megabytes at each byte of a binary file.
+        # No real hash has many zeros. Without that test we would hash megabytes at each byte of a binary file.
         if start + size <= len(pack) and hash.count(0) < 8 and hash_of(pack[start : start + size]) == hash:
             yield hash, start, size
             at = start + size

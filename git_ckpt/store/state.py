@@ -18,6 +18,8 @@ _EXTRA = re.compile(rb"[A-Za-z] [0-7]{6} [0-9a-f]{40,64} [0-3]\t[^\0]+\0")
 
 
 class StoredIndex(NamedTuple):
+    """git's index, as a tree and the entries or flags that a tree cannot hold."""
+
     tree: str
     extras: str  # the hex hash of a blob in the vault; empty if there are none
 
@@ -85,8 +87,9 @@ class State(NamedTuple):
         raise DamageError(f"state {hash.hex()[:12]} is malformed")
 
     def _is_well_formed(self) -> bool:
-        """Its ids and its branch will be passed to git as arguments."""
-        (commit, branch), (tree, extras) = self.head, self.staged
+        """Its ids and its branch will be passed to git as arguments, so they must be nothing else."""
+        commit, branch = self.head
+        tree, extras = self.staged
         return (
             len(self.manifest) == 32
             and all(_ID.fullmatch(each) for each in (tree, extras or tree, commit or tree))

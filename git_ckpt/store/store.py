@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, Protocol, TypeVar, cast
 
@@ -12,7 +12,8 @@ from git_ckpt.git.refs import Refs
 from git_ckpt.git.repository import Repository
 from git_ckpt.platform import files
 from git_ckpt.store import database
-from git_ckpt.store.blobs import Blobs
+from git_ckpt.store.hashes import hash_of, verified
+from git_ckpt.store.items import Item
 from git_ckpt.store.lock import Lock
 from git_ckpt.store.manifest import Manifests
 from git_ckpt.store.state import State
@@ -20,13 +21,46 @@ from git_ckpt.store.vault import Vault
 
 T = TypeVar("T")
 
-# Is told of long work: what it is, how much is done, and how much there is (0 if that is not known).
+# Called during long work with what it is, how much is done, and how much there is (0 if that is not known).
 Progress = Callable[[str, int, int], None]
 
 
 class HasState(Protocol):
     @property
     def state(self) -> bytes | None: ...
+
+
+class Blobs:
+    """Reads the content of stored items, from the vault or from git, whichever has it."""
+
+    def __init__(self, vault: Vault, objects: ObjectReader, oid_size: int) -> None:
+        self._vault = vault
+        self._objects = objects
+        self._oid_size = oid_size
+
+    def oid(self, item: Item) -> str:
+        return item.oid[: self._oid_size].hex()
+
+    def chunks(self, item: Item) -> Iterator[bytes]:
+        """Damage is raised by the end at the latest, so use nothing before then."""
+        if not item.is_in_git or self._vault.has(item.hash):
+            yield from self._vault.chunks(item.hash)
+        else:
+            oid = self.oid(item)
+            yield from verified(self._objects.chunks(oid), item.hash, f"git object {oid} is corrupt")
+
+    def read(self, item: Item) -> bytes:
+        return b"".join(self.chunks(item))
+
+    def read_many(self, items: Sequence[Item]) -> dict[bytes, bytes]:
+        """The content of up to a few hundred small items, by hash. Large, missing and damaged ones are left out."""
+        found = self._vault.read_packed([item.hash for item in items])
+        if len(found) < len(items):
+            hashes = {self.oid(item): item.hash for item in items if item.is_in_git and item.hash not in found}
+            for oid, data in self._objects.read_many(hashes).items():
+                if hash_of(data) == hashes[oid]:
+                    found[hashes[oid]] = data
+        return found
 
 
 class Store:
@@ -43,7 +77,7 @@ class Store:
         self.progress: Progress = progress or (lambda *_: None)
         self.is_preview = False  # the current transaction will be rolled back
         self.after_commit: list[Callable[[], None]] = []  # run, still under the lock, if this transaction commits
-        self.on_forget: list[Callable[[], None]] = []  # empty the caches that others build on ours
+        self.on_forget: list[Callable[[], None]] = []  # called to empty other caches whenever ours are
         self._around_transaction = around_transaction
         self._memo: dict[str, tuple[object, Any]] = {}
 
@@ -51,9 +85,10 @@ class Store:
         if os.stat(self.directory).st_mode & 0o077:  # someone made it by hand, to put config.toml in it
             os.chmod(self.directory, 0o700)
         self.db = database.connect(self.directory)
-        self._database_inode = self._find_database()
+        self._database_inode = self._inode_of_database()
         self.lock = Lock(self.directory, lambda: self.progress("Waiting for another git ckpt", 0, 0))
-        self.locked, self.try_lock = self.lock.held, self.lock.try_to_take
+        self.locked = self.lock.held
+        self.try_lock = self.lock.try_to_take
         self.vault = Vault(f"{self.directory}/vault", self.db)
         self.manifests = Manifests(self.vault)
         self.objects = ObjectReader(repo)
@@ -68,13 +103,13 @@ class Store:
         self.db.close()
         os.close(self.lock.fd)
 
-    def _find_database(self) -> files.Signature:
+    def _inode_of_database(self) -> files.Signature:
         return files.signature(f"{self.directory}/{database.FILE_NAME}")[:1]
 
     @property
     def is_outdated(self) -> bool:
         """Whether the database that we have open has since been deleted, or replaced by fsck."""
-        return self._find_database() != self._database_inode
+        return self._inode_of_database() != self._database_inode
 
     @property
     def in_transaction(self) -> bool:
@@ -92,7 +127,7 @@ class Store:
                 yield
             return
         with self.locked(), self._around_transaction():
-            if self.is_outdated:  # going by the old index, we would cut new blobs off the vault's packs
+            if self.is_outdated:  # with the old index's pack sizes, we would truncate newer blobs
                 raise CkptError("the journal was deleted or replaced meanwhile", "try again")
             self.db.execute("BEGIN IMMEDIATE")
             self.is_preview = preview
@@ -108,31 +143,33 @@ class Store:
                     committed = True
             finally:
                 self.is_preview = False
-                follow_ups, self.after_commit = self.after_commit, []
+                follow_ups = self.after_commit
+                self.after_commit = []
                 if not committed:
                     with suppress(sqlite3.Error):  # after some errors SQLite has rolled back by itself
                         self.db.execute("ROLLBACK")
                     self.forget_caches()
                 self.vault.finish(committed)
-            for follow_up in follow_ups if committed else ():
-                follow_up()
+            if committed:
+                for follow_up in follow_ups:
+                    follow_up()
 
     @contextmanager
     def _nested_preview(self) -> Iterator[None]:
         """Rolls back what is done inside it, and leaves the outer transaction as it was."""
-        if self.is_preview:
-            yield
-            return
-        follow_ups, self.after_commit = self.after_commit, []
+        was_preview = self.is_preview
+        follow_ups = self.after_commit.copy()
         with self.vault.rolled_back():
             self.db.execute("SAVEPOINT preview")
             self.is_preview = True
             try:
                 yield
             finally:
-                self.is_preview, self.after_commit = False, follow_ups
-                self.db.execute("ROLLBACK TO preview")
-                self.db.execute("RELEASE preview")
+                self.is_preview = was_preview
+                self.after_commit = follow_ups
+                if self.in_transaction:  # after some errors SQLite has rolled all of it back by itself
+                    self.db.execute("ROLLBACK TO preview")
+                    self.db.execute("RELEASE preview")
                 self.forget_caches()
 
     def release_free_pages(self) -> None:

@@ -3,11 +3,12 @@
 import fcntl
 import os
 import random
+import time
 
 import pytest
 from hook_client import Session
 from inprocess import in_process  # noqa: F401
-from store_support import age, assert_sound, corrupt, hash_of, in_git, in_store, sql, vault_files
+from store_support import DAY, age, assert_sound, corrupt, hash_of, in_git, in_store, sql, vault_files
 from support import Project
 
 from git_ckpt.capture import recording
@@ -232,6 +233,73 @@ def test_an_automatic_gc_gives_way_to_a_hook_and_is_then_still_due(project):
         assert gc.is_due(ws.store, ws.journal, ws.config) and ws.store.vault.has(hash_of("private-one"))
         assert gc.run_if_due(ws) is None
         assert not gc.is_due(ws.store, ws.journal, ws.config) and not ws.store.vault.has(hash_of("private-one"))
+
+
+@pytest.fixture
+def set_clock(monkeypatch):
+    """Sets the clock so many days ahead of the real one."""
+    real = time.time
+    return lambda days: monkeypatch.setattr(time, "time", lambda: real() + days * DAY)
+
+
+def test_a_clock_that_jumps_ahead_expires_nothing(project, set_clock):
+    first = edit(project, "one")
+    edit(project, "two")
+    before = project.json("log")
+    for days in (3650, 3650.5, 3651.2, 0, 3650):
+        set_clock(days)
+        edit(project, f"day{days}")
+        assert sql(project, "SELECT count(*) FROM facts WHERE key = 'last_gc'") == [(1,)]
+        assert project.json("log")[-len(before) :] == before
+    set_clock(0)
+    project.ckpt("restore", first)
+    assert project.read(".env") == "private-one"
+
+
+def test_history_expires_as_usual_once_the_clock_has_come_back(project, set_clock):
+    edit(project, "one")
+    set_clock(3650)
+    edit(project, "future")
+    edit(project, "further")
+    set_clock(0)
+    edit(project, "back")
+    for day in range(1, 21):
+        set_clock(day * 1.49)
+        project.run("true")
+    assert in_store(project, "private-one") and in_store(project, "private-future")
+    set_clock(31)
+    project.run("true")
+    assert not in_store(project, "private-one") and not in_store(project, "private-future")
+
+
+def test_a_long_absence_is_believed_after_some_days_of_use(project, set_clock):
+    edit(project, "one")
+    edit(project, "two")
+    kept = []
+    for days in (100, 101.1, 102.2, 103.3):
+        set_clock(days)
+        project.run("true")
+        kept.append(in_store(project, "private-one"))
+    assert kept == [True, True, True, False]
+
+
+def test_a_clock_that_falls_back_does_not_make_checkpoints_old(project, set_clock):
+    edit(project, "one")
+    set_clock(-3650)
+    edit(project, "past")
+    edit(project, "earlier")
+    set_clock(0)
+    assert project.json("gc")["dropped"] == 0
+
+
+def test_a_safety_checkpoint_keeps_its_days_when_the_clock_jumps(project, set_clock):
+    project.ckpt("save", "start")
+    edit(project, "safety")
+    project.ckpt("restore", "start")
+    project.configure("[gc]\nmax_count = 1\n")
+    set_clock(3650)
+    edit(project, "later")
+    assert in_store(project, "private-safety")
 
 
 def test_an_idle_daemon_runs_gc(project):
