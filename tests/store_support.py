@@ -39,6 +39,11 @@ def in_store(project, text):
     return any(text.encode() in path.read_bytes() for path in (project / ".git/ckpt").rglob("*") if path.is_file())
 
 
+def is_kept(project, content):
+    """Whether the vault lists this content. An automatic gc may leave the bytes of a small dropped blob in its pack."""
+    return bool(sql(project, "SELECT 1 FROM blobs WHERE hash = ?", hash_of(content)))
+
+
 def in_git(project, text):
     """Whether any of git's objects does, once the unreachable ones are pruned."""
     project.git("gc", "--quiet", "--prune=now")

@@ -248,6 +248,9 @@ def take(
         start_over = bool(ws.journal.facts.get(START_OVER)) or not cached_reads.is_anchored(
             ws.repo, ws.store, ws.journal
         )
+        if tip is None and not ws.store.is_preview:
+            # Publishing adds this to git's config. Done only then, it would make the next checkpoint differ.
+            ws.store.refs.keep_reflogs()
         state = observe(ws, previous, hints, start_over=start_over)
         if changed_meanwhile:
             state = state._replace(unsettled=state.unsettled.union(changed_meanwhile()))

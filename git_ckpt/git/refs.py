@@ -38,7 +38,7 @@ class Refs:
     def update(self, updates: Sequence[tuple[str, str]], *, logged: bool = False) -> None:
         """Points each ref at its commit, in order. With `logged`, every step is kept in the reflog."""
         if logged:
-            self._keep_reflogs()
+            self.keep_reflogs()
             for ref in {ref for ref, _ in updates}:
                 self._mend_reflog(ref)
         script = "".join(f"start\nupdate {ref} {oid}\nprepare\ncommit\n" for ref, oid in updates)
@@ -86,7 +86,7 @@ class Refs:
         # Without --rewrite, the next entry would still name a commit as its old value, and so keep it.
         self._change("reflog", "expire", "--rewrite", "--expire-unreachable=never", *options, ref)
 
-    def _keep_reflogs(self) -> None:
+    def keep_reflogs(self) -> None:
         """Plain `git gc` would expire automatic checkpoints after 30 days, whatever our settings say."""
         for key in EXPIRY:
             if self._repo.settings.get(key.lower()) != "never":

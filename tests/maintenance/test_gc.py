@@ -3,12 +3,13 @@
 import fcntl
 import os
 import random
+import shutil
 import time
 
 import pytest
 from hook_client import Session
 from inprocess import in_process  # noqa: F401
-from store_support import DAY, age, assert_sound, corrupt, hash_of, in_git, in_store, sql, vault_files
+from store_support import DAY, age, assert_sound, corrupt, hash_of, in_git, in_store, is_kept, sql, vault_files
 from support import Project
 
 from git_ckpt.capture import recording
@@ -149,6 +150,7 @@ def test_any_ref_of_ours_keeps_its_state(project):
 
 def test_a_dropped_save_frees_its_content(project):
     project.configure("[gc]\nmax_days = 0\n")
+    shutil.rmtree(project / ".git/hooks")  # git's samples would count as well
     project.write("build/large", "large" * 1_000_000)
     project.ckpt("save", "big")
     project.run("rm build/large")
@@ -220,7 +222,7 @@ def test_gc_runs_by_itself_once_a_day(project, setting, command):
     assert in_store(project, "private-one")
     age(project, 1.1)
     project.ckpt(command, "true")
-    assert in_store(project, "private-one") == (setting == "false")
+    assert is_kept(project, "private-one") == (setting == "false")
 
 
 def test_an_automatic_gc_gives_way_to_a_hook_and_is_then_still_due(project):
@@ -266,10 +268,10 @@ def test_history_expires_as_usual_once_the_clock_has_come_back(project, set_cloc
     for day in range(1, 21):
         set_clock(day * 1.49)
         project.run("true")
-    assert in_store(project, "private-one") and in_store(project, "private-future")
+    assert is_kept(project, "private-one") and is_kept(project, "private-future")
     set_clock(31)
     project.run("true")
-    assert not in_store(project, "private-one") and not in_store(project, "private-future")
+    assert not is_kept(project, "private-one") and not is_kept(project, "private-future")
 
 
 def test_a_long_absence_is_believed_after_some_days_of_use(project, set_clock):
@@ -279,7 +281,7 @@ def test_a_long_absence_is_believed_after_some_days_of_use(project, set_clock):
     for days in (100, 101.1, 102.2, 103.3):
         set_clock(days)
         project.run("true")
-        kept.append(in_store(project, "private-one"))
+        kept.append(is_kept(project, "private-one"))
     assert kept == [True, True, True, False]
 
 
@@ -299,7 +301,7 @@ def test_a_safety_checkpoint_keeps_its_days_when_the_clock_jumps(project, set_cl
     project.configure("[gc]\nmax_count = 1\n")
     set_clock(3650)
     edit(project, "later")
-    assert in_store(project, "private-safety")
+    assert is_kept(project, "private-safety")
 
 
 def test_an_idle_daemon_runs_gc(project):
