@@ -15,13 +15,28 @@ from git_ckpt.api.children import CannotRunError as CannotRunError
 from git_ckpt.api.children import Child as Child
 from git_ckpt.api.children import Exit as Exit
 from git_ckpt.api.children import Runner, run_and_wait
+from git_ckpt.api.effects import Compensation as Compensation
 from git_ckpt.api.effects import EffectMethods
+from git_ckpt.api.effects import Explanation as Explanation
+from git_ckpt.api.effects import HeldCommand as HeldCommand
+from git_ckpt.api.effects import PredictedEffect as PredictedEffect
+from git_ckpt.api.effects import StandingEffect as StandingEffect
+from git_ckpt.api.effects import Trust as Trust
 from git_ckpt.api.entries import Effect as Effect
 from git_ckpt.api.entries import Entry as Entry
 from git_ckpt.api.entries import EntryEffect as EntryEffect
 from git_ckpt.api.entries import Gap as Gap
+from git_ckpt.api.forks import Fork as Fork
 from git_ckpt.api.forks import ForkMethods
+from git_ckpt.api.maintenance import Collected as Collected
+from git_ckpt.api.maintenance import Damage as Damage
+from git_ckpt.api.maintenance import Diagnosis as Diagnosis
+from git_ckpt.api.maintenance import Finding as Finding
 from git_ckpt.api.maintenance import MaintenanceMethods
+from git_ckpt.api.maintenance import Purged as Purged
+from git_ckpt.api.maintenance import Remains as Remains
+from git_ckpt.api.maintenance import Removed as Removed
+from git_ckpt.api.maintenance import Verified as Verified
 from git_ckpt.api.recording import RecordingMethods
 from git_ckpt.api.restoring import RestoringMethods
 from git_ckpt.api.results import Result as Result
@@ -29,7 +44,19 @@ from git_ckpt.api.results import to_json as to_json
 from git_ckpt.api.reviewing import ReviewingMethods
 from git_ckpt.api.running import RunningMethods
 from git_ckpt.api.saving import SavingMethods
+from git_ckpt.api.setup import DaemonStatus as DaemonStatus
+from git_ckpt.api.setup import DaemonStopped as DaemonStopped
+from git_ckpt.api.setup import Enabled as Enabled
+from git_ckpt.api.setup import Installed as Installed
 from git_ckpt.api.setup import SetupMethods
+from git_ckpt.api.setup import agents as agents
+from git_ckpt.api.sharing import DeletedFromRemote as DeletedFromRemote
+from git_ckpt.api.sharing import Fetched as Fetched
+from git_ckpt.api.sharing import FetchedItem as FetchedItem
+from git_ckpt.api.sharing import LeftOut as LeftOut
+from git_ckpt.api.sharing import Promoted as Promoted
+from git_ckpt.api.sharing import Pushed as Pushed
+from git_ckpt.api.sharing import PushedItem as PushedItem
 from git_ckpt.api.sharing import SharingMethods
 from git_ckpt.api.tasks import Check as Check
 from git_ckpt.api.tasks import ComparedCheck as ComparedCheck

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from git_ckpt.api.children import CannotRunError, Child, Exit, Runner, run_and_wait
 from git_ckpt.config.enabling import enabled_since, is_home
 from git_ckpt.errors import CkptError, explain
-from git_ckpt.git.repository import Discovery, Repository, discover
+from git_ckpt.git.repository import Discovery, NoWorkspaceError, Repository, discover
 from git_ckpt.ipc import control
 from git_ckpt.platform import files
 from git_ckpt.store.database import INTENT
@@ -89,6 +89,13 @@ class Base:
             with explaining_errors():
                 self._found = (discovery or Discovery(self.directory, with_settings=True)).finish()
         return self._found
+
+    def _repo_if_any(self) -> Repository | None:
+        """For the methods that also work outside a repository."""
+        try:
+            return self._repo
+        except NoWorkspaceError:
+            return None
 
     def _warn(self, message: str, *hints: str) -> None:
         if self._on_warning:

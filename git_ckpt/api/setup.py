@@ -1,7 +1,238 @@
-"""Turning hooks on and off, installing them, and checking the set-up."""
+"""`enable`, `disable`, `install`, `uninstall` and `daemon`: turning the hooks on and off.
 
-from git_ckpt.api.base import Base
+With `all` or `user`, these methods also work outside a repository.
+"""
+
+import os
+from dataclasses import field
+from typing import TYPE_CHECKING
+
+from git_ckpt.api.base import Base, explaining_errors
+from git_ckpt.api.results import NOT_IN_JSON, Result
+from git_ckpt.api.saving import Contents, describe_contents
+from git_ckpt.config import enabling
+from git_ckpt.errors import CkptError, UsageError
+from git_ckpt.ipc import control
+from git_ckpt.workspace import Workspace as Core
+
+if TYPE_CHECKING:
+    from git_ckpt.agents.adapters.base import Adapter
+    from git_ckpt.agents.installing import Installation, Outcome
+
+_HOME_REFUSAL = "this workspace is your home directory, so every checkpoint would take in all of it"
+
+
+class Enabled(Result):
+    enabled: bool
+    all: bool
+    workspace: str | None  # its root, if there is one here
+    contents: Contents | None = field(default=None, metadata=NOT_IN_JSON)  # of the checkpoint that was taken
+
+
+class Installed(Result):
+    agent: str
+    path: str  # the agent's settings file
+    changed: bool
+    shared: bool  # teammates get the file once it is committed
+    enabled: bool  # hooks act in this repository
+    title: str = field(metadata=NOT_IN_JSON)  # the agent's full name
+    advice: str | None = field(metadata=NOT_IN_JSON)  # what the user has yet to do in the agent
+    is_usually_shared: bool = field(metadata=NOT_IN_JSON)  # the agent has no project file meant for one person
+    contents: Contents | None = field(metadata=NOT_IN_JSON)  # of the checkpoint that was taken
+
+
+class DaemonStatus(Result):
+    running: bool
+    pid: int | None
+    watches: int | None  # directories
+    scans_because: str | None  # why it has to scan in full at each hook
+
+
+class DaemonStopped(Result):
+    running: bool
+    pid: None
+    stopped: int | None  # the pid that it had
+
+
+def agents() -> list[str]:
+    """The names that `install` takes."""
+    from git_ckpt.agents.adapters import AGENTS
+
+    return list(AGENTS)
 
 
 class SetupMethods(Base):
-    pass
+    @explaining_errors()
+    def enable(self, *, all: bool = False, force: bool = False, shadow: bool = False) -> Enabled:
+        """Lets hooks act here, or with `all` in every repository that has made no choice, and takes a checkpoint.
+
+        `shadow` makes a plain directory a workspace. A home directory needs `force`.
+        """
+        if shadow and all:
+            raise UsageError("--shadow is for one directory, and does not go with --all")
+        if all:
+            return self._set_enabled_everywhere(True)
+        if shadow:
+            self._make_shadow(force)
+        with self._open() as ws:
+            if enabling.is_home(ws.repo) and not force:
+                raise _home_refusal("enable")
+            return Enabled(enabled=True, all=False, workspace=ws.repo.root, contents=_enable(ws))
+
+    @explaining_errors()
+    def disable(self, *, all: bool = False) -> Enabled:
+        """Stops hooks from acting here, or with `all` wherever they were not enabled by name. Checkpoints are kept."""
+        if all:
+            return self._set_enabled_everywhere(False)
+        with self._open(lenient=True) as ws:
+            enabling.set_enabled(ws.repo, False)
+            _stop_recording(ws)
+            return Enabled(enabled=False, all=False, workspace=ws.repo.root)
+
+    def _set_enabled_everywhere(self, is_on: bool) -> Enabled:
+        enabling.set_enabled_everywhere(is_on)
+        if not self._repo_if_any():
+            return Enabled(enabled=is_on, all=True, workspace=None)
+        contents = None
+        with self._open(lenient=not is_on) as ws:
+            if enabling.enabled_since(ws.repo) is None:
+                _stop_recording(ws)
+            elif is_on:
+                contents = _first_checkpoint(ws)
+        return Enabled(enabled=is_on, all=True, workspace=self.root, contents=contents)
+
+    def _make_shadow(self, force: bool) -> None:
+        from git_ckpt.git import shadow
+
+        if shadow.find(self.directory):
+            return
+        if self.directory == os.path.realpath(os.path.expanduser("~")) and not force:
+            raise _home_refusal("enable --shadow")
+        shadow.create(self.directory)
+
+    @explaining_errors()
+    def install(self, agent: str, *, user: bool = False) -> Installed:
+        """Puts our hooks in an agent's settings for this worktree, or for the `user`, and enables them here."""
+        from git_ckpt.agents.installing import Installation
+
+        adapter = _adapter_for(agent)
+        repo = self._repo_if_any() if user else self._repo
+        installation = Installation(adapter, None if user else repo)
+        contents = None
+        if repo is None or (user and enabling.is_home(repo)):
+            outcome = installation.install()
+        elif enabling.is_home(repo) and enabling.enabled_since(repo) is None:
+            raise CkptError(
+                _HOME_REFUSAL,
+                f"'git ckpt install {adapter.name} --user' installs the hooks for all of your projects",
+                "if you do mean this one, run 'git ckpt enable --force' first",
+            )
+        else:
+            with self._open() as ws:
+                outcome = installation.install()
+                contents = _enable(ws)  # afterwards, so that a restore to this checkpoint keeps the hooks
+
+        if outcome.is_shared:
+            self._warn(
+                f"{adapter.project_file} is shared with teammates once committed, and names this machine's paths",
+                f"'git ckpt install {adapter.name} --user' keeps them out of the project",
+            )
+        if repo and _also_has_hooks(Installation(adapter, repo if user else None), outcome):
+            self._warn(
+                "the hooks are in both your settings and this worktree's, and would run twice in some agents",
+                f"'git ckpt uninstall {adapter.name}' takes out this worktree's",
+            )
+        return self._describe_installed(adapter, outcome, contents)
+
+    @explaining_errors()
+    def uninstall(self, agent: str, *, user: bool = False) -> Installed:
+        """Takes our hooks out of an agent's settings: the worktree's if they are there, and otherwise the user's."""
+        from git_ckpt.agents.installing import Installation
+
+        adapter = _adapter_for(agent)
+        repo = None if user else self._repo_if_any()
+        outcome = Installation(adapter, repo).uninstall()
+        if repo and not outcome.changed:
+            for_user = Installation(adapter, None)
+            if _also_has_hooks(for_user, outcome):
+                outcome = for_user.uninstall()
+        return self._describe_installed(adapter, outcome, None)
+
+    def _describe_installed(self, adapter: "Adapter", outcome: "Outcome", contents: Contents | None) -> Installed:
+        repo = self._repo_if_any()
+        return Installed(
+            agent=adapter.name,
+            path=outcome.path,
+            changed=outcome.changed,
+            shared=outcome.is_shared,
+            enabled=bool(repo and enabling.enabled_since(repo)),
+            title=adapter.title,
+            advice=adapter.advice or None,
+            is_usually_shared=adapter.is_project_file_shared,
+            contents=contents,
+        )
+
+    @explaining_errors()
+    def daemon_status(self) -> DaemonStatus:
+        """The process that serves this worktree's hooks. Asking does not start one."""
+        answer = control.ask(self._repo.own_dir, "status") or {}
+        return DaemonStatus(
+            running="pid" in answer,
+            pid=int(answer["pid"]) if "pid" in answer else None,
+            watches=int(answer["watches"]) if answer.get("watches") else None,
+            scans_because=answer.get("scans_because") or None,
+        )
+
+    @explaining_errors()
+    def daemon_stop(self) -> DaemonStopped:
+        """The next hook starts it again."""
+        return DaemonStopped(running=False, pid=None, stopped=control.stop(self._repo.own_dir))
+
+
+def _home_refusal(command: str) -> CkptError:
+    way_on = f"leave out what does not belong with 'scope.skip', then confirm with 'git ckpt {command} --force'"
+    return CkptError(_HOME_REFUSAL, way_on)
+
+
+def _enable(ws: Core) -> Contents:
+    with ws.store.locked():  # so that a hook waits for the first checkpoint, and does not race to take it
+        enabling.set_enabled(ws.repo, True)
+        return _first_checkpoint(ws)
+
+
+def _first_checkpoint(ws: Core) -> Contents:
+    from git_ckpt.capture import checkpoint
+    from git_ckpt.capture.publish import publish
+
+    control.write_hook_settings(ws.worktree, ws.config)
+    state = ws.store.state(checkpoint.take(ws))
+    publish(ws.repo, ws.store, ws.journal)
+    return describe_contents(ws, state)
+
+
+def _stop_recording(ws: Core) -> None:
+    """Stops the daemons, and ends the running entries, since no end hook will come for them."""
+    from git_ckpt.capture import recording
+    from git_ckpt.capture.publish import publish
+
+    control.stop_all(ws.repo.common_dir)
+    for entry in ws.journal.running():
+        if entry.hooked:
+            recording.end(ws, entry, None)
+    publish(ws.repo, ws.store, ws.journal)
+
+
+def _adapter_for(agent: str) -> "Adapter":
+    from git_ckpt.agents.adapters import adapter_for
+
+    if agent not in agents():
+        raise UsageError(f"unknown agent '{agent}'", f"choose from {', '.join(agents())}")
+    return adapter_for(agent)
+
+
+def _also_has_hooks(other: "Installation", done: "Outcome") -> bool:
+    """Whether another settings file has our hooks. The user did not ask about that file, so it may be broken."""
+    try:
+        return other.path != done.path and other.is_present()
+    except (CkptError, OSError):
+        return False

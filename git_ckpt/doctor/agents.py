@@ -14,7 +14,7 @@ from git_ckpt.agents.adapters.base import Adapter
 from git_ckpt.agents.events import AFTER, BEFORE, Json, array, table, text
 from git_ckpt.agents.installing import Installation
 from git_ckpt.agents.jsonc import Document
-from git_ckpt.doctor import NOTE, OK, PROBLEM, Finding
+from git_ckpt.doctor.findings import NOTE, OK, PROBLEM, Finding
 from git_ckpt.doctor.probe import Probe
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import Repository
@@ -22,54 +22,57 @@ from git_ckpt.platform import installation
 
 
 def check(probe: Probe, repo: Repository | None) -> Iterator[Finding]:
-    found = [
-        finding
-        for name in AGENTS
-        for place in dict.fromkeys([repo, None])
-        if (finding := _check(probe, adapter_for(name), place))
-    ]
+    places = [repo, None] if repo else [None]  # the worktree's settings, and the user's
+    findings = [_check(probe, adapter_for(name), place) for name in AGENTS for place in places]
+    found = [finding for finding in findings if finding]
     yield from found or [Finding("agents", NOTE, "no agent has our hooks", "git ckpt install AGENT")]
 
 
 def _check(probe: Probe, adapter: Adapter, repo: Repository | None) -> Finding | None:
-    installed, name = Installation(adapter, repo), adapter.name
-    where, again = adapter.project_file if repo else installed.path, f"git ckpt install {name}{' --user' * (not repo)}"
+    """None if these settings do not have our hooks."""
+    installed = Installation(adapter, repo)
+    name = adapter.name
+    where = adapter.project_file if repo else installed.path
+    reinstall = f"git ckpt install {name}" if repo else f"git ckpt install {name} --user"
     try:
         if not installed.is_present():
             return None
     except (CkptError, OSError) as error:
         if installed.was_made():
-            return Finding(name, PROBLEM, str(error), f"mend it, and run: {again}")
-        return Finding(name, NOTE, str(error), f"if it should have our hooks, mend it and run: {again}")
+            return Finding(name, PROBLEM, str(error), f"mend it, and run: {reinstall}")
+        return Finding(name, NOTE, str(error), f"if it should have our hooks, mend it and run: {reinstall}")
     content = Path(installed.path).read_text("utf-8-sig", "surrogateescape")
     if adapter.plugin:
-        commands = _of_plugin(adapter, content)
-    elif (document := Document(content).value).get("disableAllHooks") is True:
-        return Finding(name, PROBLEM, f"{where} turns every hook off", "remove 'disableAllHooks' from it")
+        commands = _commands_of_plugin(adapter, content)
     else:
-        commands = _of_settings(adapter, document)
+        document = Document(content).value
+        if document.get("disableAllHooks") is True:
+            return Finding(name, PROBLEM, f"{where} turns every hook off", "remove 'disableAllHooks' from it")
+        commands = _commands_in_settings(adapter, document)
 
     if missing := [event for event in adapter.events if event not in commands]:
-        return Finding(name, PROBLEM, f"{where} has no hook for {', '.join(missing)}", again)
-    # A repository's settings may have come with a clone, and whatever else they name is not ours to run.
+        return Finding(name, PROBLEM, f"{where} has no hook for {', '.join(missing)}", reinstall)
+    # A repository's settings may have come with a clone, so we run only a command that is exactly our own.
     if repo and not all(_is_this_installation(command, name, event) for event, command in commands.items()):
-        return Finding(name, PROBLEM, f"{where} calls another installation, or one that is gone", again)
-    if failure := _try(probe, adapter, commands):
-        return Finding(name, PROBLEM, f"{where} has our hooks, but {failure}", again)
+        return Finding(name, PROBLEM, f"{where} calls another installation, or one that is gone", reinstall)
+    if failure := _fire_sample_call(probe, adapter, commands):
+        return Finding(name, PROBLEM, f"{where} has our hooks, but {failure}", reinstall)
     return Finding(name, OK, f"a sample tool call was journaled ({where})")
 
 
-def _of_settings(adapter: Adapter, document: Json) -> dict[str, str]:
-    return {
-        event: command
-        for event in adapter.events
-        for registration in array(table(document.get("hooks")).get(event))
-        for handler in map(table, (registration, *array(table(registration).get("hooks"))))
-        if "git-ckpt-hook" in (command := text(handler.get("command") or handler.get("bash")))
-    }
+def _commands_in_settings(adapter: Adapter, document: Json) -> dict[str, str]:
+    """The command of our hook for each event. Agents put it either in a registration or in its `hooks`."""
+    commands = {}
+    for event in adapter.events:
+        for registration in map(table, array(table(document.get("hooks")).get(event))):
+            for handler in (registration, *map(table, array(registration.get("hooks")))):
+                command = text(handler.get("command") or handler.get("bash"))
+                if "git-ckpt-hook" in command:
+                    commands[event] = command
+    return commands
 
 
-def _of_plugin(adapter: Adapter, content: str) -> dict[str, str]:
+def _commands_of_plugin(adapter: Adapter, content: str) -> dict[str, str]:
     """Only the agent can run its plugin, so this is the client as the plugin would start it."""
     with suppress(ValueError, IndexError):
         client = [*map(text, json.loads(re.findall(r"\.\.\.ARGUMENTS\] = (\[.*\])", content)[0]))]
@@ -79,16 +82,22 @@ def _of_plugin(adapter: Adapter, content: str) -> dict[str, str]:
 
 def _is_this_installation(command: str, agent: str, event: str) -> bool:
     with suppress(ValueError, OSError):
-        client, python = named = shlex.split(command)[-5:-3]
-        ours = installation.client_words()
-        pairs = (client, ours[0]), (python, ours[1]), (os.path.dirname(python), os.path.dirname(ours[1]))
-        return command == installing.command(named, agent, event) and all(os.path.samefile(*pair) for pair in pairs)
+        client, python = shlex.split(command)[-5:-3]  # they are followed by `agent NAME EVENT`
+        our_client, our_python = installation.client_words()
+        return (
+            command == installing.command([client, python], agent, event)
+            and os.path.samefile(client, our_client)
+            and os.path.samefile(python, our_python)
+            # Virtual environments share one interpreter, and differ in the directory that links to it.
+            and os.path.samefile(os.path.dirname(python), os.path.dirname(our_python))
+        )
     return False
 
 
-def _sample(adapter: Adapter, event: str, directory: str, id: str) -> Json:
+def _sample_payload(adapter: Adapter, event: str, directory: str, id: str) -> Json:
     """A call of the agent's shell tool. Each adapter finds its own fields here, and ignores the others'."""
-    tool, input = next(iter(adapter.shell_tools)), {"command": f"touch {id}"}
+    tool = next(iter(adapter.shell_tools))
+    input = {"command": f"touch {id}"}
     return {
         **dict.fromkeys(("session_id", "sessionId", "conversation_id", "conversation", "tool_use_id"), id),
         **dict.fromkeys(("tool_name", "toolName"), tool),
@@ -100,11 +109,13 @@ def _sample(adapter: Adapter, event: str, directory: str, id: str) -> Json:
     }
 
 
-def _try(probe: Probe, adapter: Adapter, commands: dict[str, str]) -> str | None:
-    file, complaints = probe.new_file(), []
+def _fire_sample_call(probe: Probe, adapter: Adapter, commands: dict[str, str]) -> str | None:
+    """What went wrong, if anything."""
+    file = probe.new_file()
+    complaints = []
     events = [next(name for name, each in adapter.events.items() if each == kind) for kind in (BEFORE, AFTER)]
     for event in events:
-        sample = _sample(adapter, event, probe.root, os.path.basename(file))
+        sample = _sample_payload(adapter, event, probe.root, os.path.basename(file))
         complaints.append(probe.fire(["sh", "-c", commands[event]], json.dumps(sample)))
         Path(file).touch()
     if probe.was_journaled(file):

@@ -1,4 +1,4 @@
-"""What is the same for every repository: git, the hook client and its daemon, and the manual."""
+"""Checks what is the same for every repository: git, the hook client and its daemon, and the manual."""
 
 import os
 import re
@@ -8,8 +8,8 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
-from git_ckpt.doctor import NOTE, OK, PROBLEM, Finding
-from git_ckpt.doctor.probe import PATIENCE, Probe
+from git_ckpt.doctor.findings import NOTE, OK, PROBLEM, Finding
+from git_ckpt.doctor.probe import TIMEOUT, Probe
 from git_ckpt.errors import CkptError
 from git_ckpt.git.process import Git
 from git_ckpt.ipc import control
@@ -33,7 +33,8 @@ def client(probe: Probe) -> Finding:
         words = installation.client_words()
     except CkptError as error:
         return Finding("client", PROBLEM, error.message, error.hints[0])
-    file, session = probe.new_file(), ["--session", str(os.getpid())]
+    file = probe.new_file()
+    session = ["--session", str(os.getpid())]
     complaint = probe.fire([*words, "begin", *session], "touch probe\n")
     Path(file).touch()
     probe.fire([*words, "end", *session, "--status", "0", "--dir", probe.root], "touch probe\n")
@@ -47,9 +48,10 @@ def client(probe: Probe) -> Finding:
 
 
 def manual() -> Finding:
-    if not (man := shutil.which("man")):
+    man = shutil.which("man")
+    if not man:
         return Finding("manual", NOTE, "there is no 'man' to show it", "install man, or use 'git ckpt <command> -h'")
-    if not subprocess.run([man, "-w", "git-ckpt"], capture_output=True, timeout=PATIENCE).returncode:
+    if subprocess.run([man, "-w", "git-ckpt"], capture_output=True, timeout=TIMEOUT).returncode == 0:
         return Finding("manual", OK, "'git help ckpt' finds it")
     # Every installer unpacks the pages, but `uv tool` leaves them where man does not look.
     roots = [sysconfig.get_path("data"), sysconfig.get_path("data", sysconfig.get_preferred_scheme("user"))]

@@ -9,23 +9,23 @@ from contextlib import contextmanager
 from git_ckpt.capture.checkpoint import take
 from git_ckpt.config import enabling
 from git_ckpt.git.process import Git, clean_environment
-from git_ckpt.git.repository import discover
+from git_ckpt.git.repository import Repository, discover
 from git_ckpt.ipc import control
 from git_ckpt.journal.journal import Journal
 from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
-from git_ckpt.worktree import Worktree
 
-PATIENCE = 20  # seconds
-_SETTINGS = f'[hooks]\ndeadline = {PATIENCE}\n[gate]\nshell = "off"\nagents = "off"\n[scope]\ninclude = []\n'
+TIMEOUT = 20  # seconds
+_SETTINGS = f'[hooks]\ndeadline = {TIMEOUT}\n[gate]\nshell = "off"\nagents = "off"\n[scope]\ninclude = []\n'
 
 
 class Probe:
-    def __init__(self, worktree: Worktree, store: Store, journal: Journal) -> None:
+    def __init__(self, repo: Repository, store: Store, journal: Journal) -> None:
         self._store = store
         self._journal = journal
         self._count = 0
-        self.root, self.own_dir = worktree.repo.root, worktree.own_dir
+        self.root = repo.root
+        self.own_dir = repo.own_dir
         self.environment = {**clean_environment(), "PWD": self.root}
 
     def new_file(self) -> str:
@@ -37,17 +37,18 @@ class Probe:
         """Runs a hook, and returns its complaint if it has one."""
         try:
             done = subprocess.run(
-                words, cwd=self.root, env=self.environment, input=stdin.encode(), capture_output=True, timeout=PATIENCE
+                words, cwd=self.root, env=self.environment, input=stdin.encode(), capture_output=True, timeout=TIMEOUT
             )
         except subprocess.TimeoutExpired:
-            return f"it did not end in {PATIENCE} seconds"
+            return f"it did not end in {TIMEOUT} seconds"
         except OSError as error:
             return f"'{words[0]}': {error.strerror}"
-        return os.fsdecode(done.stderr).strip().partition("\n")[0] or f"exit {done.returncode}" * bool(done.returncode)
+        first_line = os.fsdecode(done.stderr).strip().partition("\n")[0]
+        return first_line or (f"exit {done.returncode}" if done.returncode else "")
 
     def was_journaled(self, file: str) -> bool:
         """Whether a hook took the checkpoints around the making of a file."""
-        control.ask(self.own_dir, "status")  # an end hook does not wait
+        control.ask(self.own_dir, "status")  # an end hook returns before its entry is journaled
         with self._store.locked():
             path = os.fsencode(os.path.basename(file))
             entries = [
@@ -67,6 +68,6 @@ def scratch() -> Iterator[Probe]:
             control.write_hook_settings(ws.worktree, ws.config)
             take(ws)
             try:
-                yield Probe(ws.worktree, ws.store, ws.journal)
+                yield Probe(ws.repo, ws.store, ws.journal)
             finally:
                 control.stop(ws.worktree.own_dir)

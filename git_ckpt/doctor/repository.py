@@ -1,26 +1,25 @@
-"""The repository that the user is in: its settings, its daemon, and its room to grow."""
+"""Checks the repository that the user is in: its settings, its daemon, and its room to grow."""
 
-import fcntl
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 
 from git_ckpt.capture import budget
-from git_ckpt.capture.hook import number
 from git_ckpt.config import enabling, loader
-from git_ckpt.doctor import NOTE, OK, PROBLEM, Finding
+from git_ckpt.config.loader import Config
+from git_ckpt.doctor.findings import NOTE, OK, PROBLEM, Finding
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.refs import EXPIRY
 from git_ckpt.git.repository import Repository
 from git_ckpt.ipc import control
-from git_ckpt.platform import files
+from git_ckpt.journal.journal import Journal
+from git_ckpt.platform import limits
 from git_ckpt.restore import intent
 from git_ckpt.sizes import MIB, format_size
 from git_ckpt.store.items import Reason
+from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
 
-WATCH_LIMIT = "/proc/sys/fs/inotify/max_user_watches"
 _LITTLE_ROOM = 100 * MIB
 _ANSWER_WITHIN = 5  # seconds
 
@@ -36,8 +35,10 @@ def check(repo: Repository) -> Iterator[Finding]:
     yield _daemon(repo.own_dir)
     try:
         with Workspace(repo, lenient=True) as ws:
-            for each in (_watches, _disk, _restore, _expiry):
-                yield from each(ws)
+            yield from _watches(ws.store, ws.journal)
+            yield _disk(ws.store, ws.config)
+            yield from _interrupted_restore(ws)
+            yield from _reflog_expiry(repo, ws.journal)
     except Exception as error:
         if (explained := explain(error)) is None:
             raise
@@ -59,13 +60,10 @@ def _settings(repo: Repository) -> Iterator[Finding]:
 
 def _daemon(own_dir: str) -> Finding:
     status = control.ask(own_dir, "status", _ANSWER_WITHIN)
-    if status is None:
-        with suppress(FileNotFoundError), open(f"{own_dir}/{control.LOCK}", "rb") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                fix = f"wait for its scan, or end it and lose nothing: fuser -k {shlex.quote(lock.name)}"
-                return Finding("daemon", PROBLEM, f"it gave no answer in {_ANSWER_WITHIN} seconds", fix)
+    if status is None and control.is_running(own_dir):
+        lock = shlex.quote(f"{own_dir}/{control.LOCK}")
+        fix = f"wait for its scan, or end it and lose nothing: fuser -k {lock}"
+        return Finding("daemon", PROBLEM, f"it gave no answer in {_ANSWER_WITHIN} seconds", fix)
     if os.path.exists(f"{own_dir}/warned"):
         fix = f"raise 'hooks.deadline', or put large directories in 'scope.skip'; errors are in {own_dir}/daemon.log"
         return Finding("daemon", PROBLEM, "the last hook missed its checkpoint", fix)
@@ -76,41 +74,43 @@ def _daemon(own_dir: str) -> Finding:
         if "inotify" in why:
             fix = "raise fs.inotify.max_user_watches and max_user_instances with sysctl, then: git ckpt daemon stop"
         return Finding("daemon", NOTE, f"it scans in full at each hook, because {why}", fix)
-    return Finding("daemon", OK, f"it answers (pid {number(status, 'pid')})")
+    return Finding("daemon", OK, f"it answers (pid {status.get('pid')})")
 
 
-def _watches(ws: Workspace) -> Iterator[Finding]:
-    limit, tip = int(files.read_if_present(WATCH_LIMIT) or 0), ws.journal.checkpoints.tip()
+def _watches(store: Store, journal: Journal) -> Iterator[Finding]:
+    limit = limits.most_watches()
+    tip = journal.checkpoints.tip()
     if not (limit and tip and tip.state):
         return
-    needed = 1 + sum(item.is_directory for _, item in ws.store.manifests.walk(ws.store.state(tip).manifest))
+    needed = 1 + sum(item.is_directory for _, item in store.manifests.walk(store.state(tip).manifest))
     detail = f"{needed:,} needed, of the {limit:,} that all your programs share"
     if needed <= limit // 2:  # an editor watches the same directories
         yield Finding("watches", OK, detail)
     else:
-        fix = f"sudo sysctl fs.inotify.max_user_watches={max(524_288, 4 * needed)}"
+        fix = limits.command_to_raise_watches(max(524_288, 4 * needed))
         yield Finding("watches", PROBLEM if needed > limit else NOTE, detail, fix)
 
 
-def _disk(ws: Workspace) -> Iterator[Finding]:
-    room, limit = budget.room(ws.store, ws.config)
-    detail = f"the vault holds {format_size(ws.store.vault.size())}, and has room for {format_size(max(room, 0))} more"
+def _disk(store: Store, config: Config) -> Finding:
+    room, limit = budget.room(store, config)
+    detail = f"the vault holds {format_size(store.vault.size())}, and has room for {format_size(max(room, 0))} more"
     if room >= _LITTLE_ROOM:
-        yield Finding("disk", OK, detail)
-    elif limit == Reason.DISK_FULL:
-        yield Finding("disk", PROBLEM, detail, "free some space, run 'git ckpt gc', or lower 'vault.keep_free_percent'")
-    else:
-        yield Finding("disk", NOTE if room > 0 else PROBLEM, detail, "run 'git ckpt gc', or raise 'vault.max_size'")
+        return Finding("disk", OK, detail)
+    if limit == Reason.DISK_FULL:
+        return Finding(
+            "disk", PROBLEM, detail, "free some space, run 'git ckpt gc', or lower 'vault.keep_free_percent'"
+        )
+    return Finding("disk", NOTE if room > 0 else PROBLEM, detail, "run 'git ckpt gc', or raise 'vault.max_size'")
 
 
-def _restore(ws: Workspace) -> Iterator[Finding]:
+def _interrupted_restore(ws: Workspace) -> Iterator[Finding]:
     if unfinished := intent.interrupted(ws.worktree, ws.store, ws.journal):
         detail = f"an earlier {unfinished.verb} was interrupted, and the workspace is in between"
         yield Finding("restore", PROBLEM, detail, intent.WAYS_OUT)
 
 
-def _expiry(ws: Workspace) -> Iterator[Finding]:
+def _reflog_expiry(repo: Repository, journal: Journal) -> Iterator[Finding]:
     keys = [key.lower() for key in EXPIRY]
-    if ws.journal.checkpoints.last_published() and any(ws.repo.settings.get(key) != "never" for key in keys):
+    if journal.checkpoints.last_published() and any(repo.settings.get(key) != "never" for key in keys):
         fix = " && ".join(f"git config '{key}' never" for key in keys)
         yield Finding("git gc", PROBLEM, "it would expire automatic checkpoints", fix)

@@ -96,7 +96,7 @@ def test_what_is_wrong_with_a_repository(project, tmp_path, monkeypatch):
         failing.setattr(Applier, "run", lambda *_: os.stat("/no such file"))
         project.ckpt("restore", "one", status=1)
     (tmp_path / "limit").write_text("2\n")
-    monkeypatch.setattr(repository, "WATCH_LIMIT", str(tmp_path / "limit"))
+    monkeypatch.setattr("git_ckpt.platform.limits.WATCH_LIMIT", str(tmp_path / "limit"))
     project.git("config", "--remove-section", "gc.refs/ckpt/*")
     project.configure("[vault]\nmax_size = 1\n")
     project.write(".ckpt.toml", "[scope]\nskipp = []\n")

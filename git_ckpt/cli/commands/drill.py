@@ -21,9 +21,11 @@ def run(args: Namespace, console: Console) -> int:
     def check(claim: str, problems: list[str]) -> None:
         checks.append({"check": claim, "passed": not problems, "problems": problems})
         mark = console.paint("FAILED", "red") if problems else console.paint("ok", "green")
-        console.say(f"{mark}  {claim}" + "".join(f"\n    {escape(problem)}" for problem in problems))
+        lines = [f"{mark}  {claim}", *(f"    {escape(problem)}" for problem in problems)]
+        if not args.json and (problems or not console.is_quiet):
+            console.write("".join(f"{line}\n" for line in lines))
 
-    def shown(*words: str) -> None:
+    def run_and_show(*words: str) -> None:
         console.say(console.paint(f"$ git ckpt {' '.join(words)}", "bold"))
         if output := scratch.ckpt(*words).rstrip("\n"):
             console.say(output)
@@ -32,17 +34,17 @@ def run(args: Namespace, console: Console) -> int:
         scratch = Scratch(directory)
         console.say("A drill in a scratch repository. Nothing of yours is touched.", "")
         saved = scratch.snapshot()
-        shown("save", "before")
+        run_and_show("save", "before")
         console.say(console.paint("# edit src/app.py by hand", "dim"))
         scratch.edit_source()
         for words in COMMANDS:
-            shown("run", "--", *words)
+            run_and_show("run", "--", *words)
         console.say(console.paint("# edit .env by hand", "dim"))
         scratch.edit_secret()
         damaged = scratch.snapshot()
 
         report = scratch.ckpt_json("restore", "before", "--dry-run")
-        shown("restore", "before")
+        run_and_show("restore", "before")
         console.say("")
         check("every path is as it was saved, byte for byte", differing(saved, scratch.snapshot()))
         check("each change is put under the command that made it, or under outside", scratch.misattributed(report))

@@ -5,7 +5,7 @@ import sys
 import tempfile
 
 from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
-from git_ckpt.cli.drill.scratch import COMMANDS, Scratch, differing
+from git_ckpt.cli.drill.scratch import COMMANDS, Scratch, Snapshot, differing
 from git_ckpt.cli.words import count
 from git_ckpt.errors import CkptError
 
@@ -24,6 +24,10 @@ def _ask(*lines: str) -> None:
     os.write(2, os.fsencode("\n".join(["", *lines, "Press Enter when that is done. "])))
     if not sys.stdin.buffer.readline():
         raise CkptError("the drill was abandoned: there is no more input")
+
+
+def _without(snapshot: Snapshot, paths: set[str]) -> Snapshot:
+    return {path: each for path, each in snapshot.items() if path not in paths}
 
 
 def run(console: Console) -> int:
@@ -56,10 +60,12 @@ def run(console: Console) -> int:
     changes = [{"path": path, "change": change, "outcome": outcome(path)} for path, change in _CHANGES.items()]
     missed = [path for path in _CHANGES if outcome(path) == "missed"]
     explained = {*missed, *map(os.path.dirname, missed)}
-    others = differing(*({path: each[path] for path in each.keys() - explained} for each in (saved, found)))
+    others = differing(_without(saved, explained), _without(found, explained))
     tried = sum(outcome(path) != "not tried" for path in _CHANGES)
     if console.wants_json:
         console.json({"passed": not missed, "changes": changes, "other_differences": others, "ckpt_differences": ours})
+    elif console.is_quiet:
+        console.write("".join(f"missed  {path}\n" for path in missed))
     console.say("")
     for path, change in _CHANGES.items():
         console.say(f"  {console.paint(outcome(path).ljust(10), _STYLES[outcome(path)])} {change:<30} {path}")

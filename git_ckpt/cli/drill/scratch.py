@@ -1,4 +1,4 @@
-"""The drill's scratch repository, and checks on it that owe nothing to our own code."""
+"""The drill's scratch repository, and checks on it that use none of the code under test."""
 
 import json
 import os
@@ -32,11 +32,13 @@ Snapshot = dict[str, tuple[int, bytes]]
 
 
 def differing(expected: Snapshot, found: Snapshot) -> list[str]:
-    return [
-        f"{path} is {'missing' if path not in found else 'left behind' if path not in expected else 'different'}"
-        for path in sorted(expected.keys() | found.keys())
-        if expected.get(path) != found.get(path)
-    ]
+    def how(path: str) -> str:
+        if path not in found:
+            return "missing"
+        return "different" if path in expected else "left behind"
+
+    paths = sorted(expected.keys() | found.keys())
+    return [f"{path} is {how(path)}" for path in paths if expected.get(path) != found.get(path)]
 
 
 class Scratch:
@@ -44,11 +46,9 @@ class Scratch:
         self.root = Path(directory, "project")
         kept = {name: os.environ[name] for name in ("PATH", "PYTHONPATH", "LANG", "LC_ALL") if name in os.environ}
         self._environment = {**kept, "HOME": directory, "GIT_CONFIG_NOSYSTEM": "1", "GIT_CKPT_DAEMON": "0"}
-        settings = Path(directory, ".config/git-ckpt/config.toml")
-        for path, content in {
-            settings: "[vault]\nkeep_free_percent = 0\n",
-            **{self.root / name: text for name, text in _FILES.items()},
-        }.items():
+        contents = {self.root / name: text for name, text in _FILES.items()}
+        contents[Path(directory, ".config/git-ckpt/config.toml")] = "[vault]\nkeep_free_percent = 0\n"
+        for path, content in contents.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(content)
         self.run("git", "init", "--quiet", "--initial-branch=main")
@@ -78,7 +78,8 @@ class Scratch:
     def snapshot(self) -> Snapshot:
         found = {}
         for path in self.root.rglob("*"):
-            name, mode = str(path.relative_to(self.root)), path.lstat().st_mode
+            name = str(path.relative_to(self.root))
+            mode = path.lstat().st_mode
             if name.split("/")[0] != ".git":
                 found[name] = mode, path.read_bytes() if stat.S_ISREG(mode) else b""
         return found

@@ -1,0 +1,101 @@
+"""`enable`, `disable`, `install`, `uninstall` and `daemon`."""
+
+import os
+from argparse import ArgumentParser, Namespace
+
+from git_ckpt import api
+from git_ckpt.cli import context
+from git_ckpt.cli.console import DONE, Console, escape
+from git_ckpt.cli.words import count, not_stored_lines, summary
+from git_ckpt.platform.installation import RC_LINES
+
+
+def configure(parser: ArgumentParser, command: str) -> None:
+    if command in ("enable", "disable"):
+        parser.add_argument(
+            "--all", "--global", action="store_true", help="every repository that has made no choice of its own"
+        )
+    if command == "enable":
+        parser.add_argument("--force", action="store_true", help="even if the workspace is your home directory")
+        parser.add_argument("--shadow", action="store_true", help="in a plain directory, and leave nothing in it")
+    if command in ("install", "uninstall"):
+        parser.add_argument("agent", choices=api.agents(), metavar="AGENT", help=", ".join(api.agents()))
+        parser.add_argument("--user", action="store_true", help="your settings for all projects, not this worktree's")
+    if command == "daemon":
+        parser.add_argument(
+            "action", choices=("status", "stop"), metavar="status|stop", help="the next hook starts it again"
+        )
+
+
+def run(args: Namespace, console: Console) -> int:
+    commands = {"enable": _enable, "disable": _disable, "install": _install, "uninstall": _uninstall, "daemon": _daemon}
+    with context.open_workspace(console) as workspace:
+        result = commands[args.command](workspace, args, console)
+    if args.json:
+        console.json(result)
+    return DONE
+
+
+def _enable(workspace: api.Workspace, args: Namespace, console: Console) -> api.Result:
+    result = workspace.enable(all=args.all, force=args.force, shadow=args.shadow)
+    if args.all:
+        console.say("Hooks are on in every repository that has made no choice of its own.")
+    if result.contents:
+        _show_first_checkpoint(console, workspace.root, result.contents)
+    line, file = RC_LINES.get(os.path.basename(os.environ.get("SHELL", "")), RC_LINES["bash"])
+    console.hint(f"typed commands are journaled once you have the line {line} in {file}")
+    return result
+
+
+def _show_first_checkpoint(console: Console, root: str, contents: api.Contents) -> None:
+    console.say(f"Hooks are on in {escape(root)}: {summary(contents)}", *not_stored_lines(contents))
+
+
+def _disable(workspace: api.Workspace, args: Namespace, console: Console) -> api.Result:
+    result = workspace.disable(all=args.all)
+    if args.all:
+        console.say("Hooks are off in every repository that has made no choice of its own.")
+    else:
+        console.say(f"Hooks are off in {escape(workspace.root)}. Its checkpoints are kept.")
+    return result
+
+
+def _install(workspace: api.Workspace, args: Namespace, console: Console) -> api.Result:
+    result = workspace.install(args.agent, user=args.user)
+    verb = "Installed" if result.changed else "Already installed:"
+    console.say(f"{verb} the hooks for {result.title} in {escape(result.path)}")
+    if result.contents:
+        _show_first_checkpoint(console, workspace.root, result.contents)
+    if args.user:
+        console.hint("the hooks act only where you have run 'git ckpt enable', or everywhere after 'enable --all'")
+    elif result.is_usually_shared and not result.shared:
+        console.say(f"{result.title} has no project file that is not shared with teammates, but git ignores this one.")
+    if result.advice:
+        console.hint(result.advice)
+    return result
+
+
+def _uninstall(workspace: api.Workspace, args: Namespace, console: Console) -> api.Result:
+    result = workspace.uninstall(args.agent, user=args.user)
+    if result.changed:
+        console.say(f"Removed the hooks for {result.title} from {escape(result.path)}")
+        console.hint("checkpoints are kept; 'git ckpt disable' stops all hooks in a repository")
+    else:
+        console.say(f"There are no hooks for {result.title} in {escape(result.path)}")
+    return result
+
+
+def _daemon(workspace: api.Workspace, args: Namespace, console: Console) -> api.Result:
+    if args.action == "stop":
+        result = workspace.daemon_stop()
+        console.say(f"Stopped the daemon (pid {result.stopped})." if result.stopped else "No daemon is running.")
+        return result
+    status = workspace.daemon_status()
+    if not status.running:
+        console.say("No daemon is running. The next hook starts one.")
+    elif status.scans_because:
+        how = f"scans in full at each hook, because {status.scans_because}"
+        console.say(f"The daemon is running (pid {status.pid}), and {how}.")
+    else:
+        console.say(f"The daemon is running (pid {status.pid}), and watches {count(status.watches or 0, 'directory')}.")
+    return status
