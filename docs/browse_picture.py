@@ -16,9 +16,8 @@ from unittest import mock
 
 from rich.terminal_theme import MONOKAI
 
+from git_ckpt import api
 from git_ckpt.cli.browse.app import Browser
-from git_ckpt.git.repository import discover
-from git_ckpt.workspace import Workspace
 
 START, STEP = 1_767_261_600, 47  # the demo's clock, and the seconds between its entries
 AUTH = '''from shop import sessions
@@ -95,7 +94,7 @@ class Demo:
             db.execute("UPDATE entries SET began = ?1 + id * ?2, ended = ?1 + id * ?2 + 1", (START, STEP))
 
 
-async def picture(ws: Workspace) -> str:
+async def picture(ws: api.Workspace) -> str:
     browser = Browser(ws)
     browser.ansi_theme_dark = MONOKAI
     async with browser.run_test(size=(140, 23)) as pilot:
@@ -120,7 +119,7 @@ def main(output: Path) -> None:
             with suppress(subprocess.CalledProcessError):
                 demo.run("git-ckpt", "daemon", "stop")
         frozen = mock.patch.multiple(time, time=lambda: now, localtime=lambda when=now: localtime(when))
-        with frozen, Workspace(discover(str(demo.root))) as ws:
+        with frozen, api.open(demo.root) as ws:
             output.write_text(asyncio.run(picture(ws)))
 
 

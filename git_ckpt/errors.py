@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class CkptError(Exception):
@@ -16,6 +16,18 @@ class CkptError(Exception):
 
 class UsageError(CkptError):
     """The command line itself is wrong."""
+
+
+class NothingToUndoError(CkptError):
+    """No recorded command, agent turn or restore is left to take back."""
+
+
+class UnclearUndoError(CkptError):
+    """`undo` will not choose by itself. `readings` are the entries that it could mean, newest first."""
+
+    def __init__(self, message: str, readings: Sequence[int], *hints: str) -> None:
+        super().__init__(message, *hints)
+        self.readings = readings
 
 
 class DamageError(CkptError):

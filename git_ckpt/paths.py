@@ -48,6 +48,11 @@ def of_git_state(name: str) -> bytes:
     return b".git/" + as_bytes(name)
 
 
+def git_state_name(path: bytes) -> str:
+    """The reverse of `of_git_state`."""
+    return as_text(path.removeprefix(b".git/"))
+
+
 def is_git_state(path: bytes) -> bool:
     return path.startswith(b".git/")
 

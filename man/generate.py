@@ -15,6 +15,7 @@ from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
 from git_ckpt.cli.main import parser_for
+from git_ckpt.cli.parser import Parser
 
 ROOT = Path(__file__).resolve().parent.parent
 DOCS = ROOT / "docs"
@@ -31,17 +32,16 @@ PAGES = {
 _EVERYWHERE = {"help", "json", "quiet"}
 
 
-def _synopsis(parser: argparse.ArgumentParser) -> Iterator[tuple[list[str], list[str]]]:
+def _synopsis(parser: Parser) -> Iterator[tuple[list[str], list[str]]]:
     """The usage lines and option lines of a command, or of each of its subcommands."""
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for subparser in action.choices.values():
-                yield from _synopsis(subparser)
-            return
+    if parser.subcommands:
+        for subparser in parser.subcommands.values():
+            yield from _synopsis(subparser)
+        return
     usage = re.sub(r" \[(-h|--json|-q)\]", "", " ".join(parser.format_usage().split()[1:]))
     options = [
         f"- `{', '.join(action.option_strings)}{'' if action.nargs == 0 else f' {action.metavar}'}`: {action.help}"
-        for action in parser._actions
+        for action in parser.arguments
         if action.option_strings and action.dest not in _EVERYWHERE and action.help != argparse.SUPPRESS
     ]
     yield re.split(r" (?=git ckpt )", usage), options

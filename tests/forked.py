@@ -1,6 +1,7 @@
 """The real command line in a fork of the test's process: no start-up time, and room to inject or to change user."""
 
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from importlib import import_module
 
 from support import Project, snapshot
 
-from git_ckpt.cli.commands import COMMANDS
+import git_ckpt
 
 # What the commands import only when they need it. Another user may be unable to read this Python's files.
 _LAZY = (
@@ -20,15 +21,13 @@ _LAZY = (
     "dulwich.pack",
     "encodings.latin_1",
     "encodings.utf_8_sig",
-    "git_ckpt.cli.main",
-    "git_ckpt.store.blobs",
-    "git_ckpt.store.vault",
     "tomli",
 )
 
 
 def import_all():
-    for name in (*_LAZY, *(f"git_ckpt.cli.commands.{module}" for module, _ in COMMANDS.values())):
+    ours = [each.name for each in pkgutil.walk_packages(git_ckpt.__path__, "git_ckpt.")]
+    for name in (*_LAZY, *(name for name in ours if "__main__" not in name and ".cli.browse." not in name)):
         import_module(name)
 
 

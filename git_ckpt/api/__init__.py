@@ -11,6 +11,9 @@ Every command loads this package, so its modules import the core's larger parts 
 """
 
 from git_ckpt.api.base import Ask, OnHint, OnWarning, Path
+from git_ckpt.api.browsing import BrowsingMethods
+from git_ckpt.api.browsing import ForkPlan as ForkPlan
+from git_ckpt.api.browsing import NameKind as NameKind
 from git_ckpt.api.children import CannotRunError as CannotRunError
 from git_ckpt.api.children import Child as Child
 from git_ckpt.api.children import Exit as Exit
@@ -22,9 +25,11 @@ from git_ckpt.api.effects import HeldCommand as HeldCommand
 from git_ckpt.api.effects import PredictedEffect as PredictedEffect
 from git_ckpt.api.effects import StandingEffect as StandingEffect
 from git_ckpt.api.effects import Trust as Trust
+from git_ckpt.api.entries import ChangedRef as ChangedRef
 from git_ckpt.api.entries import Effect as Effect
 from git_ckpt.api.entries import Entry as Entry
 from git_ckpt.api.entries import EntryEffect as EntryEffect
+from git_ckpt.api.entries import EntrySummary as EntrySummary
 from git_ckpt.api.entries import Gap as Gap
 from git_ckpt.api.forks import Fork as Fork
 from git_ckpt.api.forks import ForkMethods
@@ -37,13 +42,43 @@ from git_ckpt.api.maintenance import Purged as Purged
 from git_ckpt.api.maintenance import Remains as Remains
 from git_ckpt.api.maintenance import Removed as Removed
 from git_ckpt.api.maintenance import Verified as Verified
+from git_ckpt.api.recording import CallDeniedError as CallDeniedError
+from git_ckpt.api.recording import Recording as Recording
 from git_ckpt.api.recording import RecordingMethods
+from git_ckpt.api.recording import Turn as Turn
+from git_ckpt.api.restoring import ComparedState as ComparedState
+from git_ckpt.api.restoring import Conversation as Conversation
+from git_ckpt.api.restoring import Heads as Heads
+from git_ckpt.api.restoring import Process as Process
+from git_ckpt.api.restoring import Report as Report
+from git_ckpt.api.restoring import RestoredPath as RestoredPath
+from git_ckpt.api.restoring import RestoredRef as RestoredRef
+from git_ckpt.api.restoring import RestoreGap as RestoreGap
 from git_ckpt.api.restoring import RestoringMethods
 from git_ckpt.api.results import Result as Result
 from git_ckpt.api.results import to_json as to_json
+from git_ckpt.api.reviewing import Change as Change
+from git_ckpt.api.reviewing import Diff as Diff
+from git_ckpt.api.reviewing import Format as Format
 from git_ckpt.api.reviewing import ReviewingMethods
+from git_ckpt.api.reviewing import Shown as Shown
+from git_ckpt.api.reviewing import ShownFile as ShownFile
+from git_ckpt.api.reviewing import is_time as is_time
+from git_ckpt.api.running import Ran as Ran
+from git_ckpt.api.running import RanIsolated as RanIsolated
 from git_ckpt.api.running import RunningMethods
+from git_ckpt.api.saving import CapturedState as CapturedState
+from git_ckpt.api.saving import Contents as Contents
+from git_ckpt.api.saving import Covered as Covered
+from git_ckpt.api.saving import Dropped as Dropped
+from git_ckpt.api.saving import NewSave as NewSave
+from git_ckpt.api.saving import PathScope as PathScope
+from git_ckpt.api.saving import Root as Root
+from git_ckpt.api.saving import Saved as Saved
+from git_ckpt.api.saving import SavedEntry as SavedEntry
 from git_ckpt.api.saving import SavingMethods
+from git_ckpt.api.saving import Scope as Scope
+from git_ckpt.api.saving import TierScope as TierScope
 from git_ckpt.api.setup import DaemonStatus as DaemonStatus
 from git_ckpt.api.setup import DaemonStopped as DaemonStopped
 from git_ckpt.api.setup import Enabled as Enabled
@@ -58,6 +93,12 @@ from git_ckpt.api.sharing import Promoted as Promoted
 from git_ckpt.api.sharing import Pushed as Pushed
 from git_ckpt.api.sharing import PushedItem as PushedItem
 from git_ckpt.api.sharing import SharingMethods
+from git_ckpt.api.status import AgentStatus as AgentStatus
+from git_ckpt.api.status import RecordingStatus as RecordingStatus
+from git_ckpt.api.status import RunningEntry as RunningEntry
+from git_ckpt.api.status import Status as Status
+from git_ckpt.api.status import StatusMethods
+from git_ckpt.api.status import UndoPreview as UndoPreview
 from git_ckpt.api.tasks import Check as Check
 from git_ckpt.api.tasks import ComparedCheck as ComparedCheck
 from git_ckpt.api.tasks import DroppedTask as DroppedTask
@@ -68,15 +109,19 @@ from git_ckpt.api.tasks import TaskRevision as TaskRevision
 from git_ckpt.errors import CkptError as CkptError
 from git_ckpt.errors import DamageError as DamageError
 from git_ckpt.errors import NewerFormatError as NewerFormatError
+from git_ckpt.errors import NothingToUndoError as NothingToUndoError
+from git_ckpt.errors import UnclearUndoError as UnclearUndoError
 from git_ckpt.errors import UsageError as UsageError
 from git_ckpt.git.repository import NoWorkspaceError as NoWorkspaceError
 from git_ckpt.store.store import Progress
 
 
 class Workspace(
+    StatusMethods,
     SavingMethods,
     RestoringMethods,
     ReviewingMethods,
+    BrowsingMethods,
     RunningMethods,
     RecordingMethods,
     EffectMethods,

@@ -13,12 +13,13 @@ from git_ckpt.ipc import control
 from git_ckpt.platform import files
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.store import Progress
-from git_ckpt.workspace import Workspace as Core
+from git_ckpt.workspace import Workspace
 
 if TYPE_CHECKING:
     from git_ckpt.git.pathspec import Pathspec
     from git_ckpt.store.state import State
 
+Core = Workspace  # here, `Workspace` is the name of the API's own class
 Path = str | os.PathLike[str]
 OnWarning = Callable[[str, Sequence[str]], None]  # is given the message and its hints
 OnHint = Callable[[str], None]
@@ -58,6 +59,7 @@ class Base:
         self._progress: Progress = progress or (lambda *_: None)
         self._on_warning = on_warning
         self._on_hint = on_hint
+        self._can_ask = ask is not None
         self._ask: Ask = ask or (lambda _: None)
         self._runner = runner
         self._discovery = discovery
@@ -75,6 +77,10 @@ class Base:
     def root(self) -> str:
         """The top directory of the worktree."""
         return self._repo.root
+
+    def find(self) -> None:
+        """Looks for the repository now, and not in the first method that needs it. Raises `NoWorkspaceError`."""
+        self._found = self._repo
 
     @property
     def git_config(self) -> Mapping[str, str]:
@@ -96,6 +102,11 @@ class Base:
             return self._repo
         except NoWorkspaceError:
             return None
+
+    def _journaling_repo(self) -> Repository:
+        """The repository whose journal has what is done here: this one, or the enabled one around it."""
+        with explaining_errors():
+            return _where_hooks_journal(self._repo)
 
     def _warn(self, message: str, *hints: str) -> None:
         if self._on_warning:
@@ -190,6 +201,23 @@ class Base:
         directory = self.directory if files.is_within(self.directory, ws.repo.root) else ws.repo.root
         specs = [os.fspath(path) for path in paths]
         return Pathspec(specs, ws.repo.root, directory, beyond=bool(ws.config["scope.include"]))
+
+    def _update_journal(self, ws: Core, *, scan: bool) -> None:
+        """Publishes new checkpoints as refs and, with `scan`, journals outside changes. A failure is a warning."""
+        if ws.journal.facts.get(INTENT) or ws.journal.checkpoints.tip() is None:
+            return
+        if scan or (ws.journal.checkpoints.unpublished() and ws.store.try_lock()):
+            with ws.store.locked():
+                from git_ckpt.capture.checkpoint import take
+                from git_ckpt.capture.publish import publish
+
+                try:
+                    with explaining_errors():
+                        if scan:
+                            take(ws)
+                        publish(ws.repo, ws.store, ws.journal)
+                except CkptError as error:
+                    self._warn(f"the newest changes may be missing: {error}")
 
     def _collect_garbage_if_due(self, ws: Core) -> None:
         """A failure here is a warning, because the method itself has done its work."""

@@ -8,9 +8,10 @@ from typing import Any
 
 from git_ckpt.api.base import Base
 from git_ckpt.api.children import Child
-from git_ckpt.api.entries import Effect, describe_effect, title_of
+from git_ckpt.api.entries import Effect, describe_effect, standing_effects, title_of
 from git_ckpt.api.results import NOT_IN_JSON, Result
 from git_ckpt.config import loader, trust
+from git_ckpt.config.enabling import enabled_since
 from git_ckpt.config.settings import ACTORS, SETTINGS
 from git_ckpt.errors import CkptError
 from git_ckpt.ipc import control
@@ -64,17 +65,16 @@ class EffectMethods(Base):
         from git_ckpt.restore import revisions
 
         with self._open(lenient=True, follow_hooks=True) as ws:
-            since = revisions.resolve(ws, str(checkpoint)).time if checkpoint else 0
-            effects = ws.journal.effects.standing(since)
-            entries = ws.journal.get_many(effect.entry for effect in effects)
-        return [_describe_standing(effect, entries[effect.entry]) for effect in effects]
+            since = revisions.resolve(ws, str(checkpoint)).moment(ws.journal) if checkpoint else stored.BEGINNING
+            return [_describe_standing(*each) for each in standing_effects(ws.store, ws.journal, since)]
 
     def coverage(self, checkpoint: str | int) -> str:
         """How many of the commands since a checkpoint were recorded, with their effects: `full`, `some` or `none`."""
-        from git_ckpt.restore import report, revisions
+        from git_ckpt.restore import revisions
 
         with self._open(lenient=True, follow_hooks=True) as ws:
-            return report.coverage(ws.repo, ws.journal, revisions.resolve(ws, str(checkpoint)).time)
+            since = revisions.resolve(ws, str(checkpoint)).moment(ws.journal)
+            return ws.journal.coverage(since, enabled_since(ws.repo))
 
     def explain_effects(self, line: str) -> Explanation:
         """Classifies a shell command line, without running it."""

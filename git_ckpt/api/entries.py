@@ -1,25 +1,44 @@
 """The results that several areas share: journal entries, their effects, and gaps."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 from git_ckpt import paths
 from git_ckpt.api.results import IN_JSON_IF_SET, MERGED_INTO_JSON, NOT_IN_JSON, Result
+from git_ckpt.errors import DamageError
 from git_ckpt.journal import entries as stored
 from git_ckpt.journal.journal import Journal
 from git_ckpt.journal.rows import details_of
+from git_ckpt.store.store import Store
 
 if TYPE_CHECKING:
     from git_ckpt.restore import report
 
-_INTERNAL_DETAILS = ("passed", "private", "later")
+_INTERNAL_DETAILS = ("passed", "private", "later", "caller", "passed_over")
 
 
 class EntryEffect(Result):
     kind: str
     reason: str
     settled: int | None  # the entry that took it back
+
+
+class ChangedRef(Result):
+    name: str  # in full; the stash stack is `refs/stash`
+    action: str  # create, modify or delete; modify also stands for one that is not known
+
+
+class EntrySummary(Result):
+    """Enough of an entry to name it."""
+
+    id: int
+    kind: str
+    source: str
+    title: str  # what it did, in a few words
+    began: float
+    background: bool
 
 
 class Entry(Result):
@@ -41,6 +60,8 @@ class Entry(Result):
     paths: list[str]
     index: bool
     head: bool
+    refs: list[ChangedRef]
+    git_files: list[str]  # `config`, `hooks/NAME` and the like, and `operation` for a merge or rebase
     effects: list[EntryEffect]
     parent: int | None
     turn: int | None
@@ -49,7 +70,15 @@ class Entry(Result):
     undone: int | None
     gone: bool
     title: str = field(metadata=NOT_IN_JSON)  # what it did, in a few words
-    is_host: bool = field(metadata=NOT_IN_JSON)  # it only ran other entries
+    is_host: bool = field(metadata=NOT_IN_JSON)  # it only ran other entries, or `git ckpt`
+    matching_paths: list[str] | None = field(default=None, metadata=NOT_IN_JSON)  # if only some were asked about
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it is a command or a tool call that changed nothing, and has nothing else to tell."""
+        changes = (self.paths, self.index, self.head, self.refs, self.git_files)
+        news = (*changes, self.effects, self.missed, self.details.get("gate"), self.details.get("kept"))
+        return self.kind in (stored.COMMAND, stored.TOOL) and not any(news) and (self.ended is not None or self.is_host)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -76,9 +105,10 @@ class Gap(Result):
     entries: list[int] | None = field(default=None, metadata=IN_JSON_IF_SET)  # in a report: those that changed it
 
 
-def describe_entry(journal: Journal, entry: stored.Entry, *, is_gone: bool = False) -> Entry:
+def describe_entry(store: Store, journal: Journal, entry: stored.Entry, *, is_gone: bool = False) -> Entry:
     changed = journal.changes.paths_of(entry.id)
     effects = journal.effects.of_entry(entry.id)
+    git_state = [paths.git_state_name(path) for path in changed if paths.is_git_state(path)]
     return Entry(
         details={key: value for key, value in details_of(entry).items() if key not in _INTERNAL_DETAILS},
         id=entry.id,
@@ -92,6 +122,8 @@ def describe_entry(journal: Journal, entry: stored.Entry, *, is_gone: bool = Fal
         paths=[paths.as_text(path) for path in changed if not paths.is_git_state(path)],
         index=paths.INDEX in changed,
         head=paths.HEAD in changed,
+        refs=_describe_refs(store, journal, entry, [name for name in git_state if name.startswith("refs/")]),
+        git_files=[name for name in git_state if not name.startswith("refs/") and name not in ("index", "HEAD")],
         effects=[EntryEffect(kind=each.kind, reason=each.reason, settled=by) for each, by in effects.items()],
         parent=entry.parent,
         turn=entry.turn,
@@ -101,6 +133,26 @@ def describe_entry(journal: Journal, entry: stored.Entry, *, is_gone: bool = Fal
         gone=is_gone,
         title=title_of(entry),
         is_host=entry.role == stored.HOST,
+    )
+
+
+def _describe_refs(store: Store, journal: Journal, entry: stored.Entry, names: list[str]) -> list[ChangedRef]:
+    from git_ckpt.review import log
+
+    actions = {}
+    with suppress(DamageError):  # the log must be readable when a checkpoint is not
+        actions = log.ref_actions(store, journal, entry) if names else {}
+    return [ChangedRef(name=name, action=actions.get(name, "modify")) for name in names]
+
+
+def summarize_entry(entry: stored.Entry) -> EntrySummary:
+    return EntrySummary(
+        id=entry.id,
+        kind=entry.kind,
+        source=entry.source,
+        title=title_of(entry),
+        began=entry.began,
+        background=entry.role == stored.BACKGROUND,
     )
 
 
@@ -117,6 +169,15 @@ def title_of(entry: stored.Entry) -> str:
 
 def describe_effect(effect: stored.Effect, entry: stored.Entry) -> Effect:
     return Effect(entry=effect.entry, kind=effect.kind, command=entry.command, reason=effect.reason)
+
+
+def standing_effects(store: Store, journal: Journal, since: stored.Moment) -> list[tuple[stored.Effect, stored.Entry]]:
+    """The effects after a moment that no restore takes back, each with its entry."""
+    from git_ckpt.restore import verdict
+
+    effects = verdict.standing_effects(store, journal, since)
+    entries = journal.get_many(effect.entry for effect in effects)
+    return [(effect, entries[effect.entry]) for effect in effects]
 
 
 def describe_gaps(gaps: Iterable["report.Gap"]) -> list[Gap]:

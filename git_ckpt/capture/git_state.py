@@ -31,6 +31,7 @@ from git_ckpt.store.git_state import (
     changed_settings,
     ref_changes,
     store_refs,
+    tagged_object,
 )
 from git_ckpt.store.hashes import hash_of
 from git_ckpt.store.state import State
@@ -116,13 +117,8 @@ def _store_buckets(repo: Repository, store: Store, known: GitState) -> dict[str,
     values = {key: [paths.as_text(line.partition(b" ")[2]) for line in lines[key]] for key in hashes.keys() - buckets}
     found = _find_targets(repo, store, {value for each in values.values() for value in each})
     for key, oids in values.items():
-        types, tags = {}, {}
-        for oid in oids:
-            while oid in found.tags:
-                tags[oid] = found.tags[oid]
-                oid = _tagged(tags[oid])
-            if oid in found.types:
-                types[oid] = found.types[oid]
+        tags = {tag: found.tags[tag] for oid in oids for tag in found.tags_from(oid)}
+        types = {oid: found.types[oid] for oid in map(found.peeled, oids) if oid in found.types}
         buckets[key] = Bucket(hashes[key], Targets(types, tags).store(store.vault))
     return buckets
 
@@ -138,12 +134,8 @@ def _find_targets(repo: Repository, store: Store, values: Collection[str]) -> Ta
         contents = store.objects.read_many(new_tags)
         tags.update((oid, paths.as_text(contents.get(oid) or b"".join(store.objects.chunks(oid)))) for oid in new_tags)
         types.update((oid, kind) for oid, kind in found.items() if kind != "tag")
-        wanted = {_tagged(tags[oid]) for oid in new_tags} - types.keys() - tags.keys()
+        wanted = {tagged_object(tags[oid]) for oid in new_tags} - types.keys() - tags.keys()
     return Targets(types, tags)
-
-
-def _tagged(tag: str) -> str:
-    return tag.partition("\n")[0].removeprefix("object ")
 
 
 def _types_of(repo: Repository, oids: Collection[str]) -> dict[str, str]:

@@ -24,8 +24,12 @@ from git_ckpt.store.commits import Saved, default_subject, describe, saved_ref, 
 from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
 
-# A line that runs one `git ckpt` command, or leaves the shell, and does nothing else.
-_ONLY_CKPT = re.compile(r"(?:git(?: -[Cc] \S+| --no-pager)*[ -]ckpt|exit|logout)(?: [^;&|<>`(\n]*)?")
+# A line that runs one `git ckpt` command, perhaps into a pager or a filter, or leaves the shell, and does nothing else.
+_PLAIN_WORDS = r"(?: (?:2>&1|[^;&|<>`(\n])*)?"
+_ONLY_CKPT = re.compile(
+    rf"(?:\w+=[\w.,:/-]* )*(?:git(?: -[Cc] \S+| --no-pager| -P)*[ -]ckpt|exit|logout){_PLAIN_WORDS}"
+    rf"(?:\| *(?:cat|grep|head|jq|less|more|rg|tail|wc){_PLAIN_WORDS})*"
+)
 
 MOST_NAME = 200
 MOST_MESSAGE = 65_536

@@ -1,7 +1,7 @@
 """Runs a user's command in the foreground, as a shell would."""
 
 import signal
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from git_ckpt import api
@@ -44,22 +44,6 @@ def in_foreground(console: Console, child: api.Child) -> api.Exit:
         for number, handler in previous.items():
             signal.signal(number, handler)
     return api.Exit(status, received[0] if received else None)
-
-
-def run(
-    console: Console,
-    words: Sequence[str],
-    *,
-    directory: str | None = None,
-    environment: Mapping[str, str] | None = None,
-    before_exec: Callable[[], None] | None = None,
-    output: int | None = None,
-    signals: list[int] | None = None,
-) -> int:
-    ended = in_foreground(console, api.Child(words, directory, environment, before_exec, output))
-    if signals is not None and ended.interrupted_by:
-        signals.append(ended.interrupted_by)
-    return ended.status
 
 
 @contextmanager

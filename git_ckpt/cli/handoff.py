@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from git_ckpt import api
 from git_ckpt.cli.console import escape
 from git_ckpt.cli.words import ago, fold, shorten
-from git_ckpt.paths import as_bytes
 
 _MOST_ORIGINS = 20
 _ACTION_NOTES = {"create": "new", "delete": "removed", "modify": ""}
@@ -102,7 +101,7 @@ def _freshness(check: api.ComparedCheck) -> str:
     if check.checkpoint is None:
         return "**Stale**: the state that it ran on is not here."
     if check.outdated_by:
-        return f"**Stale**: since then {', '.join(fold(map(as_bytes, check.outdated_by), most=4))} changed."
+        return f"**Stale**: since then {', '.join(fold(check.outdated_by, most=4))} changed."
     if check.disturbed:
         return "**Stale**: something else changed files while it ran."
     if check.was_fetched:
@@ -129,10 +128,10 @@ def _changes(task: api.Task) -> list[str]:
         return ["Unknown: the checkpoint that it was saved at is not here."]
     if not task.changed:
         return ["Nothing."]
-    by_entries: dict[tuple[tuple[int, ...], bool], dict[bytes, str]] = defaultdict(dict)
+    by_entries: dict[tuple[tuple[int, ...], bool], dict[str, str]] = defaultdict(dict)
     for change in task.changed:
-        by_entries[tuple(change.entries), change.unsure][as_bytes(change.path)] = _ACTION_NOTES[change.action]
-    by_origin: dict[str, dict[bytes, str]] = defaultdict(dict)  # different entries can read the same
+        by_entries[tuple(change.entries), change.unsure][change.path] = _ACTION_NOTES[change.action]
+    by_origin: dict[str, dict[str, str]] = defaultdict(dict)  # different entries can read the same
     for (entries, is_unsure), notes in sorted(by_entries.items()):
         by_origin[_origin(task, entries, is_unsure)].update(notes)
     lines = [f"- {origin}: {', '.join(fold(notes, notes))}" for origin, notes in by_origin.items()]

@@ -8,32 +8,14 @@ from importlib import import_module
 from typing import NoReturn
 
 from git_ckpt import __version__
-from git_ckpt.cli import here, manual
+from git_ckpt.cli import ahead, manual
 from git_ckpt.cli.commands import COMMANDS, GROUPS
 from git_ckpt.cli.console import FAILED, USAGE, Console
+from git_ckpt.cli.parser import Parser
 from git_ckpt.errors import CkptError, UsageError, did_you_mean, explain
-from git_ckpt.platform import files, processes
+from git_ckpt.platform import processes
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
-
-# We speak only English, and looking for translations of argparse's few words would cost each command 3 ms.
-vars(argparse)["_"] = str
-
-
-class Parser(argparse.ArgumentParser):
-    def print_help(self, file: object = None) -> None:
-        files.write_all(1, self.format_help().encode())  # unbuffered, so that a closed pipe is met here
-
-    def error(self, message: str) -> NoReturn:
-        forms = [" ".join(form.split()) for form in self.format_usage().split(self.prog)[1:]]
-        raise UsageError(message, *self._guesses(message), *(f"usage: {self.prog} {form}" for form in forms))
-
-    def _guesses(self, message: str) -> list[str]:
-        stray = message.partition("unrecognized arguments: ")[2].partition(" ")[0]
-        if stray.startswith("--"):
-            options = [option for action in self._actions for option in action.option_strings]
-            return did_you_mean(stray, options, 0.75)
-        return ["a path goes after '--'"] * bool(self.get_default("takes_rest") and os.path.lexists(stray))
 
 
 def overview() -> str:
@@ -117,7 +99,7 @@ def run() -> NoReturn:
     gc.set_threshold(2_000_000)
     processes.keep_exit_statuses()
     if sys.argv[1:2] in ([name] for name, _, _ in GROUPS["Everyday"]):
-        here.look_ahead()
+        ahead.start()
     manual.link_pages(sys.argv[0])
     status = main(sys.argv[1:])
     os._exit(status)  # everything is written, and the interpreter's teardown would only cost time

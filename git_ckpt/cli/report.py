@@ -1,13 +1,13 @@
-"""A restore's report, for people."""
+"""A restore's report for people, and the gaps and conversations of a fork."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from git_ckpt.cli import documents
+from git_ckpt import api
 from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
-from git_ckpt.cli.words import SOURCE_STYLES, ago, count, fold, shorten, title, wrapped
-from git_ckpt.journal.entries import BACKGROUND, CKPT, OUTSIDE, PROMPT
-from git_ckpt.restore.report import Origin, Report
+from git_ckpt.cli.words import SOURCE_STYLES, ago, count, fold, git_state, shorten, wrapped
 
 _VERBS = {
     "restore": ("Restored", "Would restore"),
@@ -16,17 +16,21 @@ _VERBS = {
     "revert": ("Reverted", "Would revert"),
     "abort": ("Went back to", "Would go back to"),
 }
-_MOST_ROWS = 20
+_ACTIONS = {"delete": "removed", "create": "brought back"}
 _COVERAGE = {
     "none": "Commands were not recorded, effects unknown.",
     "some": "Only some commands were recorded; the effects of others are unknown.",
 }
+_MOST_ROWS = 20
+_MOST_PROCESSES = 5
+_MOST_CALL = 2000
+_MARGIN = 13  # the columns of a row that hold neither who made a change nor what it was
 
 
-def show(console: Console, report: Report, **more: object) -> int:
-    """Prints a report, with `more` in its JSON, and returns the exit status that it calls for."""
+def show(console: Console, report: api.Report) -> int:
+    """Prints a report, and returns the exit status that it calls for."""
     if console.wants_json:
-        console.json({**documents.of_report(report), **more})
+        console.json(report)
     elif not console.is_quiet:
         console.say(*lines(console, report))
         console.hint(*_hints(report))
@@ -35,138 +39,232 @@ def show(console: Console, report: Report, **more: object) -> int:
     return DONE if report.is_exact else PARTIAL
 
 
-def lines(console: Console, report: Report) -> Iterator[str]:
+def lines(console: Console, report: api.Report) -> Iterator[str]:
     yield _heading(console, report)
     for section in (_changes(console, report), _left_standing(console, report)):
         if section:
             yield from ("", *section)
     yield ""
-    yield from _notes(report)
+    yield from _notes(console, report)
     yield _verdict(console, report)
 
 
-def _heading(console: Console, report: Report) -> str:
-    verb = _VERBS.get(report.verb, ("Applied", "Would apply"))[report.entry is None]
+def _heading(console: Console, report: api.Report) -> str:
+    done, planned = _VERBS.get(report.action, ("Applied", "Would apply"))
+    verb = planned if report.dry_run else done
+    if report.action == "undo" and not (report.changes_anything or report.is_exact):
+        verb = "Cannot undo"
+    outcome = ", ".join(_what_changes(report)) or ("nothing to change" if report.is_exact else "nothing was changed")
     if report.taken_back:
-        first = report.taken_back[0]
-        calls = f" and its {count(len(report.taken_back) - 1, 'tool call')}" * (first.kind == PROMPT)
-        subject = f"#{first.id} {shorten(title(first), 60)}{calls} ({ago(first.began)})"
+        first = report.entries[report.taken_back[0]]
+        calls = f" and its {count(len(report.taken_back) - 1, 'tool call')}" if first.kind == "prompt" else ""
+        after = f"{calls} ({ago(first.began)})"
+        room = console.width - len(f"{verb} #{first.id} {after}: {outcome}")
+        subject = f"#{first.id} {shorten(escape(first.title), max(60, room))}{after}"
     else:
-        subject = f"{escape(report.subject)} ({ago(report.time)})"
-    parts = [count(len(report.changes), "path")] * bool(report.changes)
-    parts += ["the index"] * report.index_restored + ["HEAD"] * (report.head_now != report.head_was)
-    parts += [f"state '{escape(name)}'" for name, outcome, _ in report.states if outcome == "restored"]
-    return f"{console.paint(verb, 'bold')} {subject}: {', '.join(parts) or 'nothing to change'}"
+        subject = f"{escape(report.checkpoint)} ({ago(report.time)})"
+    return f"{console.paint(verb, 'bold')} {subject}: {outcome}"
 
 
-def _label(report: Report, origin: Origin) -> tuple[str, str]:
-    """A source, and who that was."""
-    entries = [report.entries[id] for id in origin.entries]
-    entries = [entry for entry in entries if entry.source != CKPT] or entries[-1:]
-    named = [entry for entry in entries if entry.kind != OUTSIDE]
+def _what_changes(report: api.Report) -> Iterator[str]:
+    if report.changes:
+        yield count(len(report.changes), "path")
+    if report.index:
+        yield "the index"
+    if report.head.is_moved:
+        yield "HEAD"
+    if report.refs:
+        yield count(len(report.refs), "ref")
+    if any(each.name != "operation" for each in report.git_files):
+        yield "git's settings"
+    if any(each.name == "operation" for each in report.git_files):
+        yield "the operation in progress"
+    yield from (f"state '{escape(each.name)}'" for each in report.states if each.outcome == "restored")
+
+
+class _Author(NamedTuple):
+    source: str
+    who: str
+
+
+def _author(report: api.Report, ids: Sequence[int], is_unsure: bool, width: int) -> _Author:
+    """Who made a change, given the entries that may have. `width` is the console's."""
+    entries = [report.entries[id] for id in ids]
+    entries = [entry for entry in entries if entry.source != "ckpt"] or entries[-1:]
+    named = [entry for entry in entries if entry.kind != "outside"]
     if not named:
-        return OUTSIDE, title(entries[-1]) if entries and report.coverage != "none" else ""
-    servers = [entry for entry in named if entry.role == BACKGROUND]
+        return _Author("outside", entries[-1].title if entries and report.coverage != "none" else "")
+    servers = [entry for entry in named if entry.background]
     lead = servers[0] if servers and len(entries) > 2 else named[-1]
     others = [f"#{entry.id}" for entry in named if entry is not lead]
-    others = (others if len(others) < 3 else [f"{len(others)} others"]) + [OUTSIDE] * (len(named) < len(entries))
-    joiner = " or " if origin.is_unsure else " and "
-    who = f"#{lead.id} {shorten(title(lead), 30)}" + "".join(joiner + other for other in others)
-    return "unsure" if origin.is_unsure else lead.source, who
+    if len(others) > 2:
+        others = [f"{len(others)} others"]
+    if len(named) < len(entries):
+        others.append("outside")
+    names = [f"#{lead.id} {shorten(escape(lead.title), max(30, width // 3))}", *others]
+    return _Author("unsure", " or ".join(names)) if is_unsure else _Author(lead.source, " and ".join(names))
 
 
-def _changes(console: Console, report: Report) -> list[str]:
-    by_origin, notes = defaultdict(list), {}
-    for path, action, origin in report.changes:
-        by_origin[origin].append(path)
-        notes[path] = {"delete": "removed", "create": "brought back"}.get(action, "")
-    rows: dict[tuple[str, str], list[bytes]] = defaultdict(list)
-    for origin in sorted(by_origin):
-        rows[_label(report, origin)] += by_origin[origin]
-    ordered = sorted(rows.items(), key=lambda row: row[0][0] == OUTSIDE)
-    if len(ordered) > _MOST_ROWS:
-        earlier, ordered = ordered[: 1 - _MOST_ROWS], ordered[1 - _MOST_ROWS :]
-        ordered.insert(0, (("", f"{len(earlier)} earlier entries"), [path for _, each in earlier for path in each]))
-    if report.kept:
-        ordered.append((("kept", "others' changes"), list(report.kept)))
+class _Row(NamedTuple):
+    paths: list[str]
+    git_state: list[str]
 
-    result, column = [], max((len(who) for (_, who), _ in ordered), default=0)
-    for (source, who), changed in ordered:
+
+def _rows(report: api.Report, width: int) -> list[tuple[_Author, _Row]]:
+    """What the restore changes, grouped by who had changed it. The oldest come first, and outside changes last."""
+    by_origin: dict[tuple[tuple[int, ...], bool], _Row] = defaultdict(lambda: _Row([], []))
+    for change in report.changes:
+        by_origin[tuple(change.entries), change.unsure].paths.append(change.path)
+    for ref in (*report.refs, *report.git_files):
+        if ref.name != "operation":  # which has a note
+            by_origin[tuple(ref.entries), ref.unsure].git_state.append(ref.name)
+    by_author: dict[_Author, _Row] = defaultdict(lambda: _Row([], []))
+    for (ids, is_unsure), row in sorted(by_origin.items()):
+        merged = by_author[_author(report, ids, is_unsure, width)]
+        merged.paths.extend(row.paths)
+        merged.git_state.extend(row.git_state)
+
+    rows = sorted(by_author.items(), key=lambda each: each[0].source == "outside")
+    if len(rows) <= _MOST_ROWS:
+        return rows
+    earlier, latest = [row for _, row in rows[: 1 - _MOST_ROWS]], rows[1 - _MOST_ROWS :]
+    merged = _Row([path for row in earlier for path in row.paths], [name for row in earlier for name in row.git_state])
+    return [(_Author("", f"{len(earlier)} earlier entries"), merged), *latest]
+
+
+def _changes(console: Console, report: api.Report) -> list[str]:
+    path_notes = {change.path: _ACTIONS.get(change.action, "") for change in report.changes}
+    git_notes = {each.name: _ACTIONS.get(each.action, "") for each in (*report.refs, *report.git_files)}
+    rows = [
+        (author, [*fold(row.paths, path_notes), *git_state(row.git_state, git_notes)])
+        for author, row in _rows(report, console.width)
+    ]
+    if others := set(report.kept).difference(report.unsure):
+        rows.append((_Author("kept", "others' changes"), fold(others)))
+    if report.unsure:
+        rows.append((_Author("kept", "may be your own edits"), fold(report.unsure)))
+
+    result, column = [], max((len(author.who) for author, _ in rows), default=0)
+    for (source, who), phrases in rows:
         lead = f"  {console.paint(f'{source:<8}', SOURCE_STYLES.get(source))} {who:<{column}}  "
-        phrases = fold(changed, {} if source == "kept" else notes)
-        if column + 13 + 30 > console.width:  # too narrow for them to share a line
-            result += [lead.rstrip(), *wrapped(" " * 13, 13, phrases, console.width)]
+        if _MARGIN + column + 30 > console.width:  # too narrow for them to share a line
+            result += [lead.rstrip(), *wrapped(" " * _MARGIN, _MARGIN, phrases, console.width)]
         else:
-            result += wrapped(lead, column + 13, phrases, console.width)
+            result += wrapped(lead, _MARGIN + column, phrases, console.width)
     return result
 
 
-def _left_standing(console: Console, report: Report) -> list[str]:
+def _left_standing(console: Console, report: api.Report) -> list[str]:
     result: list[str] = []
-    groups: dict[tuple[str, str, str], list[bytes]] = defaultdict(list)
+    groups: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for gap in report.gaps:
-        groups[gap.kind, gap.reason, _label(report, gap.origin)[1] if gap.origin.entries else ""] += filter(
-            None, [gap.path]
-        )
-    for (kind, reason, who), gap_paths in groups.items():
+        who = _author(report, gap.entries, gap.unsure, console.width).who if gap.entries else ""
+        groups[gap.kind, gap.cause, who] += filter(None, [gap.path])
+    for (kind, cause, who), paths in groups.items():
         lead = f"  {console.paint(f'{kind:<8}', 'red')} "
-        if gap_paths:
+        if paths:
             culprit = f"; changed by {who}" if who.startswith("#") else ""
-            result += [lead + ", ".join(fold(gap_paths, most=4)) + culprit, " " * 11 + escape(reason)]
+            result += [lead + ", ".join(fold(paths, most=4)) + culprit, " " * 11 + escape(cause)]
         else:
-            result.append(lead + escape(reason))
+            result.append(lead + escape(cause))
     for effect in report.effects:
-        who = f"#{effect.entry} {shorten(title(report.entries[effect.entry]), 60)}"
+        who = shorten(f"#{effect.entry} {escape(report.entries[effect.entry].title)}", max(60, console.width - 11))
         advice = f"{escape(effect.reason)}; try 'git ckpt compensate {effect.entry}'"
         result += [f"  {console.paint('effect  ', 'red')} {who}", " " * 11 + advice]
     return ["Not taken back:", *result] if result else []
 
 
-def _notes(report: Report) -> Iterator[str]:
-    if report.head_now != report.head_was:
-        yield escape(f"HEAD moves from {report.head_was.describe()} to {report.head_now.describe()}.")
-    elif report.head_now != report.head_then:
-        index = " and the index stay" if report.head_now.commit != report.head_then.commit else " stays"
-        yield escape(
-            f"HEAD has moved from {report.head_then.describe()} to {report.head_now.describe()}; it{index} so."
-        )
-    for name, outcome, captured in report.states:
-        if outcome in ("same", "restored"):
-            yield f"State '{escape(name)}' is{' put back' * (outcome == 'restored')} as it was captured at #{captured}."
-        elif outcome == "unknown":
-            yield f"State '{escape(name)}' was not captured for this checkpoint."
+def _notes(console: Console, report: api.Report) -> Iterator[str]:
+    head = report.head
+    if head.is_moved:
+        yield escape(f"HEAD moves from {head.was_in_words} to {head.now_in_words}.")
+    elif not head.is_as_then:
+        staying = "it stays" if head.now == head.then else "it and the index stay"
+        yield escape(f"HEAD has moved from {head.then_in_words} to {head.now_in_words}; {staying} so.")
+    yield from map(escape, report.notes)
+    for state in report.states:
+        if state.outcome in ("same", "restored"):
+            verb = "is put back" if state.outcome == "restored" else "is"
+            yield f"State '{escape(state.name)}' {verb} as it was captured at #{state.captured}."
+        elif state.outcome == "unknown":
+            yield f"State '{escape(state.name)}' was not captured for this checkpoint."
+    for process in report.running[:_MOST_PROCESSES]:
+        line = f"Still running from #{process.entry}: pid {process.pid}, {escape(process.command)}"
+        yield shorten(line, max(60, console.width))
+    if more := report.running[_MOST_PROCESSES:]:
+        yield f"Also still running: pids {', '.join(str(process.pid) for process in more)}"
     if report.coverage in _COVERAGE and not report.taken_back:
         yield _COVERAGE[report.coverage]
 
 
-def _verdict(console: Console, report: Report) -> str:
-    would = report.entry is None
+def _verdict(console: Console, report: api.Report) -> str:
+    if report.is_exact and report.mix:
+        mix = f"The workspace {'would be' if report.dry_run else 'is'} a mix of then and now."
+        return f"{console.paint('Exact', 'green')} in what was asked for. {mix}"
     if report.is_exact:
-        match = "would match" if would else "matches"
-        if report.is_mix:
-            mix = f"The workspace {'would be' if would else 'is'} a mix of then and now."
-            return f"{console.paint('Exact', 'green')} in what was asked for. {mix}"
+        match = "would match" if report.dry_run else "matches"
         return f"{console.paint('Exact', 'green')}: the workspace {match} the checkpoint."
-    parts = [count(len(report.gaps), "gap") if report.gaps else "files match the checkpoint"]
-    if report.is_mix and not report.gaps:
-        parts = ["files are a mix of then and now, as asked"]
+    if report.gaps:
+        parts = [count(len(report.gaps), "gap")]
+    else:
+        parts = ["files are a mix of then and now, as asked" if report.mix else "files match the checkpoint"]
     if report.effects:
-        parts.append(
-            f"{count(len(report.effects), 'effect')} still {'stands' if len(report.effects) == 1 else 'stand'}"
-        )
+        verb = "stands" if len(report.effects) == 1 else "stand"
+        parts.append(f"{count(len(report.effects), 'effect')} still {verb}")
     return f"{console.paint('Partial', 'red')}: {', '.join(parts)}."
 
 
-def _hints(report: Report) -> Iterator[str]:
-    did_something = report.changes or report.index_restored or report.head_now != report.head_was
-    put_back = any(each.outcome == "restored" for each in report.states)
-    if report.entry and (did_something or put_back) and report.verb != "abort":
-        yield f"'git ckpt {'redo' if report.verb == 'undo' else 'undo'}' returns to where you were"
-    if report.verb == "restore" and report.coverage != "none" and not report.is_mix:
-        origins = {change.origin for change in report.changes}
-        if any(OUTSIDE in report.sources(origin) for origin in origins):
-            yield "--keep-outside would keep your own edits"
-    if report.head_now != report.head_then:
+def _hints(report: api.Report) -> Iterator[str]:
+    if report.changes_anything and not report.dry_run and report.action != "abort":
+        yield f"'git ckpt {'redo' if report.action == 'undo' else 'undo'}' returns to where you were"
+    if report.passed_over:
+        yield "another 'git ckpt undo' goes on past it, to the change before"
+    if report.unsure and report.action == "undo":
+        yield f"'git ckpt undo --unsure {report.taken_back[0]}' also takes back what may be your own edits"
+    is_whole_restore = report.action == "restore" and report.coverage != "none" and not report.mix
+    if is_whole_restore and any("outside" in change.sources for change in report.changes):
+        yield "--keep-outside would keep your own edits"
+    if not report.head.is_as_then:
         yield "--head moves HEAD back too"
     if any(gap.kind == "conflict" for gap in report.gaps):
-        yield f"'git ckpt restore {report.subject} -- PATH' takes a file back whole"
+        yield f"'git ckpt restore {report.checkpoint} -- PATH' takes a file back whole"
+
+
+# Gaps where there is no report to hold them: in a fork, an isolated run or a promoted commit.
+
+
+def gap_lines(console: Console, heading: str, gaps: Sequence[api.Gap]) -> list[str]:
+    groups: dict[str, list[str]] = defaultdict(list)
+    for gap in gaps:
+        groups[gap.reason] += filter(None, [gap.path])
+    lines = [
+        f"  {', '.join(fold(paths, most=4))}: {escape(reason)}" if paths else f"  {escape(reason)}"
+        for reason, paths in groups.items()
+    ]
+    return [console.paint(heading, "bold"), *lines] if lines else []
+
+
+def show_gaps(console: Console, heading: str, gaps: Sequence[api.Gap], *, aside: bool = False) -> None:
+    """Even when asked for quiet. With `aside`, they go to standard error, because standard output is a command's."""
+    if not console.wants_json:
+        lines = gap_lines(console, heading, gaps)
+        console.write("".join(f"{line}\n" for line in lines), 2 if aside or console.is_quiet else 1)
+
+
+def conversation_lines(conversation: api.Conversation) -> Iterator[str]:
+    agent = escape(conversation.agent)
+    if not conversation.is_stored:
+        yield f"There is no transcript of {agent}'s conversation to resume."
+    elif conversation.transcript is None:
+        yield f"Would fork {agent}'s conversation {escape(conversation.original)}."
+    elif conversation.resume:
+        yield f"Forked {agent}'s conversation; the original is untouched."
+        yield f"  resume   {escape(conversation.resume)}"
+    else:
+        yield f"{agent} cannot resume a fork, so this is a copy of the conversation as it was:"
+        yield f"  copy     {escape(conversation.transcript)}"
+    for position, line in enumerate((conversation.prompt or "").splitlines()):
+        yield f"  {'' if position else 'prompt':<8} {escape(line)}"
+    if call := conversation.pending_call:
+        given = json.dumps(call["input"], ensure_ascii=False)
+        yield f"  pending  {escape(call['tool'])} {escape(shorten(given, _MOST_CALL))}"

@@ -4,11 +4,20 @@ import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
+from git_ckpt import api
 from git_ckpt.cli.console import escape
-from git_ckpt.journal.entries import OUTSIDE, Entry, PromptEntry, ToolEntry
+from git_ckpt.sizes import format_size
 
 SOURCE_STYLES = {"agent": "magenta", "shell": "cyan", "outside": "yellow", "ckpt": "blue", "unsure": "yellow"}
 _FOLD_OVER = 3
+_MOST_NOT_STORED = 10
+_GIT_STATE = {
+    "index": "the index",
+    "HEAD": "HEAD",
+    "refs/stash": "the stash",
+    "operation": "the operation in progress",
+}
+_KINDS_OF_REF = {"refs/heads/": "branch", "refs/tags/": "tag", "refs/remotes/": "remote-tracking branch"}
 _SPANS = (
     (365 * 86_400, "year"),
     (30 * 86_400, "month"),
@@ -41,61 +50,85 @@ def shorten(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 3] + "..."
 
 
-def title(entry: Entry) -> str:
-    """What an entry did, escaped."""
-    if entry.kind == OUTSIDE:
-        return "not recorded: a checkpoint was missed" if entry.missed else "no recorded command"
-    if isinstance(entry, PromptEntry):
-        return escape(f'{entry.agent}: "{entry.command}"')
-    if isinstance(entry, ToolEntry):
-        is_edit = entry.source == "agent" or not entry.command
-        return escape(f"{entry.agent}: {entry.tool if is_edit else entry.command}")
-    return escape(entry.command)
-
-
-def troubles(entry: Entry) -> list[str]:
-    """What any list of entries should say of this one."""
-    marks = {
-        f"exit {entry.exit}": entry.exit,
-        "running": entry.ended is None,
-        "undone": entry.undone and entry.undone != entry.id,
-    }
-    return [mark for mark, applies in marks.items() if applies]
-
-
-def fold(paths: Iterable[bytes], notes: Mapping[bytes, str] = {}, most: int = 8) -> list[str]:
+def fold(paths: Iterable[str], notes: Mapping[str, str] = {}, most: int = 8) -> list[str]:
     """Paths, with each crowded directory as one. A path's note follows it, and a directory's if all in it agree."""
     groups = _groups(sorted(paths))
     phrases = []
     for name, members in groups[:most] if len(groups) > most + 1 else groups:
-        shared = {notes.get(path, "") for path in members}
-        details = [count(len(members), "file")] * (len(members) > 1) + list(
-            filter(None, shared if len(shared) == 1 else ())
-        )
-        phrases.append(escape(name) + f" ({', '.join(details)})" * bool(details))
+        details = [count(len(members), "file")] if len(members) > 1 else []
+        member_notes = {notes.get(path, "") for path in members}
+        if len(member_notes) == 1:
+            details += filter(None, member_notes)
+        phrases.append(f"{escape(name)} ({', '.join(details)})" if details else escape(name))
     if len(groups) > len(phrases):
         phrases.append(f"and {sum(len(members) for _, members in groups[most:]):,} more")
     return phrases
 
 
-def _groups(paths: Sequence[bytes]) -> list[tuple[bytes, Sequence[bytes]]]:
-    by_directory: dict[bytes, list[bytes]] = {}
+def _groups(paths: Sequence[str]) -> list[tuple[str, Sequence[str]]]:
+    """Lone paths first, and then each crowded directory with its members."""
+    by_top_directory: dict[str, list[str]] = {}
     for path in paths:
-        by_directory.setdefault(path[: path.find(b"/") + 1] or path, []).append(path)
-    groups: list[tuple[bytes, Sequence[bytes]]] = []
-    for members in by_directory.values():
+        by_top_directory.setdefault(path[: path.find("/") + 1] or path, []).append(path)
+    groups: list[tuple[str, Sequence[str]]] = []
+    for members in by_top_directory.values():
         if len(members) > _FOLD_OVER:
-            groups.append((os.path.commonpath([members[0], members[-1]]) + b"/", members))
+            groups.append((os.path.commonpath([members[0], members[-1]]) + "/", members))
         else:
             groups += ((path, [path]) for path in members)
     return sorted(groups, key=lambda group: len(group[1]) > 1)
+
+
+def git_state(names: Sequence[str], notes: Mapping[str, str] = {}, most: int = 6) -> list[str]:
+    """Refs and other parts of git state, as git's users call them. A name's note follows it."""
+    phrases = []
+    for name in names[:most] if len(names) > most + 1 else names:
+        phrase = escape(_git_state_phrase(name))
+        phrases.append(f"{phrase} ({notes[name]})" if notes.get(name) else phrase)
+    if len(names) > len(phrases):
+        phrases.append(f"and {len(names) - most:,} more in git")
+    return phrases
+
+
+def _git_state_phrase(name: str) -> str:
+    for prefix, kind in _KINDS_OF_REF.items():
+        if name.startswith(prefix):
+            return f"{kind} {name.removeprefix(prefix)}"
+    return _GIT_STATE.get(name) or (name if name.startswith("refs/") else f"git's {name}")
+
+
+def changed_in_git(entry: api.Entry, most: int = 6) -> list[str]:
+    """Phrases for all the git state that an entry changed."""
+    firsts = {"index": entry.index, "HEAD": entry.head}
+    notes = {ref.name: {"create": "new", "delete": "deleted"}.get(ref.action, "") for ref in entry.refs}
+    return git_state([*filter(firsts.get, firsts), *notes, *entry.git_files], notes, most)
+
+
+def summary(contents: api.Contents) -> str:
+    in_git = f"{count(contents.files_in_git, 'file')} in git"
+    if not contents.files_in_vault:
+        return in_git
+    return f"{in_git}, {contents.files_in_vault:,} in the vault ({format_size(contents.bytes_in_vault)})"
+
+
+def not_stored_lines(contents: api.Contents) -> list[str]:
+    lines = [f"  {path_of(each)} ({format_size(each.bytes)}): {each.reason}" for each in contents.not_stored]
+    lines += [f"  {escape(path)}: it kept changing while it was read" for path in contents.unsettled]
+    if len(lines) > _MOST_NOT_STORED:
+        lines[_MOST_NOT_STORED:] = [f"  and {len(lines) - _MOST_NOT_STORED:,} more: 'git ckpt scope --all' lists them"]
+    return ["Not stored:", *lines] if lines else []
+
+
+def path_of(covered: api.Covered) -> str:
+    return f"{escape(covered.path)}/" if covered.directory else escape(covered.path)
 
 
 def wrapped(lead: str, lead_width: int, phrases: Sequence[str], width: int) -> list[str]:
     """A lead, then phrases with commas between, going on below where the line is full."""
     lines, used = [lead], lead_width
     for position, phrase in enumerate(phrases):
-        phrase += "," * (position < len(phrases) - 1)
+        if position < len(phrases) - 1:
+            phrase += ","
         if position and used + 1 + len(phrase) > width:
             lines.append(" " * lead_width)
             used = lead_width

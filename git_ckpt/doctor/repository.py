@@ -45,6 +45,14 @@ def check(repo: Repository) -> Iterator[Finding]:
         yield Finding("journal", PROBLEM, explained.message, "; ".join(explained.hints) or "git ckpt fsck")
 
 
+def check_quickly(ws: Workspace) -> Iterator[Finding]:
+    """The checks that neither wait for the daemon nor walk the workspace."""
+    yield from _settings(ws.repo)
+    yield _disk(ws.store, ws.config)
+    yield from _interrupted_restore(ws)
+    yield from _reflog_expiry(ws.repo, ws.journal)
+
+
 def _settings(repo: Repository) -> Iterator[Finding]:
     try:
         warnings = loader.load(repo, lenient=False).warnings

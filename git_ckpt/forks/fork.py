@@ -19,6 +19,7 @@ from git_ckpt.restore.apply import Applier, Creator
 from git_ckpt.restore.plan import Plan
 from git_ckpt.restore.report import Gap
 from git_ckpt.restore.revisions import Target
+from git_ckpt.restore.verdict import operation_gap
 from git_ckpt.scope import included
 from git_ckpt.store.manifest import EMPTY, as_root
 from git_ckpt.store.state import State, StoredIndex
@@ -90,6 +91,8 @@ def _fill(source: Repository, fork: Workspace, target: Target, head: Head, *, re
         worktree.table.suspects.update(vouch(worktree, store.manifests, written))
         worktree.table.manifest = goal.manifest
     publish(fork.repo, store, fork.journal)
+    if state.operation:
+        gaps.append(operation_gap(first, state))
     return [*gaps, *left_out, *uncopied, *plan.gaps]
 
 

@@ -21,7 +21,7 @@ from git_ckpt.forks import fork as forks
 from git_ckpt.forks import linked, portable
 from git_ckpt.git.head import Head
 from git_ckpt.git.repository import discover, git_directories, ours_in
-from git_ckpt.journal.entries import CommandEntry, Entry
+from git_ckpt.journal.entries import BEGINNING, CommandEntry, Entry
 from git_ckpt.platform import files, processes
 from git_ckpt.restore import goals, protocol, revisions
 from git_ckpt.restore.goals import Goal
@@ -187,7 +187,7 @@ class Throwaway:
     def _make_commands_entry(self, entry: Entry) -> CommandEntry:
         """Turns an entry of the workspace into the command's. It gets the effects too, since they outlive the fork."""
         journal = self._ws.journal
-        for effect in self.fork.journal.effects.standing(0):
+        for effect in self.fork.journal.effects.standing(BEGINNING):
             journal.effects.add(effect._replace(entry=entry.id))
         place_on_timeline = {name: getattr(entry, name) for name in _TIMELINE_FIELDS}
         return journal.overwrite(replace(self._entry, isolated=True, **place_on_timeline))

@@ -8,7 +8,7 @@ in the git directory.
 import os
 import re
 import stat
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -167,10 +167,23 @@ def pushed_values(repo: Repository, refs: Collection[str]) -> set[str]:
     return set(repo.git.run("log", *options, "--stdin", "--", stdin=names, accept=(0, 128)).decode().split())
 
 
-def count_commits(repo: Repository, tips: Iterable[str], without: Iterable[str], *options: str) -> int:
-    """How many commits `tips` reach that `without` do not. `options` come after `--not`, and exclude more."""
+def _commits(repo: Repository, tips: Iterable[str], without: Iterable[str], *options: str) -> set[str]:
+    """The commits that `tips` reach, and that neither `without` nor the refs which `options` name do."""
     names = "".join([*(f"{tip}\n" for tip in tips), *(f"^{each}\n" for each in without)]).encode()
-    return int(repo.git.run("rev-list", "--count", "--ignore-missing", "--stdin", "--not", *options, "--", stdin=names))
+    return set(
+        repo.git.run("rev-list", "--ignore-missing", "--stdin", "--not", *options, "--", stdin=names).decode().split()
+    )
+
+
+def unreachable_commits(repo: Repository, tips: Collection[str], reachable: Iterable[str]) -> set[str]:
+    """What only `tips` reach: no ref of the user's does, and no commit in `reachable`."""
+    tips = [tip for tip in tips if not is_symbolic(tip)]
+    return _commits(repo, tips, reachable, f"--exclude={NAMESPACE}*", "--all") if tips else set()
+
+
+def has_pushed_commits(repo: Repository, tip: str, without: Sequence[str]) -> bool:
+    """Whether a remote has any commit that `tip` reaches and `without` do not."""
+    return _commits(repo, [tip], without) != _commits(repo, [tip], without, "--remotes")
 
 
 # Settings and operations
@@ -217,8 +230,9 @@ def is_in_progress(names: Iterable[str]) -> bool:
 
 
 def describe_operation(names: Collection[str]) -> str:
-    """What git calls the operation that has these files. After `merge --squash`, only a prepared message is left."""
-    return next((what for name, what in _OPERATION_NAMES.items() if name in names), "commit")
+    """What git calls the operation that has these files. Empty if there are none."""
+    # After `merge --squash` or `cherry-pick -n`, only a prepared message is left.
+    return next((what for name, what in _OPERATION_NAMES.items() if name in names), "commit" if names else "")
 
 
 def read_file(repo: Repository, name: str) -> bytes:
@@ -289,8 +303,8 @@ def with_own_text(name: str, content: bytes, current: bytes) -> bytes:
     return content + separator + b"".join(ours)
 
 
-def storage_settings(repo: Repository, config: bytes) -> Mapping[bytes, bytes]:
-    """The settings in a config file that say how the repository is stored, and so must agree with its files."""
-    keys = r"^extensions\.(refstorage|objectformat)$"
-    lines = repo.git.run("config", "--file", "-", "--get-regexp", keys, stdin=config, accept=(0, 1, 128)).splitlines()
-    return {key: value for key, _, value in (line.partition(b" ") for line in lines)}
+def has_same_storage(repo: Repository, config: bytes, other: bytes) -> bool:
+    """Whether two config files agree on how the repository is stored. git could not open it with the wrong one."""
+    question = ("config", "--file", "-", "--get-regexp", r"^extensions\.(refstorage|objectformat)$")
+    answers = [sorted(repo.git.run(*question, stdin=each, accept=(0, 1, 128)).splitlines()) for each in (config, other)]
+    return answers[0] == answers[1]

@@ -3,7 +3,8 @@
 import sqlite3
 from typing import NamedTuple
 
-from git_ckpt.journal.entries import RESTORE, Effect
+from git_ckpt.journal.entries import RESTORE, Effect, Moment
+from git_ckpt.journal.rows import ENDED
 
 
 class EffectStatus(NamedTuple):
@@ -43,15 +44,16 @@ class EffectLog:
         """
         return list(map(EffectStatus._make, self._db.execute(query, (RESTORE, entry or 0, entry or 2**62))))
 
-    def standing(self, since: float) -> list[Effect]:
+    def standing(self, since: Moment) -> list[Effect]:
         """The unsettled effects of the entries that were running at some time after `since`.
 
         A compensating action is an effect too, but only for a time after the effect that it took back.
         """
-        query = """
+        query = f"""
             SELECT entry, effects.kind, rule, reason FROM effects CROSS JOIN entries ON id = entry
-            WHERE workspace = ?1 AND settled IS NULL AND (ended IS NULL OR ended > ?2) AND entry NOT IN (
-                SELECT settled FROM effects CROSS JOIN entries ON id = entry WHERE settled NOT NULL AND ended > ?2
+            WHERE workspace = ?1 AND settled IS NULL AND (ended IS NULL OR {ENDED} > (?2, ?3)) AND entry NOT IN (
+                SELECT settled FROM effects CROSS JOIN entries ON id = entry
+                WHERE settled NOT NULL AND {ENDED} > (?2, ?3)
             ) ORDER BY entry
         """
-        return list(map(Effect._make, self._db.execute(query, (self._workspace, since))))
+        return list(map(Effect._make, self._db.execute(query, (self._workspace, *since.order))))

@@ -45,6 +45,23 @@ class Transcript(NamedTuple):
     event: str = ""  # the agent's name for the hook that opened the call
 
 
+class Moment(NamedTuple):
+    """A place in the journal. Entry numbers give the order, because the clock can step."""
+
+    entry: int  # the newest entry that had begun
+    time: float
+    is_start: bool = False  # it is the very beginning of that entry
+
+    @property
+    def order(self) -> tuple[int, float]:
+        """The clock only decides between things that happened with no entry beginning in between."""
+        return self.entry, 0 if self.is_start else self.time
+
+
+BEGINNING = Moment(0, 0)
+END = Moment(2**62, 0)
+
+
 class Effect(NamedTuple):
     """Something that an entry did beyond the workspace, such as a push."""
 
@@ -182,7 +199,10 @@ class RestoreEntry(Entry):
 
     verb: str = ""
     subject: str = ""  # the checkpoint that it aimed for
+    caller: str = ""  # the terminal or conversation that ran it
     taken_back: Sequence[int] = ()
+    is_partial: bool = False  # an undo of only some of its entries' paths
+    passed_over: Sequence[int] = ()  # entries that an undo could not take back, and that the next one goes past
     put_back: Mapping[str, Capture] = field(default_factory=dict)  # the `[[state]]`s that it restored
 
     @property

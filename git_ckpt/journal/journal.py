@@ -12,9 +12,9 @@ from typing import Any, TypeVar, cast
 
 from git_ckpt.journal import rows
 from git_ckpt.journal.changes import ChangeLog
-from git_ckpt.journal.checkpoints import Checkpoints
+from git_ckpt.journal.checkpoints import Checkpoint, Checkpoints
 from git_ckpt.journal.effects import EffectLog
-from git_ckpt.journal.entries import COMMAND, OUTSIDE, PROMPT, RESTORE, TOOL, Entry
+from git_ckpt.journal.entries import COMMAND, OUTSIDE, PROMPT, RESTORE, SAVE, TOOL, Entry, Moment
 from git_ckpt.store.commits import auto_ref, saved_ref
 from git_ckpt.store.database import FORGOTTEN_BEFORE, Facts
 
@@ -83,7 +83,10 @@ class Journal:
 
     def _write(self, entry: Entry, columns: set[str]) -> None:
         ordered = sorted(columns)
-        query = f"UPDATE entries SET {', '.join(f'{column} = ?' for column in ordered)} WHERE id = ?"
+        assignments = [f"{column} = ?" for column in ordered]
+        if "ended" in columns:
+            assignments.append("last_begun = (SELECT max(id) FROM entries)")
+        query = f"UPDATE entries SET {', '.join(assignments)} WHERE id = ?"
         self._db.execute(query, [*(rows.column_of(entry, column) for column in ordered), entry.id])
 
     # Reading entries
@@ -137,9 +140,23 @@ class Journal:
         return list(self._query("WHERE turn = ? ORDER BY id", turn))
 
     def undoable_entries(self) -> Iterator[Entry]:
-        """Newest first: the commands, tool calls and restores that changed something and are not undone."""
-        has_changes = "EXISTS (SELECT 1 FROM changes WHERE entry = id) OR json_type(details, '$.beyond') NOT NULL"
-        return self._newest_first(f"+kind IN (?, ?, ?) AND +undone IS NULL AND ({has_changes})", COMMAND, TOOL, RESTORE)
+        """Newest first: the entries that are not undone and may have done something, to the workspace or beyond it."""
+        did_something = """
+            EXISTS (SELECT 1 FROM changes WHERE entry = id) OR (before != after AND role != 'host')
+            OR EXISTS (SELECT 1 FROM effects WHERE entry = id AND settled IS NULL)
+            OR json_type(details, '$.beyond') NOT NULL
+        """
+        return self._newest_first(f"+undone IS NULL AND ({did_something})")
+
+    def passed_over(self) -> set[int]:
+        """The entries at which an undo has stopped, because nothing of them could be taken back."""
+        query = "SELECT value FROM entries, json_each(details, '$.passed_over') WHERE workspace = ? AND kind = ?"
+        return {id for (id,) in self._db.execute(query, (self.workspace, RESTORE))}
+
+    def first_owned_by(self, process: str) -> int:
+        """The number of the first entry of a shell or an agent, or 0."""
+        query = "SELECT min(id) FROM entries WHERE workspace = ? AND owner = ?"
+        return int(self._db.execute(query, (self.workspace, process)).fetchone()[0] or 0)
 
     def undone_entries(self) -> Iterator[Entry]:
         """Newest first."""
@@ -149,6 +166,14 @@ class Journal:
         """The numbers of the outside entries that were found at this checkpoint or a later one."""
         query = "SELECT id FROM entries WHERE +workspace = ? AND +kind = ? AND after >= ?"
         return {id for (id,) in self._db.execute(query, (self.workspace, OUTSIDE, first_checkpoint))}
+
+    def last_heard_from_agents(self) -> dict[str, float]:
+        """For each agent, when its newest prompt or tool call began."""
+        query = (
+            "SELECT json_extract(details, '$.agent') AS agent, began, max(id) FROM entries"
+            " WHERE workspace = ? AND kind IN (?, ?) GROUP BY agent"
+        )
+        return {agent: began for agent, began, _ in self._db.execute(query, (self.workspace, PROMPT, TOOL))}
 
     def last_agent_entry(self, until: float) -> Entry | None:
         """The last prompt or tool call that had begun by a time."""
@@ -173,25 +198,49 @@ class Journal:
         after = self._db.execute("SELECT after, min(id) || '' FROM entries GROUP BY after")
         return dict(before) | dict(after)
 
+    # Places in the journal
+
+    def moment_before(self, entry: Entry) -> Moment:
+        return Moment(entry.id, entry.began, is_start=True)
+
+    def moment_after(self, entry: Entry) -> Moment:
+        """For an entry that is still running, its beginning."""
+        if entry.ended is None or entry.kind == SAVE:
+            return self.moment_before(entry)
+        (last_begun,) = self._db.execute("SELECT last_begun FROM entries WHERE id = ?", (entry.id,)).fetchone()
+        return Moment(last_begun or entry.id, entry.ended)
+
+    def moment_of(self, checkpoint: Checkpoint) -> Moment:
+        query = "SELECT coalesce(max(id), 0) FROM entries WHERE before < ? AND workspace = ?"
+        return Moment(self._db.execute(query, (checkpoint.id, checkpoint.workspace)).fetchone()[0], checkpoint.time)
+
+    def moment_at(self, when: float) -> Moment:
+        """For a checkpoint that the journal does not know, of which only the time is left to go by."""
+        last = next(self._newest_first("began <= ?", when), None)
+        return Moment(last.id if last else 0, when)
+
     # How much the journal saw
 
     def has_missed_from(self, entry: int) -> bool:
         """Whether a checkpoint was missed at this entry or a later one."""
         return self._has("missed AND id >= ?", entry)
 
-    def coverage(self, since: float, hooks_on_since: float | None) -> str:
-        """How much of what ran after a time was recorded: `full`, `some` or `none`."""
-        running, first = self.running(), next(self._newest_first("began <= ?", since), None)
-        later = f"id >= {first.id if first else 0} AND (ended IS NULL OR ended > ?)"
-        missed = self._has("missed AND ended > ?", since) or any(entry.missed for entry in running)
+    def coverage(self, since: Moment, hooks_on_since: float | None) -> str:
+        """How much of what ran after a moment was recorded: `full`, `some` or `none`."""
+        running = self.running()
+
+        def has_later(condition: str) -> bool:
+            return self._has(f"id >= ?2 AND (ended IS NULL OR {rows.ENDED} > (?2, ?3)) AND {condition}", *since.order)
+
+        missed = self._has(f"missed AND {rows.ENDED} > (?, ?)", *since.order) or any(each.missed for each in running)
         is_running = any(entry.kind in (COMMAND, TOOL) for entry in running)
-        if not (missed or is_running or self._has(f"+kind IN (?, ?) AND {later}", COMMAND, TOOL, since)):
+        if not (missed or is_running or has_later(f"+kind IN ('{COMMAND}', '{TOOL}')")):
             return "none"
         # What a line did beyond the files is unknown if the shell did not give us its text.
-        if missed or self._has(f"{later} AND json_extract(details, '$.unread')", since):
+        if missed or has_later("json_extract(details, '$.unread')"):
             return "some"
-        hooked = any(entry.hooked for entry in running) or self._has(f"hooked AND {later}", since)
-        is_unbroken = hooks_on_since is not None and max(hooks_on_since, self.forgotten_before()) <= since
+        hooked = any(entry.hooked for entry in running) or has_later("hooked")
+        is_unbroken = hooks_on_since is not None and max(hooks_on_since, self.forgotten_before()) <= since.time
         return "full" if hooked and is_unbroken else "some"
 
     def forgotten_before(self) -> float:

@@ -1,6 +1,7 @@
 """Opens the journal, first creating it or bringing one from an earlier release up to this release's format."""
 
 import sqlite3
+from bisect import bisect_left
 from itertools import groupby
 
 from git_ckpt.journal.changes import encode
@@ -48,9 +49,15 @@ def _from_1(db: sqlite3.Connection) -> None:
 
 
 def _from_2(db: sqlite3.Connection) -> None:
-    """Format 2 found the entries that have captures by searching their text."""
+    """Format 2 found the entries that have captures by searching their text, and ordered ends by the clock."""
     db.execute("DROP INDEX entries_with_states")
     db.execute("CREATE INDEX entries_with_states ON entries (id) WHERE json_type(details, '$.states') NOT NULL")
+    db.execute("ALTER TABLE entries ADD COLUMN last_begun INTEGER")
+    beginnings = db.execute("SELECT began, id FROM entries ORDER BY began, id").fetchall()
+    for id, ended in db.execute("SELECT id, ended FROM entries WHERE ended > began").fetchall():
+        _, last_begun = beginnings[bisect_left(beginnings, (ended,)) - 1]
+        if last_begun > id:
+            db.execute("UPDATE entries SET last_begun = ? WHERE id = ?", (last_begun, id))
 
 
 _STEPS = {1: _from_1, 2: _from_2}

@@ -26,6 +26,7 @@ COLUMNS = (
     *("owner", "key", "parent", "role", "turn", "hooked", "missed", "undone"),
 )
 SELECT = f"SELECT kind, details, {', '.join(COLUMNS)} FROM entries"
+ENDED = "(coalesce(last_begun, id), ended)"  # when an entry ended, to compare with `Moment.order`
 
 _CLASSES = {cls.kind: cls for cls in (SaveEntry, CommandEntry, ToolEntry, PromptEntry, RestoreEntry, OutsideEntry)}
 _STORED_AS = {"transcript": "private", "put_back": "beyond"}  # where a field's key differs from its name

@@ -6,16 +6,15 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from git_ckpt import paths
+from git_ckpt.config.enabling import enabled_since
 from git_ckpt.errors import CkptError
-from git_ckpt.git import head as git_head
-from git_ckpt.git.head import Head
 from git_ckpt.git.pathspec import Pathspec
-from git_ckpt.git.repository import Repository
-from git_ckpt.journal.entries import Entry
+from git_ckpt.journal.entries import END, Entry, Moment
 from git_ckpt.journal.journal import Journal
 from git_ckpt.restore.fetched import laid_over
+from git_ckpt.restore.git_goal import GitGoal
 from git_ckpt.restore.merge import Merge
-from git_ckpt.restore.report import Gap, coverage
+from git_ckpt.restore.report import Gap
 from git_ckpt.restore.revisions import Target, is_gone
 from git_ckpt.scope import included
 from git_ckpt.store.items import Item
@@ -23,28 +22,30 @@ from git_ckpt.store.manifest import EMPTY, Manifests, below
 from git_ckpt.store.state import State
 from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
-from git_ckpt.worktree import Worktree
 
 
 class Goal(NamedTuple):
     verb: str
     subject: str
-    state: State  # its HEAD and index are the current ones unless they are to change
+    state: State  # its git state is the current one, except for what is to change
     source: State  # the checkpoint that it was made from
-    time: float  # effects since then still stand
-    since: int | None  # the origins of changes are looked for after this checkpoint,
-    steps: Collection[int] | None = None  # and only at these
-    only_own_effects: bool = False  # only those of the entries whose changes are taken back
+    time: float  # of that checkpoint
+    since: int | None  # the origins of changes are looked for after this checkpoint
+    moment: Moment = END  # the effects after this moment still stand
+    steps: Collection[int] | None = None  # if given, origins are looked for only at these checkpoints
+    only_own_effects: bool = False  # only report the effects of the entries whose changes are taken back
     taken_back: Sequence[Entry] = ()
-    marks: Mapping[int, bool] = {}  # entries that it leaves undone, or no longer undone
-    turn: int | None = None  # an earlier restore that this one finishes
+    marks: Mapping[int, bool] = {}  # entries to mark as undone (True), or as no longer undone (False)
+    turn: int | None = None  # an interrupted restore that this one finishes
     gaps: Sequence[Gap] = ()
-    kept: Sequence[bytes] = ()
+    kept: Sequence[bytes] = ()  # changed paths that are left as they are on purpose
+    unsure: Sequence[bytes] = ()  # those of them that may be a person's own edits
+    notes: Sequence[str] = ()
     whole_repositories: Collection[bytes] = ()  # nested ones that an interrupted restore left half done
 
 
 def of_state(verb: str, subject: str, state: State, gaps: Sequence[Gap] = ()) -> Goal:
-    """For a state that was worked out just now, and is no way back to an earlier one."""
+    """The goal for a state that was worked out just now, and is not an earlier checkpoint."""
     return Goal(verb, subject, state, state, time.time(), None, only_own_effects=True, gaps=gaps)
 
 
@@ -55,6 +56,7 @@ def of_target(
     pathspec: Pathspec | None = None,
     *,
     move_head: bool = False,
+    restore_refs: bool = False,
     keep_outside: bool = False,
 ) -> Goal:
     source, gaps = target.state, missed_gaps([target.entry] if target.entry and target.is_before else [])
@@ -66,26 +68,25 @@ def of_target(
         gaps += (gap for gap in absent if not pathspec or (gap.path and selected(gap.path)))
     gaps += excluded_gaps(current, filter(selected, source.included))
     source = included.fitted(ws.store.manifests, source, current)
-    goal = Goal("restore", target.label, source, source, target.time, since)
+    goal = Goal("restore", target.label, source, source, target.time, since, target.moment(ws.journal))
     if pathspec:
         _check_matches(ws.store.manifests, pathspec, current, target.state)
-        goal = goal._replace(state=take_paths(ws.worktree, ws.store, current, source, selected), only_own_effects=True)
+        state = carry_over(Merge(ws.worktree, ws.store), current, current, source, selected)
+        goal = goal._replace(state=state, only_own_effects=True)
     else:
-        head = reachable_head(ws.repo, current.head, source.head, gaps) if move_head else current.head
-        staged = source.staged if head.commit == source.head.commit else current.staged
-        goal = goal._replace(state=source._replace(head=head, staged=staged))
+        git = GitGoal(ws.store, current)
+        if restore_refs:
+            git.restore_all(source)
+        else:
+            if move_head:
+                git.move_head(source.head)
+            git.report_differences(source, target.label)
+        staged = source.staged if git.head.commit == source.head.commit else current.staged
+        state = git.applied_to(source)._replace(staged=staged, operation=source.operation)
+        goal = goal._replace(state=state, notes=git.notes)
+        gaps += git.gaps
     if keep_outside:
-        if since is None or coverage(ws.repo, ws.journal, target.time) == "none":
-            raise CkptError(
-                f"cannot tell outside edits from the rest: no commands were recorded since {target.label}",
-                "restore only the paths that you want: 'git ckpt restore CKPT -- PATH...'",
-            )
-        if target.time < ws.journal.forgotten_before():
-            raise CkptError(
-                f"cannot tell outside edits from the rest: gc has forgotten entries since {target.label}",
-                "restore only the paths that you want: 'git ckpt restore CKPT -- PATH...'",
-            )
-        goal = _keeping_outside(ws, current, goal, since, selected)
+        goal = _keeping_outside(ws, current, goal, selected)
     return goal._replace(gaps=[*gaps, *goal.gaps])
 
 
@@ -97,13 +98,6 @@ def missed_gaps(entries: Iterable[Entry]) -> list[Gap]:
 def excluded_gaps(current: State, wanted: Iterable[bytes]) -> list[Gap]:
     reason = "it is beyond the workspace and not in scope.include any more, so it is left alone"
     return [Gap("excluded", path, reason) for path in sorted(wanted) if not included.covers(current, path)]
-
-
-def take_paths(
-    worktree: Worktree, store: Store, current: State, source: State, selected: Callable[[bytes], bool]
-) -> State:
-    """The current state, with the selected paths as they are in the source."""
-    return carry_over(Merge(worktree, store), current, current, source, selected)
 
 
 def carry_over(merge: Merge, base: State, ours: State, theirs: State, selected: Callable[[bytes], bool]) -> State:
@@ -145,22 +139,6 @@ def conflict_gaps(conflicts: Iterable[bytes]) -> list[Gap]:
     ]
 
 
-def reachable_head(repo: Repository, current: Head, wanted: Head, gaps: list[Gap]) -> Head:
-    """Where HEAD can go. No branch is moved but the current one, whose old tip the safety checkpoint keeps."""
-    if wanted.branch is None or wanted.branch == current.branch:
-        return wanted
-    tip = git_head.resolve(repo.git, wanted.branch)
-    if tip not in (None, wanted.commit):
-        obstacle = "has moved since"
-    elif git_head.is_checked_out(repo.git, wanted.branch):
-        obstacle = "is checked out in another worktree"
-    else:
-        return wanted
-    outcome = "is detached instead" if wanted.commit else "stays"
-    gaps.append(Gap("head", None, f"'{wanted.branch.removeprefix('refs/heads/')}' {obstacle}, so HEAD {outcome}"))
-    return Head(wanted.commit, None) if wanted.commit else current
-
-
 def _check_matches(manifests: Manifests, pathspec: Pathspec, *states: State) -> None:
     def enter(path: bytes, _: Item) -> bool:
         return pathspec.may_match_below(path)
@@ -178,7 +156,14 @@ def _check_matches(manifests: Manifests, pathspec: Pathspec, *states: State) -> 
             )
 
 
-def _keeping_outside(ws: Workspace, current: State, goal: Goal, since: int, selected: Callable[[bytes], bool]) -> Goal:
+def _keeping_outside(ws: Workspace, current: State, goal: Goal, selected: Callable[[bytes], bool]) -> Goal:
+    """Leaves the changes that no recorded command made, and takes the others back around them."""
+    since, refusal = goal.since, "cannot tell outside edits from the rest"
+    way_out = "restore only the paths that you want: 'git ckpt restore CKPT -- PATH...'"
+    if since is None or ws.journal.coverage(goal.moment, enabled_since(ws.repo)) == "none":
+        raise CkptError(f"{refusal}: no commands were recorded since {goal.subject}", way_out)
+    if goal.time < ws.journal.forgotten_before():
+        raise CkptError(f"{refusal}: gc has forgotten entries since {goal.subject}", way_out)
     outside = ws.journal.outside_entries(since + 1)
     changes = list(ws.journal.changes.since(since))
     kept = {(at, path) for at, entry, changed in changes if entry in outside for path in changed if selected(path)}
@@ -197,8 +182,8 @@ def _keeping_outside(ws: Workspace, current: State, goal: Goal, since: int, sele
     state = carry_over(merge, current, current, goal.source, lambda path: selected(path) and not is_edited(path))
     state = take_back(ws.store, ws.journal, merge, state, steps)._replace(unsettled=state.unsettled)
     if not edited & {paths.INDEX, paths.HEAD}:
-        state = state._replace(head=goal.state.head, staged=goal.state.staged)
-    kept_files = sorted(edited - merge.conflicts - {paths.INDEX, paths.HEAD})
+        state = state._replace(head=goal.state.head, staged=goal.state.staged, git=goal.state.git)
+    kept_files = sorted(path for path in edited - merge.conflicts if not paths.is_git_state(path))
     return goal._replace(
         state=state._replace(operation=goal.state.operation), gaps=conflict_gaps(merge.conflicts), kept=kept_files
     )

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
+from git_ckpt.journal.entries import END, Moment
 from git_ckpt.journal.journal import Journal
+from git_ckpt.restore.git_goal import GitGoal
 from git_ckpt.restore.goals import Goal, excluded_gaps
 from git_ckpt.restore.report import Gap
 from git_ckpt.scope import included
@@ -13,7 +15,6 @@ from git_ckpt.store.database import INTENT
 from git_ckpt.store.state import State
 from git_ckpt.store.store import Store
 from git_ckpt.store.vault import Vault
-from git_ckpt.workspace import Workspace
 from git_ckpt.worktree import Worktree
 
 WAYS_OUT = "'git ckpt restore --continue' finishes it; 'git ckpt restore --abort' goes back to where it began"
@@ -23,20 +24,21 @@ class Intent(NamedTuple):
     entry: int  # of the first attempt
     verb: str
     subject: str
-    safety: str  # the hex hashes of the state that it left,
-    goal: str  # and of the one that it was heading for
+    safety: str  # the hex hash of the state that it started from
+    goal: str  # the hex hash of the state that it was heading for
     time: float
     marks: list[tuple[int, bool]]
-    gaps: list[tuple[str, str | None, str]]
+    gaps: list[tuple[str, str | None, str]]  # each kind, path and reason
+    moment: tuple[int, float, bool] | None = None  # an intent from a journal of format 2 has only the time
 
-    def store(self, ws: Workspace) -> None:
-        ws.journal.facts.set(INTENT, self._asdict())
+    def store(self, journal: Journal) -> None:
+        journal.facts.set(INTENT, self._asdict())
 
 
 def of(vault: Vault, entry: int, safety: State, goal: Goal) -> Intent:
     gaps = [(gap.kind, gap.path.decode("latin-1") if gap.path else None, gap.reason) for gap in goal.gaps]
-    start, end = (state.store(vault).hex() for state in (safety, goal.state))
-    return Intent(entry, goal.verb, goal.subject, start, end, goal.time, [*goal.marks.items()], gaps)
+    start, end = safety.store(vault).hex(), goal.state.store(vault).hex()
+    return Intent(entry, goal.verb, goal.subject, start, end, goal.time, [*goal.marks.items()], gaps, goal.moment)
 
 
 def load(journal: Journal) -> Intent | None:
@@ -68,13 +70,15 @@ def resume(store: Store, journal: Journal, current: State, *, abort: bool) -> Go
         if path in concerned or path.endswith(paths.TEMPORARY):
             both_directories = now and want and now.is_directory and want.is_directory
             edits[path] = want.with_node(now.hash) if both_directories and now and want else want
-    state = end._replace(
+    git = GitGoal(store, current)
+    git.finish_restore(goal if abort else safety, end)
+    state = git.applied_to(end)._replace(
         manifest=store.manifests.patch(current.manifest, edits),
-        head=end.head if safety.head != goal.head else current.head,
         staged=end.staged if safety.staged != goal.staged else current.staged,
         unsettled=end.unsettled & concerned,
     )
     gaps = [Gap(kind, path.encode("latin-1") if path else None, why) for kind, path, why in intent.gaps]
+    moment = Moment(*intent.moment) if intent.moment else journal.moment_at(intent.time)
     first = journal.get(intent.entry)
     attempts = journal.of_turn(intent.entry)
     return Goal(
@@ -84,6 +88,7 @@ def resume(store: Store, journal: Journal, current: State, *, abort: bool) -> Go
         end,
         time.time() if abort else intent.time,
         first.before if first else None,
+        END if abort else moment,
         marks={each.id: True for each in attempts} if abort else dict(intent.marks),
         turn=intent.entry,
         gaps=([] if abort else gaps) + excluded_gaps(current, filter(concerned.__contains__, goal.included)),

@@ -4,10 +4,11 @@ Every partial restore is such a merge. It yields a whole manifest, which is then
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from git_ckpt import paths
 from git_ckpt.git.process import GitError
+from git_ckpt.git.repository import Repository
 from git_ckpt.store.items import Item, Kind, Reason, same_content
 from git_ckpt.store.manifest import EMPTY, Node, as_root, below
 from git_ckpt.store.store import Store
@@ -22,6 +23,21 @@ def _directory(item: Item | None) -> Item | None:
 
 def _leaf(item: Item | None) -> Item | None:
     return None if item is None or item.is_directory else item
+
+
+def merge_text(repo: Repository, *sides: Iterable[bytes]) -> bytes | None:
+    """git's merge of our version, the base and their version, each given in chunks. None for a conflict."""
+    names = [f"{repo.own_dir}/merge-{position}" for position in range(len(sides))]
+    try:
+        for name, chunks in zip(names, sides, strict=True):
+            with open(name, "wb") as file:
+                file.writelines(chunks)
+        return repo.git.run("merge-file", "--stdout", "--quiet", *names)
+    except GitError:  # which a binary file gives too
+        return None
+    finally:
+        for name in filter(os.path.exists, names):
+            os.unlink(name)
 
 
 class Merge:
@@ -125,19 +141,6 @@ class Merge:
             return theirs if ours.hash == base.hash else ours
         if any(item.size > _MOST_MERGED for item in sides):
             return None
-        data = self._merge_file(sides)
+        data = merge_text(self._worktree.repo, *map(self._store.blobs.chunks, sides))
         # The vault is the only place that has this content, whatever tier the path is in.
         return None if data is None else Item(Kind.FILE, Reason.PINNED, 0, len(data), 0, self._store.vault.put(data))
-
-    def _merge_file(self, sides: tuple[Item, ...]) -> bytes | None:
-        names = [f"{self._worktree.own_dir}/merge-{position}" for position in range(len(sides))]
-        try:
-            for name, item in zip(names, sides, strict=True):
-                with open(name, "wb") as file:
-                    file.writelines(self._store.blobs.chunks(item))
-            return self._worktree.repo.git.run("merge-file", "--stdout", "--quiet", *names)
-        except GitError:  # a conflict, or a binary file
-            return None
-        finally:
-            for name in filter(os.path.exists, names):
-                os.unlink(name)

@@ -10,7 +10,6 @@ from git_ckpt import paths
 from git_ckpt.capture.walk import watched_item
 from git_ckpt.errors import CkptError, DamageError
 from git_ckpt.git.head import NO_HEAD, Head, head_in, pointed_at
-from git_ckpt.git.index import Edits
 from git_ckpt.git.repository import Repository
 from git_ckpt.platform import processes
 from git_ckpt.restore.report import Gap
@@ -153,6 +152,7 @@ class Plan:
         self._split_databases: set[bytes] = set()
         self.steps: list[Step] = []
         self.gaps: list[Gap] = []
+        self.notes: list[str] = []
         self._contents(b"", current.manifest, goal.manifest, is_going=False)
 
         for root, head in goal.nested.items():
@@ -168,14 +168,6 @@ class Plan:
                 )
         for path in sorted(goal.unsettled):
             self._gap("unsettled", path, "it changed while the checkpoint was being taken")
-        if goal.operation != current.operation:
-            then, now = (state.operation.partition(" ")[0] for state in (goal, current))
-            reason = (
-                f"{'an' if now == 'am' else 'a'} {now} is in progress; 'git {now} --quit' forgets it"
-                if now
-                else f"the {then} that was in progress is not"
-            )
-            self.gaps.append(Gap("operation", None, reason))
 
     @cached_property
     def touched(self) -> dict[bytes, Item | None]:
@@ -215,7 +207,11 @@ class Plan:
                     caches.append(Step(Op.PURGE, path, a, None))
             elif not self._path(path, a, b):
                 is_clear = False
-                if is_going and a and a.is_skipped:
+                if is_going and a and a.is_skipped and a.reason in (Reason.EDITOR, Reason.WORKTREE):
+                    self.notes.append(
+                        f"{paths.quoted(directory)} stays, to hold {paths.quoted(name)} ({WORDS[a.reason]})."
+                    )
+                elif is_going and a and a.is_skipped:
                     self._gap(
                         "skipped", path, f"it keeps its directory from going, and is never deleted ({WORDS[a.reason]})"
                     )
@@ -352,24 +348,3 @@ def _check_content(store: Store, plan: Plan, items: Sequence[Item]) -> dict[byte
             reason = f"cannot restore {paths.quoted(path)}, so nothing was changed: {error.message}"
             raise DamageError(reason) from None
     return whole
-
-
-def index_edits(worktree: Worktree, store: Store, current: State, goal: State) -> Edits:
-    """What would make the index the goal's, once it is known that nothing locks it and git has every blob."""
-    if goal.staged == current.staged:
-        return {}
-    worktree.index.check_unlocked()
-    wanted = goal.staged.load(store.vault)
-    if store.objects.missing([wanted.tree]):
-        raise CkptError("cannot restore the index, so nothing was changed: git has pruned it")
-    edits = worktree.index.records(wanted, worktree.index.changed_paths(current.staged.load(store.vault), wanted))
-    blobs = {
-        each.oid.decode(): path
-        for path, records in edits.items()
-        for each in records
-        if each.mode != b"160000" and each.tag not in b"NSs"
-    }
-    if missing := store.objects.missing(list(blobs)):
-        path = paths.quoted(blobs[min(missing)])
-        raise CkptError(f"cannot restore the index, so nothing was changed: what was staged for {path} is missing")
-    return edits

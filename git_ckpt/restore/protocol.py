@@ -11,7 +11,6 @@ from git_ckpt import paths
 from git_ckpt.capture import checkpoint, recording
 from git_ckpt.capture.checkpoint import Hints, Written, pin
 from git_ckpt.errors import CkptError
-from git_ckpt.git.head import move_head
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import RESTORE, RestoreEntry
@@ -20,7 +19,9 @@ from git_ckpt.platform import files
 from git_ckpt.restore import intent as intents
 from git_ckpt.restore import plan, verdict
 from git_ckpt.restore.apply import Applier, Creator
+from git_ckpt.restore.git_plan import GitPlan
 from git_ckpt.restore.goals import Goal
+from git_ckpt.restore.picking import find_caller
 from git_ckpt.restore.plan import Plan
 from git_ckpt.restore.report import Gap, Report
 from git_ckpt.scan.table import Stat
@@ -63,10 +64,16 @@ def _skipped_outputs_changed(repo: Repository, manifests: Manifests, current: St
 
 
 def read_back(
-    ws: Workspace, entry: int, goal: State, plan: Plan, written: Sequence[Written], known_gaps: Sequence[Gap]
+    ws: Workspace,
+    entry: int,
+    goal: State,
+    plan: Plan,
+    git_plan: GitPlan,
+    written: Sequence[Written],
+    known_gaps: Sequence[Gap],
 ) -> tuple[Checkpoint, list[Gap]]:
     touched = plan.touched
-    witness = Witness(restore=entry, restored=touched.keys() | {paths.INDEX, paths.HEAD})
+    witness = Witness(restore=entry, restored=touched.keys() | git_plan.journal_paths())
     hints = Hints(
         is_complete=True,
         paths=[step.path for step in plan.steps],
@@ -91,9 +98,7 @@ def read_back(
         if failed.isdisjoint((path, *paths.ancestors(path)))
         and not _is_done(ws.store.manifests, state, path, touched[path])
     ]
-    if state.head != goal.head or state.staged != goal.staged:
-        gaps.append(Gap("index", None, "HEAD or the index changed during the restore"))
-    return after, gaps
+    return after, gaps + git_plan.verify(state)
 
 
 def _is_plainly_ignored(manifests: Manifests, goal: State, written: Written) -> bool:
@@ -111,6 +116,9 @@ def _is_done(manifests: Manifests, state: State, path: bytes, want: Item | None)
         return found.is_skipped or (found.is_directory and found.mode == want.mode)
     return same_content(found, want)
 
+
+# The kinds of gap whose cause a person can remove, such as a later edit or an open database.
+_MAY_PASS = ("conflict", "database", "denied", "blocked", "changed", "head", "ref", "index", "operation", "config")
 
 Aim = Callable[[State], Goal]  # given the state that the workspace is in
 
@@ -147,7 +155,7 @@ def restore(
                 verdict.insist_on_exact(report)
             if dry_run:
                 return report
-            run.record_intent(companion.noted_in(run.entry) if companion else run.entry)
+            run.record_intent(companion.noted_in(run.entry) if companion else run.entry, report)
         try:
             late_gaps = run.carry_out()
             if companion:
@@ -160,7 +168,16 @@ def restore(
         changes = report.changes
         if failed := {gap.path for gap in late_gaps}:
             changes = [each for each in changes if failed.isdisjoint((each.path, *paths.ancestors(each.path)))]
-        return report._replace(entry=run.entry.id, changes=changes, gaps=[*report.gaps, *late_gaps])
+        gaps, is_passed_over = [*report.gaps, *late_gaps], bool(run.entry.passed_over)
+        return report._replace(entry=run.entry.id, changes=changes, gaps=gaps, is_passed_over=is_passed_over)
+
+
+def _command_line(goal: Goal) -> str:
+    if goal.verb in ("undo", "redo"):
+        return f"git ckpt {goal.verb}"
+    if goal.verb == "abort":
+        return "git ckpt restore --abort"
+    return f"git ckpt {goal.verb} {goal.subject.removesuffix('^') if goal.verb == 'revert' else goal.subject}"
 
 
 def _cause(error: Exception) -> str:
@@ -175,7 +192,7 @@ class _Restore:
         for crashed in ws.journal.running():  # we hold the lock, so no restore is really running
             if crashed.kind == RESTORE:
                 recording.end(ws, crashed, None)
-        self.entry = recording.begin(ws, RestoreEntry(), os.getpid())
+        self.entry = recording.begin(ws, RestoreEntry(caller=find_caller(ws.journal).name), os.getpid())
         self._safety = ws.store.state(ws.journal.checkpoints.newest())
         self._saved: dict[bytes, Stat] = {}
 
@@ -192,12 +209,11 @@ class _Restore:
         if self._safety != aimed_at:
             self._plan = self._make_plan()
         self._at_hand = plan.check_plan(ws.worktree, ws.store, self._plan)
-        self._index_edits = plan.index_edits(ws.worktree, ws.store, self._safety, self._goal.state)
+        self._git_plan = GitPlan(ws.worktree, ws.store, self._safety, self._goal.state)
+        self._git_plan.check()
 
     def report(self) -> Report:
-        return verdict.report_on(
-            self._ws.repo, self._ws.store.manifests, self._ws.journal, self._safety, self._goal, self._plan
-        )
+        return verdict.report_on(self._ws.store, self._ws.journal, self._safety, self._goal, self._plan, self._git_plan)
 
     @property
     def goal(self) -> Goal:
@@ -217,21 +233,26 @@ class _Restore:
         differences = ws.store.manifests.changes(before.manifest, self._safety.manifest)
         return any(old and old.is_stored for _, old, _ in differences)
 
-    def record_intent(self, entry: RestoreEntry) -> None:
+    def record_intent(self, entry: RestoreEntry, report: Report) -> None:
+        passed_over = []
+        if self._goal.verb in ("undo", "redo") and not (report.changes_anything or report.is_exact):
+            # Nothing could be done, so nothing is marked as done. The next undo tries again, if that could help.
+            is_blocked = any(gap.kind in _MAY_PASS and not gap.is_final for gap in report.gaps)
+            passed_over = [] if is_blocked else [id for id, is_undone in self._goal.marks.items() if is_undone]
+            self._goal = self._goal._replace(marks={})
         ws, goal = self._ws, self._goal
-        command = f"git ckpt {goal.verb}" + ("" if goal.verb in ("undo", "redo") else f" {goal.subject}")
-        if goal.verb in ("revert", "abort"):
-            command = "git ckpt restore --abort" if goal.verb == "abort" else command.removesuffix("^")
         self.entry = ws.journal.update(
             entry,
-            command=command,
+            command=_command_line(goal),
+            is_partial=goal.verb == "undo" and report.changes_anything and not goal.marks,
+            passed_over=passed_over,
             verb=goal.verb,
             subject=goal.subject,
             taken_back=[each.id for each in goal.taken_back],
             turn=goal.turn or entry.id,
         )
         if goal.turn is None:
-            intents.of(ws.store.vault, self.entry.id, self._safety, goal).store(ws)
+            intents.of(ws.store.vault, self.entry.id, self._safety, goal).store(ws.journal)
 
     def carry_out(self) -> list[Gap]:
         ws, goal, was = self._ws, self._goal, self._safety
@@ -239,16 +260,14 @@ class _Restore:
         applier = Applier(ws.worktree, ws.store, creator, self._saved, self._rescue)
         gaps = applier.run(self._plan.steps, included.passages(was.included))
         self._written = applier.written
-        if goal.state.head != was.head:
-            move_head(ws.repo.git, goal.state.head)
-        if goal.state.staged != was.staged:
-            ws.worktree.index.write(self._index_edits)
-        return gaps
+        return gaps + self._git_plan.carry_out()
 
     def finish(self, known_gaps: Sequence[Gap]) -> list[Gap]:
         ws, goal = self._ws, self._goal
         with ws.store.transaction(durable=True):
-            after, gaps = read_back(ws, self.entry.id, goal.state, self._plan, self._written, known_gaps)
+            after, gaps = read_back(
+                ws, self.entry.id, goal.state, self._plan, self._git_plan, self._written, known_gaps
+            )
             self.entry = ws.journal.update(self.entry, ended=time.time(), exit=0, after=after.id)
             for id, is_undone in goal.marks.items():
                 if entry := ws.journal.get(id):
@@ -269,5 +288,5 @@ class _Restore:
             self._saved.pop(path, None)
             self._pin([path])
             if (intent := intents.load(ws.journal)) and intent.entry == self.entry.id:
-                intent._replace(safety=self._safety.store(ws.store.vault).hex()).store(ws)
+                intent._replace(safety=self._safety.store(ws.store.vault).hex()).store(ws.journal)
             return path in self._saved and ws.store.manifests.lookup(self._safety.manifest, path) is not None

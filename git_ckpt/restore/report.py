@@ -1,22 +1,15 @@
 """What a restore did, or would do, and what it leaves standing."""
 
-from bisect import bisect_left
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from git_ckpt.config.enabling import enabled_since
 from git_ckpt.git.head import Head
-from git_ckpt.git.repository import Repository
 from git_ckpt.journal.entries import OUTSIDE, Effect, Entry
-from git_ckpt.journal.journal import Journal
-from git_ckpt.paths import ancestors
-from git_ckpt.store.manifest import Difference
 
 
 class Origin(NamedTuple):
     entries: tuple[int, ...] = ()  # every candidate, oldest first
-    is_unsure: bool = False  # some change to the path has more than one
+    is_unsure: bool = False  # some change to the path has more than one candidate
 
 
 class Changed(NamedTuple):
@@ -25,19 +18,32 @@ class Changed(NamedTuple):
     origin: Origin
 
 
+def action_of(old: object, new: object) -> str:
+    return "modify" if old and new else "create" if new else "delete"
+
+
 class Gap(NamedTuple):
     kind: str
     path: bytes | None
     reason: str
     origin: Origin = Origin()
+    is_final: bool = False  # trying again later will not help, whatever its kind suggests
+
+
+class LeftRunning(NamedTuple):
+    """A process that an undone entry started, and that has outlived it."""
+
+    entry: int
+    pid: int
+    command: str
 
 
 class Compared(NamedTuple):
-    """A named state beyond the files."""
+    """How a `[[state]]`, such as a database, compares with its capture."""
 
     name: str
     outcome: str  # same, drifted, restored, failed or unknown
-    captured: int | None  # the entry whose capture it was held against
+    captured: int | None  # the entry whose capture it was compared with
 
 
 class Report(NamedTuple):
@@ -58,6 +64,17 @@ class Report(NamedTuple):
     effects: Sequence[Effect]
     entries: Mapping[int, Entry]  # all that the rest refers to
     states: Sequence[Compared] = ()
+    refs: Sequence[Changed] = ()  # by their full names; the stash stack is `refs/stash`
+    git_files: Sequence[Changed] = ()  # `config`, `hooks/NAME` and the like, and `operation` for a merge or rebase
+    unsure: Sequence[bytes] = ()  # those of `kept` that may be a person's own edits
+    notes: Sequence[str] = ()  # sentences about things that are worth knowing, and are no gap
+    running: Sequence[LeftRunning] = ()
+    is_passed_over: bool = False  # the undo could do nothing, and the next one goes on past its entries
+
+    @property
+    def changes_anything(self) -> bool:
+        changes_git = self.refs or self.git_files or self.index_restored or self.head_now != self.head_was
+        return bool(self.changes or changes_git or any(state.outcome == "restored" for state in self.states))
 
     @property
     def is_exact(self) -> bool:
@@ -65,60 +82,3 @@ class Report(NamedTuple):
 
     def sources(self, origin: Origin) -> list[str]:
         return list(dict.fromkeys(self.entries[id].source for id in origin.entries)) or [OUTSIDE]
-
-
-# What the journal can tell of an interval: who changed each path, and how much it saw.
-
-_Candidate = tuple[int, bytes, int]  # a checkpoint, a path below the one in question or else nothing, and an entry
-
-
-def origins_of(
-    journal: Journal, changed: Sequence[bytes], since: int | None, steps: Collection[int] | None = None
-) -> list[Origin]:
-    """Who changed each path, or failing that anything below it, after checkpoint `since`."""
-    if since is None:
-        return [Origin()] * len(changed)
-    found: dict[bytes, list[_Candidate]] = {path: [] for path in changed}
-    for at, entry, paths in journal.changes.since(since) if found else ():
-        candidate = at, b"", entry
-        for path in filter(found.__contains__, paths):
-            found[path].append(candidate)
-    if directories := {path for path, candidates in found.items() if not candidates}:
-        for at, entry, paths in journal.changes.since(since):
-            for directory, path in _inside(directories, paths):
-                found[directory].append((at, path, entry))
-
-    @cache
-    def origin(*candidates: _Candidate) -> Origin:
-        counted = [each for each in candidates if steps is None or each[0] in steps]
-        return Origin(
-            tuple(sorted({entry for _, _, entry in counted})), len({each[:2] for each in counted}) < len(counted)
-        )
-
-    return [origin(*found[path]) for path in changed]
-
-
-def attributed(
-    journal: Journal, differences: Sequence[Difference], since: int | None, steps: Collection[int] | None = None
-) -> list[Changed]:
-    origins = origins_of(journal, [path for path, _, _ in differences], since, steps)
-    return [
-        Changed._make((path, "modify" if old and new else "create" if new else "delete", origin))
-        for (path, old, new), origin in zip(differences, origins, strict=True)
-    ]
-
-
-def _inside(directories: set[bytes], ordered: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
-    """Each path with each of the directories that it is in, at a cost that goes by whichever are fewer."""
-    if len(ordered) < len(directories):
-        yield from ((top, path) for path in ordered for top in directories.intersection(ancestors(path)))
-        return
-    for top in directories:
-        yield from (
-            (top, path) for path in ordered[bisect_left(ordered, top + b"/") : bisect_left(ordered, top + b"0")]
-        )
-
-
-def coverage(repo: Repository, journal: Journal, since: float) -> str:
-    """How much of what ran after a time the journal saw."""
-    return journal.coverage(since, enabled_since(repo))

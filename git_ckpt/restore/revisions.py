@@ -11,7 +11,7 @@ from git_ckpt.git.objects import Commit, ObjectReader
 from git_ckpt.git.refs import NAMESPACE, Refs
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal.checkpoints import Checkpoint
-from git_ckpt.journal.entries import Entry, SaveEntry
+from git_ckpt.journal.entries import Entry, Moment, SaveEntry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.restore import fetched
 from git_ckpt.restore.fetched import Fetched
@@ -37,6 +37,14 @@ class Target(NamedTuple):
     ref: str | None = None  # if it is saved
     commit: str | None = None
     fetched: Fetched | None = None  # if it came from another machine, and so holds only the git tier
+
+    def moment(self, journal: Journal) -> Moment:
+        """Its place in the journal."""
+        if self.entry:
+            return journal.moment_before(self.entry) if self.is_before else journal.moment_after(self.entry)
+        if self.checkpoint and self.checkpoint.workspace == journal.workspace:
+            return journal.moment_of(self.checkpoint)
+        return journal.moment_at(self.time)
 
 
 def is_time(name: str) -> bool:

@@ -1,26 +1,35 @@
 """The journal as a user browses it: entries by path, and which of them are gone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from git_ckpt import paths
+from git_ckpt.errors import CkptError
 from git_ckpt.git.objects import ObjectReader
 from git_ckpt.git.pathspec import Pathspec
+from git_ckpt.git.state import STASH
 from git_ckpt.journal.entries import SAVE, Entry, SaveEntry
 from git_ckpt.journal.journal import Journal
+from git_ckpt.store.git_state import GitState, ref_changes
+from git_ckpt.store.store import Store
 
 
 def entries(journal: Journal, pathspec: Pathspec | None = None, most: int | None = None) -> list[Entry]:
     """Newest first."""
+    return list(islice(iterate(journal, pathspec), most))
+
+
+def iterate(journal: Journal, pathspec: Pathspec | None) -> Iterator[Entry]:
+    """The same, read only as far as they are asked for."""
     if not pathspec:
-        return list(islice(journal.entries(), most))
+        return journal.entries()
     ids = {
         entry
         for prefix in {spec.prefix for spec in pathspec.included} or {b""}
         for _, entry, changed in journal.changes.mentioning(prefix)
         if any(not paths.is_git_state(path) and pathspec.matches(path) for path in changed)
     }
-    return [entry for id in sorted(ids, reverse=True)[:most] if (entry := journal.get(id))]
+    return (entry for id in sorted(ids, reverse=True) if (entry := journal.get(id)))
 
 
 def gone(objects: ObjectReader, journal: Journal, shown: Sequence[Entry]) -> set[int]:
@@ -42,3 +51,31 @@ def gone(objects: ObjectReader, journal: Journal, shown: Sequence[Entry]) -> set
         return entry.after in commits and commits[entry.after or 0] not in pruned
 
     return {entry.id for entry in ended if not is_kept(entry)}
+
+
+def ref_actions(store: Store, journal: Journal, entry: Entry) -> dict[str, str]:
+    """What became of each ref between an entry's checkpoints: create, modify or delete. Empty once they are gone."""
+    checkpoints = journal.checkpoints.get(entry.before), journal.checkpoints.get(entry.after)
+    hashes = [store.state(each).git if each and each.state else None for each in checkpoints]
+    if not (hashes[0] and hashes[1]):
+        return {}
+    was, now = GitState.load(store.vault, hashes[0]), GitState.load(store.vault, hashes[1])
+    sides: list[tuple[str, object, object]] = [*ref_changes(store.vault, was, now), (STASH, was.stash, now.stash)]
+    return {name: "modify" if old and new else "create" if new else "delete" for name, old, new in sides if old != new}
+
+
+def follow(
+    store: Store, journal: Journal, pathspec: Pathspec, most: int | None, wait: Callable[[], bool]
+) -> Iterator[list[Entry]]:
+    """The newest `most` entries, then those that are new or changed, oldest first, until `wait` returns False."""
+    revision, known = journal.revision(), journal.fingerprints()
+    yield entries(journal, pathspec, most)[::-1]
+    while wait():
+        if store.is_outdated:
+            raise CkptError("the journal was deleted or replaced", "start following it again")
+        if (latest := journal.revision()) != revision:
+            revision, before, known = latest, known, journal.fingerprints()
+            ids = {id for id, fingerprint in known.items() if before.get(id) != fingerprint}
+            if pathspec and ids:
+                ids &= {entry.id for entry in entries(journal, pathspec)}
+            yield [entry for id in sorted(ids) if (entry := journal.get(id))]

@@ -6,8 +6,10 @@ The changed files go into a throwaway object directory inside the store, and git
 import os
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from git_ckpt import paths
@@ -25,6 +27,7 @@ from git_ckpt.store.store import Store
 from git_ckpt.worktree import Worktree
 
 _MOST_SHOWN = 64 * MIB
+_FOLD_OVER = 3
 SCRATCH_PREFIX = "diff-"
 
 
@@ -142,3 +145,25 @@ def render(worktree: Worktree, store: Store, changes: Sequence[Difference], opti
         return worktree.repo.git.run(
             "diff-tree", "-r", "-M", "--no-ext-diff", "--no-textconv", *options, old, new, env=variables
         )
+
+
+def without_ignored_directories(
+    manifests: Manifests, states: Sequence[State], changes: Sequence[Difference]
+) -> tuple[list[Difference], dict[bytes, list[Difference]]]:
+    """Sets apart the changes in each ignored directory that has more than a few. `states` are those compared."""
+
+    @cache
+    def ignored_root(directory: bytes) -> bytes | None:
+        if not directory:
+            return None
+        items = (manifests.lookup(state.manifest, directory) for state in states)
+        is_ignored = any(item and item.reason == Reason.IGNORED for item in items)
+        return ignored_root(paths.parent(directory)) or (directory if is_ignored else None)
+
+    by_root: dict[bytes | None, list[Difference]] = defaultdict(list)
+    for change in changes:
+        is_in_git = any(item and item.tier == Tier.GIT for item in change[1:])
+        by_root[None if is_in_git else ignored_root(paths.parent(change[0]))].append(change)
+    folded = {root: members for root, members in by_root.items() if root and len(members) > _FOLD_OVER}
+    rest = [change for root, members in by_root.items() if root not in folded for change in members]
+    return sorted(rest, key=lambda change: change[0]), folded

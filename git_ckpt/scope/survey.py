@@ -67,7 +67,7 @@ def how_to_rebuild(path: bytes, reason: int) -> str:
 
 
 NEVER_COVERED = (
-    "the git directory itself (a checkpoint is not a backup), other branches and stashes",
+    "the loss of the git directory itself (a checkpoint is not a backup), and reflogs",
     "whatever else lies beyond the workspace: databases, remotes, services, global installs",
     "running processes and the environment",
     "owners, extended attributes, and which files are hard links to each other",

@@ -32,6 +32,13 @@ class Targets(NamedTuple):
     types: Mapping[str, str] = {}  # the type of each commit, tree or blob, by id
     tags: Mapping[str, str] = {}  # each annotated tag's content, by id: no commit can keep a tag reachable
 
+    def tags_from(self, oid: str) -> list[str]:
+        """The annotated tags on the way from an object to what it finally names, which can be none."""
+        return [oid, *self.tags_from(tagged_object(self.tags[oid]))] if oid in self.tags else []
+
+    def peeled(self, oid: str) -> str:
+        return self.peeled(tagged_object(self.tags[oid])) if oid in self.tags else oid
+
     def store(self, vault: Vault) -> str:
         return vault.put(json.dumps(self._asdict(), sort_keys=True).encode()).hex()
 
@@ -44,6 +51,10 @@ class Targets(NamedTuple):
             types.update(stored["types"])
             tags.update(stored["tags"])
         return cls(types, tags)
+
+
+def tagged_object(tag: str) -> str:
+    return tag.partition("\n")[0].removeprefix("object ")
 
 
 class Bucket(NamedTuple):

@@ -44,7 +44,8 @@ CREATE TABLE entries (
     hooked INTEGER NOT NULL,
     missed INTEGER NOT NULL,
     undone INTEGER,
-    details TEXT NOT NULL
+    details TEXT NOT NULL,
+    last_begun INTEGER  -- the newest entry when this one ended; NULL stands for itself
 );
 CREATE INDEX entries_by_workspace ON entries (workspace, id);
 CREATE INDEX entries_open ON entries (workspace, id) WHERE ended IS NULL;

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt.journal.entries import Entry
 from git_ckpt.restore import fetched
-from git_ckpt.restore.report import Changed, attributed
+from git_ckpt.restore.report import Changed
 from git_ckpt.restore.revisions import Target
+from git_ckpt.restore.verdict import attributed
 from git_ckpt.scope import included
 from git_ckpt.store.items import Tier
 from git_ckpt.store.manifest import Manifests

@@ -17,7 +17,7 @@ def dirty(project):
 
 
 def test_save_list_and_drop(project, monkeypatch):
-    monkeypatch.setattr("git_ckpt.cli.commands.listing.ago", lambda _: "just now")
+    monkeypatch.setattr("git_ckpt.cli.commands.saving.ago", lambda _: "just now")
     assert project.json("list") == []
     done = project.ckpt("save", "first", "-m", "a note\n\nCkpt-Entry: 99", cwd="src")
     assert (done.stdout, done.stderr) == ("Saved first (entry 1): 4 files in git, 2 in the vault (41 B)\n", "")

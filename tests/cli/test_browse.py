@@ -15,6 +15,7 @@ import pexpect
 import pytest
 from inprocess import in_process  # noqa: F401
 
+from git_ckpt import api
 from git_ckpt.cli.browse.app import Browser
 from git_ckpt.git.repository import discover
 from git_ckpt.journal.changes import ChangeLog
@@ -63,8 +64,8 @@ def browse(project, scenario, size=(150, 30)):
             await scenario(User(browser, pilot))
 
     os.chdir(project.root)
-    with Workspace(discover(str(project.root))) as ws:
-        asyncio.run(play(browser := Browser(ws)))
+    with api.open(project.root) as workspace:
+        asyncio.run(play(browser := Browser(workspace)))
     assert browser.failure is None
     return browser.return_value
 

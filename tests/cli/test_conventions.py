@@ -118,7 +118,8 @@ def test_the_json_has_every_key_that_the_interface_promises(changed, tmp_path):
     changed.git("remote", "add", "origin", tmp_path / "remote")
     changed.write(".ckpt.toml", '[gate]\nagents = "off"\n')
     lines = (
-        "save two; list; log; run -- git push nowhere; effects; compensate 5 --done; diff; scope; restore start -n;"
+        "save two; status; list; log; run -- git push nowhere; effects; compensate 5 --done; diff; scope;"
+        "restore start -n;"
         "trust; task save t --goal g; promote two; fork two; push origin; fetch; drop two; init bash; enable;"
         "install claude; daemon status; gc; fsck; purge -n README.md; completion bash"
     )

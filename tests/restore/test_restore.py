@@ -11,6 +11,7 @@ import pytest
 from inprocess import actions, all_objects, gaps, git_state, sh
 from inprocess import in_process as in_process
 
+from git_ckpt import api
 from git_ckpt.restore.apply import Applier
 
 LONG_AGO = 1_500_000_000
@@ -345,7 +346,8 @@ def test_a_cache_is_deleted_only_with_its_directory(project):
     project.ckpt("save", "a")
     for path in ("src/__pycache__/a.pyc", "new/__pycache__/a.pyc", "new/a.py", "edited/.a.py.swp"):
         project.write(path, "x")
-    assert gaps(project.json("restore", "a", status=3)) == [("skipped", "edited/.a.py.swp")]
+    report = project.json("restore", "a")
+    assert (gaps(report), ["edited" in note for note in report["notes"]]) == ([], [True])
     assert [(project / path).exists() for path in ("src/__pycache__", "new", "edited")] == [True, False, True]
 
 
@@ -476,9 +478,9 @@ def test_any_commands_are_undone_and_redone_in_turn(project, monkeypatch, seed):
     def command(*_, **__):
         _mutate(project, rng)
         project.write("count", str(len(states)))
-        return 0
+        return api.Exit(0)
 
-    monkeypatch.setattr("git_ckpt.cli.child.run", command)
+    monkeypatch.setattr("git_ckpt.cli.child.in_foreground", command)
     for _ in range(4):
         project.ckpt("run", "--", "mutate")
         states.append(project.snapshot())

@@ -16,23 +16,18 @@ from textual.filter import LineFilter, NoColor
 from textual.screen import Screen
 from textual.widgets import Input, Static
 
-from git_ckpt import paths
-from git_ckpt.cli.browse import diffs, jobs, plans
+from git_ckpt import api
+from git_ckpt.api.timeline import Row
+from git_ckpt.cli.browse import diffs, jobs
 from git_ckpt.cli.browse.dialogs import FileChoice, Help, PlanView, Question, error_lines
 from git_ckpt.cli.browse.plans import Request
-from git_ckpt.cli.browse.timeline import Timeline
 from git_ckpt.cli.browse.widgets import Page, Picker, keys
 from git_ckpt.cli.console import escape
-from git_ckpt.cli.here import current_directory
-from git_ckpt.cli.words import SOURCE_STYLES, clock, count, fold, title
+from git_ckpt.cli.words import SOURCE_STYLES, clock, count, fold, git_state
 from git_ckpt.errors import CkptError
-from git_ckpt.forks import fork
-from git_ckpt.journal.entries import OUTSIDE, PROMPT, SAVE, Entry
-from git_ckpt.workspace import Workspace
 
 _SIDE_BY_SIDE = 110  # columns; in fewer, the diff goes below
 _SETTLE = 0.03  # seconds: no diff is made of a row that the cursor only passes over
-_SHORT_NAMES = {paths.INDEX: "the index", paths.HEAD: "HEAD"}
 _KEYS = keys(
     ("r", "restore"),
     ("b", "before"),
@@ -63,9 +58,9 @@ class TimelineScreen(Screen[None]):
         Binding("s", "act('save')"),
     ]
 
-    def __init__(self, ws: Workspace) -> None:
+    def __init__(self, workspace: api.Workspace) -> None:
         super().__init__()
-        self._ws, self._timeline = ws, Timeline(ws)
+        self._workspace, self._timeline = workspace, workspace.timeline()
         self._list, self._diff = Picker(self._draw, "timeline"), Page(id="diff")
         self._search, self._footer = Input(placeholder="search", id="search"), Static(_KEYS, id="footer")
         self._hides_idle = self._is_to_now = False
@@ -84,69 +79,66 @@ class TimelineScreen(Screen[None]):
         self.set_class(event.size.width < _SIDE_BY_SIDE, "narrow")
 
     @property
-    def entry(self) -> Entry | None:
+    def row(self) -> Row | None:
         rows = self._timeline.rows
-        return rows[self._list.cursor].entry if rows else None
+        return rows[self._list.cursor] if rows else None
 
     def _catch_up(self) -> None:
-        if self._ws.store.is_outdated:
-            raise CkptError("the journal was deleted or replaced meanwhile")
         if self._timeline.reload():
             self._narrow()
 
     def _narrow(self, *, from_top: bool = False) -> None:
-        timeline, entry = self._timeline, None if from_top else self.entry
+        timeline, row = self._timeline, None if from_top else self.row
         timeline.narrow(self._search.value, hide_idle=self._hides_idle)
         shown, total = len(timeline.rows), len(timeline.everything)
-        self._list.fill(shown, timeline.position_of(entry.id) if entry else 0)
-        amount = f"{shown:,} of " * (shown < total) + count(total, "entry")
-        self._list.border_title = Text(f"{escape(os.path.basename(self._ws.repo.root))}: {amount}")
+        self._list.fill(shown, timeline.position_of(row.entry.id) if row else 0)
+        amount = f"{shown:,} of {count(total, 'entry')}" if shown < total else count(total, "entry")
+        self._list.border_title = Text(f"{escape(os.path.basename(timeline.root))}: {amount}")
 
     def _draw(self, position: int, width: int) -> Text:
         timeline = self._timeline
-        (entry, is_call, is_idle), details = timeline.rows[position], timeline.details(position)
-        marks = timeline.marks(entry) + ["gone"] * details.is_gone
-        marks += [f"gap: {', '.join(fold(details.unstored, most=1))}"] if details.unstored else []
-        names = [name for name in timeline.names.get(entry.id, ()) if name != getattr(entry, "name", None)]
+        row, details = timeline.rows[position], timeline.details(position)
+        entry, marks = row.entry, list(details.marks)
+        if details.unstored:
+            marks.append(f"gap: {', '.join(fold(details.unstored, most=1))}")
         tail = Text.assemble(
-            (escape("".join(f" ({name})" for name in names)), "bold green"),
+            (escape("".join(f" ({name})" for name in details.names)), "bold green"),
             (escape("".join(f" [{mark}]" for mark in marks)), "red"),
         )
         line = Text.assemble(
             (f"#{entry.id}".ljust(len(str(timeline.everything[0].entry.id)) + 2), "yellow"),
             (f"{clock(entry.began):<6} ", "dim"),
             (f"{entry.source:<8}", SOURCE_STYLES.get(entry.source, "")),
-            "  " * is_call,
+            "  " if row.turn else "",
         )
-        changed = fold((path for path in details.changed if path not in _SHORT_NAMES), most=3)
-        changed += [name for path, name in _SHORT_NAMES.items() if path in details.changed]
-        what = title(entry)[:width]
-        if is_call:  # its prompt names the agent
+        changed = [*fold(details.paths, most=3), *git_state(details.git_state, most=3)]
+        what = escape(entry.title)[:width]
+        if row.turn:  # its prompt names the agent
             what = what.partition(": ")[2]
-        elif entry.kind == OUTSIDE and changed:
+        elif entry.kind == "outside" and changed:
             what, changed = ", ".join(changed), []
-        line.append(what, "bold" if entry.kind in (PROMPT, SAVE) else "dim" if is_idle else "")
+        line.append(what, "bold" if entry.kind in ("prompt", "save") else "dim" if row.is_idle else "")
         line.truncate(max(width - tail.cell_len, width // 2), overflow="ellipsis")
         line += tail
         return line.append(f"  {', '.join(changed)}", "dim") if width - line.cell_len > 8 else line
 
     @on(Picker.Moved)
     def _follow_cursor(self) -> None:
-        entry = self.entry
-        if (wanted := (entry and (entry.id, entry.ended), self._is_to_now)) != self._diffed:
+        row = self.row
+        if (wanted := (row and (row.entry.id, row.is_running), self._is_to_now)) != self._diffed:
             self._diffed = wanted
             self._footer.update(_KEYS)
-            self._show_diff(entry, self._is_to_now)
+            self._show_diff(row.entry if row else None, self._is_to_now)
 
     @work(exclusive=True, group="diff")
-    async def _show_diff(self, entry: Entry | None, to_now: bool) -> None:
+    async def _show_diff(self, entry: api.EntrySummary | None, to_now: bool) -> None:
         self._diff.border_title = Text("since" if to_now else "changes")
         if entry is None:
             self._diff.show([Text("No entry matches." if self._timeline.everything else "The journal is empty.")])
             return
-        self._diff.show([Text(f"#{entry.id} {title(entry)}"[:500], "bold")])
+        self._diff.show([Text(f"#{entry.id} {escape(entry.title)}"[:500], "bold")])
         await asyncio.sleep(_SETTLE)
-        lines = await jobs.run(self._ws.repo, partial(diffs.lines, entry=entry, to_now=to_now))
+        lines = await jobs.run(self._workspace, partial(diffs.lines, id=entry.id, to_now=to_now))
         self._diff.show([*self._diff.lines, *error_lines(lines)] if isinstance(lines, CkptError) else lines)
 
     def action_help(self) -> None:
@@ -183,15 +175,15 @@ class TimelineScreen(Screen[None]):
         self._follow_cursor()
 
     def action_act(self, verb: str, is_before: bool = False) -> None:
-        if entry := self.entry:
-            self._act(Request(verb, entry, is_before or (entry.ended is None and verb != "save")))
+        if row := self.row:
+            self._act(Request(verb, row.entry, is_before or (row.is_running and verb != "save")))
 
     @work(exclusive=True, group="action")
     async def _act(self, request: Request) -> None:
         completed = await self._completed(request)
         if completed is None:
             return
-        view = PlanView(self._ws.repo, completed, has_states=bool(self._ws.config["state"]))
+        view = PlanView(self._workspace, completed, has_states=self._timeline.has_states)
         agreed = await self.app.push_screen_wait(view)
         if not agreed:
             return
@@ -199,17 +191,17 @@ class TimelineScreen(Screen[None]):
         if plan.words:
             self.app.exit(plan.words)
             return
-        failure = await jobs.run(self._ws.repo, partial(plans.save_as, request=request))
+        saved = await jobs.run(self._workspace, lambda workspace: workspace.save_entry(request.entry.id, request.name))
         self._timeline.reload(force=True)
         self._narrow()
         done = Text(f"Saved {request.entry.id} as {escape(request.name)}.", "green")
-        self._footer.update(error_lines(failure)[0] if failure else done)
+        self._footer.update(error_lines(saved)[0] if isinstance(saved, CkptError) else done)
 
     async def _completed(self, request: Request) -> Request | None:
         """Asks for whatever an action still lacks. None if the user cancels."""
         entry, ask = request.entry, self.app.push_screen_wait
         if request.verb == "file":
-            files = await jobs.run(self._ws.repo, partial(diffs.files, entry=entry))
+            files = await jobs.run(self._workspace, lambda workspace: workspace.restorable_files(entry.id))
             if isinstance(files, CkptError) or not files:
                 nothing = Text(f"No file was changed by #{entry.id}, or since.")
                 self._footer.update(error_lines(files)[0] if isinstance(files, CkptError) else nothing)
@@ -217,7 +209,7 @@ class TimelineScreen(Screen[None]):
             choice = await ask(FileChoice(files, entry.id))
             return choice and Request("restore", entry, request.is_before or choice[1], path=choice[0])
         if request.verb == "fork":
-            usual = os.path.relpath(fork.default_directory(self._ws.repo, str(entry.id)), current_directory())
+            usual = os.path.relpath(self._workspace.default_fork_directory(str(entry.id)), self._workspace.directory)
             name = await ask(Question(f"Fork #{entry.id} into which directory?", usual if usual.isprintable() else ""))
             return None if name is None else request._replace(name=name)
         if request.verb == "save":
@@ -237,18 +229,18 @@ class Browser(App[Sequence[str]]):
         Binding("ctrl+z", "suspend_process"),
     ]
 
-    def __init__(self, ws: Workspace, *, in_colour: bool = True) -> None:
+    def __init__(self, workspace: api.Workspace, *, in_colour: bool = True) -> None:
         super().__init__(ansi_color=True)  # the terminal's own colours, light or dark
         self._in_colour = in_colour
-        self._ws = ws
+        self._workspace = workspace
         self.theme = "ansi-dark"
         self.failure: Exception | None = None
 
     def get_line_filters(self) -> Sequence[LineFilter]:
-        return [*super().get_line_filters(), *[NoColor()] * (not self._in_colour)]
+        return super().get_line_filters() if self._in_colour else [*super().get_line_filters(), NoColor()]
 
     def get_default_screen(self) -> TimelineScreen:
-        return TimelineScreen(self._ws)
+        return TimelineScreen(self._workspace)
 
     def action_suspend_process(self) -> None:
         """Textual's own stops only this process. The shell waits for git, which started it."""

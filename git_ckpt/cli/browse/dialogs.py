@@ -13,13 +13,13 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
+from git_ckpt import api
 from git_ckpt.cli.browse import jobs, plans
 from git_ckpt.cli.browse.plans import BOTH, CONVERSATION, FILES, Plan, Request
 from git_ckpt.cli.browse.widgets import Page, Picker, keys
 from git_ckpt.cli.console import Console, escape
-from git_ckpt.cli.words import shorten, title
+from git_ckpt.cli.words import shorten
 from git_ckpt.errors import CkptError
-from git_ckpt.git.repository import Repository
 
 KEYS = (
     ("j k ↓ ↑", "move; also PgDn PgUp g G, and the mouse"),
@@ -83,7 +83,7 @@ class Question(ModalScreen[str]):
         self.dismiss(event.value.strip())
 
 
-class FileChoice(ModalScreen[tuple[bytes, bool]]):
+class FileChoice(ModalScreen[tuple[str, bool]]):
     """Its answer is a path, and whether the entry changed it."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -94,7 +94,7 @@ class FileChoice(ModalScreen[tuple[bytes, bool]]):
         Binding("pageup", "step(-10)"),
     ]
 
-    def __init__(self, files: Sequence[tuple[bytes, bool]], entry: int) -> None:
+    def __init__(self, files: Sequence[tuple[str, bool]], entry: int) -> None:
         super().__init__()
         self._files = self._shown = files
         self._entry = entry
@@ -141,10 +141,10 @@ class PlanView(ModalScreen[tuple[Request, Plan]]):
         Binding("s", "choose('put_states_back')"),
     ]
 
-    def __init__(self, repo: Repository, request: Request, *, has_states: bool) -> None:
+    def __init__(self, workspace: api.Workspace, request: Request, *, has_states: bool) -> None:
         super().__init__()
         self._has_states = has_states
-        self._repo, self._request = repo, request
+        self._workspace, self._request = workspace, request
         self._plan: Plan | None = None
         self._heading, self._page, self._keys = Static(), Page(id="plan"), Static()
 
@@ -171,7 +171,7 @@ class PlanView(ModalScreen[tuple[Request, Plan]]):
 
     def action_choose(self, field: str) -> None:
         request = self._request
-        parts = [FILES, BOTH, *[CONVERSATION] * (request.verb == "restore"), FILES]
+        parts = [FILES, BOTH, CONVERSATION, FILES] if request.verb == "restore" else [FILES, BOTH, FILES]
         if field in self._choices():
             value = parts[parts.index(request.part) + 1] if field == "part" else not getattr(request, field)
             self._request = request._replace(**{field: value})  # type: ignore[arg-type]
@@ -190,7 +190,7 @@ class PlanView(ModalScreen[tuple[Request, Plan]]):
     @work(exclusive=True)
     async def _work_out(self, agreed: Plan | None) -> None:
         canvas = _Canvas(self._columns())
-        plan = await jobs.run(self._repo, partial(plans.make, request=self._request, console=canvas))
+        plan = await jobs.run(self._workspace, partial(plans.make, request=self._request, console=canvas))
         if isinstance(plan, CkptError):
             self._show(error_lines(plan))
         elif agreed and plan.essence == agreed.essence:
@@ -198,7 +198,7 @@ class PlanView(ModalScreen[tuple[Request, Plan]]):
         else:
             self._plan = plan
             news = [Text("The workspace has changed meanwhile. This is the plan now.", "bold red"), Text()]
-            self._show(news * bool(agreed) + [Text.from_ansi(line) for line in plan.lines])
+            self._show([*(news if agreed else []), *map(Text.from_ansi, plan.lines)])
 
     def _columns(self) -> int:
         return max(20, min(self.app.size.width, 120) - 5)
@@ -206,8 +206,8 @@ class PlanView(ModalScreen[tuple[Request, Plan]]):
     def _show(self, lines: Sequence[Text]) -> None:
         entry, plan = self._request.entry, self._plan
         command = escape(shlex.join(["git", "ckpt", *plan.words])) if plan else ""
-        subject = Text(shorten(f"#{entry.id} {title(entry)}", self._columns()), "bold")
+        subject = Text(shorten(f"#{entry.id} {escape(entry.title)}", self._columns()), "bold")
         self._heading.update(Text.assemble(subject, "\n", (f"$ {command}" if plan and plan.words else "", "dim")))
         self._page.show([part for line in lines for part in line.wrap(self.app.console, self._columns())])
-        answers = keys(*[("y", self._request.verb)] * bool(plan), ("esc", "cancel"))
+        answers = keys(("y", self._request.verb), ("esc", "cancel")) if plan else keys(("esc", "cancel"))
         self._keys.update(Text("\n").join(filter(None, [keys(*self._choices().values()), answers])))

@@ -8,97 +8,44 @@ from itertools import groupby, islice, takewhile
 
 from rich.text import Text
 
-from git_ckpt.cli import context
+from git_ckpt import api
 from git_ckpt.cli.console import escape
-from git_ckpt.cli.words import ago, count, title
-from git_ckpt.journal.entries import PROMPT, SAVE, Entry, SaveEntry
-from git_ckpt.restore import revisions
-from git_ckpt.review import patch
-from git_ckpt.scope import included
-from git_ckpt.store.items import Tier
-from git_ckpt.store.manifest import Difference
-from git_ckpt.workspace import Workspace
+from git_ckpt.cli.words import ago, count
 
-_MOST_FILES, _MOST_BYTES, _MOST_LINES, _MOST_COLUMNS = 60, 1 << 20, 3000, 500
+_MOST_LINES, _MOST_COLUMNS = 3000, 500
 _STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "dim"}
 
 
-def since(ws: Workspace, entry: Entry) -> list[Difference]:
-    """From the checkpoint after an entry to the workspace as it is. It needs a preview transaction."""
-    then = revisions.of_entry(ws, entry, before=entry.ended is None).state
-    with context.present_state(ws) as now:
-        return included.changes(ws.store.manifests, then, now)
-
-
-def made_by(ws: Workspace, entry: Entry) -> list[Difference]:
-    """A prompt's changes are those of its tool calls. What others changed meanwhile is left out."""
-    group = ws.journal.of_turn(entry.id) if entry.kind == PROMPT else [entry]
-    own = {path for each in group for path in ws.journal.changes.paths_of(each.id)}
-    if not own:
-        return []
-    last = max(group, key=lambda each: (each.ended is None, each.after or 0))
-    after = (
-        ws.store.state(ws.journal.checkpoints.newest())
-        if last.ended is None
-        else revisions.of_entry(ws, last, before=False).state
-    )
+def lines(workspace: api.Workspace, id: int, *, to_now: bool) -> list[Text]:
+    preview = workspace.preview(id, since=to_now)
+    if preview.is_since:
+        whose, whole = "changed since", f"diff {id}"
+    elif preview.entry.kind == "prompt":
+        whose, whole = "changed by its tool calls", f"diff {id}^"
+    else:
+        whose, whole = "changed", f"show {id}"
+    body = list(islice(_highlighted(preview.patch.split("\n")[:-1]), _MOST_LINES))
+    if preview.is_cut or len(body) == _MOST_LINES:
+        body += [Text(), Text(f"There is more: 'git ckpt {whole}' has all of it.", "yellow")]
     return [
-        each
-        for each in included.changes(ws.store.manifests, revisions.of_entry(ws, entry, before=True).state, after)
-        if each[0] in own
+        *_heading(preview.entry),
+        *(Text(f"effect: {escape(reason)}; no restore takes it back", "red") for reason in preview.effects),
+        Text(f"{count(preview.paths, 'path') if preview.paths else 'No file'} {whose}", "dim"),
+        *(Text(f"{escape(path)}: {remark}", "yellow") for path, remark in preview.remarks),
+        *body,
     ]
 
 
-def files(ws: Workspace, entry: Entry) -> list[tuple[bytes, bool]]:
-    """The files worth restoring, each with whether the entry changed it. Those come first."""
-    with ws.store.transaction(preview=True):
-        own = dict.fromkeys((path for path, _, _ in sorted(made_by(ws, entry), key=_interest)), True)
-        others = [(path, False) for path, _, _ in sorted(since(ws, entry), key=_interest) if path not in own]
-    return [*own.items(), *others]
-
-
-def _interest(change: Difference) -> tuple[bool, bytes]:
-    """Sources and lone files like `.env` come before the likes of `node_modules`."""
-    path, old, new = change
-    return b"/" in path and all(item.tier == Tier.VAULT for item in (old, new) if item), path
-
-
-def lines(ws: Workspace, entry: Entry, *, to_now: bool) -> list[Text]:
-    to_now |= entry.kind == SAVE  # which changes nothing itself
-    with ws.store.transaction(preview=True):
-        changes = sorted(since(ws, entry) if to_now else made_by(ws, entry), key=_interest)
-        whose = "changed since" if to_now else "changed by its tool calls" if entry.kind == PROMPT else "changed"
-        result = [*_heading(ws, entry), Text(f"{count(len(changes), 'path') if changes else 'No file'} {whose}", "dim")]
-        shown, room = [], _MOST_BYTES
-        for path, old, new in changes[:_MOST_FILES]:
-            size = sum(item.size for item in (old, new) if item and not item.is_directory)
-            remark = patch.remark(path, old, new) or ("too large to show here" if size > room else None)
-            if remark:
-                result.append(Text(f"{escape(path)}: {remark}", "yellow"))
-            if size <= room:
-                room -= size
-                shown.append((path, old, new))
-        options = ["--patch", "--no-color", "--no-prefix"]
-        output = patch.render(ws.worktree, ws.store, shown, options) if shown else b""
-    body = list(islice(_highlighted(os.fsdecode(output).split("\n")[:-1]), _MOST_LINES))
-    if len(changes) > _MOST_FILES or len(body) == _MOST_LINES:
-        whole = f"diff {entry.id}" if to_now else f"diff {entry.id}^" if entry.kind == PROMPT else f"show {entry.id}"
-        body += [Text(), Text(f"There is more: 'git ckpt {whole}' has all of it.", "yellow")]
-    return result + body
-
-
-def _heading(ws: Workspace, entry: Entry) -> Iterator[Text]:
-    yield Text(f"#{entry.id} {title(entry)}"[:_MOST_COLUMNS], "bold")
+def _heading(entry: api.Entry) -> Iterator[Text]:
+    yield Text(f"#{entry.id} {escape(entry.title)}"[:_MOST_COLUMNS], "bold")
     facts = [f"{time.strftime('%a %b %d %H:%M:%S', time.localtime(entry.began))} ({ago(entry.began)})"]
-    facts += [f"exit {entry.exit}"] * (entry.exit is not None)
-    facts += [f"in {escape(entry.directory)}/"] * (entry.directory not in ("", "."))
+    if entry.exit is not None:
+        facts.append(f"exit {entry.exit}")
+    if entry.directory and entry.directory != ".":
+        facts.append(f"in {escape(entry.directory)}/")
     yield Text(", ".join(facts), "dim")
-    yield from (
-        Text(escape(line)) for line in (entry.message if isinstance(entry, SaveEntry) else "").splitlines()[:20]
-    )
-    for effect in ws.journal.effects.standing(entry.began):
-        if effect.entry == entry.id:
-            yield Text(f"effect: {escape(effect.reason)}; no restore takes it back", "red")
+    if entry.kind == "save":
+        yield from (Text(escape(line)) for line in entry.message.splitlines()[:20])
 
 
 def _highlighted(patch_lines: Sequence[str]) -> Iterator[Text]:
@@ -132,11 +79,12 @@ def _file_heading(header: Sequence[str]) -> Text:
         "binary": field("Binary files"),
     }
     note = ", ".join(escape(each) for each, applies in notes.items() if applies)
-    return Text.assemble((escape(name), "bold yellow"), (f" ({note})" * bool(note), "yellow"))
+    return Text.assemble((escape(name), "bold yellow"), (f" ({note})" if note else "", "yellow"))
 
 
 def _printable(line: str) -> str:
-    return escape(line[:1] + line[1:_MOST_COLUMNS].expandtabs(4)) + "…" * (len(line) > _MOST_COLUMNS)
+    shown = escape(line[:1] + line[1:_MOST_COLUMNS].expandtabs(4))
+    return f"{shown}…" if len(line) > _MOST_COLUMNS else shown
 
 
 def _line(line: str, counterpart: str | None) -> Text:

@@ -5,14 +5,13 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from git_ckpt.errors import CkptError, explain
-from git_ckpt.git.repository import Repository
-from git_ckpt.workspace import Workspace
+from git_ckpt import api
+from git_ckpt.errors import CkptError
 
 T = TypeVar("T")
 
 
-async def run(repo: Repository, job: Callable[[Workspace], T]) -> T | CkptError:
+async def run(workspace: api.Workspace, job: Callable[[api.Workspace], T]) -> T | CkptError:
     """Cancelling this stops the job at its next report of progress, or while it waits for the lock."""
     unwanted = threading.Event()
 
@@ -23,16 +22,10 @@ async def run(repo: Repository, job: Callable[[Workspace], T]) -> T | CkptError:
     def work() -> T | CkptError:
         try:
             stop_if_unwanted()
-            with Workspace(repo, stop_if_unwanted, lenient=True) as ws:  # afresh, since a gc may have run
-                while not ws.store.try_lock():
-                    unwanted.wait(0.02)
-                    stop_if_unwanted()
-                with ws.store.locked():
-                    return job(ws)
-        except Exception as error:
-            if (explained := explain(error)) is None:
-                raise
-            return explained
+            with workspace.for_thread(stop_if_unwanted) as own:
+                return job(own)
+        except CkptError as error:
+            return error
 
     try:
         return await asyncio.to_thread(work)

@@ -3,149 +3,113 @@
 import os
 import re
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
-from git_ckpt import paths
-from git_ckpt.agents import rewind
-from git_ckpt.capture import recording
-from git_ckpt.cli import context, conversation, report
+from git_ckpt import api
+from git_ckpt.cli import report
 from git_ckpt.cli.console import Console, escape
-from git_ckpt.cli.gaps import gap_lines
-from git_ckpt.cli.here import current_directory
-from git_ckpt.cli.holdings import not_stored_lines, summary
-from git_ckpt.errors import CkptError
-from git_ckpt.forks import fork, linked, portable
-from git_ckpt.git import branches
-from git_ckpt.journal.entries import Entry
-from git_ckpt.resources.restoring import States
-from git_ckpt.restore import goals, protocol, revisions, undo
-from git_ckpt.restore.protocol import Aim
-from git_ckpt.restore.revisions import Target
-from git_ckpt.scope import included
-from git_ckpt.workspace import Workspace
+from git_ckpt.cli.words import not_stored_lines, summary
 
 FILES, BOTH, CONVERSATION = "files", "files and conversation", "conversation"
 
 
 class Request(NamedTuple):
     verb: str  # restore, revert, fork or save
-    entry: Entry
+    entry: api.EntrySummary
     is_before: bool = False
     part: str = FILES
     keep_outside: bool = False
     move_head: bool = False
     put_states_back: bool = False
-    path: bytes | None = None  # only this file
+    path: str | None = None  # only this file
     name: str = ""  # the name to save under, or the fork's directory
+
+    @property
+    def checkpoint(self) -> str:
+        return f"{self.entry.id}^" if self.is_before else str(self.entry.id)
 
 
 class Plan(NamedTuple):
     lines: Sequence[str]  # escaped, and painted by the console
-    words: Sequence[str]  # what follows `git ckpt`; none for a save, which `save_as` carries out
+    words: Sequence[str]  # what follows `git ckpt`; none for a save, which the browser carries out itself
     essence: object = None  # if this is the same later, so is the plan
 
 
-def make(ws: Workspace, request: Request, console: Console) -> Plan:
-    if request.verb == "revert":
-        return _dry_run(ws, console, partial(undo.revert, ws, entry=request.entry), ["revert", str(request.entry.id)])
-    target = revisions.of_entry(ws, request.entry, before=request.is_before)
-    return {"restore": _restore, "fork": _fork, "save": _save}[request.verb](ws, request, console, target)
+def make(workspace: api.Workspace, request: Request, console: Console) -> Plan:
+    return {"restore": _restore, "revert": _revert, "fork": _fork, "save": _save}[request.verb](
+        workspace, request, console
+    )
 
 
-def _dry_run(ws: Workspace, console: Console, aim: Aim, words: Sequence[str]) -> Plan:
-    planned = protocol.restore(ws, aim, dry_run=True, companion=States(ws, put_back="--state" in words))
+def _of_report(console: Console, planned: api.Report, words: Sequence[str]) -> Plan:
     essence = (
-        [each[:2] for each in (*planned.changes, *planned.gaps)],
-        planned.effects,
-        planned.states,
-        planned.head_now,
+        [(change.path, change.action) for change in planned.changes],
+        [(each.name, each.action) for each in (*planned.refs, *planned.git_files)],
+        [(gap.kind, gap.path) for gap in planned.gaps],
+        (planned.effects, planned.states, planned.head.now_in_words),
     )
-    return Plan(list(report.lines(console, planned)), words, essence)
+    return Plan([*report.lines(console, planned), *_conversation_lines(planned.conversation)], words, essence)
 
 
-def _conversation(ws: Workspace, target: Target) -> list[str]:
-    point = rewind.locate(ws, target)
-    return list(conversation.lines(point, rewind.fork(ws, point, dry_run=True)))
+def _conversation_lines(conversation: api.Conversation | None) -> list[str]:
+    return ["", *report.conversation_lines(conversation)] if conversation else []
 
 
-def _spec(path: bytes) -> str:
-    name = os.fsdecode(path)
-    if paths.is_beyond(path):
-        return f":(literal){name}"
-    return f":/{name}" if re.fullmatch(r"[\w.][\w./-]*", name) else f":(top,literal){name}"
+def _pathspec(path: str) -> str:
+    if os.path.isabs(path):
+        return f":(literal){path}"
+    return f":/{path}" if re.fullmatch(r"[\w.][\w./-]*", path) else f":(top,literal){path}"
 
 
-def _restore(ws: Workspace, request: Request, console: Console, target: Target) -> Plan:
-    talk = [] if request.part == FILES else ["", *_conversation(ws, target)]
+def _revert(workspace: api.Workspace, request: Request, console: Console) -> Plan:
+    return _of_report(console, workspace.revert(request.entry.id, dry_run=True), ["revert", str(request.entry.id)])
+
+
+def _restore(workspace: api.Workspace, request: Request, console: Console) -> Plan:
     if request.part == CONVERSATION:
-        return Plan(["The files would be left as they are.", *talk], ["restore", target.label, "--only-conversation"])
-    specs = [_spec(request.path)] if request.path else []
+        conversation = workspace.restore(request.checkpoint, only_conversation=True, dry_run=True).conversation
+        lines = ["The files would be left as they are.", *_conversation_lines(conversation)]
+        return Plan(lines, ["restore", request.checkpoint, "--only-conversation"])
+    paths = [_pathspec(request.path)] if request.path else []
     options = {
-        "--conversation": talk,
-        "--keep-outside": request.keep_outside,
-        "--head": request.move_head,
-        "--state": request.put_states_back,
-        "--": specs,
+        "conversation": request.part == BOTH,
+        "keep_outside": request.keep_outside,
+        "head": request.move_head,
+        "state": request.put_states_back,
     }
-    aim = partial(
-        goals.of_target,
-        ws,
-        target=target,
-        pathspec=context.pathspec(ws, specs),
-        move_head=request.move_head,
-        keep_outside=request.keep_outside,
-    )
-    plan = _dry_run(ws, console, aim, ["restore", target.label, *filter(options.get, options), *specs])
-    return plan._replace(lines=[*plan.lines, *talk])
+    flags = [f"--{name.replace('_', '-')}" for name, is_on in options.items() if is_on]
+    words = ["restore", request.checkpoint, *flags, *(["--", *paths] if paths else [])]
+    return _of_report(console, workspace.restore(request.checkpoint, paths, dry_run=True, **options), words)
 
 
-def _fork(ws: Workspace, request: Request, console: Console, target: Target) -> Plan:
-    here = current_directory()
-    directory = os.path.join(here, os.path.expanduser(request.name) or fork.default_directory(ws.repo, target.label))
-    linked.check_free(ws.repo, directory := os.path.realpath(directory))
-    branch = branches.new(ws.repo, None, branches.slug(os.path.basename(directory))).removeprefix(branches.HEADS)
-    with ws.store.transaction(preview=True):
-        state = included.without(ws.store.manifests, target.state)
-        holds, left_out = summary(ws, state), portable.strip(ws.store.manifests, state.manifest)[1]
-        unstored = not_stored_lines(ws, state)
-    place = os.path.relpath(directory, here)
+def _fork(workspace: api.Workspace, request: Request, console: Console) -> Plan:
+    directory = os.path.expanduser(request.name) or None
+    fork = workspace.plan_fork(request.checkpoint, directory, conversation=request.part != FILES)
+    place = os.path.relpath(fork.path, workspace.directory)
     lines = [
-        f"{console.paint('Would fork', 'bold')} {target.label} into a new worktree, and leave this one as it is.",
+        f"{console.paint('Would fork', 'bold')} {request.checkpoint} into a new worktree, and leave this one as it is.",
         "",
         f"  where    {escape(place)}",
-        f"  branch   {escape(branch)}, new, from {escape(state.head.describe())}",
-        f"  holds    {holds}",
-        *unstored,
-        *gap_lines(console, "Missing:", left_out),
+        f"  branch   {escape(fork.branch)}, new, from {escape(fork.contents.head)}",
+        f"  holds    {summary(fork.contents)}",
+        *not_stored_lines(fork.contents),
+        *report.gap_lines(console, "Missing:", fork.gaps),
     ]
-    if (left_out or unstored) and ws.config["fork.setup"]:
-        lines.append(f"Then fork.setup would run there: {escape(ws.config['fork.setup'])}")
-    words = ["fork", target.label, f"./{place}" if place.startswith("-") else place]
-    if request.part == FILES:
-        return Plan(lines, words, (directory, branch))
-    return Plan([*lines, "", *_conversation(ws, target)], [*words, "--conversation"], (directory, branch))
+    if fork.setup:
+        lines.append(f"Then fork.setup would run there: {escape(fork.setup)}")
+    words = ["fork", request.checkpoint, f"./{place}" if place.startswith("-") else place]
+    if fork.conversation:
+        words.append("--conversation")
+    return Plan([*lines, *_conversation_lines(fork.conversation)], words, (fork.path, fork.branch))
 
 
-def _save(ws: Workspace, request: Request, console: Console, target: Target) -> Plan:
-    recording.check_name(request.name)
-    if ws.store.objects.commit(ws.journal.saved_prefix + request.name):
-        raise CkptError(f"a checkpoint named '{request.name}' already exists", "choose another name")
+def _save(workspace: api.Workspace, request: Request, console: Console) -> Plan:
+    saved = workspace.save_entry(request.entry.id, request.name, dry_run=True)
     lines = [
-        f"{console.paint('Would save', 'bold')} {target.label} as {escape(request.name)}, which never expires.",
+        f"{console.paint('Would save', 'bold')} {request.checkpoint} as {escape(request.name)}, which never expires.",
         "",
-        f"  ref      {escape(ws.journal.saved_prefix + request.name)}",
-        f"  holds    {summary(ws, target.state)}",
-        *not_stored_lines(ws, target.state),
+        f"  ref      {escape(saved.ref)}",
+        f"  holds    {summary(saved.contents)}",
+        *not_stored_lines(saved.contents),
     ]
     return Plan(lines, [])
-
-
-def save_as(ws: Workspace, request: Request) -> None:
-    """An entry has one commit of its own, so a second name points at the same one."""
-    entry = ws.journal.get(request.entry.id) or request.entry
-    _save(ws, request, Console(), revisions.of_entry(ws, entry, before=False))  # which refuses what it must
-    if (commit := entry.commit) in ws.store.refs.list(ws.journal.saved_prefix).values():
-        ws.store.refs.update([(ws.journal.saved_prefix + request.name, str(commit))])
-    else:
-        recording.label(ws, entry, request.name)

@@ -6,21 +6,22 @@ A module is imported only when its command runs.
 # For each group of the help: command, module, summary.
 GROUPS = {
     "Everyday": (
-        ("save", "save", "save the whole workspace"),
-        ("restore", "restore", "bring the workspace back to a checkpoint"),
-        ("undo", "undo", "take back the last command, agent turn or restore"),
-        ("scope", "scope", "say what a checkpoint covers, and what it does not"),
+        ("status", "status", "say what is protected, what undo would take, and what stands"),
+        ("undo", "restoring", "take back the last command, agent turn or restore"),
         ("log", "log", "list the journal: who changed what"),
-        ("diff", "diff", "compare checkpoints, or one with the workspace"),
+        ("diff", "comparing", "compare checkpoints, or one with the workspace"),
+        ("save", "saving", "save the whole workspace"),
+        ("restore", "restoring", "bring the workspace back to a checkpoint"),
+        ("scope", "scope", "say what a checkpoint covers, and what it does not"),
     ),
     "More about checkpoints": (
         ("browse", "browse", "look through the timeline, and pick a point to go back to"),
-        ("list", "listing", "list saved checkpoints"),
-        ("show", "show", "show an entry and its changes, or one file of a checkpoint"),
-        ("difftool", "difftool", "open a comparison in git's configured diff tool"),
-        ("redo", "undo", "reverse the last undo"),
-        ("revert", "undo", "take back one entry, and keep later work"),
-        ("drop", "drop", "forget a checkpoint"),
+        ("list", "saving", "list saved checkpoints"),
+        ("show", "comparing", "show an entry and its changes, or one file of a checkpoint"),
+        ("difftool", "comparing", "open a comparison in git's configured diff tool"),
+        ("redo", "restoring", "reverse the last undo"),
+        ("revert", "restoring", "take back one entry, and keep later work"),
+        ("drop", "saving", "forget a checkpoint"),
     ),
     "Recording": (
         ("run", "run", "run one command, with a checkpoint before and after it"),

@@ -3,16 +3,17 @@
 import gc
 import os
 import shlex
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Sequence
 
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.main import main
+from git_ckpt.cli.parser import Parser
 from git_ckpt.errors import CkptError, UsageError
 
 
-def configure(parser: ArgumentParser, command: str) -> None:
+def configure(parser: Parser, command: str) -> None:
     parser.epilog = "Press ? there for the keys."
 
 
@@ -33,13 +34,13 @@ def run(args: Namespace, console: Console) -> int:
 
 
 def _choose(console: Console) -> Sequence[str] | None:
-    with context.workspace(console, lenient=True, follow_hooks=True) as ws:
-        if ws.journal.newest() is None:
+    with context.open_workspace(console) as workspace:
+        if not workspace.log(max_count=1):
             raise CkptError("the journal is empty", context.WHAT_ADDS_ENTRIES)
         gc.set_threshold(10_000)  # unlike the other commands, this one lives long and makes cycles
         from git_ckpt.cli.browse.app import Browser
 
-        browser = Browser(ws, in_colour=console.uses_colour())
+        browser = Browser(workspace, in_colour=console.uses_colour())
         words = browser.run()
     if browser.failure:
         raise browser.failure

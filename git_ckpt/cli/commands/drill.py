@@ -1,13 +1,14 @@
 """`drill`: damages a scratch repository in every way at once, restores it, and checks each byte."""
 
 import tempfile
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
 from git_ckpt.cli.console import DONE, FAILED, Console, escape
 from git_ckpt.cli.drill.scratch import COMMANDS, Scratch, differing
+from git_ckpt.cli.parser import Parser
 
 
-def configure(parser: ArgumentParser, command: str) -> None:
+def configure(parser: Parser, command: str) -> None:
     parser.add_argument("-i", "--interactive", action="store_true", help="put another tool's undo through the drill")
 
 

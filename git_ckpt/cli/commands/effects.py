@@ -1,10 +1,11 @@
 """`effects`, `compensate`, `approve` and `trust`."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
 from git_ckpt import api
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
+from git_ckpt.cli.parser import Parser
 from git_ckpt.cli.words import ago, shorten
 from git_ckpt.errors import UsageError
 
@@ -14,7 +15,7 @@ _COVERAGE_WARNINGS = {
 }
 
 
-def configure(parser: ArgumentParser, command: str) -> None:
+def configure(parser: Parser, command: str) -> None:
     if command == "effects":
         parser.add_argument("checkpoint", metavar="CKPT", nargs="?", help="only those since this checkpoint")
         parser.add_argument("--explain", metavar="LINE", help="classify a command line, without running it")
@@ -23,11 +24,11 @@ def configure(parser: ArgumentParser, command: str) -> None:
         parser.add_argument("--done", action="store_true", help="run nothing; record that you have dealt with them")
         parser.add_argument("-n", "--dry-run", action="store_true", help="only say what would run")
     elif command == "approve":
-        choice = parser.add_mutually_exclusive_group()
+        choice = parser.exclusive_group()
         choice.add_argument("entry", metavar="ENTRY", nargs="?", help="the held command; by default the newest")
         choice.add_argument("--list", action="store_true", help="show the held commands, and approve none")
     else:
-        choice = parser.add_mutually_exclusive_group()
+        choice = parser.exclusive_group()
         choice.add_argument("--show", action="store_true", help="only say what needs trust, and whether it has it")
         choice.add_argument("--revoke", action="store_true", help="withdraw it, in every worktree")
 

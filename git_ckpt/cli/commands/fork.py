@@ -1,15 +1,16 @@
 """`fork`."""
 
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import BooleanOptionalAction, Namespace
 
 from git_ckpt import api
 from git_ckpt.cli import child, context
 from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
+from git_ckpt.cli.parser import Parser
 from git_ckpt.cli.report import conversation_lines, gap_lines, show_gaps
 from git_ckpt.cli.words import count, summary
 
 
-def configure(parser: ArgumentParser, command: str) -> None:
+def configure(parser: Parser, command: str) -> None:
     parser.add_argument("checkpoint", metavar="CKPT", help="a name, an entry (12, 12^), latest or a time")
     parser.add_argument("directory", nargs="?", metavar="DIR", help="new or empty; by default, beside the workspace")
     parser.add_argument("-b", "--branch", metavar="BRANCH", help="the new branch; by default, named after DIR")

@@ -5,15 +5,16 @@ One runs whenever a shell starts, and the other at each of a harness's tool call
 
 import os
 import shlex
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from typing import NoReturn
 
 from git_ckpt.cli.console import DONE, Console
+from git_ckpt.cli.parser import Parser
 from git_ckpt.errors import UsageError
 from git_ckpt.platform import installation
 
 
-def configure(parser: ArgumentParser, command: str) -> None:
+def configure(parser: Parser, command: str) -> None:
     if command == "init":
         parser.epilog = " ".join(f"In {file}: {line}." for line, file in installation.RC_LINES.values())
         parser.add_argument(

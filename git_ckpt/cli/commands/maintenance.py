@@ -1,11 +1,12 @@
 """`gc`, `fsck`, `purge` and `doctor`."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 
 from git_ckpt import api
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, FAILED, PARTIAL, Console, escape
+from git_ckpt.cli.parser import Parser
 from git_ckpt.cli.words import count, fold
 from git_ckpt.errors import UsageError
 from git_ckpt.sizes import format_size
@@ -19,11 +20,11 @@ _WHERE_IT_REMAINS = {
 _FINDING_STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
 
 
-def configure(parser: ArgumentParser, command: str) -> None:
+def configure(parser: Parser, command: str) -> None:
     if command == "gc":
         parser.add_argument("-n", "--dry-run", action="store_true", help="say what would go, and change nothing")
     elif command == "fsck":
-        choice = parser.add_mutually_exclusive_group()
+        choice = parser.exclusive_group()
         choice.add_argument("-n", "--dry-run", action="store_true", help="name what is damaged, and repair nothing")
         choice.add_argument(
             "--drop", action="store_true", help="give up checkpoints that cannot be repaired, saved ones too"

@@ -1,24 +1,18 @@
 """`run`."""
 
-from argparse import REMAINDER, ArgumentParser, Namespace
+from argparse import REMAINDER, Namespace
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
 
-from git_ckpt.capture import recording
-from git_ckpt.capture.publish import publish
-from git_ckpt.cli import child, context, documents, gating, states
-from git_ckpt.cli.console import Console
-from git_ckpt.cli.here import current_directory
-from git_ckpt.errors import UsageError, explain
-from git_ckpt.journal.entries import CommandEntry
-from git_ckpt.journal.redact import redact_words
-from git_ckpt.workspace import Workspace
-
-if TYPE_CHECKING:
-    from git_ckpt.sandbox.confine import Sandbox
+from git_ckpt import api
+from git_ckpt.cli import child, context
+from git_ckpt.cli.console import FAILED, PARTIAL, Console, escape
+from git_ckpt.cli.parser import Parser
+from git_ckpt.cli.report import show_gaps
+from git_ckpt.cli.words import count, fold
+from git_ckpt.errors import CkptError
 
 
-def configure(parser: ArgumentParser, command: str) -> None:
+def configure(parser: Parser, command: str) -> None:
     parser.usage = "%(prog)s [<options>] -- CMD..."
     parser.add_argument("--isolated", action="store_true", help="in a throwaway copy; only a success comes over")
     parser.add_argument("--confine", action="store_true", help="no writing outside the workspace, and no network")
@@ -27,38 +21,43 @@ def configure(parser: ArgumentParser, command: str) -> None:
     )
 
 
-def _sandbox(ws: Workspace) -> "Sandbox":
-    from git_ckpt.sandbox.confine import Sandbox
-
-    return Sandbox(ws)
-
-
 def run(args: Namespace, console: Console) -> int:
     words = args.words[1:] if args.words[:1] == ["--"] else args.words
-    if not words:
-        raise UsageError("no command to run", "usage: git ckpt run -- CMD...")
-    with context.workspace(console) as ws, _sandbox(ws) if args.confine else nullcontext() as sandbox:
-        command = redact_words(words, ws.config["journal.redact"])
-        directory = recording.directory_in(ws.repo, current_directory())
-        entry = CommandEntry(command=command, directory=directory)
-        if args.isolated:
-            from git_ckpt.cli import isolation
 
-            return isolation.run(ws, console, entry, words, sandbox)
-        entry = gating.open_entry(ws, gating.decide(ws, console, words, entry, is_confined=args.confine), entry)
-        states.warn(ws, console, entry.states)
-        if sandbox:
-            entry, words = sandbox.enclose(ws, entry, words, current_directory())
-        status = child.run(console, words, before_exec=sandbox.before_exec if sandbox else None)
-        ws.is_lenient = True  # the command may have broken the settings, and must still be undoable
-        try:
-            entry = recording.end(ws, entry, status)
-            publish(ws.repo, ws.store, ws.journal)
-        except Exception as error:  # the command has run, and its status is what a caller needs
-            if (explained := explain(error)) is None:
-                raise
-            console.warn(f"no checkpoint was taken after the command: {explained.message}", *explained.hints)
-        if args.json:
-            console.json(documents.of_entry(ws, entry))
-        context.tidy_up(ws, console)
-    return status
+    def show_missing(gaps: list[api.Gap]) -> None:
+        show_gaps(console, "Missing in the throwaway copy:", gaps, aside=True)
+
+    with context.open_workspace(console) as workspace, child.unwinding_on_signals() if args.isolated else nullcontext():
+        ran = workspace.run(words, isolated=args.isolated, confine=args.confine, on_missing=show_missing)
+    if args.json:
+        console.json(ran)
+    return _show_isolated(console, ran) if isinstance(ran, api.RanIsolated) else ran.status
+
+
+def _show_isolated(console: Console, ran: api.RanIsolated) -> int:
+    """Our own lines go to standard error, because standard output is the command's."""
+    if ran.report:
+        if not (console.is_quiet or console.wants_json):
+            console.write(f"Brought over as entry {ran.id}: {_brought_over(ran.report)}\n", 2)
+        show_gaps(console, "Not brought over:", ran.gaps, aside=True)
+    elif ran.error:
+        console.complain(CkptError(ran.error, *ran.hints))
+    else:
+        console.complain(CkptError(f"the command failed with exit {ran.status}, so the workspace is untouched"))
+    if ran.checkpoint and not console.wants_json:
+        way_to_see = f"git ckpt diff {ran.id}^ {ran.checkpoint}"
+        console.write(f"What it left is saved as {ran.checkpoint}: '{way_to_see}' shows it.\n", 2)
+    if not ran.applied:
+        return ran.status or FAILED
+    return PARTIAL if ran.gaps else ran.status
+
+
+def _brought_over(report: api.Report) -> str:
+    parts = []
+    if changed := [change.path for change in report.changes]:
+        parts.append(f"{count(len(changed), 'path')} ({', '.join(fold(changed, most=4))})")
+    if report.index:
+        parts.append("the index")
+    if report.head.is_moved:
+        parts.append(f"HEAD, now {escape(report.head.now_in_words)}")
+    return ", ".join(parts) or "no change"

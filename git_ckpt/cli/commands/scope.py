@@ -1,29 +1,26 @@
 """`scope`."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import nullcontext
 
-from git_ckpt.cli import context, documents
+from git_ckpt import api
+from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
-from git_ckpt.cli.documents import TIERS, Document
-from git_ckpt.cli.words import count, shorten
-from git_ckpt.paths import as_text
-from git_ckpt.resources import captures
-from git_ckpt.restore import revisions
-from git_ckpt.scope import survey
-from git_ckpt.scope.survey import WORDS
+from git_ckpt.cli.parser import Parser
+from git_ckpt.cli.words import count, path_of, shorten
 from git_ckpt.sizes import format_size
-from git_ckpt.store.items import Tier
-from git_ckpt.store.manifest import as_root
-from git_ckpt.store.state import State
-from git_ckpt.workspace import Workspace
 
-_PROMISES = ("restored exactly", "restored exactly, on this machine", "not stored; a change is reported", "left alone")
+_PROMISES = {
+    "git": "restored exactly",
+    "vault": "restored exactly, on this machine",
+    "watched": "not stored; a change is reported",
+    "skipped": "left alone",
+}
 _MOST_LISTED = 6
+_INDENT = " " * 13
 
 
-def configure(parser: ArgumentParser, command: str) -> None:
+def configure(parser: Parser, command: str) -> None:
     parser.usage = "%(prog)s [CKPT] [<options>] [-- PATH...]"
     parser.set_defaults(takes_rest=True)
     parser.add_argument("checkpoint", nargs="?", metavar="CKPT", help="by default, one taken now")
@@ -31,72 +28,71 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
 
 def run(args: Namespace, console: Console) -> int:
-    with context.workspace(console, follow_hooks=True) as ws:
-        target = revisions.resolve(ws, args.checkpoint) if args.checkpoint else None
-        disk = survey.disk_use(ws.worktree, ws.store, ws.journal) if args.json or not args.rest else {}
-        with nullcontext(target.state) if target else context.present_state(ws) as state:
-            document = _document(ws, state, args.rest)
-        document["states"] = captures.in_scope(ws.journal, ws.config, target.time if target else None)
-        since = target.time if target else 0
-        effects = [(effect, ws.journal.get(effect.entry)) for effect in ws.journal.effects.standing(since)]
-    document.update(disk=disk, effects=[documents.of_effect(effect, entry) for effect, entry in effects if entry])
+    with context.open_workspace(console) as workspace:
+        scope = workspace.scope(args.checkpoint, args.rest, measure_disk=args.json or not (args.rest or args.quiet))
     if args.json:
-        console.json(document)
+        console.json(scope)
     elif args.rest:
-        console.page(
-            f"{each['tier']:<8} {escape(each['path'])}: {escape(each['reason'])}" for each in document["paths"]
-        )
+        shown = [each for each in scope.paths if not args.quiet or each.tier in ("watched", "skipped")]
+        console.page(f"{each.tier:<8} {escape(each.path)}: {escape(each.reason)}" for each in shown)
+    elif args.quiet:
+        console.page(_only_problems(console, scope, args.all))
     else:
-        console.page(_lines(console, document, escape(target.label) if target else None, args.all))
+        console.page(_lines(console, scope, args.all))
     return DONE
 
 
-def _document(ws: Workspace, state: State, specs: list[str]) -> Document:
-    totals = ws.store.manifests.totals(as_root(state.manifest))
-    tiers = {}
-    for tier in Tier:
-        roots = survey.roots(ws.store.manifests, state, tier) if tier != Tier.GIT else []
-        listed = [{**documents.of_covered(each, WORDS[each.reason]), "directory": each.is_directory} for each in roots]
-        tiers[TIERS[tier]] = {"files": totals.files[tier], "bytes": totals.sizes[tier], "roots": listed}
-    return {
-        "tiers": tiers,
-        "paths": [
-            {"path": as_text(path), "tier": "absent" if tier is None else TIERS[tier], "reason": reason}
-            for path, tier, reason in survey.explain(ws.repo, ws.store, ws.config, state, context.pathspec(ws, specs))
-        ],
-        "unsettled": sorted(map(as_text, state.unsettled)),
-        "head": state.head.describe(),
-        "not_covered": list(survey.NEVER_COVERED),
-    }
-
-
-def _lines(console: Console, document: Document, label: str | None, everything: bool) -> Iterator[str]:
-    subject = f"Checkpoint {label} covers" if label else "A checkpoint now would cover"
-    yield f"{subject} the index, HEAD ({escape(document['head'])}), and:"
+def _lines(console: Console, scope: api.Scope, everything: bool) -> Iterator[str]:
+    subject = f"Checkpoint {escape(scope.checkpoint)} covers" if scope.checkpoint else "A checkpoint now would cover"
+    git_state = "git state" if scope.git_state else "the index"
+    yield f"{subject} {git_state}, HEAD ({escape(scope.head)}), and:"
     yield ""
-    for (name, tier), promise in zip(document["tiers"].items(), _PROMISES, strict=True):
-        amount = (
-            count(tier["files"], "path")
-            if name == "skipped"
-            else f"{count(tier['files'], 'file')}, {format_size(tier['bytes'])}"
-        )
-        yield f"  {console.paint(f'{name:<8}', 'bold')} " + (f"{amount}: {promise}" if tier["files"] else "nothing")
-        roots = tier["roots"] if everything else tier["roots"][:_MOST_LISTED]
-        for root in roots:
-            sizes = [count(root["files"], "file")] * root["directory"] + [format_size(root["bytes"])]
-            size = "" if name == "skipped" else f" ({', '.join(sizes)})"
-            yield f"             {escape(root['path'])}{'/' * root['directory']}{size}: {root['reason']}"
-        if len(roots) < len(tier["roots"]):
-            yield f"             and {len(tier['roots']) - len(roots):,} more: --all lists them"
-    for each in document["states"]:
-        yield f"  {console.paint('state   ', 'bold')} {escape(each['name'])}: {escape(each['reason'])}"
-    for path in document["unsettled"]:
-        yield f"  unsettled {escape(path)}: it changed while it was read"
+    for name, tier in scope.tiers.items():
+        yield from _tier(console, name, tier, everything)
+    yield from (_state(console, state) for state in scope.states)
+    yield from _unsettled(scope)
     yield ""
-    yield "On disk: " + ", ".join(f"{name} {format_size(size)}" for name, size in document["disk"].items())
-    if document["effects"]:
-        yield "Effects that no restore takes back:"
-        for effect in document["effects"]:
-            yield f"  #{effect['entry']} {shorten(escape(effect['command']), 60)}: {escape(effect['reason'])}"
+    yield "On disk: " + ", ".join(f"{name} {format_size(size)}" for name, size in scope.disk.items())
+    yield from _effects(scope)
     yield "Never covered:"
-    yield from (f"  - {each}" for each in document["not_covered"])
+    yield from (f"  - {each}" for each in scope.not_covered)
+
+
+def _only_problems(console: Console, scope: api.Scope, everything: bool) -> Iterator[str]:
+    if scope.tiers["watched"].files:
+        yield from _tier(console, "watched", scope.tiers["watched"], everything)
+    yield from (_state(console, state) for state in scope.states if not state.stored)
+    yield from _unsettled(scope)
+    yield from _effects(scope)
+
+
+def _tier(console: Console, name: str, tier: api.TierScope, everything: bool) -> Iterator[str]:
+    label = f"  {console.paint(f'{name:<8}', 'bold')}"
+    if not tier.files:
+        yield f"{label} nothing"
+    elif name == "skipped":
+        yield f"{label} {count(tier.files, 'path')}: {_PROMISES[name]}"
+    else:
+        yield f"{label} {count(tier.files, 'file')}, {format_size(tier.bytes)}: {_PROMISES[name]}"
+    roots = tier.roots if everything else tier.roots[:_MOST_LISTED]
+    for root in roots:
+        size = f"{count(root.files, 'file')}, {format_size(root.bytes)}" if root.directory else format_size(root.bytes)
+        described = path_of(root) if name == "skipped" else f"{path_of(root)} ({size})"
+        yield f"{_INDENT}{described}: {root.reason}"
+    if len(roots) < len(tier.roots):
+        yield f"{_INDENT}and {len(tier.roots) - len(roots):,} more: --all lists them"
+
+
+def _state(console: Console, state: api.CapturedState) -> str:
+    return f"  {console.paint('state   ', 'bold')} {escape(state.name)}: {escape(state.reason)}"
+
+
+def _unsettled(scope: api.Scope) -> Iterator[str]:
+    return (f"  unsettled {escape(path)}: it changed while it was read" for path in scope.unsettled)
+
+
+def _effects(scope: api.Scope) -> Iterator[str]:
+    if scope.effects:
+        yield "Effects that no restore takes back:"
+    for effect in scope.effects:
+        yield f"  #{effect.entry} {shorten(escape(effect.command), 60)}: {escape(effect.reason)}"

@@ -1,16 +1,17 @@
 """`enable`, `disable`, `install`, `uninstall` and `daemon`."""
 
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
 from git_ckpt import api
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
+from git_ckpt.cli.parser import Parser
 from git_ckpt.cli.words import count, not_stored_lines, summary
 from git_ckpt.platform.installation import RC_LINES
 
 
-def configure(parser: ArgumentParser, command: str) -> None:
+def configure(parser: Parser, command: str) -> None:
     if command in ("enable", "disable"):
         parser.add_argument(
             "--all", "--global", action="store_true", help="every repository that has made no choice of its own"

@@ -1,18 +1,19 @@
 """`promote`, `push` and `fetch`."""
 
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import BooleanOptionalAction, Namespace
 from collections.abc import Iterator
 
 from git_ckpt import api
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, PARTIAL, Console, escape
+from git_ckpt.cli.parser import Parser
 from git_ckpt.cli.report import gap_lines, show_gaps
 from git_ckpt.cli.words import count, fold
 
 _MOST_LISTED = 100
 
 
-def configure(parser: ArgumentParser, command: str) -> None:
+def configure(parser: Parser, command: str) -> None:
     if command == "promote":
         parser.add_argument("checkpoint", metavar="CKPT", help="a name, an entry (12, 12^), latest or a time")
         parser.add_argument("-b", "--branch", metavar="BRANCH", help="the branch for the commit; by default, ckpt-NAME")

@@ -2,12 +2,13 @@
 
 import os
 import sys
-from argparse import SUPPRESS, ArgumentParser, Namespace
+from argparse import SUPPRESS, Namespace
 from collections.abc import Callable
 
 from git_ckpt import api
 from git_ckpt.cli import context, handoff
 from git_ckpt.cli.console import DONE, FAILED, Console, escape
+from git_ckpt.cli.parser import Parser
 from git_ckpt.cli.words import ago, aligned, shorten
 from git_ckpt.errors import CkptError
 from git_ckpt.platform import files
@@ -15,12 +16,12 @@ from git_ckpt.platform import files
 Action = Callable[[api.Workspace, Namespace, Console], int]
 
 
-def configure(parser: ArgumentParser, command: str) -> None:
-    actions = parser.add_subparsers(metavar="<action>", title="actions", prog=parser.prog)
+def configure(parser: Parser, command: str) -> None:
+    add_action = parser.add_subcommands(metavar="<action>", title="actions", prog=parser.prog)
     parser.set_defaults(action=_list, open=False)
 
-    def add(name: str, action: Action, summary: str, *, names: str | None = "1") -> ArgumentParser:
-        sub = actions.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
+    def add(name: str, action: Action, summary: str, *, names: str | None = "1") -> Parser:
+        sub = add_action(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
         sub.add_argument("--json", action="store_true", default=SUPPRESS, help="print one JSON document")
         sub.add_argument("-q", "--quiet", action="store_true", default=SUPPRESS, help="print only what is wrong")
         sub.set_defaults(action=action)
@@ -43,7 +44,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
     verify = add("verify", _verify, "run a check and record it; the task stays open")
     complete = add("complete", _complete, "run a check, and complete the task if it passes")
-    ways = complete.add_mutually_exclusive_group()
+    ways = complete.exclusive_group()
     for place in (verify, ways):
         place.add_argument("--run", metavar="CMD", help="a shell command; by default, the task's check")
     ways.add_argument("--manual", metavar="REASON", help="complete it with no check, and say so ever after")
@@ -58,7 +59,7 @@ def configure(parser: ArgumentParser, command: str) -> None:
 
     add("accept", _accept, "accept a fetched task's text, so that its check may run")
     merge = add("merge", _merge, "join a fetched version of a task with this one")
-    sides = merge.add_mutually_exclusive_group()
+    sides = merge.exclusive_group()
     for side, whose in (("ours", "this repository's"), ("theirs", "the fetched")):
         help = f"where both changed a field, keep {whose} text"
         sides.add_argument(f"--{side}", dest="prefer", action="store_const", const=side, help=help)

@@ -1,0 +1,219 @@
+"""`status`: whether the workspace is protected, what `undo` would take, and what stands."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import field
+from typing import TYPE_CHECKING
+
+from git_ckpt import paths
+from git_ckpt.api.base import Base, Core
+from git_ckpt.api.entries import Effect, EntrySummary, describe_effect, standing_effects, summarize_entry
+from git_ckpt.api.results import NOT_IN_JSON, Result
+from git_ckpt.api.saving import Saved, describe_contents
+from git_ckpt.config.enabling import enabled_since
+from git_ckpt.errors import CkptError, NothingToUndoError, UnclearUndoError
+from git_ckpt.git.repository import Repository
+from git_ckpt.journal import entries as stored
+from git_ckpt.sizes import format_size
+
+if TYPE_CHECKING:
+    from git_ckpt.store.state import State
+
+_RECENT_ENTRIES = 20  # a missed checkpoint is a problem for this long
+
+
+class AgentStatus(Result):
+    name: str
+    installed: bool  # its settings, here or for the user, have our hooks
+    last_heard: float | None  # when its newest prompt or tool call began
+
+
+class RecordingStatus(Result):
+    terminal: bool  # the commands of the terminal that asks are being recorded
+    agents: list[AgentStatus]  # those that are installed, or have been heard from
+    last_checkpoint: float | None
+
+
+class UndoPreview(Result):
+    """What `undo` would take, or why it would take nothing."""
+
+    entries: list[EntrySummary]
+    paths: list[str]
+    git_state: list[str]  # `index`, `HEAD`, refs and git's own files
+    readings: list[int]  # if it would refuse to choose, the entries that it could mean
+    refusal: str | None
+    hints: list[str]
+
+
+class RunningEntry(Result):
+    entry: int
+    command: str
+    began: float
+    title: str = field(metadata=NOT_IN_JSON)
+
+
+class Status(Result):
+    enabled: bool  # hooks act in this repository
+    recording: RecordingStatus
+    undo: list[int]  # the entries that `undo` would take back
+    undo_preview: UndoPreview
+    saved: Saved | None  # the last save
+    changed: list[str]  # the paths that differ from it
+    effects: list[Effect]
+    running: list[RunningEntry]
+    disk: dict[str, int]
+    problems: list[str]
+
+
+class StatusMethods(Base):
+    def status(self) -> Status:
+        """It changes no file, and in a repository that has no store it makes none."""
+        if not os.path.isdir((repo := self._journaling_repo()).store_dir):
+            return _status_without_checkpoints(repo)
+        with self._open(lenient=True, follow_hooks=True, mention_settings=False, mention_interrupted=False) as ws:
+            problems = list(_problems_with_set_up(ws))
+            with ws.store.locked():
+                self._update_journal(ws, scan=True)
+                tip = ws.journal.checkpoints.tip()
+                if tip is None or tip.state is None:
+                    status = _status_without_checkpoints(repo)
+                else:
+                    with ws.store.transaction(preview=True):
+                        status = _status(ws, ws.store.state(tip), tip.time)
+        status.problems += problems
+        return status
+
+
+def _status_without_checkpoints(repo: Repository) -> Status:
+    agents, problems = _agents(repo, {})
+    return Status(
+        enabled=enabled_since(repo) is not None,
+        recording=RecordingStatus(terminal=False, agents=agents, last_checkpoint=None),
+        undo=[],
+        undo_preview=_refusal(CkptError("there is no checkpoint yet")),
+        saved=None,
+        changed=[],
+        effects=[],
+        running=[],
+        disk={},
+        problems=problems,
+    )
+
+
+def _status(ws: Core, current: "State", last_checkpoint: float) -> Status:
+    from git_ckpt.restore.picking import find_caller
+    from git_ckpt.scope import survey
+
+    agents, problems = _agents(ws.repo, ws.journal.last_heard_from_agents())
+    preview = _preview_undo(ws, current)
+    saved, changed = _since_last_save(ws, current)
+    return Status(
+        enabled=enabled_since(ws.repo) is not None,
+        recording=RecordingStatus(
+            terminal=find_caller(ws.journal).is_terminal, agents=agents, last_checkpoint=last_checkpoint
+        ),
+        undo=[entry.id for entry in preview.entries],
+        undo_preview=preview,
+        saved=saved,
+        changed=changed,
+        effects=[describe_effect(*each) for each in standing_effects(ws.store, ws.journal, stored.BEGINNING)],
+        running=[
+            RunningEntry(entry=each.id, command=each.command, began=each.began, title=summarize_entry(each).title)
+            for each in _running(ws.journal.running())
+        ],
+        disk=survey.disk_use(ws.worktree, ws.store, ws.journal),
+        problems=[*problems, *_problems_with_checkpoints(ws, current)],
+    )
+
+
+def _running(entries: Sequence[stored.Entry]) -> list[stored.Entry]:
+    """Without the line that runs this very process."""
+    from git_ckpt.platform import processes
+
+    ours = set(processes.lineage(os.getpid()))
+    return [entry for entry in entries if entry.owner not in ours and entry.kind != stored.RESTORE]
+
+
+def _agents(repo: Repository, last_heard: dict[str, float]) -> tuple[list[AgentStatus], list[str]]:
+    """The agents, and the problems with their hooks."""
+    from git_ckpt.agents.adapters import AGENTS, adapter_for
+    from git_ckpt.agents.installing import Installation
+
+    installed, problems = set(), []
+    for name in AGENTS:
+        for place in (repo, None):
+            installation = Installation(adapter_for(name), place)
+            try:
+                is_present = installation.is_present()
+            except (CkptError, OSError):  # the settings cannot be read
+                is_present = False
+            if is_present:
+                installed.add(name)
+            elif installation.was_made():
+                command = f"git ckpt install {name}" if place else f"git ckpt install {name} --user"
+                problems.append(f"{name}'s settings no longer have our hooks; '{command}' puts them back")
+    names = sorted(installed | last_heard.keys())
+    return [AgentStatus(name=n, installed=n in installed, last_heard=last_heard.get(n)) for n in names], problems
+
+
+def _preview_undo(ws: Core, current: "State") -> UndoPreview:
+    from git_ckpt.restore import intent, undo
+    from git_ckpt.restore.git_plan import GitPlan
+
+    if intent.load(ws.journal):
+        return _refusal(CkptError("an earlier restore has to be finished or aborted first"))
+    try:
+        goal = undo.undo(ws, current)
+    except NothingToUndoError:
+        return _refusal(CkptError("there is nothing to undo"))
+    except CkptError as error:
+        return _refusal(error)
+    plan = GitPlan(ws.worktree, ws.store, current, goal.state)
+    differs = {"index": goal.state.staged != current.staged, "HEAD": goal.state.head != current.head}
+    return UndoPreview(
+        entries=list(map(summarize_entry, goal.taken_back)),
+        paths=[paths.as_text(path) for path, _, _ in ws.store.manifests.changes(current.manifest, goal.state.manifest)],
+        git_state=[*filter(differs.get, differs), *plan.ref_actions(), *plan.file_actions()],
+        readings=[],
+        refusal=None,
+        hints=[],
+    )
+
+
+def _refusal(error: CkptError) -> UndoPreview:
+    readings = list(error.readings) if isinstance(error, UnclearUndoError) else []
+    message = error.message.replace(", so nothing was changed", "")
+    return UndoPreview(entries=[], paths=[], git_state=[], readings=readings, refusal=message, hints=list(error.hints))
+
+
+def _since_last_save(ws: Core, current: "State") -> tuple[Saved | None, list[str]]:
+    from git_ckpt.capture import recording
+    from git_ckpt.restore import revisions
+    from git_ckpt.scope import included
+
+    saves = recording.list_saved(ws.store, ws.journal)
+    if not saves:
+        return None, []
+    changes = included.changes(ws.store.manifests, revisions.resolve(ws, saves[0].ref).state, current)
+    return Saved(**saves[0]._asdict()), [paths.as_text(path) for path, _, _ in changes]
+
+
+def _problems_with_set_up(ws: Core) -> Iterator[str]:
+    from git_ckpt.doctor import repository
+    from git_ckpt.doctor.findings import PROBLEM
+
+    for finding in repository.check_quickly(ws):
+        if finding.status == PROBLEM:
+            yield f"{finding.detail}; {finding.fix}"
+
+
+def _problems_with_checkpoints(ws: Core, current: "State") -> Iterator[str]:
+    from git_ckpt.review import log
+
+    if missed := [entry for entry in log.entries(ws.journal, most=_RECENT_ENTRIES) if entry.missed]:
+        yield f"a checkpoint was missed at #{missed[0].id}; 'git ckpt doctor' looks into it"
+    not_stored = describe_contents(ws, current).not_stored
+    for each in not_stored[:2]:
+        yield f"'{each.path}' ({format_size(each.bytes)}) is not stored: {each.reason}"
+    if not_stored[2:]:
+        yield f"{len(not_stored) - 2:,} more paths are not stored; 'git ckpt scope' lists them"

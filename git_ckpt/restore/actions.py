@@ -1,0 +1,114 @@
+"""An action is what one undo takes back: a command, an agent's turn, a restore or an outside change.
+
+The journal lists every entry that may have made a change. This module decides which changes are the action's own.
+"""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from git_ckpt import paths
+from git_ckpt.journal.entries import BACKGROUND, CommandEntry, Entry, RestoreEntry
+from git_ckpt.journal.journal import Journal
+from git_ckpt.restore.git_goal import REMOTES, TAGS
+
+Steps = dict[int, set[bytes]]  # for each checkpoint, some of the paths that it found changed
+
+_EDITOR = re.compile(
+    r"(?:sudo )?(?:\S*/)?(?:n?vim?|gvim|view|nano|pico|emacs|emacsclient|hx|helix|micro|kak|joe|mcedit)(?: [^;&|<>]*)?"
+)
+_SCRIPTED_EDIT = re.compile(r" (?:-[eE]s|--headless|--batch|-batch|--script)\b")
+_TALKS_TO_REMOTE = re.compile(r"\b(?:fetch|pull|push|remote (?:update|prune))\b")
+_EDITS_REFS = re.compile(r"\bgit\b.*\b(?:branch|update-ref|symbolic-ref|remote|tag)\b")
+
+
+@dataclass
+class Action:
+    entries: Sequence[Entry]  # oldest first
+    steps: Steps = field(default_factory=lambda: defaultdict(set))  # its own changes
+    unsure: Steps = field(default_factory=lambda: defaultdict(set))  # changes that may be a person's edits
+    others: set[bytes] = field(default_factory=set)  # paths that something else changed while it ran
+    is_whole: bool = True  # False if only some of its paths were asked for
+
+    @property
+    def first(self) -> Entry:
+        return self.entries[0]
+
+    @property
+    def last(self) -> Entry:
+        return self.entries[-1]
+
+    @property
+    def paths(self) -> set[bytes]:
+        return set().union(*self.steps.values())
+
+    @property
+    def unsure_paths(self) -> set[bytes]:
+        return set().union(*self.unsure.values())
+
+    @property
+    def put_states_back(self) -> bool:
+        return any(isinstance(entry, RestoreEntry) and entry.put_back for entry in self.entries)
+
+    @property
+    def has_changes(self) -> bool:
+        """Whether it changed anything that a person would mean to undo. Keeping up with a remote does not count."""
+        commands = " ".join(entry.command for entry in self.entries)
+        incidental = (
+            [REMOTES, TAGS] if _TALKS_TO_REMOTE.search(commands) else [] if _EDITS_REFS.search(commands) else [REMOTES]
+        )
+        if _EDITS_REFS.search(commands) and " tag " in commands and TAGS in incidental:
+            incidental.remove(TAGS)
+        prefixes = tuple(map(paths.of_git_state, incidental))
+        return self.put_states_back or any(not path.startswith(prefixes) for path in self.paths)
+
+    def including_unsure(self) -> "Action":
+        steps: Steps = defaultdict(set)
+        for checkpoint, changed in (*self.steps.items(), *self.unsure.items()):
+            steps[checkpoint] |= changed
+        return Action(self.entries, steps, {}, self.others, self.is_whole)
+
+    def limited_to(self, is_wanted: Callable[[bytes], bool]) -> "Action":
+        def limited(steps: Steps) -> Steps:
+            return {at: wanted for at, changed in steps.items() if (wanted := set(filter(is_wanted, changed)))}
+
+        steps, unsure = limited(self.steps), limited(self.unsure)
+        is_whole = self.is_whole and (steps, unsure) == (self.steps, self.unsure)
+        return Action(self.entries, steps, unsure, set(filter(is_wanted, self.others)), is_whole)
+
+
+def action_of(journal: Journal, entries: Sequence[Entry]) -> Action:
+    ids, action = {entry.id for entry in entries}, Action(entries)
+    for entry in entries:
+        for checkpoint, _, candidates in journal.changes.of_entry(entry.id):
+            own = set(candidates)
+            for _, id, changed in journal.changes.at(checkpoint):
+                if id not in ids and (other := journal.get(id)):
+                    own -= _paths_owned_by_other(journal, other, entry, own.intersection(changed))
+            action.others.update(set(candidates) - own)
+            unsure = {path for path in own if not paths.is_git_state(path)} if _is_editor(entry) else set()
+            if unsure:
+                action.unsure[checkpoint] |= unsure
+            if own - unsure:
+                action.steps[checkpoint] |= own - unsure
+    return action
+
+
+def _is_editor(entry: Entry) -> bool:
+    """Whether a line only ran an editor, so that its changes are a person's own."""
+    is_editor = isinstance(entry, CommandEntry) and _EDITOR.fullmatch(entry.command.strip())
+    return bool(is_editor) and not _SCRIPTED_EDIT.search(entry.command)
+
+
+def _paths_owned_by_other(journal: Journal, other: Entry, entry: Entry, disputed: set[bytes]) -> set[bytes]:
+    """Disputed paths that the other command probably wrote, such as a server's log. Undo leaves them alone."""
+    unnamed = {path for path in disputed if os.fsdecode(paths.split(path)[1]) not in entry.command}
+    if not unnamed or entry.role == BACKGROUND:
+        return unnamed
+    was_left_running = isinstance(other, CommandEntry) and other.passed and other.id < entry.id
+    if not was_left_running:
+        return set()
+    times = Counter(path for changes in journal.changes.of_entry(other.id) for path in changes.paths)
+    return {path for path in unnamed if times[path] > 2}
