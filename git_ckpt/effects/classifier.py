@@ -90,6 +90,7 @@ class _Context(NamedTuple):
     place: str = _HERE
     depth: int = 0  # of wrappers and scripts
     is_delegated: bool = False  # through `git ckpt run`
+    is_privileged: bool = False  # through `sudo` or the like
     is_script: bool = False  # from package.json or a Makefile
 
     def deeper(self) -> "_Context":
@@ -170,7 +171,7 @@ class _Classifier:
             return
 
         if concerns_us and not usage.only_asks:
-            built_in_rules = usage.rules if trusted_rules else usage.rules or self._guess(command, usage)
+            built_in_rules = usage.rules if trusted_rules else usage.rules or self._guess(command, usage, context)
             for rule in (*trusted_rules, *self._user_rules.not_replaced(built_in_rules)):
                 if self._applies(rule, command, usage.arguments, context):
                     self.add(Finding.of(rule), context)
@@ -178,11 +179,11 @@ class _Classifier:
         self._check_paths(command, usage.deletes, context, is_deletion=True)
         self._follow_inner_commands(command, usage, context)
 
-    def _guess(self, command: Command, usage: Usage) -> list[Table]:
+    def _guess(self, command: Command, usage: Usage, context: _Context) -> list[Table]:
         """The guess for a command that no rule matches. There is none if a user's rule makes an exception for it."""
         if not usage.needs_guess or self._user_rules.trusted.excepts(usage.program, usage.arguments):
             return []
-        guessed = guesses.guess(command, usage.arguments, self._places)
+        guessed = guesses.guess(command, usage.arguments, self._places, is_privileged=context.is_privileged)
         return [guessed] if guessed else []
 
     def _note_ckpt_command(self, usage: Usage) -> None:
@@ -272,6 +273,8 @@ class _Classifier:
                 return
             context = context._replace(place=wrapper["place"])
             inner = inner._replace(directory=UNKNOWN, search_path="/")
+        if wrapper.get("privileged") and context.place != _THROWAWAY:
+            context = context._replace(is_privileged=True)
         if wrapper.get("journals"):
             context = context._replace(is_delegated=True)
         if concerns_us and wrapper.get("is_shell") and syntax.DOWNLOADS.intersection([*lines, *inner.words[:1]]):

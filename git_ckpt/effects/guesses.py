@@ -1,49 +1,52 @@
 """Guesses whether a command that no rule covers changes something beyond the workspace.
 
-Most tools are driven by a verb, as in `tool server delete web1`. So the guess finds the verb, and then weighs the
-signs that its object is remote against the signs that it is local. rules/guesses.toml has the words.
+Most tools are driven by a verb, as in `tool server delete web1`. The verb gives up to two points, each sign that its
+object is remote adds one, and each sign that it is local takes some away. rules/guesses.toml has the words.
 """
 
 import os
 import re
-from collections.abc import Sequence
-from functools import cache
-from typing import NamedTuple
 
-from git_ckpt.effects.command import UNKNOWN, Arguments, Command, word_matcher
+from git_ckpt.effects import verbs
+from git_ckpt.effects.command import UNKNOWN, Arguments, Command
 from git_ckpt.effects.places import Places
-from git_ckpt.effects.rulebook import Table, built_in
+from git_ckpt.effects.rulebook import Table, built_in, pattern
+from git_ckpt.effects.verbs import LONGEST_WORD, MOST_WORDS, Verb, has_noun, is_in, words_of
 
-_ENOUGH = 2  # points of evidence
-_MOST_OPERANDS = 6  # that are searched for the verb
-_MOST_VALUES = 50  # operands, and options, that are searched for other signs
-_LONGEST_WORD = 500  # characters of each that are looked at
+# Points.
+_ENOUGH = 2
+_PRIVILEGED = 2
 
-_SUBCOMMAND = re.compile(r"[A-Za-z][A-Za-z0-9]*(?:[-_:.][A-Za-z0-9]+)*")
-_WORD = re.compile(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])")
-_GLUED_VERB = re.compile(r"(create|delete|destroy|remove|unregister)([a-z]{2,})|([a-z]{2,})(create|delete|destroy)")
 _MIGRATION = ("migrate", "migration", "migrations")
-_FILE = re.compile(r"\.{1,2}(?:/.*)?|(?:src|lib|tests?|docs?|build|dist|out|target)(?:/.*)?|[^:]*\.[a-z]{1,5}")
+_OUTPUT_OPTIONS = "-o|--out|--output|--out-dir|--outdir|--output-dir|--output-file|--outfile|--save-as"
+_DESTINATION_OPTIONS = "-o|--output|--to|--dest|--destination"
+_FILE = re.compile(
+    r"\.{1,2}(?:/.*)?|(?:src|lib|tests?|docs?|build|dist|out|target|assets|public)(?:/.*)?"
+    r"|[\w-]+/|[^:]*\.[a-z][a-z0-9]{0,6}"
+)
+_REMOTE_PATH = re.compile(r"[\w.@+-]+:(?:/|$)")  # `s3://bucket`, `host:/path`
 _REMOTE_NAME = re.compile(
     r"""(?xi)
     \b(?!file:)[a-z][a-z0-9+]*://                                            # a URL
-    | \w\.(?:com|net|org|io|dev|app|co|cloud|internal|lan|example)(?:$|[:/])  # a host or an email address
+    | \w\.(?:com|net|org|io|dev|app|co|cloud|internal|lan|local|example)(?:$|[:/])  # a host or an email address
     | \b(?!0\.|127\.)\d{1,3}(?:\.\d{1,3}){3}\b                               # another machine's IP address
     | ^[a-z][\w.-]*:\d{2,5}$                                                 # a host and port
-    | ^/dev/(?!null|std) | ^arn: | ^[\#+]\w                                  # a device, an ARN, a channel, a phone
-    | \b(?:prod|production|staging)\b
+    | ^/dev/(?!null|std) | ^arn: | ^[\#+]\w+$                                # a device, an ARN, a channel, a phone
+    | ^(?:eth|wlan|wg|br|tun|bond)\d+$                                       # a network interface
+    | (?:\b|_)(?:prod|production|staging|mainnet|testnet)(?:\b|_)
     """
 )
 _IDENTIFIER = re.compile(
     r"""(?x)
-    \d{2,} | [0-9a-f]{8}[0-9a-f-]*   # a number or a UUID
-    | [A-Za-z]+[-_](?=\w*\d)[\w-]+   # `ENG-12`, `srv_c9a8`
-    | [\w-]+/[\w/-]+                 # `pool/disk`
+    \d{2,} | (?=.*\d)[0-9a-f]{6}[0-9a-f-]* | 0x\w+  # a number, a hash or a UUID
+    | [A-Za-z][\w-]*[-_](?=\w*\d)[\w-]+             # `ENG-12`, `srv_c9a8`
+    | [a-z]{2,}\d{1,3}                              # `web1`
+    | /?[\w-]+/[\w/-]+                              # `pool/disk`
     """
 )
 _WRITING_STATEMENT = re.compile(
     r"""(?xi) (?:^|;) \s* (?:
-        (?:drop|create|alter) \s+ (?:or\s+replace\s+)?
+        (?:drop|create|alter) \s+ (?:or\s+replace\s+)? (?:materialized\s+|unique\s+|external\s+)?
             (?:table|database|schema|index|view|user|role|keyspace|stream|topic|collection|measurement|series)\b
         | delete\s+from\s | (?:insert|upsert|merge)\s+(?:into|overwrite)\s | update\s+\S+\s+set\s
         | truncate\s+(?:table\s+)?[\w.]+\s*(?:;|$) | (?:grant|revoke)\s.*\s(?:to|from)\s
@@ -51,27 +54,38 @@ _WRITING_STATEMENT = re.compile(
 )
 
 
-class _Verb(NamedTuple):
-    word: str
-    objects: Sequence[str] = ()  # the words around it, which may say what it acts on
-    follows_noun: bool = False  # as in `tool server delete`
-
-
-def guess(command: Command, arguments: Arguments, places: Places) -> Table | None:
+def guess(command: Command, arguments: Arguments, places: Places, *, is_privileged: bool) -> Table | None:
     """The `[[guess]]` that describes the command's likely effect, if it seems to have one."""
-    if any(option.is_on and _is(option.name, "harmless_options") for option in arguments.options):
+    if _is_dry_run(arguments) or arguments.lowered[:1] == ["local"] or _has_local_database(command, arguments, places):
         return None
-    if any(map(_WRITING_STATEMENT.search, _values(arguments))):
+    verb = verbs.find(command, arguments)
+    only_reads = verb is not None and _only_reads(verb, arguments)
+    if (not only_reads or "query" in arguments.lowered) and _has_writing_statement(command, arguments):
         return _guess_for("sql")
-    verb = _find_verb(command, arguments)
-    if verb is None or _is(verb.word, "reading_verbs") or _is_download(verb, arguments):
+    if pattern("-X|--method|--request=post|put|patch|delete").matches(arguments):
+        return _guess_for("request")
+    if any(option.is_on and is_in(option.name, "acting_options") for option in arguments.options):
+        return _guess_for("")
+    if only_reads:
+        return None
+    if _is_upload(arguments):
+        return _guess_for("upload")
+    if verb is None:
         return None
     if any(word in _MIGRATION for word in verb.objects):
-        return None if _is(verb.word, "scaffolding_verbs") else _guess_for("migrate")
-    points = _points()[verb.word] + _remote_signs(verb, command, arguments)
-    if not _is(verb.word, "sending_verbs"):
-        points -= _local_signs(verb, command, arguments, places)
+        return None if is_in(verb.word, "scaffolding_verbs") else _guess_for("migrate")
+    points = _points(verb, command, arguments, places) + (_PRIVILEGED if is_privileged else 0)
     return _guess_for(verb.word) if points >= _ENOUGH else None
+
+
+def _points(verb: Verb, command: Command, arguments: Arguments, places: Places) -> int:
+    worth = verbs.changing_verbs().get(verb.word, 0)
+    points = worth + _remote_signs(verb, command, arguments)
+    if is_in(command.program, "task_runners"):  # only a strong verb counts, and only with a sign
+        return points - 1 - _local_signs(verb, command, arguments, places) if worth == _ENOUGH else 0
+    if is_in(verb.word, "sending_verbs"):
+        return points
+    return points - _local_signs(verb, command, arguments, places)
 
 
 def _guess_for(verb: str) -> Table:
@@ -79,164 +93,119 @@ def _guess_for(verb: str) -> Table:
     return next((table for table in specific if verb in table["verbs"].split()), general)
 
 
-def _is(word: str, word_list: str) -> bool:
-    return word in built_in().words[word_list]
-
-
-def _has_noun(words: Sequence[str], word_list: str) -> bool:
-    """Whether one of the words is in a list of nouns, in the singular or the plural."""
-    singulars = [form for word in words if word.endswith("s") for form in (word[:-1], word[:-2], word[:-3] + "y")]
-    return not built_in().words[word_list].isdisjoint([*words, *singulars])
-
-
-@cache
-def _points() -> dict[str, int]:
-    """What each verb that changes something is worth. One such as `unload` is worth what `load` is, or at least 1."""
-    listed = {verb: points for points in (0, 1, 2) for verb in built_in().words[f"verbs_worth_{points}"]}
-    return {f"un{verb}": max(points, 1) for verb, points in listed.items()} | listed
-
-
-def _is_verb(word: str) -> bool:
-    return word in _points() or _is(word, "reading_verbs")
-
-
-def _words_of(name: str) -> list[str]:
-    """`apps:destroy`, `delete-topic`, `deleteTopic` and `deletetopic` are two words each."""
-    words: list[str] = []
-    for word in map(str.lower, _WORD.findall(name[:_LONGEST_WORD])):
-        glued = None if _is_verb(word) else _GLUED_VERB.fullmatch(word)
-        words += [part for part in glued.groups() if part] if glued else [word]
-    return words
-
-
 def _values(arguments: Arguments) -> list[str]:
     """The operands, and the values of options."""
-    values = [operand.text for operand in arguments.operands[:_MOST_VALUES]]
-    values += [option.value for option in arguments.options[:_MOST_VALUES] if not option.value.startswith("-")]
-    return [value[:_LONGEST_WORD] for value in values]
+    values = [operand.text for operand in arguments.operands[:MOST_WORDS]]
+    values += [option.value for option in arguments.options[:MOST_WORDS] if not option.value.startswith("-")]
+    return [value[:LONGEST_WORD] for value in values]
 
 
-def _certain_operands(arguments: Arguments) -> list[str]:
-    """Those that cannot be the value of an option."""
-    return [each.text[:_LONGEST_WORD] for each in arguments.operands[:_MOST_VALUES] if not each.may_be_value]
+def _objects(verb: Verb, arguments: Arguments) -> list[str]:
+    """The first few operands that the verb may act on."""
+    operands = arguments.operands[:MOST_WORDS]
+    if verb.is_subcommand:
+        operands = [each for each in operands if not each.may_be_value][1:]
+    return [operand.text[:LONGEST_WORD] for operand in operands[:4]]
 
 
-def _find_verb(command: Command, arguments: Arguments) -> _Verb | None:
-    in_operands = _verb_in_operands(command, arguments)
-    in_options = _verb_in_options(arguments)
-    if in_operands and in_options and _is(in_options.word, "sending_verbs") and _is(in_operands.word, "often_objects"):
-        return in_options  # `build --push`
-    return in_operands or in_options or _verb_in_name(command, arguments)
+def _is_file_name(text: str) -> bool:
+    return bool(_FILE.fullmatch(text)) and not _REMOTE_NAME.search(text)
 
 
-def _verb_in_operands(command: Command, arguments: Arguments) -> _Verb | None:
-    """An operand that follows an option may be its value, so such operands are tried only if no other has a verb."""
-    operands = [each for each in arguments.operands[:_MOST_OPERANDS] if _may_be_subcommand(command, each.text)]
-    certain = [operand for operand in operands if not operand.may_be_value]
-    for candidates in (certain, operands):
-        if verb := _deciding_verb([word for operand in candidates for word in _words_of(operand.text)]):
-            return verb
-    return None
+def _is_dry_run(arguments: Arguments) -> bool:
+    for option in arguments.options:
+        has_value = option.value and not option.value.startswith("-")
+        if option.is_on and is_in(option.name, "harmless_options"):
+            return True
+        if not has_value and option.name in arguments.words and is_in(option.name, "harmless_flags"):
+            return True
+    return False
 
 
-def _may_be_subcommand(command: Command, operand: str) -> bool:
-    if len(operand) > _LONGEST_WORD or not _SUBCOMMAND.fullmatch(operand):
+def _only_reads(verb: Verb, arguments: Arguments) -> bool:
+    if is_in(verb.word, "reading_verbs"):
+        return not any(is_in(f"{verb.word}-{noun.removesuffix('s')}", "changing_phrases") for noun in verb.objects)
+    return _is_download(verb, arguments)
+
+
+def _has_local_database(command: Command, arguments: Arguments, places: Places) -> bool:
+    values = _values(arguments)
+    databases = (value for value in values if value.endswith((".db", ".sqlite", ".sqlite3", ".duckdb")))
+    return any(places.is_inside(command.path(each)) for each in databases) and not any(map(_REMOTE_NAME.search, values))
+
+
+def _has_writing_statement(command: Command, arguments: Arguments) -> bool:
+    values = _values(arguments)
+    if command.stdin and verbs.is_named_like(command.program, "remote_programs"):
+        values.append(command.stdin.text[:LONGEST_WORD])
+    return any(map(_WRITING_STATEMENT.search, values))
+
+
+def _is_download(verb: Verb, arguments: Arguments) -> bool:
+    """Whether it reads from a URL and writes to a file."""
+    has_url = [bool(_REMOTE_PATH.match(operand.text)) for operand in arguments.operands]
+    if not any(has_url):
         return False
-    if "." in operand and not _is_verb(_words_of(operand)[-1]):  # `deploy.yaml` is a name, unlike `vm.destroy`
-        return False
-    path = command.path(operand)
-    return UNKNOWN in path or not os.path.isfile(path)
+    if any(map(_is_file_name, arguments.values(_OUTPUT_OPTIONS))):
+        return verb.word in ("restore", "backup") or is_in(verb.word, "copying_verbs")
+    return is_in(verb.word, "copying_verbs") and not has_url[-1]
 
 
-def _deciding_verb(words: Sequence[str]) -> _Verb | None:
-    """The first verb, unless that is used as a noun and the real one follows closely."""
-    positions = [at for at, word in enumerate(words) if _is_verb(word)]
-    if not positions:
-        return None
-    chosen = positions[0]
-    for at in positions[1:]:
-        if at > chosen + 2 or not _is_noun_before(words[chosen], words[at]):
-            break
-        chosen = at
-    return _Verb(words[chosen], [*words[:chosen], *words[chosen + 1 : chosen + 3]], follows_noun=chosen > 0)
+def _is_upload(arguments: Arguments) -> bool:
+    """Whether its destination is in a bucket, as in `tool distcp dist s3://site`."""
+    operands = [operand.text for operand in arguments.operands if not operand.may_be_value]
+    destinations = arguments.values(_DESTINATION_OPTIONS) + operands[2:][-1:]
+    return any("://" in each and is_in(each.partition("://")[0], "bucket_schemes") for each in destinations)
 
 
-def _is_noun_before(first: str, second: str) -> bool:
-    """Of two words that can both be verbs, whether the second is the verb here."""
-    if not _is(first, "also_nouns") or _is(second, "often_objects"):
-        return False  # `delete backup`, `upload report`
-    if not _is(second, "also_nouns") or _is(first, "often_objects"):
-        return True  # `log delete`, `template update`
-    if _is(first, "reading_verbs"):
-        return False  # `logs deploy`
-    return _is(second, "reading_verbs") or _points()[second] >= _points()[first]  # `release list`; not `restore backup`
-
-
-def _verb_in_options(arguments: Arguments) -> _Verb | None:
-    """As in `tool --delete --topic orders`."""
-    # `--rm` usually means cleaning up afterwards.
-    names = [each.name for each in arguments.options[:_MOST_VALUES] if each.is_on and each.name != "--rm"]
-    split_names = [words for words in map(_words_of, names) if words]
-    for first, *_ in split_names:
-        if _is(first, "option_verbs"):
-            return _Verb(first, [word for words in split_names for word in words])
-    return None
-
-
-def _verb_in_name(command: Command, arguments: Arguments) -> _Verb | None:
-    """As in `purge-queue.sh` or `ldapdelete`."""
-    if len(arguments.words) == 1 and "." not in command.program:  # more likely an alias or a typing error
-        return None
-    words = _words_of(command.program)
-    if len(words) > 1 and (verb := _deciding_verb(words)):
-        is_scaffolder = command.words[0].startswith("create-")  # as npm names them
-        return None if is_scaffolder or "test" in words else verb
-    for word in words:
-        for ending in sorted(built_in().words["glued_verbs"], key=len, reverse=True):
-            if word.endswith(ending):
-                return _Verb(ending, words, follows_noun=word != ending)
-    return None
-
-
-def _is_download(verb: _Verb, arguments: Arguments) -> bool:
-    if not _is(verb.word, "copying_verbs"):
-        return False
-    has_url = ["://" in operand.text for operand in arguments.operands]
-    return any(has_url) and not has_url[-1]
-
-
-def _is_named_like_a_client(program: str) -> bool:
-    return any(word_matcher(glob)(program.lower()) for glob in built_in().words["remote_programs"])
-
-
-def _remote_signs(verb: _Verb, command: Command, arguments: Arguments) -> int:
-    options = [option.name for option in arguments.options[:_MOST_VALUES]]
+def _remote_signs(verb: Verb, command: Command, arguments: Arguments) -> int:
+    options = [option.name for option in arguments.options[:MOST_WORDS]]
+    keys = [each.text.partition("=")[0] for each in arguments.operands[:MOST_WORDS] if "=" in each.text]  # `user=ada`
+    # `tool install --yes owner/name` is how any package manager is used.
+    may_be_package = is_in(verb.word, "package_verbs") and not has_noun(verb.objects, "remote_objects")
+    identifiers = [] if may_be_package else _objects(verb, arguments)
+    has_rules = built_in().rules.names(command.program) and not is_in(command.program, "task_runners")
+    is_client = has_rules or is_in(command.program, "service_clients")
     signs = (
         verb.follows_noun,
-        _has_noun(verb.objects, "remote_objects"),
-        _is_named_like_a_client(command.program) or built_in().rules.names(command.program),
-        any(_has_noun(_words_of(name), "remote_options") for name in options),
-        any(_is(name, "confirming_options") for name in options),
-        any(map(_REMOTE_NAME.search, _values(arguments))),
-        any(_IDENTIFIER.fullmatch(text) and not _FILE.fullmatch(text) for text in _certain_operands(arguments)[1:]),
-        _is(verb.word, "copying_verbs") and any("://" in operand.text for operand in arguments.operands[-1:]),
-        command.search_path == "/",  # under sudo, or in a container
+        has_noun(verb.objects, "remote_objects"),
+        is_client or verbs.is_named_like(command.program, "remote_programs"),
+        any(has_noun(words_of(name), "remote_options") for name in options + keys),
+        not may_be_package and any(is_in(name, "confirming_options") for name in options),
+        any(_REMOTE_NAME.search(value) and not (may_be_package and "://" in value) for value in _values(arguments)),
+        any(_IDENTIFIER.fullmatch(text) and not _FILE.fullmatch(text) for text in identifiers),
+        is_in(verb.word, "copying_verbs") and any(_REMOTE_PATH.match(each.text) for each in arguments.operands[-1:]),
+        is_in(verb.word, "manifest_verbs") and any(value.endswith((".yaml", ".yml")) for value in _values(arguments)),
     )
     return sum(signs)
 
 
-def _local_signs(verb: _Verb, command: Command, arguments: Arguments, places: Places) -> int:
+def _local_signs(verb: Verb, command: Command, arguments: Arguments, places: Places) -> int:
     points = 0
-    option_words = [word for option in arguments.options[:_MOST_VALUES] for word in _words_of(option.name)]
-    if _has_noun(verb.objects, "local_objects"):
+    option_words = [word for option in arguments.options[:MOST_WORDS] for word in words_of(option.name)]
+    is_about_packages = is_in(verb.word, "package_verbs") or is_in(verb.word, "scaffolding_verbs")
+    if has_noun(verb.objects, "local_objects") or (is_about_packages and has_noun(verb.objects, "package_objects")):
         points += 2  # it also cancels the point for following a noun
-    elif _is(verb.word, "scaffolding_verbs") and "template" in option_words:
+    elif is_in(verb.word, "scaffolding_verbs") and has_noun(option_words, "scaffolding_options"):
         points += 1
-    operands = _certain_operands(arguments)[:3]
-    names_file = any(_FILE.fullmatch(text) and not _REMOTE_NAME.search(text) for text in operands[1:])
-    if names_file and not _is(verb.word, "verbs_that_send_files"):
+    if verbs.is_named_like(command.program, "local_programs"):
+        points += 2
+    if not is_in(verb.word, "verbs_that_send_files"):
+        objects = _objects(verb, arguments)
+        if any(map(_is_file_name, objects)):
+            points += 1 if verb.is_subcommand else 2
+        points += any(_is_workspace_file(command.path(text), places) for text in objects)
+    if any(map(_is_file_name, arguments.values(_OUTPUT_OPTIONS))):
+        points += 1
+    if is_in(verb.word, "verbs_that_need_an_object") and not (
+        verb.objects or arguments.options or arguments.operands[1:]
+    ):
         points += 1
     is_own_program = "/" in command.words[0] and places.is_inside(command.path(command.words[0]))
-    if is_own_program and _points()[verb.word] < _ENOUGH:
+    if is_own_program and verbs.changing_verbs().get(verb.word, 0) < _ENOUGH:
         points += 1
     return points
+
+
+def _is_workspace_file(path: str, places: Places) -> bool:
+    return UNKNOWN not in path and os.path.isfile(path) and places.is_inside(path)

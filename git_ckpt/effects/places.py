@@ -13,6 +13,11 @@ from git_ckpt.platform.files import is_within
 from git_ckpt.store.store import Store
 
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm", "/private/tmp", "/private/var/folders")
+_CACHES_IN_HOME = (
+    *(".cache", ".npm", ".pnpm-store", ".local/share/pnpm/store", ".yarn/berry/cache", ".bun/install/cache", ".ccache"),
+    *(".cargo/registry", ".cargo/git", ".gradle/caches", ".m2/repository", ".nuget/packages", "go/pkg/mod"),
+    *("Library/Caches", "Library/Developer/Xcode/DerivedData"),
+)
 _STREAMS = ("/dev/null", "/dev/zero", "/dev/std", "/dev/tty", "/dev/fd/", "/dev/pts/", "/proc/self/")
 _MOST_MATCHES = 200
 
@@ -45,7 +50,7 @@ class Places:
         return path != UNKNOWN and (is_within(path, self.root) or is_within(_real(path, follow_last=True), self.root))
 
     def is_outside(self, path: str, *, follow_last: bool) -> bool:
-        """Whether it is known to lie beyond all that checkpoints cover, and is not a temporary file."""
+        """Whether it is known to lie beyond all that checkpoints cover, and is neither temporary nor in a cache."""
         if path == UNKNOWN or path.startswith(_STREAMS):
             return False
         path = _real(path, follow_last=follow_last)
@@ -55,12 +60,24 @@ class Places:
             place = os.path.normpath(os.path.join(self.root, os.path.expanduser(included)))
             if any(is_within(path, _real(place, follow_last=each)) for each in (True, False)):  # a link and its target
                 return False
-        for top in filter(None, (*_TEMPORARY, os.environ.get("TMPDIR", "").rstrip("/"))):
+        for cache in self._caches:
+            # Some tools put their checkouts in a cache directory, and those are no more disposable than any other.
+            if is_within(path, cache) and not is_within(self.root, cache) and not is_within(self.home, cache):
+                return False
+        configured = (os.environ.get(name, "").rstrip("/") for name in ("TMPDIR", "XDG_RUNTIME_DIR"))
+        for top in filter(None, (*_TEMPORARY, *configured)):
             if is_within(path, top):
                 # If the workspace or the home directory is itself in there, the files around it are not temporary.
                 branch = os.path.join(top, path[len(top) + 1 :].partition("/")[0])
                 return path != top and (is_within(self.root, branch) or is_within(self.home, branch))
         return True
+
+    @cached_property
+    def _caches(self) -> list[str]:
+        home = os.path.realpath(self.home)
+        caches = [os.path.join(home, name) for name in _CACHES_IN_HOME]
+        configured = os.environ.get("XDG_CACHE_HOME", "")
+        return [*caches, os.path.realpath(configured)] if os.path.isabs(configured) else caches
 
     def shown(self, path: str) -> str:
         """With `~` for the home directory."""

@@ -18,6 +18,9 @@ Table = Mapping[str, Any]  # one `[[rule]]`, `[[wrapper]]` and so on
 
 _DIRECTORY = os.path.join(os.path.dirname(__file__), "rules")
 _LONGEST_CACHED = 4096  # characters of a command
+_ASKING_OPTIONS = (
+    "--help|-help|--dry-run|-dry-run|--dryrun|--dry_run|--dry|--noop|--no-act|--what-if|--pretend|--simulate"
+)
 
 
 class Finding(NamedTuple):
@@ -165,6 +168,7 @@ class Rulebook:
         self.guesses = sections["guess"]
         self.words = {name: frozenset(text.split()) for table in sections["words"] for name, text in table.items()}
         self._ordinary = {name for table in sections["ordinary"] for text in table.values() for name in text.split()}
+        self._harmless = Index(sections["harmless"])
         self._takes = {
             program: frozenset(options.split())
             for table in sections["takes"]
@@ -173,8 +177,14 @@ class Rulebook:
         }
 
     def rules_out_a_guess(self, program: str, arguments: Arguments) -> bool:
-        is_ordinary = program in self._ordinary or self.readers.names(program) or self.writers.names(program)
-        return is_ordinary or self.rules.excepts(program, arguments)
+        """Whether the tables know the program to be ordinary, or this use of it to be harmless."""
+        if program in self._ordinary or self.rules.excepts(program, arguments):
+            return True
+        if any(self._harmless.matching(program, arguments)):
+            return True
+        if self.rules.names(program):  # the rules may lack one of its subcommands
+            return any(self.readers.matching(program, arguments)) or any(self.writers.matching(program, arguments))
+        return self.readers.names(program) or self.writers.names(program)
 
     def arguments(self, command: Command) -> Arguments:
         return Arguments(command.words, self._takes.get(command.program, ()))
@@ -264,7 +274,7 @@ def _only_asks(arguments: Arguments) -> bool:
     """Whether it is a dry run or a call for help, as most programs spell those."""
     if arguments.words[1:2] == ["help"] or (arguments.words[-1] == "-h" and len(arguments.options) == 1):
         return True
-    return pattern("--help|--dry-run|--dryrun|--dry_run|-help").matches(arguments)
+    return pattern(_ASKING_OPTIONS).matches(arguments)
 
 
 def selected(selectors: Sequence[str], arguments: Arguments) -> Iterator[str]:

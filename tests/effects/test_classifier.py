@@ -74,6 +74,42 @@ def test_a_tool_without_rules_is_judged_by_its_verb(check, project, ws):
     check({"tool apps:destroy x": ""})
 
 
+def test_what_makes_a_guess_more_or_less_likely(check, project):
+    project.write("notes", "x")
+    elsewhere = [
+        "sudo tool add x",
+        "tool --no-dry-run",
+        "tool db clone a b",
+        "tool apply -f a.yaml",
+        "just destroy prod",
+    ]
+    elsewhere += ["toolctl -c 'remove host web'", "tool deletetable a", "kubectl plugin-name promote a", "tool rm x"]
+    harmless = [
+        "tool rm notes",
+        "tool repo clone a/b",
+        "just destroy",
+        "tool stop",
+        "tool delete -n",
+        "tool search 'drop table t'",
+    ]
+    harmless += [
+        "tool dev.db 'drop table t'",
+        "tool install --yes a/b",
+        "tool cp s3://a/b .",
+        "docker run --rm a sudo tool add x",
+    ]
+    check(dict.fromkeys(elsewhere, "guessed-deploy") | dict.fromkeys(harmless, ""))
+    check({"tool api -X DELETE /users/1": "guessed-request", "tool distcp dist s3://a": "guessed-publish"})
+
+
+def test_a_cache_is_not_outside_unless_the_workspace_is_in_it(check, project, monkeypatch):
+    check({"rm -rf ~/.cache/pip": "", "rm -rf ~/.npm": "", "rm -rf ~/.npmrc": "outside-delete"})
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project.root.parent))
+    check({"rm -rf ../other": "outside-delete"})
+    monkeypatch.setenv("XDG_CACHE_HOME", "/var/cache/ada")
+    check({"rm -rf /var/cache/ada/pip": "", "rm -rf /var/cache/apt": "outside-delete"})
+
+
 def test_programs_that_run_a_command_for_each_item(check):
     deleting = [
         *("busybox rm ~/x", "busybox sh -c 'rm ~/x'", "parallel rm ::: a ~/x", "parallel -j 4 'rm ~/{}' ::: x"),
