@@ -9,7 +9,7 @@ from inprocess import in_process  # noqa: F401
 
 from git_ckpt.config import settings
 from git_ckpt.effects.classifier import classify_tool
-from git_ckpt.effects.rulebook import built_in, listed
+from git_ckpt.effects.rulebook import built_in, listed, usage_of
 from git_ckpt.gate import classify
 from git_ckpt.git.repository import discover
 from git_ckpt.workspace import Workspace
@@ -56,6 +56,30 @@ def test_the_lines_that_the_guesses_were_tuned_on(ws, search_path):
     score = labelled_lines.score(ws, labelled_lines.read("guessed.tsv"), search_path)
     assert score.precision >= 0.95, score.false_alarms
     assert score.recall >= 0.90, score.misses
+
+
+def test_lines_that_nothing_was_tuned_on(ws, search_path, monkeypatch):
+    """A failure shows no lines, so that nobody is tempted to tune on them."""
+    usages = []
+
+    def note_usage(command):
+        usages.append(usage_of(command))
+        return usages[-1]
+
+    def runs_a_tool_with_rules(line):
+        usages.clear()
+        classify(ws, line, ws.repo.root, search_path)
+        return any(built_in().rules.names(usage.program) for usage in usages if not usage.wrapping)
+
+    monkeypatch.setattr("git_ckpt.effects.classifier.usage_of", note_usage)
+    every_row = labelled_lines.read("unseen.tsv")
+    without_rules = [(label, line) for label, line in every_row if not runs_a_tool_with_rules(line)]
+    assert len(without_rules) >= 250
+    for rows in (every_row, without_rules):
+        score = labelled_lines.score(ws, rows, search_path)
+        precision, recall = score.precision, score.recall
+        assert precision >= 0.95
+        assert recall >= 0.90
 
 
 def test_everyday_lines_have_no_effect(ws, search_path):
