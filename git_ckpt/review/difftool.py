@@ -11,9 +11,9 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt.escaping import escape
 from git_ckpt.review import patch
-from git_ckpt.store.blobs import Blobs
 from git_ckpt.store.items import Item
 from git_ckpt.store.manifest import Difference
+from git_ckpt.store.store import Blobs
 
 # `git difftool` itself takes neither plain directories nor a name to show for a file, but its helper does.
 _HELPER = ("git", "difftool--helper")
