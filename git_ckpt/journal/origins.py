@@ -17,6 +17,7 @@ from git_ckpt.journal.entries import (
     OutsideEntry,
 )
 from git_ckpt.journal.journal import E, Journal
+from git_ckpt.paths import is_git_state
 
 _OUTSIDE = 0  # stands for the outside entry until it is known to be needed
 _RECENT_CHECKPOINTS = 3
@@ -62,9 +63,34 @@ def attribute(journal: Journal, checkpoint: Checkpoint, changed: Sequence[bytes]
     for path in (named.keys() | kept_changing.keys()).intersection(changed):
         for id in named.get(path) or kept_changing[path]:
             by_entry[id].append(path)
-    for id, paths in by_entry.items():
-        if paths:
-            journal.changes.add(checkpoint.id, id or _add_outside(journal, checkpoint), paths)
+    for id, found in by_entry.items():
+        if found:
+            journal.changes.add(checkpoint.id, id or _add_outside(journal, checkpoint), found)
+
+
+def apply_observation(journal: Journal, entry: Entry, wrote: Callable[[bytes], bool | None]) -> None:
+    """Replaces what timing said of an entry that has ended with what the observer saw.
+
+    `wrote` says whether the entry's processes changed a path, or None if the observer cannot tell.
+    """
+    found: dict[int, dict[int, list[bytes]]] = defaultdict(dict)
+    for checkpoint, candidate, changed in journal.changes.since(entry.before):
+        found[checkpoint][candidate] = [path for path in changed if not is_git_state(path)]
+    for id, by_entry in found.items():
+        answers = {path: wrote(path) for path in set().union(*by_entry.values())}
+        own = {path for path, answer in answers.items() if answer}
+        not_own = {path for path, answer in answers.items() if answer is False}
+        unclaimed = set(not_own)
+        for other in journal.get_many(by_entry.keys() - {entry.id}).values():
+            unclaimed.difference_update(by_entry[other.id])
+            if other.kind == RESTORE or other.named_paths or other.parent == entry.id:
+                own.difference_update(by_entry[other.id])
+            else:
+                journal.changes.remove(id, other.id, own)
+        journal.changes.remove(id, entry.id, not_own)
+        journal.changes.add(id, entry.id, own)
+        if unclaimed and (checkpoint_found := journal.checkpoints.get(id)):
+            journal.changes.add(id, _add_outside(journal, checkpoint_found), unclaimed)
 
 
 def _add_outside(journal: Journal, checkpoint: Checkpoint) -> int:
