@@ -41,6 +41,8 @@ typedef struct {
 /* A scan's output is a run of these, each followed, without padding, by the path, `count`
  * ckpt_stats, their names (a list) and `changed` uint32_t positions among them. */
 typedef struct {
+    int64_t ctime;  /* the directory's own, from after it was listed */
+    uint32_t racy;  /* that ctime is as new as the scan, so a name may have come or gone meanwhile */
     uint32_t error; /* why the directory could not be listed, or 0 */
     uint32_t path_size;
     uint32_t count;
@@ -64,8 +66,8 @@ void ckpt_table_forget(ckpt_table *table, const char *path);
 
 /* Lists directories on threads and stores each listing in the table. Given `count` distinct
  * paths, it reports each of them. Given NULL, it lists every directory in the table and
- * reports those that differ; where a directory's own ctime shows that its names are the same,
- * it only lstats them. It never descends by itself, and omits the root's ".git".
+ * reports those that differ or are racy; where a directory's own ctime shows that its names are
+ * the same, it only lstats them. It never descends by itself, and omits the root's ".git".
  * `now` is the file system's clock, read before the call. After a failure the table may
  * hold listings that were not reported: discard it. */
 int ckpt_scan(ckpt_table *table, int root, const char *paths, size_t count, int64_t now,

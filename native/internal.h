@@ -43,6 +43,8 @@ typedef struct {
     const ckpt_ground *ground;
     ckpt_buffer stats, names;
     ckpt_stamp stamp;
+    int64_t ctime; /* as in ckpt_report */
+    int is_racy;
     int failure; /* ENOMEM, which is no fault of the directory's */
 } ckpt_listing;
 

@@ -102,6 +102,17 @@ static int add(ckpt_listing *self, int fd, const char *name)
     return 0;
 }
 
+/* Notes the directory's own ctime, once its names have been read. Returns 0 or an errno value. */
+static int finish(ckpt_listing *self, int fd)
+{
+    struct stat st;
+    if (fstat(fd, &st) < 0)
+        return errno;
+    self->ctime = nanoseconds(st.st_ctim);
+    self->is_racy = is_racy(self->ctime, self->ground->now);
+    return 0;
+}
+
 /* Both of these close `fd`. */
 static int add_known(ckpt_listing *self, int fd, const ckpt_directory *known)
 {
@@ -109,6 +120,8 @@ static int add_known(ckpt_listing *self, int fd, const ckpt_directory *known)
     const char *name = (const char *)(known->stats + known->count);
     for (uint32_t i = 0; i < known->count && !error; i++, name += strlen(name) + 1)
         error = add(self, fd, name);
+    if (!error)
+        error = finish(self, fd);
     close(fd);
     return error;
 }
@@ -128,6 +141,8 @@ static int add_listed(ckpt_listing *self, int fd, int is_root)
         if (name[0] != '.' || !(!name[1] || strcmp(name, "..") == 0 || (is_root && strcmp(name, ".git") == 0)))
             error = add(self, fd, name);
     }
+    if (!error)
+        error = finish(self, fd);
     if (stream)
         closedir(stream);
     else
@@ -138,6 +153,7 @@ static int add_listed(ckpt_listing *self, int fd, int is_root)
 int ckpt_list(ckpt_listing *self, const ckpt_directory *known, int may_skip)
 {
     self->stats.size = self->names.size = 0;
+    self->ctime = self->is_racy = 0;
     int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
     int fd = openat(self->ground->root, *known->path ? known->path : ".", flags);
     if (fd < 0)

@@ -78,6 +78,8 @@ static int find_changed(worker *self, const ckpt_directory *known, int same_name
 static int report(worker *self, const char *path, int error)
 {
     ckpt_report head = {
+        .ctime = self->seen.ctime,
+        .racy = (uint32_t)self->seen.is_racy,
         .error = (uint32_t)error,
         .path_size = (uint32_t)strlen(path),
         .count = (uint32_t)(self->seen.stats.size / sizeof(ckpt_stat)),
@@ -118,7 +120,7 @@ static int visit(worker *self, ckpt_directory *known)
         return ENOMEM;
     known->is_unsaved |= differs || !ckpt_stamp_same(self->seen.stamp, known->stamp);
     known->stamp = self->seen.stamp;
-    return differs || self->job->report_all ? report(self, known->path, 0) : 0;
+    return differs || self->seen.is_racy || self->job->report_all ? report(self, known->path, 0) : 0;
 }
 
 static void *work(void *argument)

@@ -32,7 +32,7 @@ def copy_of(project, directory):
     return Project(directory)
 
 
-def run(library, project, words, fault="none", at=0, on=""):
+def run(library, project, words, fault="none", at=0, on="", script=""):
     """Returns how the command ended, and each call that it made. No process of it is left by then."""
     state, log = project.root.with_suffix(".state"), project.root.with_suffix(".log")
     state.write_bytes(bytes(64))
@@ -44,6 +44,7 @@ def run(library, project, words, fault="none", at=0, on=""):
         "FAULT": fault,
         "FAULT_AT": at,
         "FAULT_ON": on,
+        "FAULT_SCRIPT": script,
     }
     env = {"LD_PRELOAD": str(library), **{name: str(value) for name, value in settings.items()}}
     done = project.call("git-ckpt", *words, env=env, status=None)

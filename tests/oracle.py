@@ -12,9 +12,12 @@ def describe(status, now):
     """What the table keeps of one lstat: inode, size, mtime, ctime, mode, and whether it is too new to trust."""
     if stat.S_ISDIR(status.st_mode):
         return status.st_ino, 0, 0, 0, status.st_mode, False
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode, is_racy(status, now)
+
+
+def is_racy(status, now):
     tick = 0 if status.st_ctime_ns % SECOND else 2 * SECOND
-    is_racy = status.st_ctime_ns >= now - tick
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode, is_racy
+    return status.st_ctime_ns >= now - tick
 
 
 class Table:
@@ -35,7 +38,8 @@ class Table:
                 continue
             self.known[directory] = listing
             changed = {name for name, seen in listing.items() if seen[-1] or seen != (before or {}).get(name)}
-            if directories is not None or changed or list(listing) != list(before):
+            is_new = is_racy(os.lstat(os.path.join(self.root, directory)), now)
+            if directories is not None or changed or is_new or list(listing) != list(before):
                 reports[directory] = listing, changed
         return reports
 

@@ -20,7 +20,7 @@ _REFUSED = (errno.EACCES, errno.EPERM, errno.ENAMETOOLONG)
 
 
 class Contents:
-    """Stores files for one capture. The results are `items`, `stats`, `unsettled` and `vanished`.
+    """Stores files for one capture. The results are `items`, `stats`, `changed` and `torn`.
 
     Content goes into the vault, and the git tier's moves on to git when it is published. With
     `index_tree`, content that git has already is borrowed instead: what is staged at the same path,
@@ -37,8 +37,8 @@ class Contents:
         self._reader = Reader(worktree.root_fd, worktree.repo.hasher, LARGE)
         self.items: dict[bytes, Item | None] = {}
         self.stats: dict[bytes, Stat] = {}  # of each file as it was read; kept only without a budget
-        self.unsettled: set[bytes] = set()
-        self.vanished: set[bytes] = set()
+        self.changed: set[bytes] = set()  # files that changed or went at any time after they were listed
+        self.torn: set[bytes] = set()  # those of them whose item may be nothing that the file ever held
 
     def store(self, unread: Sequence[Unread]) -> None:
         requests = [
@@ -53,9 +53,8 @@ class Contents:
                 self._keep(file, content)
             else:
                 content = self._store_alone(file, request)
-            if content and (
-                content.data is None or content.data[:16] == paths.SQLITE_MAGIC
-            ):  # any large file may be one
+            # A large file's content is not at hand, so any of those may be a database.
+            if content and (content.data is None or content.data[:16] == paths.SQLITE_MAGIC):
                 databases.append(file.path)
             done += file.stat.size + 1
             if file.stat.size > LARGE or done == total or len(self.items) % 64 == 0:
@@ -63,6 +62,7 @@ class Contents:
         for file in unread[len(self.items) :]:
             self.items[file.path] = watched_item(file.stat, Reason.OUT_OF_TIME)
         self._check_databases(unread, databases)
+        self.changed |= self.torn
 
     def _store_alone(self, file: Unread, request: Request) -> Content | None:
         """For links, large files, and files that changed after they were listed."""
@@ -72,7 +72,7 @@ class Contents:
                 if content.is_stable or attempt == _ATTEMPTS:
                     break
             if not content.is_stable:
-                self.unsettled.add(file.path)
+                self.torn.add(file.path)
             self._keep(file, content)
         except OSError as error:
             # Errors from reading carry the file's name. A full or failing vault is not this file's fault.
@@ -82,9 +82,9 @@ class Contents:
                 self.items[file.path] = watched_item(file.stat, Reason.UNREADABLE)
             else:
                 self.items[file.path] = None
-                self.vanished.add(file.path)
+                self.changed.add(file.path)
                 if os.access(file.path, os.F_OK, dir_fd=self._worktree.root_fd):
-                    self.unsettled.add(file.path)
+                    self.torn.add(file.path)
             return None
         return content
 
@@ -106,7 +106,9 @@ class Contents:
                 stat, hash, oid, _, _ = content = self._copy_large(Request(path, stat, reason == PLAIN))
             if content.data is not None:
                 self._store.vault.add(hash, content.data)
-        if reason == PLAIN and not oid:  # it shrank as it was read, so it is unsettled too
+        if stat is not file.stat and not stat.same(file.stat):
+            self.changed.add(path)
+        if reason == PLAIN and not oid:  # it shrank as it was read, so it has no blob id
             reason = Reason.PINNED
 
         mtime = 0 if reason == PLAIN else stat.mtime
@@ -124,7 +126,7 @@ class Contents:
             if content.data is None:
                 self._store.vault.adopt(fd, content.hash)
         if not content.is_stable:
-            self.unsettled.add(request.path)
+            self.torn.add(request.path)
         return content
 
     def _check_databases(self, unread: Sequence[Unread], candidates: list[bytes]) -> None:
@@ -135,7 +137,7 @@ class Contents:
         for database in candidates:
             unit = [path for path in paths.sqlite_unit(database) if path in listed and not path.endswith(b"-shm")]
             if len(unit) > 1 and not all(self._is_as_listed(path, listed[path]) for path in unit):
-                self.unsettled.update(unit)
+                self.torn.update(unit)
 
     def _is_as_listed(self, path: bytes, stat: Stat) -> bool:
         try:

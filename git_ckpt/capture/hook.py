@@ -1,18 +1,21 @@
 """One hook call: opens and closes entries within its deadline. Shells and agents both go through here."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
-from git_ckpt import paths
 from git_ckpt.capture import recording
-from git_ckpt.capture.checkpoint import FULL_SCAN, Hints
+from git_ckpt.capture.checkpoint import was_missed_since
+from git_ckpt.capture.hints import FULL_SCAN, Hints
 from git_ckpt.capture.watcher import Watcher
 from git_ckpt.journal.journal import E
 from git_ckpt.platform import processes
+from git_ckpt.store import unsettled
 from git_ckpt.workspace import Workspace
 
 Fields = Mapping[str, str]  # of the client's request, or of the reply
+
+_CLOCK_LAG = 10**7  # nanoseconds by which a file's timestamp can be behind the time of its change
 
 
 def number(fields: Fields, key: str) -> int | None:
@@ -27,13 +30,30 @@ class Hook:
         self._watcher = watcher
         self._deadline = number(fields, "deadline")
 
-    def hints(self) -> Hints:
-        """Call it inside the transaction that takes the checkpoint."""
-        return self._watcher.hints(self.ws) if self._watcher else FULL_SCAN
+    def hints(self, *, holds_command: bool = False) -> Hints:
+        """Call it inside the transaction that takes the checkpoint. `holds_command`: one starts at the deadline."""
+        hints = self._watcher.hints(self.ws.worktree) if self._watcher else FULL_SCAN
+        return hints._replace(overtaken_at=self._deadline_passed_at if holds_command else self._overtaken_at)
+
+    def _lateness(self) -> float:
+        """Seconds since the deadline."""
+        return time.clock_gettime(time.CLOCK_MONOTONIC) - self._deadline / 1000 if self._deadline is not None else 0
 
     def is_late(self) -> bool:
         """Whether the client has stopped waiting, so that the command may be running already."""
-        return self._deadline is not None and time.clock_gettime(time.CLOCK_MONOTONIC) * 1000 > self._deadline
+        return self._lateness() > 0
+
+    def _deadline_passed_at(self) -> int | None:
+        """The deadline on the file system's clock, once it has passed."""
+        if not self.is_late():
+            return None
+        now = self.ws.worktree.clock()
+        return now - int(self._lateness() * 1e9) - _CLOCK_LAG
+
+    def _overtaken_at(self) -> int | None:
+        """The next command starts without us only if its own hook gives up, which is never before our deadline."""
+        passed_at = self._deadline_passed_at()
+        return passed_at if passed_at and was_missed_since(self.ws.worktree, self.ws.journal, passed_at) else None
 
     def begin(self, entry: E, pid: int) -> E:
         """Opens an entry for what process `pid` is about to do."""
@@ -42,22 +62,17 @@ class Hook:
             tip = ws.journal.checkpoints.tip()
             if tip and self.is_late():
                 return self.begin_unseen(entry, pid)
-            overtaken: Collection[bytes] | None = ()
-
-            def changed_meanwhile() -> Collection[bytes]:
-                nonlocal overtaken
-                if self.is_late():
-                    overtaken = self._watcher.pending() if self._watcher else None
-                return overtaken or ()
-
-            entry = recording.begin(ws, entry, pid, self.hints(), changed_meanwhile)
-            if overtaken is None or overtaken:
-                # Some of what the checkpoint found may be this command's doing.
-                for at, _, found in ws.journal.changes.since(tip.id if tip else 0):
-                    suspect = (path for path in found if overtaken is None or _touches(path, overtaken))
-                    ws.journal.changes.add(at, entry.id, suspect)
-                entry = ws.journal.update(entry, missed=True)
-            return entry
+            entry = recording.begin(ws, entry, pid, self.hints(holds_command=True))
+            if not self.is_late():
+                return entry
+            state = ws.store.state(ws.journal.checkpoints.newest())
+            if not state.unsettled:
+                return entry
+            # Some of what the checkpoint found may be this command's doing.
+            for at, _, found in ws.journal.changes.since(tip.id if tip else 0):
+                doubtful = (path for path in found if unsettled.covering(ws.store.manifests, state, path))
+                ws.journal.changes.add(at, entry.id, doubtful)
+            return ws.journal.update(entry, missed=True)
 
     def begin_unseen(self, entry: E, pid: int) -> E:
         """Opens an entry whose beginning was missed. The last checkpoint has to stand in for it."""
@@ -70,13 +85,12 @@ class Hook:
 
     def end(self, entry: E, exit: int | None) -> E:
         with self.ws.store.transaction():
-            return recording.end(self.ws, entry, exit, self.hints())
+            entry = recording.end(self.ws, entry, exit, self.hints())
+            if self._overtaken_at() and self.ws.store.state(self.ws.journal.checkpoints.newest()).unsettled:
+                return self.ws.journal.update(entry, missed=True)  # some of its changes may be the next command's
+            return entry
 
     def end_unseen(self, entry: E) -> E:
         """Closes an entry whose end was missed. What has changed since may be its doing, or not."""
         with self.ws.store.transaction():
             return self.end(self.ws.journal.update(entry, missed=True), None)
-
-
-def _touches(path: bytes, changed: Collection[bytes]) -> bool:
-    return path in changed or any(each in changed for each in paths.ancestors(path))

@@ -7,11 +7,11 @@ a save also gets a ref of its own, which never expires.
 import os
 import re
 import time
-from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from git_ckpt.capture import publish
-from git_ckpt.capture.checkpoint import FULL_SCAN, Hints, take
+from git_ckpt.capture.checkpoint import take
+from git_ckpt.capture.hints import FULL_SCAN, Hints
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal import origins
@@ -48,13 +48,7 @@ def directory_in(repo: Repository, directory: str) -> str:
     return os.path.relpath(os.path.realpath(directory), repo.root)
 
 
-def begin(
-    ws: Workspace,
-    entry: E,
-    pid: int,
-    hints: Hints = FULL_SCAN,
-    changed_meanwhile: Callable[[], Collection[bytes]] | None = None,
-) -> E:
+def begin(ws: Workspace, entry: E, pid: int, hints: Hints = FULL_SCAN) -> E:
     """Takes a checkpoint and opens an entry, which process `pid` is carrying out."""
     with ws.store.transaction():
         enclosing = origins.enclosing(ws.journal.running(), processes.lineage(pid))
@@ -62,7 +56,7 @@ def begin(
             # The enclosing command is an agent or a shell, whose own commands are journaled one by one.
             # It is not to blame for what changes between them.
             ws.journal.update(enclosing[0], role=HOST)
-        checkpoint = take(ws, hints, Witness(is_doubtful=entry.missed), changed_meanwhile)
+        checkpoint = take(ws, hints, Witness(is_doubtful=entry.missed))
         inside = {each.id for each in enclosing}
         origins.send_to_background(ws.journal, (each for each in ws.journal.running() if each.id not in inside))
         return ws.journal.add(

@@ -41,6 +41,25 @@ class Unread(NamedTuple):
     previous: Item | None
 
 
+class Evidence:
+    """The signs that a pass has seen something which is newer than the time `since` on the file system's clock."""
+
+    def __init__(self, since: int) -> None:
+        self.since = since
+        self.files: dict[bytes, int] = {}  # the ctime of each file that is that new
+        self.directories: dict[bytes, int] = {}  # likewise: a name may have come or gone before it was listed
+        self.changed: set[bytes] = set()  # paths that were no longer as listed when the pass came back to them
+        self.listed: set[bytes] = set()  # every directory whose listing was used
+
+    def note(self, listing: Listing) -> None:
+        directory = listing.directory
+        self.listed.add(directory)
+        if listing.is_racy:
+            self.directories[directory] = listing.ctime
+        for name, ctime in listing.racy_files().items():
+            self.files[paths.join(directory, name)] = ctime
+
+
 def kind_of(stat: Stat) -> int:
     if S_ISREG(stat.mode):
         return FILE
@@ -63,12 +82,15 @@ class Walk:
     stored before they can have an item.
     """
 
-    def __init__(self, worktree: Worktree, store: Store, config: Config, classifier: Classifier, base: bytes) -> None:
+    def __init__(
+        self, worktree: Worktree, store: Store, config: Config, classifier: Classifier, base: bytes, evidence: Evidence
+    ) -> None:
         self._worktree = worktree
         self._store = store
         self._config = config
         self._classifier = classifier
         self._base = base
+        self._evidence = evidence
         self._levels: dict[int, set[bytes]] = defaultdict(set)  # the directories still to visit, by depth
         self._listings: dict[bytes, Listing] = {}
         self._reread: dict[bytes, set[bytes]] = defaultdict(set)  # names, by directory
@@ -108,6 +130,8 @@ class Walk:
         """Looks at an included root, which no listing leads to."""
         directory, name = paths.split(root)
         previous = self._store.manifests.lookup(self._base, root)
+        if not S_ISDIR(stat.mode) and stat.ctime >= self._evidence.since:
+            self._evidence.files[root] = stat.ctime
         self._starts.append(
             Question(root, stat, Reason.INCLUDED, previous, is_fresh or name in self._reread[directory])
         )
@@ -189,6 +213,7 @@ class Walk:
         if listing.error:
             self._cannot_list(directory, listing.error)
             return []
+        self._evidence.note(listing)
         node, prefix = self._store.manifests.node(own.hash), paths.join(directory, b"")
         present, recorded = set(listing.names), set(node.names) - {paths.TOP_NAME}
         removed, new = recorded - present, present - recorded
@@ -296,6 +321,7 @@ class Walk:
         self.edits[directory] = self._items[directory] = item
         if error in GONE:  # it went after its parent was listed, so the table still has its name
             self._worktree.table.suspects.add(directory)
+            self._evidence.changed.add(directory)
 
 
 def look_beyond(

@@ -2,15 +2,17 @@
 
 import errno
 import os
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from stat import S_ISDIR
+from typing import NamedTuple
 
 from git_ckpt import paths
-from git_ckpt.capture.checkpoint import FULL_SCAN, Hints
+from git_ckpt.capture.hints import FULL_SCAN, Hints
 from git_ckpt.capture.walk import GONE
 from git_ckpt.platform import inotify
-from git_ckpt.workspace import Workspace
+from git_ckpt.worktree import Worktree
 
 _REMOVAL = inotify.MOVED_FROM | inotify.DELETE | inotify.MOVE_SELF
 _WRITE = inotify.MODIFY | inotify.ATTRIB
@@ -25,7 +27,18 @@ def _has_other_names(stat: os.stat_result) -> bool:
     return stat.st_nlink > 1 and not S_ISDIR(stat.st_mode)
 
 
+class Activity(NamedTuple):
+    """The events of one interval. It is valid until the watcher is next called."""
+
+    paths: Collection[bytes]  # all that had an event
+    moved: Collection[bytes]  # those that were created, deleted or renamed
+    renames: Collection[set[bytes]]  # the old and the new name of each rename, as far as they are watched
+    is_watched: Callable[[bytes], bool]  # whether a directory's watch was in place all the time
+
+
 class Watcher:
+    """Collects events in intervals. One ends, and the next begins, whenever a checkpoint asks for hints."""
+
     def __init__(self, root: str, own_dir: str) -> None:
         self._root = os.fsencode(root)
         self._inotify: inotify.Inotify | None = None
@@ -59,31 +72,42 @@ class Watcher:
 
     def lose_track(self) -> None:
         """Makes the next checkpoint scan in full."""
-        self._has_seen_all = False
-        self._start_interval()
+        self.start_interval()
+        self._has_seen_all = False  # since the last checkpoint
+        self._has_lost_events = True  # in this interval
 
-    def _start_interval(self) -> None:
+    def start_interval(self) -> None:
+        """Forgets the events that have been drained."""
+        self._has_lost_events = False
         self._paths: set[bytes] = set()
+        self._moved: set[bytes] = set()
+        self._renames: dict[int, set[bytes]] = defaultdict(set)  # by cookie
         self._trees: set[bytes] = set()  # new directories
+        self._newly_watched: set[bytes] = set()
         self._written: set[bytes | int] = set()  # written paths; in the middle of a rename, its cookie
         self._lost_a_name = False  # a written file has lost the name under which it was written
 
-    def hints(self, ws: Workspace) -> Hints:
+    def hints(self, worktree: Worktree) -> Hints:
         """What has changed since the last call. If no checkpoint comes of it, call `lose_track`."""
+        now = worktree.clock()  # first, so that the hints cover every change before this time
         self.drain()
         is_complete = self._has_seen_all and not self._may_have_missed_a_write()
-        hints = Hints(is_complete, paths=self._paths, trees=self._trees, before_listing=self._watch)
-        self._start_interval()
+        hints = Hints(is_complete, paths=self._paths, trees=self._trees, watcher=self, as_of=now)
+        self.start_interval()
         if not is_complete and self.fd is not None:  # a full scan lists these without telling us first
             known = self._watches if self._has_seen_all else {}
-            self._watch(sorted(each for each in ws.worktree.table.directories() if each not in known))
+            self.watch(sorted(each for each in worktree.table.directories() if each not in known))
             self._has_seen_all = True
         return FULL_SCAN if self.fd is None else hints
 
-    def pending(self) -> Collection[bytes] | None:
-        """The paths that have changed since `hints`, which stay for its next call. None if that is not known."""
+    def activity(self) -> Activity:
+        """What has happened in this interval. The events also stay for the next hints."""
         self.drain()
-        return self._paths if self._has_seen_all and self.fd is not None else None
+
+        def is_watched(directory: bytes) -> bool:
+            return not self._has_lost_events and directory in self._watches and directory not in self._newly_watched
+
+        return Activity(self._paths, self._moved, self._renames.values(), is_watched)
 
     def _may_have_missed_a_write(self) -> bool:
         """Whether a written file may have hard links, for whose names no event was raised.
@@ -113,8 +137,8 @@ class Watcher:
             return True
         return checked >= _MOST_LINK_CHECKS
 
-    def _watch(self, directories: Collection[bytes]) -> None:
-        """Called before they are listed, so that no change can fall between the two."""
+    def watch(self, directories: Collection[bytes]) -> None:
+        """Call it before they are listed, so that no change can fall between the two."""
         for directory in directories:
             if self._inotify is None:
                 return
@@ -132,6 +156,7 @@ class Watcher:
                 continue
             if self._watches.get(directory) != watch:
                 self._unwatch(directory)
+                self._newly_watched.add(directory)
             self._watches[directory] = watch
             self._directories.setdefault(watch, set()).add(directory)
 
@@ -150,7 +175,7 @@ class Watcher:
         """Takes in the events that are queued."""
         for event in self._inotify.events() if self._inotify else ():
             self._note(*event)
-            if len(self._paths) > _MOST_PATHS:
+            if len(self._paths) + len(self._renames) > _MOST_PATHS:
                 self.lose_track()
 
     def _note(self, watch: int, mask: int, cookie: int, name: bytes) -> None:
@@ -162,10 +187,13 @@ class Watcher:
                 self._unwatch(directory)
             elif name and path != b".git":
                 self._paths.add(path)
-                if (
-                    mask & inotify.ISDIR and mask & inotify.MOVED_FROM
-                ):  # its watches would go on reporting under the old name
+                if mask & (_ARRIVAL | _REMOVAL):
+                    self._moved.add(path)
+                if cookie:
+                    self._renames[cookie].add(path)
+                if mask & inotify.ISDIR and mask & inotify.MOVED_FROM:
                     self._lost_a_name |= bool(self._written)
+                    # Its watches would go on reporting under the old name.
                     for inside in [each for each in self._watches if paths.is_within(each, path)]:
                         self._unwatch(inside)
                 elif mask & inotify.ISDIR and mask & _ARRIVAL:

@@ -7,7 +7,8 @@ from itertools import chain, count
 from typing import NamedTuple
 
 from git_ckpt.capture import cached_reads, checkpoint
-from git_ckpt.capture.checkpoint import Written, vouch
+from git_ckpt.capture.hints import Written
+from git_ckpt.capture.observe import vouch
 from git_ckpt.capture.publish import publish
 from git_ckpt.errors import CkptError
 from git_ckpt.forks import linked, portable, submodules

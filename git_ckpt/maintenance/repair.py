@@ -6,8 +6,9 @@ from contextlib import suppress
 from functools import partial
 
 from git_ckpt.capture import cached_reads, checkpoint, publish
-from git_ckpt.capture.checkpoint import FULL_SCAN, observe
+from git_ckpt.capture.hints import FULL_SCAN
 from git_ckpt.capture.publish import Publisher
+from git_ckpt.capture.settle import settled_state
 from git_ckpt.errors import CkptError, DamageError
 from git_ckpt.git.objects import ObjectReader, ObjectWriter
 from git_ckpt.git.refs import NAMESPACE
@@ -72,7 +73,7 @@ def mend(ws: Workspace) -> list[Damaged]:
         for workspace in ws.journal.workspaces():
             ws.journal.of_workspace(workspace).facts.set(checkpoint.START_OVER, True)
         # Storing the workspace afresh brings back whatever it still has, under any name, listings included.
-        present = observe(ws, None, FULL_SCAN, start_over=True)
+        present = settled_state(ws, None, FULL_SCAN, start_over=True)
         present.store(ws.store.vault)
     ws.store.forget_caches()
     _recover_content(ws.worktree, ws.store, _find_damage(ws), present)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from git_ckpt import paths
-from git_ckpt.capture.checkpoint import Written
+from git_ckpt.capture.hints import Written
 from git_ckpt.errors import DamageError
 from git_ckpt.platform import files, threads
 from git_ckpt.platform.native import ffi, lib

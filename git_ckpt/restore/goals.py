@@ -17,6 +17,7 @@ from git_ckpt.restore.merge import Merge
 from git_ckpt.restore.report import Gap
 from git_ckpt.restore.revisions import Target, is_gone
 from git_ckpt.scope import included
+from git_ckpt.store import unsettled
 from git_ckpt.store.items import Item
 from git_ckpt.store.manifest import EMPTY, Manifests, below
 from git_ckpt.store.state import State
@@ -110,7 +111,7 @@ def carry_over(merge: Merge, base: State, ours: State, theirs: State, selected: 
     return ours._replace(
         manifest=merge.run(base.manifest, ours.manifest, theirs.manifest, selected),
         nested={**ours.nested, **{root: head for root, head in moved.items() if selected(root + b"/.git")}},
-        unsettled=frozenset(filter(selected, theirs.unsettled)),
+        unsettled=unsettled.among(merge.manifests, theirs, base, selected),
     )
 
 
@@ -120,7 +121,8 @@ def take_back(
     """Reverses, newest first, the change that each checkpoint found in the given paths."""
     for id in sorted(steps, reverse=True):
         before, after = (included.fitted(store.manifests, each, state) for each in around(store, journal, id))
-        state = carry_over(merge, after, state, before, steps[id].__contains__)
+        earlier = carry_over(merge, after, state, before, steps[id].__contains__)
+        state = earlier._replace(unsettled=earlier.unsettled | state.unsettled)
     return state
 
 
@@ -180,7 +182,7 @@ def _keeping_outside(ws: Workspace, current: State, goal: Goal, selected: Callab
 
     merge = Merge(ws.worktree, ws.store)
     state = carry_over(merge, current, current, goal.source, lambda path: selected(path) and not is_edited(path))
-    state = take_back(ws.store, ws.journal, merge, state, steps)._replace(unsettled=state.unsettled)
+    state = take_back(ws.store, ws.journal, merge, state, steps)
     if not edited & {paths.INDEX, paths.HEAD}:
         state = state._replace(head=goal.state.head, staged=goal.state.staged, git=goal.state.git)
     kept_files = sorted(path for path in edited - merge.conflicts if not paths.is_git_state(path))

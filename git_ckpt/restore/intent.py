@@ -11,6 +11,7 @@ from git_ckpt.restore.git_goal import GitGoal
 from git_ckpt.restore.goals import Goal, excluded_gaps
 from git_ckpt.restore.report import Gap
 from git_ckpt.scope import included
+from git_ckpt.store import unsettled
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.state import State
 from git_ckpt.store.store import Store
@@ -75,7 +76,7 @@ def resume(store: Store, journal: Journal, current: State, *, abort: bool) -> Go
     state = git.applied_to(end)._replace(
         manifest=store.manifests.patch(current.manifest, edits),
         staged=end.staged if safety.staged != goal.staged else current.staged,
-        unsettled=end.unsettled & concerned,
+        unsettled=unsettled.among(store.manifests, end, current, concerned.__contains__) if abort else end.unsettled,
     )
     gaps = [Gap(kind, path.encode("latin-1") if path else None, why) for kind, path, why in intent.gaps]
     moment = Moment(*intent.moment) if intent.moment else journal.moment_at(intent.time)

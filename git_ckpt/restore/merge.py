@@ -46,6 +46,7 @@ class Merge:
     def __init__(self, worktree: Worktree, store: Store) -> None:
         self._worktree = worktree
         self._store = store
+        self.manifests = store.manifests
         self._selected: Callable[[bytes], bool] = lambda _: True
         self.conflicts: set[bytes] = set()
 
@@ -70,7 +71,7 @@ class Merge:
     def _directories(self, path: bytes, base: Item | None, ours: Item | None, theirs: Item | None) -> Item | None:
         if base == theirs:
             return ours
-        manifests = self._store.manifests
+        manifests = self.manifests
         nodes = [manifests.node(below(item)) for item in (base, ours, theirs)]
         differences = manifests.compare(below(base), below(theirs))
         databases = {

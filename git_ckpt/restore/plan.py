@@ -18,6 +18,7 @@ from git_ckpt.scan.table import Stat
 from git_ckpt.scope import included
 from git_ckpt.scope.survey import WORDS, how_to_rebuild
 from git_ckpt.sizes import format_size
+from git_ckpt.store import unsettled
 from git_ckpt.store.items import DIRECTORY, SKIPPED, Item, Kind, Reason, Tier, same_content
 from git_ckpt.store.manifest import EMPTY, Manifests, below
 from git_ckpt.store.state import State
@@ -149,6 +150,7 @@ class Plan:
         self._store = store
         self._whole_repositories = whole_repositories
         self._current = current
+        self._goal = goal
         self._split_databases: set[bytes] = set()
         self.steps: list[Step] = []
         self.gaps: list[Gap] = []
@@ -166,8 +168,8 @@ class Plan:
                 self._gap(
                     "nested", root + b"/.git", moved if found != NO_HEAD else "its git directory is gone or damaged"
                 )
-        for path in sorted(goal.unsettled):
-            self._gap("unsettled", path, "it changed while the checkpoint was being taken")
+        for path in unsettled.restorable(goal, current):
+            self._gap("unsettled", path, unsettled.describe(path))
 
     @cached_property
     def touched(self) -> dict[bytes, Item | None]:
@@ -250,6 +252,8 @@ class Plan:
             return True
         if now and now.is_skipped:
             return bool(want) and self._gap("skipped", path, f"it is skipped now ({WORDS[now.reason]})")
+        if want is None and unsettled.covering(self._store.manifests, self._goal, path):
+            return False  # the checkpoint does not know that it was absent. The gap names the unsettled path.
         if want and not want.is_directory and not want.is_stored:
             return is_as_watched(self._worktree, path, now, want) or self._watched(path, now, want, want.reason)
         if now and want and now.is_directory and want.is_directory:

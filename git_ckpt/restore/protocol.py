@@ -9,7 +9,8 @@ from typing import Protocol
 
 from git_ckpt import paths
 from git_ckpt.capture import checkpoint, recording
-from git_ckpt.capture.checkpoint import Hints, Written, pin
+from git_ckpt.capture.checkpoint import pin
+from git_ckpt.capture.hints import Hints, Written
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal.checkpoints import Checkpoint

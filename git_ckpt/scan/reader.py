@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 GitHash = Callable[[bytes], "_Hash"]
 Result = TypeVar("Result")
 
+_OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY  # a FIFO may have taken a file's place
+
 
 class Request(NamedTuple):
     path: bytes
@@ -89,8 +91,7 @@ class Reader:
             target = os.readlink(request.path, dir_fd=self._root_fd)
             return self._hashed(request, stat._replace(size=len(target)), target)
         if S_ISREG(stat.mode):
-            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-            fd = os.open(request.path, flags, dir_fd=self._root_fd)
+            fd = os.open(request.path, _OPEN_FLAGS, dir_fd=self._root_fd)
             try:
                 stat = Stat.of(os.fstat(fd))
                 if S_ISREG(stat.mode):
@@ -99,6 +100,18 @@ class Reader:
             finally:
                 os.close(fd)
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), request.path)
+
+    def starts_with(self, path: bytes, size: int, hash: bytes) -> bool:
+        """Whether the first `size` bytes of a file have this hash."""
+        hasher = blake3()
+        with suppress(OSError):
+            fd = os.open(path, _OPEN_FLAGS, dir_fd=self._root_fd)
+            try:
+                for chunk in _chunks(fd, size):
+                    hasher.update(chunk)
+            finally:
+                os.close(fd)
+        return hasher.digest() == hash
 
     def _read_open(self, request: Request, fd: int, stat: Stat, copy_to: int | None) -> Content:
         if stat.size <= self._most_held:

@@ -13,7 +13,7 @@ from git_ckpt.platform import files, threads
 from git_ckpt.platform.native import ffi, lib, output
 
 STAT = struct.Struct("=QQqqII")
-_REPORT = struct.Struct("=5I")
+_REPORT = struct.Struct("=q6I")
 _MAGIC = b"CKT1"
 _SEAL = struct.Struct("=4s32s")  # the magic, and the checksum of the rest of a segment
 _HEADER = struct.Struct("=32sQQ")  # the manifest, and the sizes of the suspects and of the directories
@@ -51,9 +51,17 @@ class Listing(NamedTuple):
     names: list[bytes]
     stats: bytes  # packed, one for each name
     changed: tuple[int, ...]  # positions of the names that are new, changed or racy
+    ctime: int  # the directory's own, from after it was listed
+    is_racy: bool  # that ctime is as new as the scan, so a name may have come or gone meanwhile
 
     def stat(self, position: int) -> Stat:
         return Stat(*STAT.unpack_from(self.stats, position * STAT.size))
+
+    def racy_files(self) -> dict[bytes, int]:
+        """The ctime of each name that is as new as the scan."""
+        words = STAT.size // 4
+        flags = memoryview(self.stats).cast("I")[words - 1 :: words]
+        return {self.names[at]: self.stat(at).ctime for at in self.changed if flags[at]} if any(flags) else {}
 
     def stats_of(self, names: Set[bytes]) -> dict[bytes, Stat]:
         """The stats of these names, all of which must be in the listing."""
@@ -134,7 +142,7 @@ class StatTable:
             self.ahead = None
 
     def scan(self, directories: Collection[bytes] | None = None) -> list[Listing]:
-        """Lists the given directories. With none, lists all that it knows and returns those that differ."""
+        """Lists the given directories. With none, lists all that it knows and returns those that may differ."""
         if directories is None and self.ahead is not None:
             listings, self.ahead = self.ahead, None
             return listings
@@ -150,7 +158,7 @@ class StatTable:
 def _parse(reports: bytes) -> Iterator[Listing]:
     end = 0
     while end < len(reports):
-        error, path_size, count, names_size, changed = _REPORT.unpack_from(reports, end)
+        ctime, racy, error, path_size, count, names_size, changed = _REPORT.unpack_from(reports, end)
         path = end + _REPORT.size
         stats = path + path_size
         names = stats + count * STAT.size
@@ -162,4 +170,6 @@ def _parse(reports: bytes) -> Iterator[Listing]:
             reports[names:positions].split(b"\0")[:-1],
             reports[stats:names],
             struct.unpack_from(f"={changed}I", reports, positions),
+            ctime,
+            bool(racy),
         )

@@ -40,7 +40,7 @@ class State(NamedTuple):
     staged: StoredIndex
     operation: str  # the name of the merge or rebase in progress, and the ids that identify it
     nested: Mapping[bytes, Head]  # each nested repository's
-    unsettled: frozenset[bytes]  # paths that changed while they were being captured
+    unsettled: frozenset[bytes]  # paths that changed while they were being captured: see unsettled.py
     included: tuple[bytes, ...] = ()  # the roots that it covers beyond the workspace
     git: bytes | None = None  # the hash of its GitState. None means not known, never that there were no refs.
 

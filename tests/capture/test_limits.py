@@ -5,7 +5,7 @@ import struct
 
 import pytest
 from inprocess import gaps, in_process, tiers  # noqa: F401
-from store_support import assert_sound
+from store_support import assert_sound, vault_files
 
 from git_ckpt.ipc import messages
 
@@ -63,7 +63,7 @@ def test_too_many_files_are_refused_before_any_is_read(project):
     for number in range(60):
         project.write(f"build/{number}", str(number))
     assert "more than 50 new or changed paths" in project.ckpt("save", status=1).stderr
-    assert not (project / ".git/ckpt/vault").exists() and project.json("list") == []
+    assert vault_files(project) == [] and project.json("list") == []
 
 
 @pytest.mark.parametrize(("option", "most"), [((), 200), (("-m",), 65_536)], ids=["name", "message"])

@@ -33,7 +33,7 @@ def watcher(ws):
 
 def check(project, ws, watcher):
     """Takes a checkpoint from hints, and compares it with the disk and with a scan that has no table."""
-    hints = watcher.hints(ws)
+    hints = watcher.hints(ws.worktree)
     hinted = take(ws, hints)
     items = dict(ws.store.manifests.walk(ws.store.state(hinted).manifest))
     recorded = {

@@ -7,7 +7,8 @@
  *   FAULT_ON     if not empty, calls go wrong whose path holds this
  *   FAULT        kill: the first process is killed; kill-all: the calling one too; interrupt: SIGINT;
  *                eio: the call fails; enospc: it fails, and so does every later call that needs room;
- *                eacces: it fails, and so does every later call outside .git
+ *                eacces: it fails, and so does every later call outside .git;
+ *                race: no call fails, but FAULT_SCRIPT is run before the first FAULT_AT lstats of a FAULT_ON path
  *
  * A write that goes wrong is done by half. Each process holds a shared lock on FAULT_STATE while it lives.
  */
@@ -80,6 +81,8 @@ static int fails(const char *call, int fd, const char *name, int needs_room, voi
         errno = EACCES;
         return number >= fault_at && !strstr(path + strlen(root), "/.git/");
     }
+    if (strcmp(fault, "race") == 0)
+        return 0;
     errno = ENOSPC;
     if (number != fault_at && !(*fault_on && strstr(path, fault_on)))
         return needs_room && shared->is_full;
@@ -186,4 +189,26 @@ int mkdirat(int fd, const char *name, mode_t mode)
 int mkdir(const char *name, mode_t mode)
 {
     return mkdirat(AT_FDCWD, name, mode);
+}
+
+static void race(int fd, const char *name)
+{
+    static atomic_int count;
+    char path[PATH_MAX];
+    if (!shared || strcmp(fault, "race") != 0 || getpid() != shared->leader)
+        return;
+    if (is_below_root(fd, name, path) && strstr(path, fault_on) && ++count <= fault_at && system(getenv("FAULT_SCRIPT")))
+        abort();
+}
+
+int fstatat(int fd, const char *name, struct stat *st, int flags)
+{
+    race(fd, name);
+    return REAL(fstatat)(fd, name, st, flags);
+}
+
+int fstatat64(int fd, const char *name, struct stat64 *st, int flags)
+{
+    race(fd, name);
+    return REAL(fstatat64)(fd, name, st, flags);
 }
