@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from git_ckpt import gate
 from git_ckpt.agents import events
+from git_ckpt.agents.adapters import adapter_for
 from git_ckpt.agents.conversations import Conversation
 from git_ckpt.agents.events import Answer, Call, Event, Json
 from git_ckpt.capture import recording
@@ -168,9 +169,9 @@ class Turns:
             return
         is_first = self._conversation.turn is None
         self.close_calls()
-        entry = self._hook.begin(
-            self._in_conversation(PromptEntry(command=text, prompt=text[:_PROMPT_EXCERPT])), self._pid
-        )
+        may_end_unheard = not adapter_for(self._hook.fields["agent"]).reports_interruption
+        entry = PromptEntry(command=text, prompt=text[:_PROMPT_EXCERPT], may_end_unheard=may_end_unheard)
+        entry = self._hook.begin(self._in_conversation(entry), self._pid)
         entry = self._journal.update(entry, ended=entry.began, after=entry.before, turn=entry.id)
         self._conversation.turn = self._attach_conversation(entry, {"prompt": self._event.prompt}, is_first=is_first).id
 

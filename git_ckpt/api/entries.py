@@ -16,7 +16,7 @@ from git_ckpt.store.store import Store
 if TYPE_CHECKING:
     from git_ckpt.restore import report
 
-_INTERNAL_DETAILS = ("passed", "private", "later", "caller", "passed_over")
+_INTERNAL_DETAILS = ("passed", "private", "later", "caller", "passed_over", "may_end_unheard")
 
 
 class EntryEffect(Result):

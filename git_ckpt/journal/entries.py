@@ -175,6 +175,8 @@ class PromptEntry(AgentEntry):
 
     kind = PROMPT
 
+    may_end_unheard: bool = False  # its agent sends no event when the user interrupts a turn
+
 
 @dataclass(frozen=True, kw_only=True)
 class ToolEntry(AgentEntry, GatedEntry):

@@ -138,6 +138,7 @@ class Picker:
         for position, action in enumerate(newer):
             if self._is_finished(action):
                 rivals = [each for each in newer[:position] if self._is_rival(each, action)]
+                rivals = [each for each in rivals if not self._is_surely_at_work(each)]
                 if rivals:
                     raise self._two_readings([*rivals, action])
                 return action
@@ -159,9 +160,14 @@ class Picker:
         if self._is_finished(action):
             return not self._holds_only_edits(action)
         if isinstance(action.first, AgentEntry):
-            # An agent that was interrupted looks the same as one that is still at work.
+            # A person who sees a turn go wrong may well type the undo before it ends.
             return self._began_after(action, older)
         return bool(self._deletions(action))
+
+    def _is_surely_at_work(self, unfinished: Action) -> bool:
+        """With some agents, a turn that was interrupted looks the same as one that goes on."""
+        prompt = self._journal.get(unfinished.first.turn)
+        return isinstance(prompt, PromptEntry) and not prompt.may_end_unheard
 
     def _began_after(self, turn: Action, other: Action) -> bool:
         start = turn.first.turn or turn.first.id

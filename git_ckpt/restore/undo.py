@@ -56,9 +56,10 @@ def _named_action(
     entries = [each for each in _with_its_turn(journal, entry) if not each.undone]
     if not entries:
         raise CkptError(f"entry {entry.id} is undone already", "'git ckpt redo' reverses the last undo")
-    action = picking.remaining_action(journal, entries)
-    if is_wanted:
-        action = action.limited_to(is_wanted)
+    if is_wanted:  # a path that is named is taken back, whether or not it has been before
+        action = action_of(journal, entries).limited_to(is_wanted)
+    else:
+        action = picking.remaining_action(journal, entries)
     if unsure or not action.has_changes:  # naming an entry that holds nothing else is asking for its unsure changes
         action = action.including_unsure()
     _require_something_done(store, journal, action, "none of these paths" if is_wanted else "nothing")

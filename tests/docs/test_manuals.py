@@ -37,7 +37,9 @@ def anchors(page):
 
 def described_settings():
     """Each setting's default, and what an untrusted file can do with it."""
-    rows = re.findall(r"^\| `([\w.]+)` \| (.*?) \| (obeyed|only stricter|ignored) \|", CONFIGURATION, re.MULTILINE)
+    rows = re.findall(
+        r"^\| `([\w.]+)` \| (.*?) \| (obeyed|only stricter|only higher|limited|ignored) \|", CONFIGURATION, re.MULTILINE
+    )
     assert len({key for key, _, _ in rows}) == len(rows)
     return {key: (default, untrusted) for key, default, untrusted in rows}
 

@@ -53,6 +53,7 @@ class Adapter(ABC):
     title: ClassVar[str]
 
     events: ClassVar[Mapping[str, str]]  # the agent's names for the events that we register for, and their kinds
+    reports_interruption: ClassVar[bool] = True  # some event ends a turn that the user has cut short
     shell_tools: ClassVar[Collection[str]] = ()
     edit_tools: ClassVar[Collection[str]] = ()
     # Tools that write nothing in a workspace. Those that start a subagent count, since its calls have hooks.

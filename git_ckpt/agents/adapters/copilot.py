@@ -34,6 +34,7 @@ def _is_headless(environment: Mapping[str, str]) -> bool:
 
 class Copilot(Adapter):
     name, title = "copilot", "Copilot CLI"
+    reports_interruption = False
     events: ClassVar = {
         "sessionStart": START,
         "userPromptSubmitted": PROMPT,

@@ -16,6 +16,7 @@ _HOOK_CONTEXT = re.compile(r"\A<hook_context>.*?</hook_context>\s*", re.DOTALL)
 
 class Gemini(ClaudeStyle):
     name, title = "gemini", "Gemini CLI"
+    reports_interruption = False
     events: ClassVar = {
         "SessionStart": START,
         "BeforeAgent": PROMPT,
