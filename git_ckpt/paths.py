@@ -96,6 +96,11 @@ def as_bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
+def is_log(path: bytes) -> bool:
+    """Going by its name alone."""
+    return path.endswith(b".log") or split(path)[1] == b"nohup.out"
+
+
 def is_sqlite(location: bytes) -> bool:
     if not (os.path.isfile(location) and os.access(location, os.R_OK)):
         return False

@@ -4,10 +4,13 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
+from git_ckpt import paths
 from git_ckpt.capture import recording
 from git_ckpt.capture.checkpoint import was_missed_since
 from git_ckpt.capture.hints import FULL_SCAN, Hints
 from git_ckpt.capture.watcher import Watcher
+from git_ckpt.journal.checkpoints import Checkpoint
+from git_ckpt.journal.entries import Entry
 from git_ckpt.journal.journal import E
 from git_ckpt.platform import processes
 from git_ckpt.store import unsettled
@@ -61,18 +64,36 @@ class Hook:
         with ws.store.transaction():
             tip = ws.journal.checkpoints.tip()
             if tip and self.is_late():
-                return self.begin_unseen(entry, pid)
+                entry = self.begin_unseen(entry, pid)
+                self._share_overtaken_changes(entry, tip, with_new_files=False)
+                return entry
             entry = recording.begin(ws, entry, pid, self.hints(holds_command=True))
-            if not self.is_late():
+            if not (self.is_late() and self._is_unsettled()):
                 return entry
-            state = ws.store.state(ws.journal.checkpoints.newest())
-            if not state.unsettled:
-                return entry
-            # Some of what the checkpoint found may be this command's doing.
-            for at, _, found in ws.journal.changes.since(tip.id if tip else 0):
-                doubtful = (path for path in found if unsettled.covering(ws.store.manifests, state, path))
-                ws.journal.changes.add(at, entry.id, doubtful)
+            if (checkpoint := ws.journal.checkpoints.newest()) != tip:
+                self._share_overtaken_changes(entry, checkpoint, with_new_files=True)
             return ws.journal.update(entry, missed=True)
+
+    def _is_unsettled(self) -> bool:
+        return bool(self.ws.store.state(self.ws.journal.checkpoints.newest()).unsettled)
+
+    def _share_overtaken_changes(self, entry: Entry, checkpoint: Checkpoint, *, with_new_files: bool) -> None:
+        """Makes an entry a candidate for what a checkpoint found in its unsettled paths, while the entry ran already.
+
+        If the checkpoint ended another command, new files are more likely that command's.
+        """
+        store, journal = self.ws.store, self.ws.journal
+        previous = journal.checkpoints.get(checkpoint.previous)
+        if not (checkpoint.state and previous and previous.state):
+            return
+        old, new = store.state(previous), store.state(checkpoint)
+        for _, _, found in journal.changes.at(checkpoint.id) if new.unsettled else ():
+            doubtful = [path for path in found if unsettled.covering(store.manifests, new, path)]
+            if not with_new_files:
+                doubtful = [
+                    each for each in doubtful if paths.is_git_state(each) or store.manifests.lookup(old.manifest, each)
+                ]
+            journal.changes.add(checkpoint.id, entry.id, doubtful)
 
     def begin_unseen(self, entry: E, pid: int) -> E:
         """Opens an entry whose beginning was missed. The last checkpoint has to stand in for it."""
@@ -86,7 +107,7 @@ class Hook:
     def end(self, entry: E, exit: int | None) -> E:
         with self.ws.store.transaction():
             entry = recording.end(self.ws, entry, exit, self.hints())
-            if self._overtaken_at() and self.ws.store.state(self.ws.journal.checkpoints.newest()).unsettled:
+            if self._overtaken_at() and self._is_unsettled():
                 return self.ws.journal.update(entry, missed=True)  # some of its changes may be the next command's
             return entry
 

@@ -84,15 +84,21 @@ def _maybe_moved(worktree: Worktree, evidence: Evidence, activity: Activity) -> 
     return moved
 
 
-def in_git_state(worktree: Worktree, since: int, state: State, previous: State | None) -> Raced:
-    """The parts of git state that differ from `previous`, and that git has written since a time."""
+def in_git_state(worktree: Worktree, since: int, previous: State | None, state: State, *, began_late: bool) -> Raced:
+    """The parts of git state that have changed, and that git has written since a time.
+
+    If the pass `began_late`, the next command may have put back what the last one changed, so every part is checked.
+    """
     repo, signatures = worktree.repo, {}
-    if not previous or state.staged != previous.staged:
+    if began_late or not previous or state.staged != previous.staged:
         signatures[paths.INDEX] = [worktree.index.signature()]
-    if not previous or state.head != previous.head:
+    if began_late or not previous or state.head != previous.head:
         signatures[paths.HEAD] = head.ref_signature(repo.git_dir, repo.common_dir, state.head.branch)
-    if not previous or state.git != previous.git:
+    if began_late or not previous or state.git != previous.git:
         signatures[unsettled.REFS] = list(map(files.signature, git_files.ref_places(repo)))
+    if began_late:
+        for name in git_files.SETTINGS:
+            signatures[paths.of_git_state(name)] = [files.signature(git_files.location(repo, name))]
     now = worktree.clock() if signatures else since
     return {
         path: signature[-1]
@@ -136,7 +142,7 @@ def logs(
         new = manifests.lookup(state.manifest, path)
         if not (new and new.kind == FILE) or path.endswith(paths.SQLITE_SUFFIXES):
             return False
-        if path.endswith(b".log") or paths.split(path)[1] == b"nohup.out":
+        if paths.is_log(path):
             return True
         old = manifests.lookup(previous.manifest, path) if previous else None
         if not (old and old.reason == new.reason == Reason.IGNORED):
@@ -146,8 +152,8 @@ def logs(
     return set(filter(is_log, written))
 
 
-def seen_before(manifests: Manifests, earlier: State, earlier_raced: Raced, state: State, raced: Raced) -> set[bytes]:
-    """The paths that two passes in a row found alike, with the same ctime.
+def without_repeats(manifests: Manifests, earlier: State, earlier_raced: Raced, state: State, raced: Raced) -> Raced:
+    """Leaves out the paths that two passes in a row found alike, with the same ctime.
 
     Where timestamps have whole seconds, a change from just before the first pass still looks new to the second.
     """
@@ -156,4 +162,5 @@ def seen_before(manifests: Manifests, earlier: State, earlier_raced: Raced, stat
         top = paths.parent(path) if unsettled.is_names(path) else path
         return manifests.lookup(earlier.manifest, top) == manifests.lookup(state.manifest, top)
 
-    return {path for path, ctime in raced.items() if ctime and ctime == earlier_raced.get(path) and is_alike(path)}
+    repeats = {path for path, ctime in raced.items() if ctime and ctime == earlier_raced.get(path) and is_alike(path)}
+    return {path: ctime for path, ctime in raced.items() if path not in repeats}

@@ -1,5 +1,6 @@
 """Repeats a pass that something raced, until one is clean. What never holds still is recorded as unsettled."""
 
+import itertools
 import time
 from contextlib import ExitStack
 
@@ -25,32 +26,27 @@ _LONGEST_TICK = 0.02  # seconds
 def settled_state(ws: Workspace, previous: State | None, hints: Hints, *, start_over: bool = False) -> State:
     """The workspace as it was at one moment, except in the paths that the result lists as unsettled."""
     manifests = ws.store.manifests
-    watcher, passes, earlier_raced = hints.watcher, 0, Raced()
+    watcher, raced = hints.watcher, Raced()
     with ExitStack() as stack:
-        while True:
+        for passes in itertools.count(1):
             evidence = Evidence(_moment(ws.worktree, hints))
-            state = observe(ws, previous, hints, evidence, start_over=start_over and not passes, is_repeat=passes > 0)
-            passes += 1
-            # Once the next command runs, a repeat would only see more of what that command has done.
+            state = observe(ws, previous, hints, evidence, start_over=start_over and passes == 1, is_repeat=passes > 1)
             overtaken_at = hints.overtaken_at()
-            raced = _raced(ws, previous, state, evidence, watcher, overtaken_at)
-            if previous and overtaken_at is None:
-                for path in races.seen_before(manifests, previous, earlier_raced, state, raced):
-                    del raced[path]
-            if not raced:
-                return state
-            if overtaken_at is not None or passes >= _most_passes(manifests, state, hints, raced):
-                return state._replace(unsettled=unsettled.condensed(manifests, state.manifest, raced))
+            earlier_raced, raced = raced, _raced(ws, previous, state, evidence, watcher, overtaken_at)
+            if overtaken_at is not None:  # a repeat would only see more of what the next command has done
+                break
+            if previous and earlier_raced:
+                raced = races.without_repeats(manifests, previous, earlier_raced, state, raced)
+            if not raced or passes >= _most_passes(manifests, state, hints, raced):
+                break
 
             if watcher is None and not all(manifests.lookup(state.manifest, path) for path in raced):
                 # Names came or went, and a directory's ctime does not say which. Next time, events will.
                 watcher = Watcher(ws.repo.root, ws.worktree.own_dir)
                 stack.callback(watcher.close)
             _wait_for_next_tick(ws.worktree)
-            previous, earlier_raced = state, raced
-            hints = _hints_for_repeat(ws.worktree, hints, watcher, raced)
-            if hints.overtaken_at() is not None:
-                return state._replace(unsettled=unsettled.condensed(manifests, state.manifest, raced))
+            previous, hints = state, _hints_for_repeat(ws.worktree, hints, watcher, raced)
+    return state._replace(unsettled=unsettled.condensed(manifests, state.manifest, raced)) if raced else state
 
 
 def _moment(worktree: Worktree, hints: Hints) -> int:
@@ -72,16 +68,17 @@ def _raced(
     if worktree.clock() < evidence.since:  # the clock stepped back, so a new write may have looked old
         worktree.table.forget(b"")
         return {unsettled.names_in(b""): None}
-    # Events go back only to the start of the pass.
-    began_late = overtaken_at is not None and overtaken_at <= evidence.since + _LONGEST_TICK * 1e9
+    began_late = overtaken_at is not None and overtaken_at <= evidence.since + int(_LONGEST_TICK * 1e9)
+    # Events go back only to the start of the pass, so they cannot explain what a command did before that.
     activity = watcher.activity() if watcher and not began_late else races.NO_ACTIVITY
     raced = races.that_matter(worktree, manifests, state, races.in_files(worktree, evidence, activity))
-    if overtaken_at is None:
-        written = raced.keys() & {*evidence.files, *evidence.changed} - set(activity.moved)
+    if raced and overtaken_at is None:
+        written = [
+            path for path in (*evidence.files, *evidence.changed) if path in raced and path not in activity.moved
+        ]
         for path in races.logs(worktree, manifests, previous, state, written):
             del raced[path]
-    # The next command may have put back just what the last one changed, so then even an equal part is in doubt.
-    return raced | races.in_git_state(worktree, evidence.since, state, None if began_late else previous)
+    return raced | races.in_git_state(worktree, evidence.since, previous, state, began_late=began_late)
 
 
 def _most_passes(manifests: Manifests, state: State, hints: Hints, raced: Raced) -> int:
@@ -103,13 +100,10 @@ def _wait_for_next_tick(worktree: Worktree) -> None:
 
 
 def _hints_for_repeat(worktree: Worktree, last: Hints, watcher: Watcher | None, raced: Raced) -> Hints:
-    if last.watcher:
-        hints = last.watcher.hints(worktree)
-    else:
-        hints = Hints(last.is_complete, as_of=worktree.clock())
-        if watcher:
-            watcher.watch(sorted({b""}.union(*map(paths.ancestors, raced))))
-            watcher.drain()
-            watcher.start_interval()
-            hints = hints._replace(as_of=worktree.clock())
+    """`watcher` is the daemon's, which sees everything, or else one that is to watch only where the race was."""
+    if watcher and not last.watcher:
+        watcher.watch(sorted({b""}.union(*map(paths.ancestors, raced))))
+        watcher.drain()
+        watcher.start_interval()
+    hints = last.watcher.hints(worktree) if last.watcher else Hints(last.is_complete)
     return hints._replace(paths={*hints.paths, *raced}, included=last.included, overtaken_at=last.overtaken_at)

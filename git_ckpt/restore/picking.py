@@ -26,6 +26,7 @@ from git_ckpt.journal.entries import (
 )
 from git_ckpt.journal.journal import Journal
 from git_ckpt.platform import processes
+from git_ckpt.restore import bystanders
 from git_ckpt.restore.actions import Action, action_of
 from git_ckpt.restore.git_goal import TAGS, describe_ref
 from git_ckpt.restore.verdict import standing_effects
@@ -74,9 +75,9 @@ def can_be_undone(entry: Entry) -> bool:
     return entry.ended is not None or (entry.role == FOREGROUND and entry.kind != RESTORE)
 
 
-def remaining_action(journal: Journal, entries: Sequence[Entry]) -> Action:
-    """The action of some entries, less the paths that an earlier `undo -- PATH` has taken back."""
-    action = action_of(journal, entries)
+def remaining_action(store: Store, journal: Journal, entries: Sequence[Entry]) -> Action:
+    """The action of some entries, less bystanders' changes and what an earlier `undo -- PATH` has taken back."""
+    action = bystanders.leave_out(store, journal, action_of(journal, entries))
     taken_back = {
         path
         for restore in journal.entries_of(RestoreEntry, after=entries[0].id)
@@ -184,7 +185,7 @@ class Picker:
             seen_turns.add(entry.turn)
             turn = self._journal.of_turn(entry.turn) if entry.turn else [entry]
             entries = [each for each in turn if not each.undone and (each.id == entry.id or can_be_undone(each))]
-            action = remaining_action(self._journal, entries)
+            action = remaining_action(self._store, self._journal, entries)
             if self._takes_unsure:
                 action = action.including_unsure()
             if self._is_wanted:
@@ -198,8 +199,15 @@ class Picker:
         if action.has_changes or action.unsure:
             return True
         return not self._is_wanted and (
-            self._has_effects(action) or bool(lost_paths(self._store, self._journal, action))
+            self._has_effects(action)
+            or bool(lost_paths(self._store, self._journal, action))
+            or self._may_have_unseen_changes(action)
         )
+
+    def _may_have_unseen_changes(self, action: Action) -> bool:
+        """A command that overtook the checkpoint before it may have deleted what no checkpoint ever held."""
+        before = self._journal.checkpoints.get(action.first.before) if action.first.missed else None
+        return bool(before and before.state and self._store.state(before).unsettled)
 
     def _has_effects(self, action: Action) -> bool:
         finished = {entry.id for entry in action.entries if entry.ended is not None or isinstance(entry, ToolEntry)}

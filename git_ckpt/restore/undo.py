@@ -7,7 +7,7 @@ from git_ckpt.errors import CkptError
 from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.journal.entries import RESTORE, Entry, RestoreEntry
 from git_ckpt.journal.journal import Journal
-from git_ckpt.restore import goals, picking
+from git_ckpt.restore import bystanders, goals, picking
 from git_ckpt.restore.actions import Action, action_of
 from git_ckpt.restore.git_goal import GitGoal
 from git_ckpt.restore.goals import Goal
@@ -59,7 +59,7 @@ def _named_action(
     if is_wanted:  # a path that is named is taken back, whether or not it has been before
         action = action_of(journal, entries).limited_to(is_wanted)
     else:
-        action = picking.remaining_action(journal, entries)
+        action = picking.remaining_action(store, journal, entries)
     if unsure or not action.has_changes:  # naming an entry that holds nothing else is asking for its unsure changes
         action = action.including_unsure()
     _require_something_done(store, journal, action, "none of these paths" if is_wanted else "nothing")
@@ -96,7 +96,7 @@ def redo(ws: Workspace, current: State) -> Goal:
 def revert(ws: Workspace, current: State, entry: Entry, pathspec: Pathspec | None = None) -> Goal:
     if not picking.can_be_undone(entry):
         raise CkptError(f"entry {entry.id} is still running")
-    action = action_of(ws.journal, _with_its_turn(ws.journal, entry))
+    action = bystanders.leave_out(ws.store, ws.journal, action_of(ws.journal, _with_its_turn(ws.journal, entry)))
     if pathspec:
         action = action.limited_to(_files_in(pathspec))
     if not action.has_changes:

@@ -17,7 +17,7 @@ from git_ckpt.restore import revisions
 from git_ckpt.restore.report import Gap
 from git_ckpt.restore.revisions import Target
 from git_ckpt.scope.survey import WORDS
-from git_ckpt.store import commits
+from git_ckpt.store import commits, unsettled
 from git_ckpt.store.items import Item, Kind, Reason, Tier
 from git_ckpt.store.state import State
 from git_ckpt.store.store import Store
@@ -114,9 +114,7 @@ class _Selection:
         self._store = store
         self._state = state
         self.left_out: list[tuple[bytes, str]] = []
-        self.gaps = [
-            Gap("unsettled", path, "it changed while the checkpoint was being taken") for path in state.unsettled
-        ]
+        self.gaps = [Gap("unsettled", path, unsettled.describe(path)) for path in state.unsettled]
         self._removed: list[bytes] = []
         self._added: dict[bytes, Item] = {}
         for path in store.objects.differing(state.staged.tree, tree):

@@ -2,7 +2,7 @@
 
 - `a/b` says that this path, and anything below it, may have been different, absent or present.
 - `a/.` says that names came or went in the directory `a`, so a name that it lacks may have been there.
-- `.git/index`, `.git/HEAD` and `.git/refs` stand for those parts of git state.
+- `.git/index`, `.git/HEAD`, `.git/refs`, `.git/config` and the like stand for those parts of git state.
 """
 
 from collections import Counter

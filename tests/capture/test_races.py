@@ -266,6 +266,48 @@ def test_build_output_costs_a_big_tree_no_second_scan(tree, ws, racer, monkeypat
     assert racer.full_scans == 1
 
 
+@pytest.mark.parametrize("output", ["build/out", "generated"])
+def test_a_busy_build_does_not_make_an_unrelated_undo_partial(tree, racer, output):
+    rebuild(tree, output)
+    tree.ckpt("save")
+    racer.act = lambda _: rebuild(tree, output)
+    tree.run("rm x/file; touch new")
+    report = tree.json("undo")
+    assert (report["verdict"], [each["path"] for each in report["changes"]]) == ("exact", ["new", "x/file"])
+
+
+@pytest.mark.parametrize("output", ["server.log", "build/out"])
+def test_what_something_else_writes_before_during_and_after_a_command_is_kept(tree, output):
+    tree.write("write", f"echo line >> {output}")
+    tree.run("sh write")
+    sh(tree, "sh write")
+    tree.run("rm x/file; sh write")
+    sh(tree, "sh write")
+    tree.run("sleep 0; sh write")
+    sh(tree, "sh write")
+    written = tree.read(output)
+    report = tree.json("undo")
+    assert (report["verdict"], report["kept"]) == ("exact", [output])
+    assert (tree.read("x/file"), tree.read(output)) == ("x/file", written)
+
+
+@pytest.mark.parametrize(
+    ("output", "script", "is_edited_after"),
+    [("build/out", "sh write", False), ("build/out", "sh write build", True), ("y/keep", "sh write", True)],
+    ids=["only before", "named by the command", "a source"],
+)
+def test_other_edits_around_a_command_do_not_excuse_its_change(tree, output, script, is_edited_after):
+    tree.write("write", f"echo clobbered > {output}")
+    tree.ckpt("save")
+    tree.write(output, "before")
+    tree.run(script)
+    if is_edited_after:
+        tree.write(output, "after")
+        assert gaps(tree.json("undo", status=3)) == [("conflict", output)]
+    else:
+        assert gaps(tree.json("undo")) == [] and tree.read(output) == "before"
+
+
 def test_undoing_the_deletion_of_an_unsettled_file_is_a_gap(tree, racer):
     tree.ckpt("save")
     racer.at(build=lambda: (tree / "build/out").exists() and tree.write("build/out", str(time.monotonic_ns())))

@@ -120,7 +120,12 @@ def test_each_of_several_late_checkpoints_knows_that_it_was_overtaken(project, s
 
 @pytest.mark.parametrize(
     ("line", "unsettled"),
-    [("git add -A", [".git/index"]), ("git branch -q side", [".git/refs"]), ("echo x >> a.log", ["a.log"])],
+    [
+        ("git add -A", [".git/index"]),
+        ("git branch -q side", [".git/refs"]),
+        ("git config a.b c", [".git/config"]),
+        ("echo x >> a.log", ["a.log"]),
+    ],
 )
 def test_the_next_commands_change_to_git_state_or_a_log_is_not_passed_off(project, shell, line, unsettled):
     shell.start("echo new > a.log")
@@ -129,6 +134,22 @@ def test_the_next_commands_change_to_git_state_or_a_log_is_not_passed_off(projec
     sh(project, line)
     serve_end()
     assert project.json("scope", entry_of(project, "echo new > a.log")["id"])["unsettled"] == unsettled
+
+
+@pytest.mark.parametrize(("first", "second"), [("true", "rm -r src"), (COPY, "rm -r big")], ids=["old", "new"])
+def test_undo_does_not_pass_over_the_command_that_overtook(project, shell, first, second):
+    shell.start("echo wanted > work.txt")
+    shell.send("end", "echo wanted > work.txt")()
+    before = project.snapshot()
+    shell.start(first)
+    waiting = [shell.send("end", first), shell.send("begin", second)]
+    shell.give_up()
+    sh(project, second)
+    for serve in (*waiting, shell.send("end", second)):
+        serve()
+    report = project.json("undo", status=3)
+    assert report["taken_back"] == [entry_of(project, second)["id"]] and "missed" in dict(gaps(report))
+    assert project.snapshot() == before
 
 
 def test_a_late_end_hook_that_nothing_overtook_is_exact(project, shell):
