@@ -75,7 +75,7 @@ def test_each_setting_has_the_default_and_the_need_for_trust_that_is_described()
             assert not setting.default, key
         else:
             assert setting.check(tomli.loads(f"value = {default.strip('`')}")["value"]) == setting.default, key
-        assert setting.needs_trust == (untrusted != "obeyed"), key
+        assert setting.needs_trust == (untrusted in ("only stricter", "ignored")), key
 
 
 def test_links_lead_to_a_file_and_a_heading():

@@ -8,7 +8,7 @@ import time
 from contextlib import closing
 
 import pytest
-from agent_hooks import Claude
+from agent_hooks import Claude, before_shell, hook
 from forked import ForkedProject, gaps_of
 
 pytest_plugins = "shells"
@@ -36,6 +36,17 @@ def test_a_new_terminal_gets_the_newest_finished_change(terminal, enabled):
     terminal("bash").run(WORK, "rm README.md")
     terminal("bash").run("git ckpt undo")
     assert exists(enabled, "work.txt", "README.md") == [True, True]
+
+
+def test_a_new_terminal_asks_about_a_turn_that_may_have_been_interrupted_unheard(terminal, enabled):
+    terminal("bash").run(WORK)
+    call = before_shell("gemini", enabled, "rm README.md")
+    hook(enabled, "gemini", {**call, "hook_event_name": "BeforeAgent", "prompt": "tidy up"})
+    hook(enabled, "gemini", call)
+    (enabled / "README.md").unlink()
+    hook(enabled, "gemini", {**call, "hook_event_name": "AfterTool"})
+    offered = [what for _, what in readings(terminal("bash").run("git ckpt undo"))]
+    assert offered == ['gemini\'s turn "tidy up", which has not finished', f"`{WORK}`"]
 
 
 def test_a_finished_turn_after_the_callers_change_is_taken(terminal, enabled):
