@@ -19,6 +19,7 @@ from git_ckpt.config.loader import Config
 from git_ckpt.config.settings import MODES
 from git_ckpt.effects import classifier
 from git_ckpt.effects.classifier import UNPARSED, Classified
+from git_ckpt.effects.command import Environment
 from git_ckpt.effects.places import Places
 from git_ckpt.effects.rulebook import Finding
 from git_ckpt.errors import CkptError
@@ -76,6 +77,8 @@ class Verdict(NamedTuple):
     reason: str = ""  # why it is held, with secrets masked
     decision: str = ""  # empty if the gate had nothing to decide
     key: str = ""  # names the command for `approve`; empty if it cannot be approved
+    subject: Subject = ""  # what was judged; it may hold secrets
+    directory: str = ""
 
     @property
     def message(self) -> str:
@@ -98,16 +101,22 @@ class Verdict(NamedTuple):
         return self._replace(action=RUN if answer else DENY, decision=CONFIRMED if answer else DECLINED)
 
 
-def classify(ws: Workspace, subject: Subject, directory: str, search_path: str | None = None) -> Classified:
+def classify(
+    ws: Workspace,
+    subject: Subject,
+    directory: str,
+    search_path: str | None = None,
+    environment: Environment | None = None,
+) -> Classified:
     """The effects that something would have if it ran in `directory`, which is absolute."""
     config = ws.config
     if isinstance(subject, Tool):
         return Classified(classifier.classify_tool(config, subject.name))
     if isinstance(subject, CutLine):
-        found = classify(ws, subject.text, directory, search_path)
+        found = classify(ws, subject.text, directory, search_path, environment)
         return found._replace(findings=list(dict.fromkeys([*found.findings, UNPARSED])), is_whole=False)
     places = Places(ws.repo, ws.store, ws.journal, config)
-    return classifier.classify(ws.repo, config, places, subject, directory, search_path)
+    return classifier.classify(ws.repo, config, places, subject, directory, search_path, environment)
 
 
 def describe(config: Config, finding: Finding, *, is_private: bool = False) -> str:
@@ -146,12 +155,12 @@ def assess(ws: Workspace, actor: str, subject: Subject, directory: str, search_p
         modes.append(ASK)
         reasons.append(_NOT_READ_WHOLE)
     if not modes:
-        return Verdict(RUN, effects)
+        return Verdict(RUN, effects, subject=subject, directory=directory)
 
     action = max(modes, key=MODES.index)
     # Approving the beginning of a line would approve any end.
     key = "" if isinstance(subject, CutLine) else _key_of(actor, subject, directory)
-    return Verdict(action, effects, "; ".join(reasons), ASKED if action == ASK else DENIED, key)
+    return Verdict(action, effects, "; ".join(reasons), ASKED if action == ASK else DENIED, key, subject, directory)
 
 
 def _forbidden_to_agents(config: Config, ckpt_commands: frozenset[str]) -> list[str]:
@@ -179,11 +188,12 @@ def begin(
     entry: Gated,
     open_entry: Callable[[Gated], Gated],
     is_late: Callable[[], bool] = lambda: False,
+    environment: Environment | None = os.environ,
 ) -> Gated:
     """Journals a verdict. What may run is opened with `open_entry`, and its effects stand from then on.
 
     What is denied becomes an entry that has already ended, and takes no checkpoint. `is_late` says whether
-    the command may be running already.
+    the command may be running already. States are captured in its `environment`, which is None if it is not known.
     """
     if verdict.decision:
         entry = replace(entry, gate=verdict.decision, gate_reason=verdict.reason)
@@ -196,11 +206,30 @@ def begin(
         for finding in verdict.effects:
             reason = describe(ws.config, finding, is_private=entry.command == PRIVATE)
             ws.journal.effects.add(Effect(entry.id, finding.kind, finding.rule, reason))
-        if verdict.effects and ws.config["state"]:
-            from git_ckpt.resources import captures
+        if not captures_a_state(ws.config, verdict):
+            return entry
+        from git_ckpt.resources import captures
 
-            return captures.before_command(ws, entry, is_late)
-        return entry
+        commands = classify(ws, verdict.subject, verdict.directory, environment=environment).environments
+        return captures.before_command(ws, entry, environment, commands, is_late)
+
+
+def captures_a_state(config: Config, verdict: Verdict) -> bool:
+    """Whether one of the verdict's effects matches the rule of a `[[state]]`."""
+    if not (verdict.effects and config["state"]):
+        return False
+    from git_ckpt.resources import captures
+
+    return any(captures.matches(table, finding) for table in config["state"] for finding in verdict.effects)
+
+
+def capture_warnings(config: Config, entry: Entry) -> str:
+    """A line for each state that could not be captured before the entry's command."""
+    if not entry.states:
+        return ""
+    from git_ckpt.resources import captures
+
+    return "".join(f"warning: git ckpt: {failure.message}\n" for failure in captures.failures(config, entry.states))
 
 
 def _add_denied(journal: Journal, entry: Gated, key: str) -> Gated:

@@ -8,7 +8,7 @@ import re
 
 from git_ckpt import gate
 from git_ckpt.capture import recording
-from git_ckpt.capture.hook import Hook, number
+from git_ckpt.capture.hook import ASK_FOR_ENVIRONMENT, Hook, number
 from git_ckpt.ipc.messages import Fields, ProtocolError
 from git_ckpt.journal.entries import CommandEntry
 from git_ckpt.journal.redact import redact_line
@@ -36,6 +36,8 @@ def begin(hook: Hook) -> Fields:
     if not hook.fields.get("decision") and ws.config.is_gated(gate.SHELL) and not hook.is_late():
         return {"gated": "1"}  # the client did not know that the gate is on, and starts again with `review`
     verdict = _verdict(hook)
+    if gate.captures_a_state(ws.config, verdict) and hook.can_ask_for_environment():
+        return ASK_FOR_ENVIRONMENT
     with ws.store.transaction():
         entry = _new_entry(hook)
         earlier = _running_entry(hook)
@@ -43,8 +45,11 @@ def begin(hook: Hook) -> Fields:
             return {}
         if earlier:
             hook.end_unseen(earlier)
-        gate.begin(ws, verdict, entry, lambda entry: hook.begin(entry, _shell_pid(hook)), hook.is_late)
-    return {}
+        entry = gate.begin(
+            ws, verdict, entry, lambda entry: hook.begin(entry, _shell_pid(hook)), hook.is_late, hook.environment
+        )
+    warnings = gate.capture_warnings(ws.config, entry)
+    return {"stderr": warnings} if warnings else {}
 
 
 def end(hook: Hook) -> Fields:
@@ -56,7 +61,13 @@ def end(hook: Hook) -> Fields:
             entry = gate.withdraw(ws.store, ws.journal, entry)
         elif not entry and not was_cancelled and _may_have_changed_something(hook):
             verdict = _verdict(hook)
-            entry = gate.begin(ws, verdict, _new_entry(hook), lambda entry: hook.begin_unseen(entry, _shell_pid(hook)))
+            entry = gate.begin(
+                ws,
+                verdict,
+                _new_entry(hook),
+                lambda entry: hook.begin_unseen(entry, _shell_pid(hook)),
+                environment=None,
+            )
         if entry:
             hook.end(entry, number(hook.fields, "status"))
     return {}

@@ -57,6 +57,7 @@ class Answer(NamedTuple):
     decision: str = NO_OPINION
     reason: str = ""
     context: str = ""  # for the model
+    warning: str = ""  # for the person
 
 
 def text(value: object) -> str:

@@ -9,7 +9,7 @@ from git_ckpt.agents.conversations import Conversation
 from git_ckpt.agents.events import Answer, Event
 from git_ckpt.agents.turns import Turns
 from git_ckpt.capture.checkpoint import take
-from git_ckpt.capture.hook import Hook, number
+from git_ckpt.capture.hook import ASK_FOR_ENVIRONMENT, Hook, number
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import Repository
 from git_ckpt.ipc.messages import Fields
@@ -41,11 +41,17 @@ def answer(hook: Hook) -> Fields:
     )
     if fields.get("only_review") == "1":  # the daemon is busy, and this process must not wait for its lock
         reply = turns.answer_of(turns.review(hook, event, event.call)) if event.call else Answer()
+    elif turns.needs_environment(hook, event):
+        return ASK_FOR_ENVIRONMENT
     else:
         reply = _handle(hook, event)
     if reply == Answer():
         return {}
-    return {"output": json.dumps(adapter.render(event, reply)), "decision": reply.decision}
+    for_agent = reply._replace(warning="")
+    output = dict(adapter.render(event, for_agent) or {}) if for_agent != Answer() else {}
+    if reply.warning and adapter.warning_key:
+        output[adapter.warning_key] = reply.warning.rstrip()
+    return {"output": json.dumps(output) if output else "", "decision": reply.decision, "stderr": reply.warning}
 
 
 def _handle(hook: Hook, event: Event) -> Answer:
@@ -80,7 +86,7 @@ def _handle(hook: Hook, event: Event) -> Answer:
         if is_heard and not event.subagent and not reply.decision:
             tasks = _briefing(ws.repo, ws.store) if event.kind == events.START else ""
             news = conversations.take_news(ws.journal, conversation)
-            reply = Answer(context="\n\n".join(filter(None, [news, tasks])))
+            reply = reply._replace(context="\n\n".join(filter(None, [news, tasks])))
         conversation.save(ws.journal)
     return reply
 

@@ -100,6 +100,13 @@ def unchecked(hook: Hook, event: Event, call: Call) -> Verdict:
     return verdict.unchecked()
 
 
+def needs_environment(hook: Hook, event: Event) -> bool:
+    """Whether a state is to be captured before this call, and the client has yet to send its environment."""
+    if not (event.kind == events.BEFORE and event.call and hook.ws.config["state"] and hook.can_ask_for_environment()):
+        return False
+    return gate.captures_a_state(hook.ws.config, unchecked(hook, event, event.call))
+
+
 def answer_of(verdict: Verdict) -> Answer:
     decision = {gate.ASK: events.ASK, gate.DENY: events.DENY}.get(verdict.action)
     return Answer(decision, verdict.message) if decision else Answer()
@@ -225,7 +232,10 @@ class Turns:
 
     def _open(self, call: Call, verdict: Verdict, opener: Callable[[ToolEntry, int], ToolEntry]) -> ToolEntry:
         entry = self._entry_of(call)
-        entry = gate.begin(self._ws, verdict, entry, lambda entry: opener(entry, self._pid), self._hook.is_late)
+        hook = self._hook
+        entry = gate.begin(
+            self._ws, verdict, entry, lambda entry: opener(entry, self._pid), hook.is_late, hook.environment
+        )
         request = {"tool": call.tool, "input": call.input, "id": call.id or None}
         return self._attach_conversation(entry, request, event=self._event.name)
 
@@ -249,7 +259,7 @@ class Turns:
             entry = gate.withdraw(self._ws.store, self._ws.journal, entry)
         if verdict.action == gate.DENY:
             self._journal.update(entry, ended=entry.began, after=entry.before, refused=True)
-        return answer_of(verdict)
+        return answer_of(verdict)._replace(warning=gate.capture_warnings(self._ws.config, entry))
 
     def after(self, call: Call) -> None:
         """Ends a call's entry, or makes one if its beginning was missed."""

@@ -116,6 +116,8 @@ class RunningMethods(ForkMethods):
             directory = os.path.normpath(os.path.join(copy.fork.repo.root, entry.directory))
             os.makedirs(directory, exist_ok=True)  # it may be a skipped one
             entry = gating.open_entry(copy.fork, verdict, entry)
+            for problem in state_problems(ws, entry.states):
+                self._warn(problem)
             copy.began(entry)
             variables = setup.environment(ws, copy.fork, directory)
             if sandbox:

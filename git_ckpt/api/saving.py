@@ -1,7 +1,7 @@
 """`save`, `list`, `drop` and `scope`: keeping checkpoints, and saying what they cover."""
 
 import builtins
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import field
 from typing import TYPE_CHECKING
@@ -136,7 +136,7 @@ class SavingMethods(Base):
         taken = captures.at_save(ws, entry)
         for problem in state_problems(ws, taken):
             self._warn(problem)
-        return _describe_states(captures.described(taken))
+        return _describe_states(taken)
 
     def save_entry(self, entry: int, name: str, *, dry_run: bool = False) -> SavedEntry:
         """Saves the checkpoint after an earlier entry under a name, so that it never expires."""
@@ -207,7 +207,7 @@ class SavingMethods(Base):
                 head=state.head.describe(),
                 git_state=state.git is not None,
                 not_covered=[*survey.NEVER_COVERED],
-                states=_describe_states(captures.in_scope(ws.journal, ws.config, target.time if target else None)),
+                states=_describe_states(captures.in_scope(ws.journal, ws.config, since if target else None)),
                 disk=disk,
                 effects=[describe_effect(*each) for each in standing_effects(ws.store, ws.journal, since)],
                 checkpoint=target.label if target else None,
@@ -254,22 +254,24 @@ def _describe_tiers(ws: Core, state: State) -> dict[str, TierScope]:
     return tiers
 
 
-def _describe_states(states: Iterable[Mapping[str, object]]) -> list[CapturedState]:
+def _describe_states(captures: Mapping[str, Capture]) -> list[CapturedState]:
     return [
-        CapturedState(name=str(each["name"]), stored=bool(each["stored"]), reason=str(each["reason"]))
-        for each in states
+        CapturedState(
+            name=name, stored=bool(each.blob), reason=each.problem or "captured; restore --state puts it back"
+        )
+        for name, each in captures.items()
     ]
 
 
 def state_problems(ws: Core, captures: Mapping[str, Capture]) -> list[str]:
     """Warnings about the `[[state]]`s that were just captured: those that failed, and rules that match nothing."""
-    problems = []
-    for table in ws.config["state"]:
-        from git_ckpt.resources.captures import rule_of
+    if not ws.config["state"]:
+        return []
+    from git_ckpt.resources.captures import failures, rule_of
 
-        name, wants_dump = table["name"], "preset" in table or "capture" in table
-        if (capture := captures.get(name)) and not (capture.blob if wants_dump else capture.fingerprint):
-            problems.append(f"state '{name}' was not captured: {capture.problem}")
+    problems = [failure.message for failure in failures(ws.config, captures)]
+    for table in ws.config["state"]:
+        name = table["name"]
         if unknown := set(rule_of(table)).difference(KINDS, (rule["id"] for rule in ws.config["rule"])):
             from git_ckpt.effects.rulebook import built_in
 

@@ -18,6 +18,8 @@ from git_ckpt.workspace import Workspace
 
 Fields = Mapping[str, str]  # of the client's request, or of the reply
 
+ASK_FOR_ENVIRONMENT: Fields = {"send_environment": "1"}  # the client repeats its request, so do nothing before it
+
 _CLOCK_LAG = 10**7  # nanoseconds by which a file's timestamp can be behind the time of its change
 
 
@@ -57,6 +59,16 @@ class Hook:
         """The next command starts without us only if its own hook gives up, which is never before our deadline."""
         passed_at = self._deadline_passed_at()
         return passed_at if passed_at and was_missed_since(self.ws.worktree, self.ws.journal, passed_at) else None
+
+    @property
+    def environment(self) -> dict[str, str] | None:
+        """The client's, which it sends only after a reply of `ASK_FOR_ENVIRONMENT`. Never store or log it."""
+        if not self.fields.get("environment"):
+            return None
+        return {key.removeprefix("env."): value for key, value in self.fields.items() if key.startswith("env.")}
+
+    def can_ask_for_environment(self) -> bool:
+        return not self.fields.get("environment") and not self.is_late()
 
     def begin(self, entry: E, pid: int) -> E:
         """Opens an entry for what process `pid` is about to do."""

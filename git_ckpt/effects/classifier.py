@@ -7,13 +7,13 @@ A command that no rule covers is left to `guesses`.
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from git_ckpt.config.loader import Config
 from git_ckpt.config.settings import HARMLESS
 from git_ckpt.effects import guesses, scripts, syntax, wrappers
-from git_ckpt.effects.command import UNKNOWN, Arguments, Command, paths_found_by, word_matcher
+from git_ckpt.effects.command import UNKNOWN, Arguments, Command, Environment, paths_found_by, word_matcher
 from git_ckpt.effects.places import Places, is_scratch
 from git_ckpt.effects.rulebook import Finding, Table, Usage, Wrapping, built_in, listed, selected, usage_of, user_rules
 from git_ckpt.git.repository import Repository
@@ -40,6 +40,7 @@ class Classified(NamedTuple):
     findings: list[Finding]
     ckpt_commands: frozenset[str] = frozenset()  # the `git ckpt` commands that it runs
     is_whole: bool = True  # false if the line was too long or too deep to follow to its end
+    environments: Sequence[tuple[Finding, Environment]] = ()  # of each command that a rule matches, if asked for
 
 
 def classify(
@@ -49,19 +50,25 @@ def classify(
     line: str | Sequence[str],
     directory: str,
     search_path: str | None = None,
+    environment: Environment | None = None,
 ) -> Classified:
-    """The effects of a shell line, or of a program and its arguments, that begins in an absolute directory."""
+    """The effects of a shell line, or of a program and its arguments, that begins in an absolute directory.
+
+    Given the `environment` that it starts in, the result also has the one that each effect would happen in.
+    """
     classifier = _Classifier(repo, config, places, directory)
     is_whole = True
     try:
         if isinstance(line, str):
-            classifier.line(line, Command([], directory, None, search_path), _Context())
+            classifier.line(line, Command([], directory, None, search_path, environment), _Context())
         elif line:
-            classifier.command(Command(list(line), directory, None, search_path), _Context())
+            classifier.command(Command(list(line), directory, None, search_path, environment), _Context())
     except (RecursionError, _TooMuchError, OSError, ValueError, re.error):  # the last three: a word that is no path
         classifier.add(UNPARSED, _Context())
         is_whole = False
-    return Classified(list(classifier.findings.values()), frozenset(classifier.ckpt_commands), is_whole)
+    return Classified(
+        list(classifier.findings.values()), frozenset(classifier.ckpt_commands), is_whole, classifier.environments
+    )
 
 
 def classify_tool(config: Config, name: str) -> list[Finding]:
@@ -107,12 +114,13 @@ class _Classifier:
     def __init__(self, repo: Repository, config: Config, places: Places, directory: str) -> None:
         self.findings: dict[tuple[str, str, bool], Finding] = {}
         self.ckpt_commands: set[str] = set()
+        self.environments: list[tuple[Finding, Environment]] = []
         self._repo = repo
         self._user_rules = user_rules(config)
         self._places = places
         self._began_elsewhere = not places.is_inside(directory)
         self._commands_left = _MOST_COMMANDS
-        self._scripts_seen: set[tuple[str, str]] = set()  # they may call each other
+        self._scripts_seen: set[Hashable] = set()  # they may call each other
 
     def add(self, finding: Finding, context: _Context, *details: str) -> None:
         """Each rule gives one finding, with the details of its first few matches."""
@@ -123,6 +131,11 @@ class _Classifier:
         known = self.findings[key]
         distinct = dict.fromkeys([*known.details, *(each.replace(UNKNOWN, "*") for each in details)])
         self.findings[key] = known._replace(details=tuple(distinct)[:_MOST_DETAILS])
+
+    def _add_rule(self, rule: Table, command: Command, context: _Context) -> None:
+        self.add(Finding.of(rule), context)
+        if command.environment is not None:
+            self.environments.append((Finding.of(rule), command.environment))
 
     def _concerns_us(self, command: Command, context: _Context) -> bool:
         """A line that began elsewhere concerns this workspace only once it has changed into it."""
@@ -137,7 +150,7 @@ class _Classifier:
             variables["@"] = " ".join(arguments[1:])
         if outer.search_path is not None:
             variables["PATH"] = outer.search_path
-        followed = syntax.follow(text, outer.directory, variables, outer.stdin)
+        followed = syntax.follow(text, outer.directory, variables, outer.stdin, outer.environment)
         for command, is_redirection in followed.actions:
             if is_redirection:
                 self._check_paths(command, command.words, context)
@@ -166,7 +179,7 @@ class _Classifier:
             trusted_rules += self._user_rules.trusted.matching(usage.program, usage.arguments)
             if concerns_us:
                 for rule in self._user_rules.untrusted.matching(usage.program, usage.arguments):
-                    self.add(Finding.of(rule), context)
+                    self._add_rule(rule, command, context)
         if any(rule["kind"] == HARMLESS for rule in trusted_rules):
             return
 
@@ -174,7 +187,7 @@ class _Classifier:
             built_in_rules = usage.rules if trusted_rules else usage.rules or self._guess(command, usage, context)
             for rule in (*trusted_rules, *self._user_rules.not_replaced(built_in_rules)):
                 if self._applies(rule, command, usage.arguments, context):
-                    self.add(Finding.of(rule), context)
+                    self._add_rule(rule, command, context)
         self._check_paths(command, usage.writes, context)
         self._check_paths(command, usage.deletes, context, is_deletion=True)
         self._follow_inner_commands(command, usage, context)
@@ -298,7 +311,7 @@ class _Classifier:
 
     def _follow_script(self, script: scripts.Script, context: _Context) -> None:
         for text in script.lines:
-            key = script.runner.directory, text
+            key = script.runner.directory, text, frozenset((script.runner.environment or {}).items())
             if key not in self._scripts_seen:
                 self._scripts_seen.add(key)
                 self.line(text, script.runner, context._replace(is_script=True))

@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import NamedTuple
 
 UNKNOWN = "\0"  # stands in a word for what only running the line would tell
+
+Environment = Mapping[str, str]
 
 _VERSIONED = re.compile(r"(python|pypy|pip|ruby|php|gem)[\d.]+")
 _SWITCHED_OFF = ("false", "none", "0")
@@ -27,6 +29,7 @@ class Command(NamedTuple):
     directory: str  # absolute, or UNKNOWN
     stdin: Stream | None = None  # None for the terminal
     search_path: str | None = None  # PATH, if that is known
+    environment: Environment | None = None  # None unless the caller asked for environments to be followed
 
     @property
     def program(self) -> str:
@@ -37,6 +40,15 @@ class Command(NamedTuple):
 
     def path(self, word: str) -> str:
         return resolve(self.directory, word)
+
+    def with_variables(self, assignments: Sequence[str]) -> "Command":
+        """With words like `NAME=value` added to its environment."""
+        if self.environment is None:
+            return self
+        pairs = (word.partition("=") for word in assignments)
+        return self._replace(
+            environment={**self.environment, **{name: value for name, equals, value in pairs if equals}}
+        )
 
 
 class Option(NamedTuple):

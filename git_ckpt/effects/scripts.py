@@ -64,7 +64,7 @@ def of_make(command: Command, arguments: Arguments) -> Script:
         path = os.path.join(command.directory, name)
         if UNKNOWN not in path and (signature := files.signature(path)):
             words = tuple(operand.text for operand in arguments.operands if not operand.text.isdigit())  # `-j 4`
-            return Script(command, _recipes(_makefile(path, signature), words))
+            return Script(command.with_variables(words), _recipes(_makefile(path, signature), words))
     return Script(command)
 
 

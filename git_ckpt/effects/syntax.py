@@ -13,7 +13,7 @@ from typing import NamedTuple
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from git_ckpt.effects.command import UNKNOWN, Command, Stream, paths_found_by, resolve
+from git_ckpt.effects.command import UNKNOWN, Command, Environment, Stream, paths_found_by, read_small, resolve
 
 # The value of `$(curl ...)`, by which the classifier recognises `sh -c "$(curl ...)"`.
 DOWNLOADS = frozenset({UNKNOWN + "curl", UNKNOWN + "wget"})
@@ -63,20 +63,35 @@ class Followed(NamedTuple):
     is_cut: bool  # it was too long or too deep to follow to the end
 
 
-def follow(line: str, directory: str, variables: Mapping[str, str] = {}, stdin: Stream | None = None) -> Followed:
-    """What a line would do. Nothing here looks at the disk, so the result can be cached."""
-    is_short = len(line) + len(stdin.text if stdin else "") <= _LONGEST_CACHED
-    run = _cached_follow if is_short else _follow
-    return run(line, directory, tuple(variables.items()), stdin)
+def follow(
+    line: str,
+    directory: str,
+    variables: Mapping[str, str] = {},
+    stdin: Stream | None = None,
+    environment: Environment | None = None,
+) -> Followed:
+    """What a line would do. Given the `environment` that it starts in, each command gets its own.
+
+    Without one, nothing here looks at the disk, so the result can be cached.
+    """
+    if environment is None and len(line) + len(stdin.text if stdin else "") <= _LONGEST_CACHED:
+        return _cached_follow(line, directory, tuple(variables.items()), stdin)
+    return _follow(line, directory, tuple(variables.items()), stdin, environment)
 
 
-def _follow(line: str, directory: str, variables: tuple[tuple[str, str], ...], stdin: Stream | None) -> Followed:
+def _follow(
+    line: str,
+    directory: str,
+    variables: tuple[tuple[str, str], ...],
+    stdin: Stream | None,
+    environment: Environment | None = None,
+) -> Followed:
     line = line.replace("\\\n", "").replace(UNKNOWN, "${_}")
     beginning = line[:_MOST_CHARACTERS]
     root = _parse(beginning)
     if root.has_error:
         root = next((each for each in map(_parse, _respellings(beginning)) if not each.has_error), root)
-    shell = _Shell(directory, dict(variables))
+    shell = _Shell(directory, dict(variables), environment)
     try:
         shell.visit(root, stdin)
     except RecursionError:
@@ -90,11 +105,15 @@ _cached_follow = lru_cache(512)(_follow)
 class _Shell:
     """Follows a line as a shell would, keeping track of the directory and of variables."""
 
-    def __init__(self, directory: str, variables: dict[str, str]) -> None:
+    def __init__(self, directory: str, variables: dict[str, str], environment: Environment | None) -> None:
         self.actions: list[Action] = []
         self.is_cut = False
         self._directory = directory
-        self._variables = variables
+        self._variables = variables | dict(environment or {})
+        self._variables.pop("_", None)  # `${_}` is how an unknown part is spelled in a line
+        self._follows_environment = environment is not None
+        self._exported = frozenset(environment or ())
+        self._exports_all = False  # after `set -a`
         self._functions: dict[str, Node] = {}
         self._visits = 0
 
@@ -119,6 +138,10 @@ class _Shell:
                 text = self._word(value) if value else ""
                 self.is_cut |= len(text) > _MOST_VALUE
                 self._variables[_text(name)] = text[:_MOST_VALUE]
+                if self._exports_all:
+                    self._exported |= {_text(name)}
+        elif kind in ("declaration_command", "unset_command") and self._follows_environment:
+            self._declare(node)
         elif kind == "function_definition":
             name, body = node.child_by_field_name("name"), node.child_by_field_name("body")
             if name and body:
@@ -139,11 +162,60 @@ class _Shell:
 
     def _in_subshell(self, node: Node, stdin: Stream | None, more: Sequence[str]) -> Stream:
         """A `cd` or an assignment in it does not last."""
-        directory, variables = self._directory, self._variables
-        self._variables = dict(variables)
+        saved = self._directory, self._variables, self._exported, self._exports_all
+        self._variables = dict(self._variables)
         output = self._visit_children(node, stdin, more)
-        self._directory, self._variables = directory, variables
+        self._directory, self._variables, self._exported, self._exports_all = saved
         return output
+
+    def _declare(self, node: Node) -> None:
+        """Follows `export`, `declare -x`, `unset` and the like."""
+        keyword = node.children[0].type
+        options, names = "", set()
+        for child in node.named_children:
+            if child.type == "variable_assignment":
+                self.visit(child, None)
+                names.add(_text(child).partition("=")[0])
+            elif (word := self._word(child)).startswith("-"):
+                options += word
+            else:
+                name, equals, value = word.partition("=")  # `export "NAME=value"`
+                names.add(name)
+                if equals:
+                    self._variables[name] = value
+        if keyword == "unset" or (keyword == "export" and "n" in options):
+            self._exported -= names
+        elif keyword == "export" or "x" in options:
+            self._exported |= names
+
+    def _set(self, arguments: Sequence[str]) -> None:
+        """Follows bash's `set -a`, and fish's `set -x NAME VALUE` and `set -e NAME`."""
+        options = [word for word in arguments if word.startswith(("-", "+"))]
+        operands = [word for word in arguments if word not in options]
+        letters = "".join(option for option in options if option[0] == "-" and option[:2] != "--")
+        if not operands or "o" in letters or "+o" in options:
+            if "+a" in options or arguments == ["+o", "allexport"]:
+                self._exports_all = False
+            elif "a" in letters or "allexport" in operands:
+                self._exports_all = True
+        elif "e" in letters or "--erase" in options:
+            self._exported -= set(operands)
+        else:
+            self._variables[operands[0]] = " ".join(operands[1:])
+            if "x" in letters or "--export" in options:
+                self._exported |= {operands[0]}
+
+    def _source(self, path: str) -> None:
+        """Follows a sourced file for the sake of its assignments."""
+        count = len(self.actions)
+        if UNKNOWN not in path and (text := read_small(path, _MOST_VALUE)):
+            self.visit(_parse(text), None)
+        del self.actions[count:]
+
+    def _environment(self, assigned: Mapping[str, str]) -> Environment | None:
+        if not self._follows_environment:
+            return None
+        return {**{name: self._variables.get(name, UNKNOWN) for name in self._exported - {"_"}}, **assigned}
 
     def _loop(self, node: Node, stdin: Stream | None) -> None:
         name, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
@@ -206,15 +278,13 @@ class _Shell:
     def _command(self, node: Node, stdin: Stream | None, more: Sequence[str]) -> Stream:
         words: list[str] = []
         targets: list[str] = []
-        search_path = self._variables.get("PATH")
+        assigned: dict[str, str] = {}
         for child in node.named_children:
             if child.type == "command_name" and child.children:
                 child = child.children[0]
             if child.type == "variable_assignment":
-                assigned = child.child_by_field_name("value")
-                value = self._word(assigned) if assigned else ""
-                if _text(child).startswith("PATH="):
-                    search_path = value
+                value = child.child_by_field_name("value")
+                assigned[_text(child).partition("=")[0]] = self._word(value) if value else ""
             elif child.type.endswith("_redirect"):
                 stdin = self._redirection(child, targets, words, []) or stdin
             elif child.type in _EXPANSIONS or child.text == b'"$@"':
@@ -226,7 +296,10 @@ class _Shell:
         self._write(targets)
         while words[:1] in (["and"], ["or"], ["not"], ["builtin"]):  # fish has the first three
             del words[0]
-        return self._execute(Command([*words, *more], self._directory, stdin, search_path)) if words else Stream("")
+        if not words:
+            return Stream("")
+        search_path = assigned.get("PATH", self._variables.get("PATH"))
+        return self._execute(Command([*words, *more], self._directory, stdin, search_path, self._environment(assigned)))
 
     def _execute(self, command: Command) -> Stream:
         """Records a command, applies what it does to the shell, and returns what it prints."""
@@ -246,6 +319,10 @@ class _Shell:
             self._directory = resolve(self._directory, target)
         elif name in ("source", ".") and operands and os.path.basename(operands[0]).startswith("activate"):
             self._variables["PATH"] = os.path.dirname(command.path(operands[0]))
+        elif name in ("source", ".") and operands and self._follows_environment:
+            self._source(command.path(operands[0]))
+        elif name == "set" and self._follows_environment:
+            self._set(arguments)
         self.actions.append(Action(command))
         if name in ("echo", "printf"):
             return Stream(" ".join(operands).replace("\\n", "\n"), name)

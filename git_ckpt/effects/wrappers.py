@@ -4,10 +4,11 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from itertools import takewhile
 
 from git_ckpt.effects import syntax
 from git_ckpt.effects.command import UNKNOWN, Arguments, Command, Stream
-from git_ckpt.effects.rulebook import Wrapping, built_in
+from git_ckpt.effects.rulebook import Wrapping, built_in, pattern
 
 _MOST_ITEMS = 3  # of the input that `xargs` appends
 _MOST_JOBS = 20
@@ -17,13 +18,12 @@ _JOB_PLACEHOLDER = re.compile(r"\{\d*(?:\.|/|//|/\.)?\}")  # `{}`, `{1}`, `{.}` 
 def unwrap(command: Command, wrapping: Wrapping, root: str) -> tuple[Command, list[str]]:
     """The inner command, and the shell lines that run instead of it, if there are any."""
     wrapper, own = wrapping
-    words = command.words[len(own.words) :]
-    while words and (words[0] == "-" or re.match(r"\w+=", words[0])):  # as in `env - A=1 make`
-        words = words[1:]
-    inner = command._replace(words=words)
+    inner = command._replace(words=command.words[len(own.words) :])
+    if "line" not in wrapper:  # a line's assignments are left to its parser
+        inner = _with_assignments_applied(inner, own)
     for directory in own.values(wrapper.get("chdir", "-")):
         inner = inner._replace(directory=inner.path(directory))
-    if wrapper.get("appends_input") and words:
+    if wrapper.get("appends_input") and inner.words:
         inner = _with_input_as_arguments(inner, own)
     inner = inner._replace(search_path=_search_path(wrapping, inner, root))
 
@@ -41,6 +41,17 @@ def unwrap(command: Command, wrapping: Wrapping, root: str) -> tuple[Command, li
         lines.append(UNKNOWN + inner.stdin.program if inner.stdin.text == UNKNOWN else inner.stdin.text)
         inner = inner._replace(stdin=Stream())
     return inner, lines
+
+
+def _with_assignments_applied(inner: Command, own: Arguments) -> Command:
+    """Moves the leading words of `env - A=1 make` into the command's environment."""
+    assignments = list(takewhile(lambda word: word == "-" or re.match(r"\w+=", word), inner.words))
+    inner = inner._replace(words=inner.words[len(assignments) :])
+    if inner.environment is not None and os.path.basename(own.words[0]) == "env":
+        is_cleared = "-" in assignments or pattern("-i|--ignore-environment").matches(own)
+        removed = inner.environment if is_cleared else own.values("-u|--unset")
+        inner = inner._replace(environment={key: each for key, each in inner.environment.items() if key not in removed})
+    return inner.with_variables(assignments)
 
 
 def _input_items(command: Command) -> list[str]:

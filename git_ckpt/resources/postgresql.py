@@ -3,18 +3,20 @@
 import fcntl
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from urllib.parse import unquote
 
 from blake3 import blake3
 
+from git_ckpt.effects.command import Environment
 from git_ckpt.platform import files
-from git_ckpt.resources.drivers import Driver, StateError
+from git_ckpt.resources.drivers import Driver, StateError, Table
 from git_ckpt.workspace import Workspace
 
 _HOST = r"(?:\[[^\]]*\]|[^\[:,/?@]*)(?::\d*)?"
 _URL = re.compile(rf"postgres(?:ql)?(?:\+\w+)?://(?:([^?]*)@)?({_HOST}(?:,{_HOST})*)/([^?@]+)(?:\?(.*))?")
 _PSQL = ("psql", "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1")
+_OBJECT_HEADINGS = (b"-- Name: ", b"-- Data for Name: ")
 _NOT_CONTENT = (b"\\restrict ", b"\\unrestrict ", b"-- Dumped ")
 
 # Leaves a database as `createdb` makes it, which is what a dump expects. `pg_dump --clean` would not do:
@@ -55,8 +57,8 @@ class PostgreSQL(Driver):
     stored_name = "PostgreSQL"
     is_preset = True
 
-    def __init__(self, ws: Workspace, table: Mapping[str, str]) -> None:
-        super().__init__(ws, table)
+    def __init__(self, ws: Workspace, table: Table, environment: Environment) -> None:
+        super().__init__(ws, table, environment)
         if not (match := _URL.fullmatch(self._url)):
             raise StateError("its 'url' must be like postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
         login, self._hosts, self._database, query = match.groups("")
@@ -69,34 +71,40 @@ class PostgreSQL(Driver):
                 raise StateError("its 'url' must name the database in its path")
             else:
                 self._options.append(option)
-        self._secrets = [password, unquote(password)]
-        self._variables = {"PGTZ": "UTC", "PGCONNECT_TIMEOUT": os.environ.get("PGCONNECT_TIMEOUT", "10")}
-        if password:  # anyone can read a command line
+        self._secrets += [password, unquote(password)]
+        self._variables = {"PGTZ": "UTC", "PGCONNECT_TIMEOUT": environment.get("PGCONNECT_TIMEOUT", "10")}
+        if password:  # not in the URL, because anyone can read a command line
             self._variables["PGPASSWORD"] = unquote(password)
 
     def _place(self) -> Sequence[str]:
         options = sorted(each for each in self._options if each.startswith(("host", "port=", "service=")))
-        defaults = ["PGHOST", "PGSERVICE"] * (not self._hosts) + ["PGPORT"] * (":" not in self._hosts)
-        return self._hosts, self._database, *options, *(os.environ.get(name, "") for name in defaults)
+        defaults = [] if self._hosts else ["PGHOST", "PGSERVICE"]
+        if ":" not in self._hosts:
+            defaults.append("PGPORT")
+        return self._hosts, self._database, *options, *(self._environment.get(name, "") for name in defaults)
 
     def _address(self, database: str) -> str:
-        login, query = f"{self._user}@" * bool(self._user), "?" * bool(self._options) + "&".join(self._options)
+        login = f"{self._user}@" if self._user else ""
+        query = "?" + "&".join(self._options) if self._options else ""
         return f"postgresql://{login}{self._hosts}/{database}{query}"
 
     def _client(self, program: str, *words: str, stdin: str = os.devnull, stdout: str = os.devnull) -> None:
-        # The client holds this lock. One that outlives a killed restore has to finish before the next looks.
+        # The client inherits this lock, so one that outlives a killed restore finishes before the next one starts.
         with open(f"{self._ws.store.directory}/state-lock", "wb") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             self._run(program, [program, "--no-password", *words], self._variables, stdin, stdout, [lock.fileno()])
 
-    def _is_missing(self) -> bool:
-        query = ("--dbname", self._address("postgres"), "-At0", "--command", "SELECT datname FROM pg_database")
+    def _column(self, database: str, query: str) -> list[bytes]:
         with self.scratch("names") as path:
-            try:
-                self._client(*_PSQL, *query, stdout=path)
-            except StateError:
-                return False
-            return unquote(self._database).encode() not in (files.read_if_present(path) or b"").split(b"\0")
+            self._client(*_PSQL, "--dbname", self._address(database), "-At0", "--command", query, stdout=path)
+            return (files.read_if_present(path) or b"").split(b"\0")
+
+    def _is_missing(self) -> bool:
+        """Whether the server says that it has no such database. False if it cannot be asked."""
+        try:
+            return unquote(self._database).encode() not in self._column("postgres", "SELECT datname FROM pg_database")
+        except StateError:
+            return False
 
     def capture(self, path: str) -> str:
         try:
@@ -105,39 +113,58 @@ class PostgreSQL(Driver):
             if not self._is_missing():
                 raise
             os.truncate(path, 0)
-        _strike_commits(path)
+        _comment_out_commits(path)
         return _fingerprint(path)
 
     def restore(self, path: str) -> None:
-        whole = ("--maintenance-db", self._address("postgres"), "--", unquote(self._database))
+        target = ("--maintenance-db", self._address("postgres"), "--", unquote(self._database))
         if not os.path.getsize(path):
-            self._client("dropdb", "--if-exists", *whole)
+            self._client("dropdb", "--if-exists", *target)
             return
         if self._is_missing():
-            self._client("createdb", "--template=template0", *whole)
+            self._client("createdb", "--template=template0", *target)
+        _comment_out_unknown_settings(path, self._column(self._database, "SELECT lower(name) FROM pg_settings"))
         steps = ("--single-transaction", "--command", _EMPTY_IT, "--file", "-")
         self._client(*_PSQL, "--dbname", self._address(self._database), *steps, stdin=path)
 
     def reads_back(self, captured: str, found: str) -> bool:
-        """The server words some expressions differently once it has read its own dump of them."""
+        """Compares only names and rows: the server rewords some expressions when it loads its own dump of them."""
         return captured.partition("-")[0] == found.partition("-")[0]
 
 
-def _strike_commits(path: str) -> None:
-    """A dump puts large objects in a transaction of their own, whose end would be the end of ours."""
+def _comment_out_commits(path: str) -> None:
+    """A dump puts large objects in a transaction of their own, whose COMMIT would end the restore's too."""
     with open(path, "r+b") as dump:
         offset, is_in_section = 0, False
         for line in dump:
-            if line.startswith((b"-- Name: ", b"-- Data for Name: ")):
+            if line.startswith(_OBJECT_HEADINGS):
                 is_in_section = b"; Type: BLOBS;" in line
             elif is_in_section and line in (b"BEGIN;\n", b"COMMIT;\n"):
-                os.pwrite(dump.fileno(), b"-" * (len(line) - 1), offset)
+                _comment_out(dump.fileno(), offset, line)
             offset += len(line)
+
+
+def _comment_out_unknown_settings(path: str, known: Collection[bytes]) -> None:
+    """A dump begins with settings of its client's version, like `transaction_timeout`, that an older server rejects."""
+    with open(path, "r+b") as dump:
+        offset = 0
+        for line in dump:
+            if line.startswith(_OBJECT_HEADINGS):  # from here on, such a line could be a row or part of a function
+                return
+            setting = re.fullmatch(rb"SET (\w+) = .*;\n", line)
+            if setting and setting[1].lower() not in known:
+                _comment_out(dump.fileno(), offset, line)
+            offset += len(line)
+
+
+def _comment_out(fd: int, offset: int, line: bytes) -> None:
+    os.pwrite(fd, b"-" * (len(line) - 1), offset)
 
 
 def _fingerprint(path: str) -> str:
     """Two hashes: of the objects' names and the rows, in any order, and of the statements."""
-    outline, statements, rows = blake3(), blake3(), None
+    outline, statements = blake3(), blake3()
+    rows: int | None = None  # the sum of the rows' hashes, while a table's rows are being read
     with open(path, "rb") as dump:
         for line in dump:
             if rows is not None and line != b"\\.\n":

@@ -3,19 +3,19 @@
 import os
 import sqlite3
 import time
-from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
 from blake3 import blake3
 
 from git_ckpt import paths
+from git_ckpt.effects.command import Environment
 from git_ckpt.platform import files
-from git_ckpt.resources.drivers import Driver, StateError
+from git_ckpt.resources.drivers import Driver, StateError, Table
 from git_ckpt.workspace import Workspace
 
-_BUSY, _LOCKED = 5, 6
-_MOST_WAIT = 30
+_BUSY, _LOCKED = 5, 6  # SQLite's result codes
+_MOST_WAIT = 30  # seconds, for another process's lock
 
 
 class SQLite(Driver):
@@ -24,8 +24,8 @@ class SQLite(Driver):
     stored_name = "SQLite"
     is_preset = True
 
-    def __init__(self, ws: Workspace, table: Mapping[str, str]) -> None:
-        super().__init__(ws, table)
+    def __init__(self, ws: Workspace, table: Table, environment: Environment) -> None:
+        super().__init__(ws, table, environment)
         if not self.path:
             raise StateError("it needs a 'path'")
 
@@ -51,14 +51,17 @@ class SQLite(Driver):
             raise StateError(f"cannot write '{self.path}': {error}") from None
 
     def _copy(self, source: str, target: str) -> None:
-        deadline = time.monotonic() + min(self.seconds, _MOST_WAIT)
+        deadline = time.monotonic() + min(self.timeout, _MOST_WAIT)
 
-        def check(status: int, *_: int) -> None:  # or it would try for ever
+        def give_up_when_late(status: int, *_: int) -> None:  # by itself, a backup retries for ever
             if status in (_BUSY, _LOCKED) and time.monotonic() > deadline:
                 raise sqlite3.OperationalError("another process keeps it locked")
 
-        with closing(sqlite3.connect(source, 0.2, uri=True)) as a, closing(sqlite3.connect(target, 0.2, uri=True)) as b:
-            a.backup(b, progress=check)
+        with (
+            closing(sqlite3.connect(source, timeout=0.2, uri=True)) as source_db,
+            closing(sqlite3.connect(target, timeout=0.2, uri=True)) as target_db,
+        ):
+            source_db.backup(target_db, progress=give_up_when_late)
 
 
 def _uri(path: str, option: str) -> str:
@@ -66,10 +69,10 @@ def _uri(path: str, option: str) -> str:
 
 
 def _fingerprint(path: str) -> str:
-    """Of the schema and the rows, however they lie in the file."""
+    """A hash of the schema and the rows. The rows' hashes are summed, so that their order does not matter."""
     hasher = blake3()
     with closing(sqlite3.connect(_uri(path, "immutable=1"), uri=True)) as db:
-        db.text_factory = bytearray  # whatever its encoding, and unlike a blob
+        db.text_factory = bytearray  # so that invalid text can be read, and still differs from a blob
         # A virtual table has no page. Its rows are in ordinary tables.
         tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage ORDER BY name").fetchall()
         queries = ["PRAGMA user_version", "PRAGMA application_id", "SELECT type, name, sql FROM sqlite_master"]

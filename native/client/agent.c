@@ -67,6 +67,8 @@ static const char *deliver(const hook *self, const workspace *where, message *fi
     /* Only a checkpoint before a call is worth less for being late. */
     if ((is_before || failure != TOO_SLOW) && note_outcome(where, failure))
         fprintf(stderr, "warning: git ckpt took no checkpoint: %s\n", failure);
+    if (!failure)
+        fputs(message_get(reply, "stderr"), stderr);
     if (failure && is_before && is_gated(where) && !workspace_setting(where, "required", 0)) {
         size_t size = fields->size; /* a slow checkpoint is no reason to deny a harmless call */
         message_add(fields, "only_review", "1");

@@ -23,6 +23,8 @@ typedef struct {
 
 void message_add(message *self, const char *key, const char *value);
 void message_add_number(message *self, const char *key, long long value);
+/* Adds "environment=1", and "env.NAME=value" for each of our variables. */
+void message_add_environment(message *self);
 /* A field's value, or "". */
 const char *message_get(const message *self, const char *key);
 /* Replaces the message with up to `most` bytes from a descriptor, and a NUL. The rest is read and dropped.

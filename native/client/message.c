@@ -29,6 +29,17 @@ void message_add_number(message *self, const char *key, long long value)
     message_add(self, key, digits);
 }
 
+void message_add_environment(message *self)
+{
+    extern char **environ;
+    message_add(self, "environment", "1");
+    for (char **each = environ; *each; each++) {
+        size_t size = strlen("env.") + strlen(*each) + 1;
+        snprintf(grow(self, size), size, "env.%s", *each);
+        self->size += size;
+    }
+}
+
 const char *message_get(const message *self, const char *key)
 {
     size_t length = strlen(key);

@@ -164,7 +164,8 @@ static int connect_to_daemon(const hook *self, const workspace *where, int64_t d
     return NO_DAEMON;
 }
 
-static const char *attempt(const hook *self, const workspace *where, const message *fields, message *reply)
+static const char *attempt(const hook *self, const workspace *where, const message *fields, message *reply,
+                           int with_environment)
 {
     int64_t deadline = self->started + workspace_setting(where, "deadline", DEFAULT_DEADLINE);
     const char *choice = getenv("GIT_CKPT_DAEMON");
@@ -180,7 +181,10 @@ static const char *attempt(const hook *self, const workspace *where, const messa
         close(pair[1]);
         fd = pair[0];
         reply = reply ? reply : &unwanted; /* only waiting keeps such requests in order */
+        with_environment = 1;              /* being asked for it would cost a second process */
     }
+    if (with_environment)
+        message_add_environment(&more);
     message_add_number(&more, "deadline", deadline);
     message_add_number(&more, "visited", where->is_visited);
     const char *failure = exchange(fd, fields, &more, reply, deadline);
@@ -196,8 +200,10 @@ const char *request(const hook *self, const workspace *where, const message *fie
     mkdir(where->own, 0700);
     if (chdir(where->own) < 0)
         return "the store cannot be reached";
-    const char *failure = attempt(self, where, fields, reply);
+    const char *failure = attempt(self, where, fields, reply, 0);
     if (failure == DIED) /* it may have been on its way out */
-        failure = attempt(self, where, fields, reply);
+        failure = attempt(self, where, fields, reply, 0);
+    if (!failure && reply && *message_get(reply, "send_environment")) /* a database is to be captured */
+        failure = attempt(self, where, fields, reply, 1);
     return !failure && reply && *message_get(reply, "error") ? message_get(reply, "error") : failure;
 }

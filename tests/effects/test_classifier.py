@@ -152,6 +152,7 @@ def test_programs_that_run_a_command_for_each_item(check):
 
 def test_a_command_is_found_wherever_it_would_run(check):
     lines = [
+        *("sh -c 'A=1 git push'", "eval 'A=1 git push'", "eval A=1 git push", "concurrently 'A=1 git push' true"),
         *("true | git push", "a; b && git push || c &", "( git push )", "{ git push; } > log", "! git push"),
         *("echo $(git push)", 'echo "a $(git push) b"', "echo `git push`", "cat <(git push)", "x=$(git push)"),
         *("echo ${X:-$(git push)}", "[[ -n $(git push) ]]", "case a in a) git push;; esac", "f() { git push; }; f"),

@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import sqlite3
+import time
 from contextlib import closing
 
 import postgres
@@ -15,6 +16,8 @@ from inprocess import actions, in_process  # noqa: F401
 from store_support import age, assert_sound, corrupt, in_git, in_store, sql
 
 from git_ckpt.restore.apply import Applier
+
+NEWER_CLIENTS = os.environ.get("GIT_CKPT_TEST_POSTGRESQL")  # read now: each test's environment is cleared
 
 
 def declare(project, *tables, more=""):
@@ -129,6 +132,20 @@ def test_effects_follow_the_state_back_and_forth(project, counter):
     ):
         project.ckpt(*words)
         assert (counter.read_text(), [entry for entry, _ in standing(project)]) == (value, stand), words
+
+
+def test_captures_are_ordered_by_entry_whatever_the_clock_says(project, counter, monkeypatch):
+    project.ckpt("save", "zero")
+    one = project.run("bump 1")["id"]
+    clock = time.time
+    monkeypatch.setattr(time, "time", lambda: clock() - 3600)
+    between = project.run("echo x >README.md")["id"]
+    two = project.run("bump 2")["id"]
+    began = dict(sql(project, "SELECT id, began FROM entries"))
+    assert began[two] < began[one]
+    for target, value in ((between, "1\n"), (f"{one}^", "0\n"), (one, "1\n")):
+        project.ckpt("restore", "--state", target)
+        assert counter.read_text() == value, target
 
 
 def test_an_isolated_run_is_captured_too(project, counter):
@@ -413,6 +430,39 @@ def test_postgresql_and_the_code_go_back_and_return_together(project, db):
     project.ckpt("redo")
     assert (db.columns(), db.sql(project.read("query.sql")), standing(project)) == (before, ["ann", "bob"], [])
     assert not any("hunter" in str(row) for row in sql(project, "SELECT * FROM entries"))
+
+
+def test_a_postgresql_client_may_be_newer_than_the_server(project, db, monkeypatch):
+    clients = NEWER_CLIENTS or pytest.skip("needs PostgreSQL's current client programs in GIT_CKPT_TEST_POSTGRESQL")
+    monkeypatch.setenv("PATH", f"{clients}:{os.environ['PATH']}")
+    assert "\nSET transaction_timeout = 0;\n" in project.call("pg_dump", db.url).stdout
+    if db.sql("SELECT name FROM pg_settings WHERE name = 'transaction_timeout'"):
+        pytest.skip("needs a PostgreSQL server older than 17")
+    db.sql("CREATE TABLE notes (line text)", "INSERT INTO notes VALUES ('SET transaction_timeout = 0;')")
+    project.ckpt("save", "start")
+    before = db.columns()
+    db.sql(MIGRATION)
+    after = db.columns()
+    assert outcomes(project.json("restore", "--state", "start")) == {"db": "restored"}
+    assert db.columns() == before
+    assert db.sql("SELECT line FROM notes") == ["SET", "transaction_timeout", "=", "0;"]
+    assert db.sql("SELECT encode(data, 'escape') FROM (SELECT lo_get(oid) data FROM pg_largeobject_metadata) each") == [
+        "large"
+    ]
+    project.ckpt("undo")
+    assert db.columns() == after
+
+
+def test_a_hook_captures_the_postgresql_database_that_its_shell_names(project, db):
+    declare(project, {"name": "db", "preset": "postgresql", "url": "${DATABASE_URL}"})
+    project.ckpt("enable")
+    Session(project).type("true")  # the daemon starts without the variable
+    before, variables = db.columns(), {"DATABASE_URL": db.url}
+    with Session(project, env=variables).running("alembic upgrade head"):
+        db.sql(MIGRATION)
+    project.call("git", "ckpt", "restore", "--state", f"{project.json('log')[0]['id']}^", env=variables)
+    assert db.columns() == before
+    assert not in_store(project, "hunter")
 
 
 def test_postgresql_drifts_with_its_rows_but_not_their_order(project, db):

@@ -60,6 +60,8 @@ class Adapter(ABC):
     read_tools: ClassVar[Collection[str]] = ()
     mcp_pattern: ClassVar[str] = r"mcp__(.+?)__(.+)"  # an MCP call's server and tool
 
+    warning_key: ClassVar[str] = ""  # the field of a hook's output that the agent shows to the person
+
     project_file: ClassVar[str] = ""
     is_project_file_shared: ClassVar[bool] = False  # teams commit it, and the agent has no private one
     required_settings: ClassVar[Json] = {}

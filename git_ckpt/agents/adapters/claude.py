@@ -27,6 +27,8 @@ from git_ckpt.platform.files import home
 class ClaudeStyle(Adapter):
     """The payloads and answers that Claude Code defined, and that others have taken up."""
 
+    warning_key = "systemMessage"
+
     def event(self, payload: Json, name: str) -> Event | None:
         name = name or text(payload.get("hook_event_name"))
         if (kind := self.events.get(name)) is None:
