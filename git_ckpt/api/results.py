@@ -26,14 +26,23 @@ class Result:
     """
 
     def __init_subclass__(cls) -> None:
-        # Every command defines all the results, so they share the two methods below and do not compile their own.
-        dataclass(cls, kw_only=True, repr=False, eq=False)
+        # Every command defines all the results. So they share the three methods below, where `dataclass` would
+        # compile each its own, and it is given a docstring so that it need not work one out.
+        cls.__doc__ = cls.__doc__ or cls.__name__
+        dataclass(cls, kw_only=True, init=False, repr=False, eq=False)
+
+    def __init__(self, **values: object) -> None:
+        vars(self).update(values)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in _values(self).items())})"
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
+        return type(other) is type(self) and _values(other) == _values(self)
+
+
+def _values(result: Any) -> dict[str, Any]:
+    return {field.name: getattr(result, field.name) for field in fields(result)}
 
 
 def to_json(value: Any) -> Any:
