@@ -15,7 +15,7 @@ from git_ckpt.git.index import Staging
 from git_ckpt.git.objects import GITLINK, TREE, ObjectReader
 from git_ckpt.git.repository import Repository
 from git_ckpt.restore import goals, protocol
-from git_ckpt.restore.fetched import checkout_mode
+from git_ckpt.restore.foreign_trees import checkout_mode
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.merge import Merge
 from git_ckpt.restore.report import Gap

@@ -94,6 +94,11 @@ def open_files(root: bytes) -> Iterator[tuple[bytes, int]]:
                     yield target.removeprefix(prefix), pid
 
 
+def own_descriptors() -> list[int]:
+    """The file descriptors that this process has open. One of them was only for making the list."""
+    return list(map(int, os.listdir("/dev/fd")))
+
+
 def can_wait_for_children() -> bool:
     """False while SIGCHLD is ignored. The system then discards exit statuses, and `subprocess` reports them as 0."""
     return signal.getsignal(signal.SIGCHLD) != signal.SIG_IGN

@@ -5,8 +5,10 @@ container daemon, the session bus, a database) would act for the command.
 """
 
 import errno
+import os
 import socket
 import struct
+import sys
 from typing import NamedTuple
 
 
@@ -62,3 +64,9 @@ def program(machine: str) -> bytes:
         *_choose((_IO_URING_SETUP, *calls.keyrings), _UNKNOWN, _ALLOW),
     ]
     return b"".join([*_do(_LOAD, _ARCHITECTURE), *_when(calls.architecture, native), *_do(_RETURN, _UNKNOWN)])
+
+
+def this_machine() -> str | None:
+    """The key in `MACHINES` for where we run. None if there is no filter for it."""
+    machine = os.uname().machine
+    return machine if sys.platform == "linux" and machine in MACHINES else None

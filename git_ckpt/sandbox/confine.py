@@ -19,7 +19,7 @@ from git_ckpt.git.process import nul_split
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal.entries import CommandEntry
 from git_ckpt.journal.journal import Journal
-from git_ckpt.platform import files, seccomp
+from git_ckpt.platform import files, processes, seccomp
 from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
 
@@ -62,8 +62,7 @@ class Sandbox:
 
     def __init__(self, ws: Workspace) -> None:
         self._ws = ws
-        machine = os.uname().machine
-        if sys.platform != "linux" or machine not in seccomp.MACHINES:
+        if (machine := seccomp.this_machine()) is None:
             raise _refusal(f"that needs Linux on {' or '.join(seccomp.MACHINES)}")
         self._filter = seccomp.program(machine)
         # An earlier confined command may have left a `bwrap` of its own in .venv/bin.
@@ -126,6 +125,6 @@ class Sandbox:
         """Runs in the child. A descriptor that it inherited would reach outside, whatever is mounted."""
         for number in _KEYBOARD:
             signal.signal(number, signal.SIG_IGN)
-        for fd in map(int, os.listdir("/proc/self/fd")):
+        for fd in processes.own_descriptors():
             with suppress(OSError):
                 os.set_inheritable(fd, fd < 3 or fd == self._filter_fd)

@@ -111,3 +111,9 @@ def test_a_link_from_a_man_page_to_a_guide_is_refused(tmp_path):
     done = subprocess.run([sys.executable, tmp_path / "man/generate.py"], capture_output=True, text=True)
     assert done.returncode == 1
     assert done.stderr.startswith("scope.md links to ../guides/tasks.md, which is no man page")
+
+
+def test_the_map_names_every_package_and_only_files_that_exist():
+    named = set(re.findall(r"`([\w/]+(?:/|\.py|\.c|\.bash))`", (ROOT / "docs/internals/architecture.md").read_text()))
+    assert [name for name in named if not (ROOT / "git_ckpt" / name).exists() and not (ROOT / name).exists()] == []
+    assert {f"{each.parent.name}/" for each in ROOT.glob("git_ckpt/*/__init__.py")} - named == set()
