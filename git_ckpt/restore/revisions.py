@@ -107,14 +107,15 @@ def _resolve_in(ws: Workspace, workspace: str, name: str, label: str) -> Target:
 def _unknown(refs: Refs, journal: Journal, name: str) -> CkptError:
     known = [ref.rpartition("/")[2] for ref in refs.list(journal.saved_prefix)]
     hints = did_you_mean(name, [*known, "latest"])
-    hints += ["a path goes after '--', as in 'git ckpt diff latest -- PATH'"] * os.path.lexists(name)
+    if os.path.lexists(name):
+        hints.append("a path goes after '--', as in 'git ckpt diff latest -- PATH'")
     return CkptError(
         f"unknown checkpoint '{name}'", *hints, "'git ckpt list' shows saved checkpoints, 'git ckpt log' all entries"
     )
 
 
 def of_entry(ws: Workspace, entry: Entry, *, before: bool) -> Target:
-    label = f"{entry.id}{'^' * before}"
+    label = f"{entry.id}^" if before else str(entry.id)
     if not before and entry.ended is None:
         raise CkptError(f"entry {entry.id} is still running", f"'{entry.id}^' is the checkpoint before it")
     if isinstance(entry, SaveEntry) and entry.commit:
@@ -169,7 +170,8 @@ def entry_named(journal: Journal, name: str) -> Entry:
     """An entry of this workspace, by its number."""
     entry = journal.get(int(name.lstrip("#"))) if re.fullmatch(r"#?[0-9]{1,18}", name) else None
     if entry is None or entry.workspace != journal.workspace:
-        raise CkptError(f"this workspace has no entry '{name}'", "'git ckpt log' shows each entry's number")
+        hints = [f"a path goes after '--', as in 'git ckpt undo -- {name}'"] if os.path.lexists(name) else []
+        raise CkptError(f"this workspace has no entry '{name}'", *hints, "'git ckpt log' shows each entry's number")
     return entry
 
 

@@ -88,6 +88,7 @@ def test_mistakes_go_to_stderr_with_a_suggestion(changed):
         ("restore strat", 1, "did you mean 'start'?"),
         ("restore start --dryrun", 2, "did you mean '--dry-run'?"),
         ("restore start README.md", 2, "a path goes after '--'"),
+        ("undo README.md", 1, "a path goes after '--', as in 'git ckpt undo -- README.md'"),
         ("diff README.md", 1, "a path goes after '--', as in 'git ckpt diff latest -- PATH'"),
     ):
         done = changed.ckpt(*line.split(), status=status)

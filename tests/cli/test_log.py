@@ -95,6 +95,11 @@ def test_the_count_is_of_the_rows_shown(journaled):
     assert rows(journaled.ckpt("log", "-n", 3, "--all").stdout) == ids(journaled, "-n", 3) == [9, 8, 7]
 
 
+def test_an_undo_names_what_it_took_back(journaled):
+    journaled.ckpt("undo")
+    assert journaled.ckpt("log", "-n", 1).stdout.splitlines()[0].endswith(" git ckpt undo: #6")
+
+
 def test_quiet_shows_only_what_went_wrong(journaled):
     assert rows(text := journaled.ckpt("log", "-q").stdout) == [2] and "changed nothing" not in text
     assert journaled.ckpt("scope", "-q").stdout == journaled.ckpt("list", "-q").stdout == ""

@@ -129,6 +129,8 @@ def _row(console: Console, entry: api.Entry, indent: str, digits: int) -> Iterat
     title = entry.title
     if entry.kind == "save" and entry.message:
         title += ": " + entry.message.partition("\n")[0]
+    if entry.kind == "restore" and entry.verb in ("undo", "redo") and entry.taken_back:
+        title += f": #{entry.taken_back[0]}"
     margin = len(indent) + digits + 17
     yield (
         f"{indent}{console.paint(f'#{entry.id}'.ljust(digits), 'yellow')} {clock(entry.began):<6} "
