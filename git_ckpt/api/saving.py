@@ -277,6 +277,8 @@ def state_problems(ws: Core, captures: Mapping[str, Capture]) -> list[str]:
 
             problems += [
                 f"the rule of state '{name}' has '{word}', which is neither a kind of effect nor a rule's id"
-                for word in sorted(unknown.difference(rule["id"] for rule in built_in().rules.tables))
+                for word in sorted(
+                    unknown.difference(rule["id"] for rule in [*built_in().rules.tables, *built_in().guesses])
+                )
             ]
     return problems

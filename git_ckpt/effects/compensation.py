@@ -28,7 +28,7 @@ def standing(journal: Journal, entry: Entry) -> list[Effect]:
 
 
 def actions(config: Config, effects: Sequence[Effect]) -> dict[str, list[Effect]]:
-    """Each configured command, with the effects that it takes back. One set for a rule overrides one for its kind."""
+    """Each configured command, with the effects that it takes back. A rule's command overrides its kind's."""
     configured = config["compensate"]
     found = defaultdict(list)
     for effect in effects:
@@ -54,7 +54,7 @@ def environment(repo: Repository, journal: Journal, entry: Entry, effect: Effect
 def settle(store: Store, journal: Journal, effects: Sequence[Effect], by: Entry, *, has_acted: bool) -> None:
     """Records that the entry `by` took these effects back.
 
-    If it ran an action, that is an effect too, for a restore to a checkpoint between the two entries.
+    An action that it ran is an effect too: a restore to a checkpoint between the two entries cannot reverse it.
     """
     with store.transaction(durable=True):
         for effect in effects:

@@ -28,7 +28,8 @@ _REMOTE_PATH = re.compile(r"[\w.@+-]+:(?:/|$)")  # `s3://bucket`, `host:/path`
 _REMOTE_NAME = re.compile(
     r"""(?xi)
     \b(?!file:)[a-z][a-z0-9+]*://                                            # a URL
-    | \w\.(?:com|net|org|io|dev|app|co|cloud|internal|lan|local|example)(?:$|[:/])  # a host or an email address
+    | \w\.(?:com|net|org|io|dev|app|co|cloud|internal|lan|local|example)
+        (?:$|[:/])                                                           # a host or an email address
     | \b(?!0\.|127\.)\d{1,3}(?:\.\d{1,3}){3}\b                               # another machine's IP address
     | ^[a-z][\w.-]*:\d{2,5}$                                                 # a host and port
     | ^/dev/(?!null|std) | ^arn: | ^[\#+]\w+$                                # a device, an ARN, a channel, a phone
@@ -56,16 +57,20 @@ _WRITING_STATEMENT = re.compile(
 
 def guess(command: Command, arguments: Arguments, places: Places, *, is_privileged: bool) -> Table | None:
     """The `[[guess]]` that describes the command's likely effect, if it seems to have one."""
-    if _is_dry_run(arguments) or arguments.lowered[:1] == ["local"] or _has_local_database(command, arguments, places):
+    says_local = arguments.lowered[:1] == ["local"]  # `sam local invoke`
+    if says_local or _is_dry_run(arguments) or _has_local_database(command, arguments, places):
         return None
     verb = verbs.find(command, arguments)
     only_reads = verb is not None and _only_reads(verb, arguments)
+
+    # Some signs are enough whatever the verb is. But `tool search "drop table"` only mentions a statement.
     if (not only_reads or "query" in arguments.lowered) and _has_writing_statement(command, arguments):
         return _guess_for("sql")
     if pattern("-X|--method|--request=post|put|patch|delete").matches(arguments):
         return _guess_for("request")
     if any(option.is_on and is_in(option.name, "acting_options") for option in arguments.options):
-        return _guess_for("")
+        return _guess_for(None)
+
     if only_reads:
         return None
     if _is_upload(arguments):
@@ -81,14 +86,16 @@ def guess(command: Command, arguments: Arguments, places: Places, *, is_privileg
 def _points(verb: Verb, command: Command, arguments: Arguments, places: Places) -> int:
     worth = verbs.changing_verbs().get(verb.word, 0)
     points = worth + _remote_signs(verb, command, arguments)
-    if is_in(command.program, "task_runners"):  # only a strong verb counts, and only with a sign
-        return points - 1 - _local_signs(verb, command, arguments, places) if worth == _ENOUGH else 0
-    if is_in(verb.word, "sending_verbs"):
+    if is_in(command.program, "task_runners"):  # most tasks are local, so even a strong verb needs one more sign
+        if worth < _ENOUGH:
+            return 0
+        points -= 1
+    elif is_in(verb.word, "sending_verbs"):
         return points
     return points - _local_signs(verb, command, arguments, places)
 
 
-def _guess_for(verb: str) -> Table:
+def _guess_for(verb: str | None) -> Table:
     *specific, general = built_in().guesses
     return next((table for table in specific if verb in table["verbs"].split()), general)
 
@@ -113,11 +120,13 @@ def _is_file_name(text: str) -> bool:
 
 
 def _is_dry_run(arguments: Arguments) -> bool:
+    words = set(arguments.words)
     for option in arguments.options:
         has_value = option.value and not option.value.startswith("-")
         if option.is_on and is_in(option.name, "harmless_options"):
             return True
-        if not has_value and option.name in arguments.words and is_in(option.name, "harmless_flags"):
+        # It must be a word of its own, because the `-n` in `-name` is none.
+        if is_in(option.name, "harmless_flags") and not has_value and option.name in words:
             return True
     return False
 
@@ -129,6 +138,7 @@ def _only_reads(verb: Verb, arguments: Arguments) -> bool:
 
 
 def _has_local_database(command: Command, arguments: Arguments, places: Places) -> bool:
+    """Whether it works on a database file in the workspace."""
     values = _values(arguments)
     databases = (value for value in values if value.endswith((".db", ".sqlite", ".sqlite3", ".duckdb")))
     return any(places.is_inside(command.path(each)) for each in databases) and not any(map(_REMOTE_NAME.search, values))
@@ -159,6 +169,7 @@ def _is_upload(arguments: Arguments) -> bool:
 
 
 def _remote_signs(verb: Verb, command: Command, arguments: Arguments) -> int:
+    """How many kinds of evidence say that the verb's object lies beyond the workspace."""
     options = [option.name for option in arguments.options[:MOST_WORDS]]
     keys = [each.text.partition("=")[0] for each in arguments.operands[:MOST_WORDS] if "=" in each.text]  # `user=ada`
     # `tool install --yes owner/name` is how any package manager is used.
@@ -181,29 +192,31 @@ def _remote_signs(verb: Verb, command: Command, arguments: Arguments) -> int:
 
 
 def _local_signs(verb: Verb, command: Command, arguments: Arguments, places: Places) -> int:
+    """The points that evidence of local work takes away."""
     points = 0
+    is_scaffolding = is_in(verb.word, "scaffolding_verbs")
+    is_about_packages = is_scaffolding or is_in(verb.word, "package_verbs")
     option_words = [word for option in arguments.options[:MOST_WORDS] for word in words_of(option.name)]
-    is_about_packages = is_in(verb.word, "package_verbs") or is_in(verb.word, "scaffolding_verbs")
     if has_noun(verb.objects, "local_objects") or (is_about_packages and has_noun(verb.objects, "package_objects")):
-        points += 2  # it also cancels the point for following a noun
-    elif is_in(verb.word, "scaffolding_verbs") and has_noun(option_words, "scaffolding_options"):
-        points += 1
+        points += 2  # `tool cache purge`; this also cancels the point for following a noun
+    elif is_scaffolding and has_noun(option_words, "scaffolding_options"):
+        points += 1  # `tool create app --template react`
     if verbs.is_named_like(command.program, "local_programs"):
         points += 2
     if not is_in(verb.word, "verbs_that_send_files"):
         objects = _objects(verb, arguments)
         if any(map(_is_file_name, objects)):
-            points += 1 if verb.is_subcommand else 2
-        points += any(_is_workspace_file(command.path(text), places) for text in objects)
+            points += 1 if verb.is_subcommand else 2  # `tool delete a.txt`, `tool --delete-tags a.mp3`
+        if any(_is_workspace_file(command.path(text), places) for text in objects):
+            points += 1
     if any(map(_is_file_name, arguments.values(_OUTPUT_OPTIONS))):
         points += 1
-    if is_in(verb.word, "verbs_that_need_an_object") and not (
-        verb.objects or arguments.options or arguments.operands[1:]
-    ):
-        points += 1
-    is_own_program = "/" in command.words[0] and places.is_inside(command.path(command.words[0]))
-    if is_own_program and verbs.changing_verbs().get(verb.word, 0) < _ENOUGH:
-        points += 1
+    stands_alone = not (verb.objects or arguments.options or arguments.operands[1:])
+    if stands_alone and is_in(verb.word, "verbs_that_need_an_object"):
+        points += 1  # `tool stop`
+    is_projects_own = "/" in command.words[0] and places.is_inside(command.path(command.words[0]))
+    if is_projects_own and verbs.changing_verbs().get(verb.word, 0) < _ENOUGH:
+        points += 1  # `./scripts/update-snapshots.sh`
     return points
 
 

@@ -31,7 +31,7 @@ class Finding(NamedTuple):
     reason: str
     details: tuple[str, ...] = ()  # paths from the line, so perhaps secret
     is_delegated: bool = False  # it happens under `git ckpt run`, which journals it
-    is_later: bool = False  # it comes only after every restore on the line
+    is_later: bool = False  # the line has a restore, and this comes after the last one
 
     @classmethod
     def of(cls, rule: Table) -> "Finding":
@@ -65,7 +65,8 @@ class Pattern:
             if not _has_option(arguments, token):
                 return None
         operands = arguments.operands
-        reached = [0]  # each number of operands that the tokens so far can have used up
+        # An operand may be an option's value, so the tokens so far can have used up different numbers of them.
+        reached = [0]
         for token in self._operands:
             if token == "...":
                 reached = list(range(reached[0], len(operands) + 1))

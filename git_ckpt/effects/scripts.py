@@ -82,7 +82,7 @@ def _nearest_scripts(directory: str) -> tuple[str, Mapping[str, str]]:
 
 @lru_cache(16)
 def _scripts(path: str, signature: files.Signature) -> Mapping[str, str]:
-    """`signature` only keeps the cache fresh."""
+    """`signature` is part of the cache's key, so that a changed file is read again."""
     try:
         scripts = json.loads(read_small(path, _MOST_BYTES) or "")["scripts"]
         return {name: line for name, line in scripts.items() if isinstance(line, str)}

@@ -29,6 +29,7 @@ class Verb(NamedTuple):
 
 
 def is_in(word: str, word_list: str) -> bool:
+    """Whether the word is in the list of that name."""
     return word in built_in().words[word_list]
 
 
@@ -40,7 +41,7 @@ def has_noun(words: Sequence[str], word_list: str) -> bool:
 
 @cache
 def changing_verbs() -> dict[str, int]:
-    """Each verb that changes something, with its points. `unload` and `reload` are worth at least 1, and `load` too."""
+    """Each verb that changes something, with its points. With a prefix, as in `unlink`, a verb is worth at least 1."""
     listed = {verb: points for points in (0, 1, 2) for verb in built_in().words[f"verbs_worth_{points}"]}
     derived = {prefix + verb: max(points, 1) for verb, points in listed.items() for prefix in ("un", "re", "de")}
     return {verb: points for verb, points in derived.items() if not is_in(verb, "not_verbs")} | listed
@@ -52,10 +53,11 @@ def _is_verb(word: str) -> bool:
 
 def words_of(name: str) -> list[str]:
     """`apps:destroy`, `delete-topic`, `deleteTopic` and `deletetopic` are two words each."""
-    return [part for word in _WORD.findall(name[:LONGEST_WORD]) for part in _unglued(word.lower())]
+    return [part for word in _WORD.findall(name[:LONGEST_WORD]) for part in _split_off_verb(word.lower())]
 
 
-def _unglued(word: str) -> list[str]:
+def _split_off_verb(word: str) -> list[str]:
+    """Splits a word such as `deletetable` or `userdel`. Any other is returned whole."""
     is_noun = has_noun([word], "remote_objects") or has_noun([word], "not_verbs")
     if is_noun or _is_verb(word) or word.endswith(("ed", "er", "ers", "ion", "ions")):
         return [word]
@@ -69,6 +71,7 @@ def _unglued(word: str) -> list[str]:
 
 
 def find(command: Command, arguments: Arguments) -> Verb | None:
+    """Tries the operands first, then the options, a quoted command, and the program's name."""
     in_operands = _in_operands(command, arguments)
     in_options = _in_options(arguments)
     if in_operands and in_options:
