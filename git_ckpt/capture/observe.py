@@ -38,7 +38,8 @@ def observe(
     """Returns a state with nothing unsettled, and adds to `evidence` whatever seems to have changed meanwhile.
 
     `previous` is the last state that was seen. With `start_over`, nothing stored for it is relied on. A repeat
-    does not try again to store what the pass before had no room or time for.
+    does not try again to store what the pass before had no room or time for. Nor does it make room in the vault:
+    that would delete what the pass before has stored, which no checkpoint refers to yet.
     """
     head, operation = cached_reads.read_head(ws.repo, ws.store), read_operation(ws.repo)
     staged = cached_reads.read_index(ws.worktree, ws.store.vault, ws.journal, None if start_over else previous)
@@ -82,7 +83,7 @@ def observe(
 
     edits = walk.edits
     if walk.unread:
-        contents = _store(ws, walk, base, classifier, staged.tree)
+        contents = _store(ws, walk, base, classifier, staged.tree, may_make_room=not is_repeat)
         edits.update(contents.items)
         evidence.changed |= contents.changed
         # The table has the stats that these had when they were listed, and the manifest has what was read later.
@@ -96,7 +97,8 @@ def observe(
     state = State(manifest, head, staged, operation, nested_heads, frozenset(), included_roots, git)
     # A root that has just shrunk below its budget is only now known to have.
     if retries_demoted and (shrunk := {*_worth_retrying(ws.store.manifests, ws.config, manifest)} - edits.keys()):
-        return observe(ws, state, hints._replace(is_complete=True, paths=shrunk, trees=(), written=()), evidence)
+        only_shrunk = hints._replace(is_complete=True, paths=shrunk, trees=(), written=())
+        return observe(ws, state, only_shrunk, evidence, is_repeat=True)
     return state
 
 
@@ -135,7 +137,9 @@ def _worth_retrying(manifests: Manifests, config: Config, base: bytes) -> Iterab
                 yield path
 
 
-def _store(ws: Workspace, walk: Walk, base: bytes, classifier: Classifier, index_tree: str) -> Contents:
+def _store(
+    ws: Workspace, walk: Walk, base: bytes, classifier: Classifier, index_tree: str, *, may_make_room: bool
+) -> Contents:
     divert_bulk(ws.store.objects, ws.config, walk, index_tree)
     budget = Budget(ws.store, ws.config, walk, base, classifier.capture)
     admitted = []
@@ -147,7 +151,7 @@ def _store(ws: Workspace, walk: Walk, base: bytes, classifier: Classifier, index
     admitted.sort(key=budget.priority)
 
     wanted = sum(file.stat.size for file in admitted if file.reason != PLAIN)
-    if wanted > max(budget.room, 0) and not ws.store.is_preview:
+    if may_make_room and wanted > max(budget.room, 0) and not ws.store.is_preview:
         retention.make_room(ws.store, ws.journal, wanted - budget.room)
         budget.measure()
     contents = Contents(ws.worktree, ws.store, budget, index_tree)

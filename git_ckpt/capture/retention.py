@@ -108,6 +108,7 @@ class Marks:
         self._sizes = store.vault.sizes()
         self._attachments = journal.attachments()
         self._listed = with_listed(store.vault, store.vault.fresh)
+        self._git_states: set[bytes | None] = set()  # those whose blobs are marked
         self._last = EMPTY
         self.unmarked = set(self._sizes)
         self.size = 0
@@ -134,14 +135,16 @@ class Marks:
             items = (item for _, _, item in differences(self._store, self._last, state.manifest) if item)
             needed.update(item.hash for item in items if item.is_directory or item.tier == Tier.VAULT)
             needed.update((state.manifest, bytes.fromhex(state.staged.extras)))
-            if state.git and state.git in self.unmarked:
+            if state.git and state.git in self._sizes and state.git not in self._git_states:
                 needed.update((state.git, *GitState.load(self._store.vault, state.git).blobs()))
         needed &= self.unmarked
         if needed and self.size + sum(self._sizes[each] for each in needed) > limit:
             return False
         self._keep(needed)
         self._listed |= listed
-        self._last = state.manifest if state else self._last
+        if state:
+            self._git_states.add(state.git)
+            self._last = state.manifest
         return True
 
     def mark_new_content(self, hash: bytes, base: bytes | None) -> None:

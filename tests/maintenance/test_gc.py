@@ -109,6 +109,18 @@ def test_a_full_vault_keeps_the_newest_that_fit(project):
     assert (project / "build/out").read_bytes() == random.Random(3).randbytes(100_000)
 
 
+def test_making_room_during_a_save_keeps_the_git_state(project):
+    for fill in "ab":
+        project.write("build/old", fill * 200_000)
+        project.run("true")
+    project.run("rm build/old")
+    project.ckpt("gc")
+    project.configure('[vault]\nmax_size = "600 KiB"\n')
+    project.write("build/new", "n" * 250_000)
+    assert project.json("save")["not_stored"] == [] and not is_kept(project, "a" * 200_000)
+    assert_sound(project)
+
+
 def test_an_old_save_stays_whole_and_admits_that_the_journal_has_a_hole(project):
     project.configure("[gc]\nauto = false\n")
     entry, saved = project.json("save", "old")["id"], project.snapshot()
