@@ -57,18 +57,22 @@ def divert_bulk(objects: ObjectReader, config: Config, walk: Walk, index_tree: s
 
 
 class Budget:
-    """Serves one capture. A root is a topmost path in the vault: `.env`, or all of `node_modules`."""
+    """The room and time that one pass may use.
 
-    def __init__(self, store: Store, config: Config, walk: Walk, base: bytes, exempt: Patterns) -> None:
+    `scope.max_size` applies to each *root*, which is a topmost path in the vault: `.env`, or all of `node_modules`.
+    """
+
+    def __init__(self, store: Store, config: Config, walk: Walk, base: bytes, captured: Patterns) -> None:
         self._store = store
         self._config = config
         self._walk = walk
-        self._exempt = exempt
+        self._captured = captured  # `scope.capture`, to which `scope.max_size` does not apply
         self._max_size = config["scope.max_size"]
         self._deadline = time.monotonic() + config["scope.max_seconds"]
         self._roots: dict[bytes, bytes | None] = {b"": None}
         self.room, self._limit = room(store, config)
 
+        # Each root's weight after this pass: what it was in `base`, plus new content, less old and deleted content.
         self._sizes: Counter[bytes] = Counter()
         for path, stat, reason, previous in walk.unread:
             if reason != PLAIN:
@@ -90,22 +94,24 @@ class Budget:
         return self._roots[directory]
 
     def is_over(self, file: Unread) -> bool:
+        """Whether a file, or the root that it is in, is larger than `scope.max_size`."""
         size = file.stat.size if file.reason == PLAIN else self._sizes[self._root(file.path)]
-        return size > self._max_size and not self._exempt.covering(file.path, False)
+        return size > self._max_size and not self._captured.covering(file.path, False)
 
     def priority(self, file: Unread) -> int:
         """Sources come first, then the smallest roots."""
         return -1 if file.reason == PLAIN else self._sizes[self._root(file.path)]
 
-    def _is_exempt(self, file: Unread) -> bool:
+    def _is_always_stored(self, file: Unread) -> bool:
         return file.reason == PLAIN or (file.stat.size <= _SMALL and self._root(file.path) == file.path)
 
     def is_late(self, file: Unread) -> bool:
-        return time.monotonic() > self._deadline and not self._is_exempt(file)
+        """Whether `scope.max_seconds` has passed, so that this file is to be only watched."""
+        return time.monotonic() > self._deadline and not self._is_always_stored(file)
 
     def spend(self, file: Unread, hash: bytes) -> Reason | None:
         """Takes room for a file's content. If there is no room, returns the reason for only watching the file."""
-        if file.stat.size > self.room and not self._is_exempt(file):
+        if file.stat.size > self.room and not self._is_always_stored(file):
             return None if self._store.vault.has(hash) else self._limit
         if self.room > 1 << 30 or not self._store.vault.has(hash):  # far from the limit, a rough count will do
             self.room -= file.stat.size

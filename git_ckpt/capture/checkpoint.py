@@ -56,14 +56,14 @@ def take(ws: Workspace, hints: Hints = FULL_SCAN, witness: Witness = Witness()) 
     with ws.store.transaction():
         tip = ws.journal.checkpoints.tip()
         previous = ws.store.remembered("tip", tip.state, lambda: ws.store.state(tip)) if tip and tip.state else None
-        start_over = bool(ws.journal.facts.get(START_OVER)) or not cached_reads.is_anchored(
-            ws.repo, ws.store, ws.journal
-        )
+        is_anchored = cached_reads.is_anchored(ws.repo, ws.store, ws.journal)
+        start_over = not is_anchored or bool(ws.journal.facts.get(START_OVER))
         if tip is None and not ws.store.is_preview:
             # Publishing adds this to git's config. Done only then, it would make the next checkpoint differ.
             ws.store.refs.keep_reflogs()
         state = settled_state(ws, previous, hints, start_over=start_over)
 
+        # An entry whose process has died without a hook ends here. Other changes may have followed its own.
         orphans = [entry for entry in ws.journal.running() if not processes.is_alive(entry.owner)]
         if unseen := [entry.id for entry in orphans if entry.id not in witness.ending]:
             witness = witness._replace(ending=[*witness.ending, *unseen], is_doubtful=True)
@@ -95,13 +95,19 @@ def was_missed_since(worktree: Worktree, journal: Journal, when: int) -> bool:
 def _admit_miss(worktree: Worktree, store: Store, journal: Journal, checkpoint: Checkpoint) -> None:
     """Adds an entry for a hook that got no checkpoint."""
     marker = _miss_marker(worktree)
-    if seen := files.signature(marker):
+    signature = files.signature(marker)
+    if not signature:
+        return
+    if journal.facts.get(_MISSED) != list(signature):
+        journal.facts.set(_MISSED, signature)
         now = time.time()
-        hole = OutsideEntry(began=now, ended=now, before=checkpoint.id, after=checkpoint.id, missed=True)
-        if journal.facts.get(_MISSED) != list(seen):
-            journal.facts.set(_MISSED, seen)
-            journal.add(hole)
-        store.after_commit.append(lambda: files.remove_if_present(marker) if files.signature(marker) == seen else None)
+        journal.add(OutsideEntry(began=now, ended=now, before=checkpoint.id, after=checkpoint.id, missed=True))
+
+    def remove_marker() -> None:
+        if files.signature(marker) == signature:  # otherwise another hook has given up since
+            files.remove_if_present(marker)
+
+    store.after_commit.append(remove_marker)
 
 
 def add(
@@ -121,6 +127,7 @@ def add(
 
 
 def changed_paths(manifests: Manifests, old: State, new: State) -> list[bytes]:
+    """The journal's names for what differs between two states: files, nested repositories, the index and HEAD."""
     if old.included != new.included:  # a path that comes into scope was not created, nor one that leaves it deleted
         old = included.fitted(manifests, old, new)
     changed = [path for path, _, _ in manifests.changes(old.manifest, new.manifest)]

@@ -20,7 +20,7 @@ _REFUSED = (errno.EACCES, errno.EPERM, errno.ENAMETOOLONG)
 
 
 class Contents:
-    """Stores files for one capture. The results are `items`, `stats`, `changed` and `torn`.
+    """Stores files for one pass. The results are `items`, `stats`, `changed` and `torn`.
 
     Content goes into the vault, and the git tier's moves on to git when it is published. With
     `index_tree`, content that git has already is borrowed instead: what is staged at the same path,
@@ -65,7 +65,7 @@ class Contents:
         self.changed |= self.torn
 
     def _store_alone(self, file: Unread, request: Request) -> Content | None:
-        """For links, large files, and files that changed after they were listed."""
+        """Stores a file that a batch could not read: a link, or one that has changed since it was listed."""
         try:
             for attempt in range(1, _ATTEMPTS + 1):
                 content = self._reader.read(request)

@@ -24,6 +24,7 @@ _CLOCK_LAG = 10**7  # nanoseconds by which a file's timestamp can be behind the 
 
 
 def number(fields: Fields, key: str) -> int | None:
+    """A field as an integer, or None if it is missing or is not one."""
     value = fields.get(key, "")
     return int(value) if value.isascii() and value.isdecimal() and len(value) < 18 else None
 
@@ -36,7 +37,10 @@ class Hook:
         self._deadline = number(fields, "deadline")
 
     def hints(self, *, holds_command: bool = False) -> Hints:
-        """Call it inside the transaction that takes the checkpoint. `holds_command`: one starts at the deadline."""
+        """Call it inside the transaction that takes the checkpoint.
+
+        `holds_command` says that a command is waiting for this hook, and will start anyway at the deadline.
+        """
         hints = self._watcher.hints(self.ws.worktree) if self._watcher else FULL_SCAN
         return hints._replace(overtaken_at=self._deadline_passed_at if holds_command else self._overtaken_at)
 
@@ -56,7 +60,10 @@ class Hook:
         return now - int(self._lateness() * 1e9) - _CLOCK_LAG
 
     def _overtaken_at(self) -> int | None:
-        """The next command starts without us only if its own hook gives up, which is never before our deadline."""
+        """For a hook that no command waits for: its deadline, if another hook has given up since.
+
+        Requests are served in order, so the next command's hook cannot give up before this one's deadline.
+        """
         passed_at = self._deadline_passed_at()
         return passed_at if passed_at and was_missed_since(self.ws.worktree, self.ws.journal, passed_at) else None
 

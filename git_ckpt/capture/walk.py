@@ -101,7 +101,7 @@ class Walk:
         self._most_files = config["scope.max_files"]
         self._starts: list[Question] = []
         self._known = KnownContent(worktree, store, config, classifier)
-        self._all_staged: dict[bytes, int] = {}  # new directories whose every name may be a staged file, and how many
+        self._all_staged: dict[bytes, int] = {}  # for new directories that seem to hold only staged files, how many
         self.passages: Collection[bytes] = ()  # directories that are never listed
         self.edits: dict[bytes, Item | None] = {}
         self.unread: list[Unread] = []
@@ -153,6 +153,8 @@ class Walk:
             self.edits[directory] = self._items[directory] = item._replace(reason=reason)
 
     def run(self, *, full: bool, before_listing: Callable[[Collection[bytes]], None] | None = None) -> None:
+        """With `full`, it also looks wherever a scan of all known directories finds a difference."""
+
         def listed(directories: Collection[bytes]) -> list[Listing]:
             if before_listing and directories:
                 before_listing(directories)
@@ -166,7 +168,7 @@ class Walk:
             if listing.directory not in self.passages:
                 self._add_listing(listing)
         if self._starts:
-            self._decide(self._starts)
+            self._choose_tiers(self._starts)
 
         while self._levels:
             self._visit(self._levels.pop(min(self._levels)).difference(self.passages), listed)
@@ -174,6 +176,7 @@ class Walk:
         self._check_known_content()
 
     def _visit(self, level: set[bytes], listed: Callable[[Collection[bytes]], list[Listing]]) -> None:
+        """Lists and compares the directories of one depth."""
         entered = {each: item for each in level if (item := self.item(each)) and item.is_directory}
         for directory in (level - entered.keys()) & self._listings.keys():
             if not self._listings[directory].error:
@@ -183,7 +186,7 @@ class Walk:
         questions = []
         for directory in sorted(entered):
             questions += self._compare(self._listings.pop(directory), entered[directory])
-        self._decide(questions)
+        self._choose_tiers(questions)
 
     def _was_entered(self, directory: bytes) -> bool:
         item = self._store.manifests.lookup(self._base, directory)
@@ -220,6 +223,7 @@ class Walk:
         for name in removed:
             self.edits[prefix + name] = None
 
+        # A name is fresh if its content may have changed.
         fresh = new.union(map(listing.names.__getitem__, listing.changed), self._reread.get(directory, ())) & present
         for name in fresh.intersection(RULE_FILES, recorded):
             if self._is_only_touched(directory, name, listing.stats_of({name})[name], node.get(name)):
@@ -228,6 +232,8 @@ class Walk:
         deep = rules_changed or directory in self._retier_deep
         retier = present if deep or directory in self._retier_all else present & self._retier.get(directory, set())
         stats = listing.stats_of(fresh | retier)
+
+        # Files that probably hold what is stored or staged already are queued to be hashed, and need no tier.
         previous = {name: old for name in stats.keys() - new if (old := node.get(name))}
         same_tier = {
             name: old for name, old in previous.items() if name not in retier and self._keeps_tier(old, stats[name])
@@ -251,6 +257,7 @@ class Walk:
         return questions
 
     def _is_only_touched(self, directory: bytes, name: bytes, stat: Stat, previous: Item | None) -> bool:
+        """Whether a file has a new stat, but still the content and mode of its previous item."""
         if not (previous and self._keeps_tier(previous, stat)):
             return False
         known = KnownContent(self._worktree, self._store, self._config, self._classifier)
@@ -262,6 +269,7 @@ class Walk:
         return previous.kind == kind_of(stat) and self._classifier.keeps_tier(previous, stat)
 
     def _check_known_content(self) -> None:
+        """Hashes the queued files. Those that do not hold what was expected are treated as any changed file."""
         questions = []
         for directory, items, unmatched in self._known.check():
             own = self.item(directory)
@@ -276,9 +284,10 @@ class Walk:
                 else:
                     questions.append(Question(paths.join(directory, name), stat, own.reason, None, True))
         if questions:
-            self._decide(questions)
+            self._choose_tiers(questions)
 
-    def _decide(self, questions: list[Question]) -> None:
+    def _choose_tiers(self, questions: list[Question]) -> None:
+        """Has the classifier choose these paths' tiers, and records them."""
         for question, reason in zip(questions, self._classifier.classify(questions), strict=True):
             if S_ISDIR(question.stat.mode):
                 self._record_directory(question, reason)

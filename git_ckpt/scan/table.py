@@ -82,10 +82,10 @@ class StatTable:
         self.manifest: bytes | None = None
         self.suspects: set[bytes] = set()  # to be looked at again, whatever their stat says
         self.now = 0  # the file system's clock before the scan
-        self._file: files.Signature | None = None  # the saved file's, if appending can bring it up to date
+        self._file: files.Signature | None = None  # of the saved file, if appending can bring it up to date
         self.ahead: list[Listing] | None = None  # a full scan's results, kept for the next call that asks for one
         self._room = 0  # bytes that may be appended before the file is written afresh
-        self._saved: tuple[bytes | None, set[bytes]] = None, set()
+        self._saved: tuple[bytes | None, set[bytes]] = None, set()  # the manifest and suspects in the file
 
     @classmethod
     def load(cls, root_fd: int, path: str) -> "StatTable":
@@ -102,7 +102,8 @@ class StatTable:
                 body = rest[start : start + size]
                 if lib.ckpt_table_load(table._table, ffi.from_buffer(body), len(body)):
                     return cls(root_fd)
-                table._room = table._room - (start + size) if table.manifest else size // 8
+                is_first_segment = table.manifest is None
+                table._room = size // 8 if is_first_segment else table._room - (start + size)
                 table.manifest = manifest
                 table.suspects = set(rest[start - suspects_size : start].tobytes().split(b"\0")[:-1])
                 rest = rest[start + size :]
@@ -112,17 +113,18 @@ class StatTable:
     def save(self, path: str) -> None:
         """Adds what has changed to the file, or writes it afresh. The caller keeps other writers out."""
         assert self.manifest is not None
-        can_add, self._file = bool(self._file) and self._file == files.signature(path), None
-        body = output(lib.ckpt_table_dump, self._table, can_add)
-        if can_add and not body and self._saved == (self.manifest, self.suspects):
-            pass
-        elif can_add and len(body) < self._room:
+        can_append = bool(self._file) and self._file == files.signature(path)
+        self._file = None  # a dump clears the marks on changed directories, so after a failure all must be written
+        body = output(lib.ckpt_table_dump, self._table, can_append)
+        if can_append and not body and self._saved == (self.manifest, self.suspects):
+            pass  # the file is up to date
+        elif can_append and len(body) < self._room:
             segment = self._segment(body)
             with open(path, "ab") as file:
                 file.write(b"".join(segment))
             self._room -= sum(map(len, segment))
         else:
-            body = output(lib.ckpt_table_dump, self._table, False) if can_add else body
+            body = output(lib.ckpt_table_dump, self._table, False) if can_append else body
             files.replace(path, *self._segment(body), durable=False)
             self._room = len(body) // 8
         self._file, self._saved = files.signature(path), (self.manifest, {*self.suspects})
@@ -136,6 +138,7 @@ class StatTable:
         return output(lib.ckpt_table_directories, self._table).split(b"\0")[:-1]
 
     def forget(self, directory: bytes) -> None:
+        """Drops a directory and all those below it."""
         lib.ckpt_table_forget(self._table, directory)
         self._file = None  # an appended segment cannot remove a directory
         if not directory:

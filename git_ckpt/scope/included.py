@@ -53,7 +53,10 @@ def shared(a: State, b: State) -> set[bytes]:
 
 
 def fitted(manifests: Manifests, state: State, to: State) -> State:
-    """`state`, changed to have the included roots of `to`. Paths that it did not cover are taken from `to`."""
+    """`state`, changed to cover the same paths beyond the workspace as `to`, so that the two can be compared.
+
+    What only `state` covers is left out. What only `to` covers is taken from `to`.
+    """
     if not (state.included or to.included or manifests.lookup(state.manifest, paths.TOP)):
         return state
     edits: dict[bytes, Item | None] = {paths.TOP: None, **dict.fromkeys(passages(to.included), PASSAGE)}

@@ -59,6 +59,7 @@ _REBUILD = {
 
 
 def how_to_rebuild(path: bytes, reason: int) -> str:
+    """Advice on a path that a restore cannot bring back."""
     if reason == Reason.UNREADABLE:
         return "make it readable to have it covered"
     if reason == Reason.PURGED:
@@ -126,18 +127,19 @@ def explain(repo: Repository, store: Store, config: Config, state: State, pathsp
 
 
 def _named(manifests: Manifests, state: State, pathspec: Pathspec) -> Iterator[bytes]:
+    """Each literal path of a pathspec, present or not, and the topmost paths that its wildcards match."""
+
     def enter(path: bytes, _: Item) -> bool:
         return pathspec.may_match_below(path) and not (path and spec.matches(path))
 
     for spec in pathspec.included:
-        if spec.path and (spec.prefix == spec.path or manifests.lookup(state.manifest, spec.path)):
+        has_no_wildcard = spec.prefix == spec.path
+        if spec.path and (has_no_wildcard or manifests.lookup(state.manifest, spec.path)):
             yield spec.path
-        else:
-            yield from (
-                path
-                for path, _ in manifests.walk(state.manifest, enter)
-                if spec.matches(path) and pathspec.matches(path)
-            )
+            continue
+        for path, _ in manifests.walk(state.manifest, enter):
+            if spec.matches(path) and pathspec.matches(path):
+                yield path
 
 
 def _explain(repo: Repository, store: Store, config: Config, state: State, path: bytes) -> Explained:
@@ -162,11 +164,11 @@ def _explain(repo: Repository, store: Store, config: Config, state: State, path:
         patterns = Patterns(config["scope.watch" if reason == Reason.WATCH_PATTERN else "scope.skip"])
         if pattern := patterns.covering(at, item.kind in (Kind.DIRECTORY, Kind.UNLISTED)):
             words += f" '{pattern}'"
-    if item.is_directory and (
-        others := [tier.name.lower() for tier in Tier if totals.files[tier] and tier != reason >> 4]
-    ):
+    own_tier = item._replace(reason=reason).tier
+    others = [tier.name.lower() for tier in Tier if totals.files[tier] and tier != own_tier]
+    if item.is_directory and others:
         words += f"; it also holds {' and '.join(others)} paths"
-    return Explained(path, reason >> 4, words)
+    return Explained(path, own_tier, words)
 
 
 def disk_use(worktree: Worktree, store: Store, journal: Journal) -> dict[str, int]:
@@ -178,15 +180,8 @@ def disk_use(worktree: Worktree, store: Store, journal: Journal) -> dict[str, in
     }
     if refs := list(store.refs.list(NAMESPACE).values()):
         ours = "\n".join([*refs, *(each.commit for each in store.refs.logged(journal.auto_ref))]).encode() + b"\n"
-        options = (
-            "--objects",
-            "--disk-usage",
-            "--missing=allow-any",
-            "--stdin",
-            "--not",
-            f"--exclude={NAMESPACE}*",
-            "--all",
-        )
-        if size := worktree.repo.git.run("rev-list", *options, stdin=ours, accept=(0, 128, 129)).strip():
+        measure = ("rev-list", "--objects", "--disk-usage", "--missing=allow-any", "--stdin")
+        less_the_users = ("--not", f"--exclude={NAMESPACE}*", "--all")
+        if size := worktree.repo.git.run(*measure, *less_the_users, stdin=ours, accept=(0, 128, 129)).strip():
             use["git"] = int(size)
     return use

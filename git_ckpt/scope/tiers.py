@@ -146,7 +146,7 @@ class Question(NamedTuple):
 
 
 class Classifier:
-    """Serves one capture. `restaged` holds the paths whose index entry has changed since the last checkpoint."""
+    """Serves one pass. `restaged` holds the paths whose index entry has changed since the last checkpoint."""
 
     def __init__(
         self, worktree: Worktree, store: Store, config: Config, staged: StoredIndex, restaged: set[bytes]
@@ -166,6 +166,7 @@ class Classifier:
 
     @cached_property
     def _own(self) -> set[bytes]:
+        """The git directories, and the workspace itself as an included directory above it would reach it."""
         repo = self._worktree.repo
         inside = {os.fsencode(os.path.relpath(directory, repo.root)) for directory in (repo.git_dir, repo.common_dir)}
         return inside | included.own(self._worktree.repo)
@@ -184,11 +185,11 @@ class Classifier:
         return only_ordinary({name: oid for name, (mode, oid) in staged.items() if S_ISREG(mode)})
 
     def is_uniform(self, directory: bytes) -> bool:
-        """Whether all in an ignored directory inherits its tier: no pattern is set, and nothing in it is tracked."""
+        """Whether an ignored directory's contents all inherit its tier: no pattern is set, and nothing is tracked."""
         return bool(self._simple_reasons) and not (self._index_mode(directory) or self._intended)
 
     def classify(self, questions: Sequence[Question]) -> list[int]:
-        """A reason for each. git is asked twice at most, and only about paths that could be in its tier."""
+        """A reason for each path. git is run twice at most: once for filters, and once for ignore rules."""
         reasons = list(map(self._from_place, questions))
         candidates = [
             each for each, reason in zip(questions, reasons, strict=True) if not (reason or S_ISDIR(each.stat.mode))
@@ -272,6 +273,7 @@ class Classifier:
         return None if reason and self.capture.covering(question.path, is_directory) else reason
 
     def _untracked(self, question: Question, is_ignored: bool) -> int:
+        """The reason for a path that is not a tracked file. An ignored one is remembered as private."""
         path, stat, _, previous, _ = question
         if is_ignored:
             self._store.private.add(path)

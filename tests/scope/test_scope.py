@@ -45,7 +45,7 @@ def test_scope_is_computed_from_the_checkpoint(project):
     sh(project, "rm .env; mkdir __pycache__")
     lines = project.ckpt("scope", "a").stdout.split("\n")
     assert lines[:9] == [
-        f"Checkpoint a covers the index, HEAD (main at {project.git('rev-parse', 'HEAD')[:7]}), and:",
+        f"Checkpoint a covers git state, HEAD (main at {project.git('rev-parse', 'HEAD')[:7]}), and:",
         "",
         "  git      4 files, 203 B: restored exactly",
         "  vault    2 files, 41 B: restored exactly, on this machine",
@@ -58,7 +58,7 @@ def test_scope_is_computed_from_the_checkpoint(project):
     document = project.json("scope")
     assert lines[10:] == ["Never covered:", *(f"  - {each}" for each in document["not_covered"]), ""]
     assert [tier["files"] for tier in document["tiers"].values()] == [4, 1, 0, 1]
-    for word in ("backup", "branches", "processes", "environment", "beyond", "owners", "hard links", "mmap"):
+    for word in ("backup", "reflogs", "processes", "environment", "beyond", "owners", "hard links", "mmap"):
         assert word in " ".join(document["not_covered"])
     assert project.ckpt("scope", "a", "--", ".env").stdout == "vault    .env: ignored by .gitignore:1:.env\n"
 
