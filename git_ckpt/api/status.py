@@ -208,8 +208,10 @@ def _problems_with_set_up(ws: Core) -> Iterator[str]:
 
 
 def _problems_with_checkpoints(ws: Core, current: "State") -> Iterator[str]:
+    from git_ckpt.resources import captures
     from git_ckpt.review import log
 
+    yield from (failure.message for failure in captures.latest_failures(ws.journal, ws.config))
     if missed := [entry for entry in log.entries(ws.journal, most=_RECENT_ENTRIES) if entry.missed]:
         yield f"a checkpoint was missed at #{missed[0].id}; 'git ckpt doctor' looks into it"
     not_stored = describe_contents(ws, current).not_stored

@@ -60,6 +60,13 @@ def test_problems(project):
     assert ".ckpt.toml" in problems[2] and len(problems) == 3
 
 
+def test_a_state_that_could_not_be_captured(project):
+    project.configure('[[state]]\nname = "db"\ncapture = "echo no route >&2; exit 1"\nrestore = "cat"\n')
+    project.ckpt("save")
+    (problem,) = project.json("status")["problems"]
+    assert "'db'" in problem and "no route" in problem
+
+
 def test_an_outside_deletion_that_a_refusal_names_can_be_undone(project):
     project.ckpt("save")
     (project / "README.md").unlink()
