@@ -16,7 +16,17 @@ from git_ckpt.store.store import Store
 if TYPE_CHECKING:
     from git_ckpt.restore import report
 
-_INTERNAL_DETAILS = ("passed", "private", "later", "caller", "passed_over", "may_end_unheard")
+_INTERNAL_DETAILS = (
+    "passed",
+    "private",
+    "later",
+    "caller",
+    "passed_over",
+    "took_unsure",
+    "is_label",
+    "shows_editor",
+    "may_end_unheard",
+)
 
 
 class EntryEffect(Result):
@@ -158,7 +168,11 @@ def summarize_entry(entry: stored.Entry) -> EntrySummary:
 
 def title_of(entry: stored.Entry) -> str:
     if isinstance(entry, stored.OutsideEntry):
-        return "not recorded: a checkpoint was missed" if entry.missed else "no recorded command"
+        if entry.missed:
+            return "not recorded: a checkpoint was missed"
+        if entry.editor:
+            return f"edited in {entry.editor}"
+        return "may be your own edits" if entry.may_be_edits else "no recorded command"
     if isinstance(entry, stored.PromptEntry):
         return f'{entry.agent}: "{entry.command}"'
     if isinstance(entry, stored.ToolEntry):

@@ -28,7 +28,20 @@ def _answer_agent(hook: Hook) -> Fields:
     return serve.answer(hook)
 
 
-_HANDLERS = {"review": shells.review, "begin": shells.begin, "end": shells.end, "agent": _answer_agent}
+def _answer_editor(hook: Hook) -> Fields:
+    """The client has left the announcement in a file, which any checkpoint reads."""
+    with hook.ws.store.transaction():
+        take(hook.ws, hook.hints())
+    return {}
+
+
+_HANDLERS = {
+    "editor": _answer_editor,
+    "review": shells.review,
+    "begin": shells.begin,
+    "end": shells.end,
+    "agent": _answer_agent,
+}
 
 
 class HookService:

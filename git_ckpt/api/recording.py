@@ -95,6 +95,7 @@ class RecordingMethods(Base):
             entry = CommandEntry(
                 command=redact(label, ws.config["journal.redact"]),
                 directory=recording.directory_in(ws.repo, self.directory),
+                is_label=True,
             )
             entry = recording.begin(ws, entry, os.getpid())
         step = Recording(entry.id)

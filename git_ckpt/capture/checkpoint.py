@@ -5,13 +5,15 @@ import time
 from collections.abc import Iterable
 
 from git_ckpt import paths
+from git_ckpt.attribution import announcements
+from git_ckpt.attribution.changes import attribute
+from git_ckpt.attribution.writes import Interval
 from git_ckpt.capture import cached_reads, git_state
 from git_ckpt.capture.contents import Contents
 from git_ckpt.capture.hints import FULL_SCAN, Hints
 from git_ckpt.capture.publish import publish
 from git_ckpt.capture.settle import settled_state
 from git_ckpt.capture.walk import Unread
-from git_ckpt.journal import origins
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import OutsideEntry
 from git_ckpt.journal.journal import Journal
@@ -20,7 +22,7 @@ from git_ckpt.platform import files, processes
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope import included
 from git_ckpt.store.items import Kind, Reason
-from git_ckpt.store.manifest import Manifests
+from git_ckpt.store.manifest import Difference, Manifests
 from git_ckpt.store.state import State
 from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
@@ -61,6 +63,8 @@ def take(ws: Workspace, hints: Hints = FULL_SCAN, witness: Witness = Witness()) 
         if tip is None and not ws.store.is_preview:
             # Publishing adds this to git's config. Done only then, it would make the next checkpoint differ.
             ws.store.refs.keep_reflogs()
+        announced = announcements.waiting(ws.worktree.own_dir)
+        witness = witness._replace(touched=hints.paths)
         state = settled_state(ws, previous, hints, start_over=start_over)
 
         # An entry whose process has died without a hook ends here. Other changes may have followed its own.
@@ -69,6 +73,7 @@ def take(ws: Workspace, hints: Hints = FULL_SCAN, witness: Witness = Witness()) 
             witness = witness._replace(ending=[*witness.ending, *unseen], is_doubtful=True)
         is_same = state == previous and not start_over
         checkpoint = tip if tip and is_same else add(ws.store, ws.journal, state, witness, even_if_same=start_over)
+        announcements.apply(ws.store, ws.journal, announced)
         for entry in orphans:
             if entry.id in unseen:
                 ws.journal.update(entry, ended=time.time(), after=checkpoint.id)
@@ -120,18 +125,24 @@ def add(
     checkpoint = journal.checkpoints.add(hash)
     if tip and tip.state:
         old = store.state(tip)
-        changed = changed_paths(store.manifests, old, state) + git_state.changed_paths(store, journal, tip, old, state)
-        if changed:
-            origins.attribute(journal, checkpoint, changed, witness)
+        differences = _changed_files(store.manifests, old, state)
+        in_git = _changed_heads_and_index(old, state) + git_state.changed_paths(store, journal, tip, old, state)
+        if differences or in_git:
+            interval = Interval(
+                store.repo.root, store.manifests, old.manifest, tip.time, checkpoint.time, witness.touched
+            )
+            attribute(journal, checkpoint, interval, differences, in_git, witness)
     return checkpoint
 
 
-def changed_paths(manifests: Manifests, old: State, new: State) -> list[bytes]:
-    """The journal's names for what differs between two states: files, nested repositories, the index and HEAD."""
+def _changed_files(manifests: Manifests, old: State, new: State) -> list[Difference]:
     if old.included != new.included:  # a path that comes into scope was not created, nor one that leaves it deleted
         old = included.fitted(manifests, old, new)
-    changed = [path for path, _, _ in manifests.changes(old.manifest, new.manifest)]
-    changed += [root + b"/.git" for root, head in new.nested.items() if not old.nested.get(root, head).matches(head)]
+    return manifests.changes(old.manifest, new.manifest)
+
+
+def _changed_heads_and_index(old: State, new: State) -> list[bytes]:
+    changed = [root + b"/.git" for root, head in new.nested.items() if not old.nested.get(root, head).matches(head)]
     if old.staged != new.staged:
         changed.append(paths.INDEX)
     if old.head != new.head:

@@ -48,6 +48,11 @@ class Hook:
         """Seconds since the deadline."""
         return time.clock_gettime(time.CLOCK_MONOTONIC) - self._deadline / 1000 if self._deadline is not None else 0
 
+    def _called_at(self) -> float | None:
+        """When the client was run, which on a busy machine can be long before it is served."""
+        started = number(self.fields, "started")
+        return None if started is None else time.time() - (time.clock_gettime(time.CLOCK_MONOTONIC) - started / 1000)
+
     def is_late(self) -> bool:
         """Whether the client has stopped waiting, so that the command may be running already."""
         return self._lateness() > 0
@@ -125,7 +130,7 @@ class Hook:
 
     def end(self, entry: E, exit: int | None) -> E:
         with self.ws.store.transaction():
-            entry = recording.end(self.ws, entry, exit, self.hints())
+            entry = recording.end(self.ws, entry, exit, self.hints(), self._called_at())
             if self._overtaken_at() and self._is_unsettled():
                 return self.ws.journal.update(entry, missed=True)  # some of its changes may be the next command's
             return entry

@@ -15,9 +15,9 @@ from git_ckpt.capture.hints import FULL_SCAN, Hints
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal import origins
-from git_ckpt.journal.entries import HOST, Entry, SaveEntry
+from git_ckpt.journal.entries import BACKGROUND, HOST, RESTORE, TOOL, Entry, SaveEntry
 from git_ckpt.journal.journal import E, Journal
-from git_ckpt.journal.origins import Witness
+from git_ckpt.journal.origins import End, Witness
 from git_ckpt.journal.redact import redact
 from git_ckpt.platform import processes
 from git_ckpt.store.commits import Saved, default_subject, describe, saved_ref, state_hash
@@ -30,6 +30,8 @@ _ONLY_CKPT = re.compile(
     rf"(?:\w+=[\w.,:/-]* )*(?:git(?: -[Cc] \S+| --no-pager| -P)*[ -]ckpt|exit|logout){_PLAIN_WORDS}"
     rf"(?:\| *(?:cat|grep|head|jq|less|more|rg|tail|wc){_PLAIN_WORDS})*"
 )
+
+_TIMED_OUT = 124  # the exit status of `timeout`
 
 MOST_NAME = 200
 MOST_MESSAGE = 65_536
@@ -70,15 +72,27 @@ def begin(ws: Workspace, entry: E, pid: int, hints: Hints = FULL_SCAN) -> E:
         )
 
 
-def end(ws: Workspace, entry: E, exit: int | None, hints: Hints = FULL_SCAN) -> E:
-    """Takes a checkpoint and closes an entry."""
+def end(ws: Workspace, entry: E, exit: int | None, hints: Hints = FULL_SCAN, ended_at: float | None = None) -> E:
+    """Takes a checkpoint and closes an entry. `ended_at` is when it really ended, if that was not just now."""
+    seen = End(entry.id, ended_at or time.time(), _was_stopped(entry, exit))
     with ws.store.transaction():
         entry = ws.journal.refreshed(entry)  # its role may have changed meanwhile
-        checkpoint = take(ws, hints, Witness(ending=[entry.id], is_doubtful=entry.missed))
-        entry = origins.reconsider_background(ws.journal, entry)
+        tip = ws.journal.checkpoints.tip()
+        checkpoint = take(ws, hints, Witness(ending=[entry.id], end=seen, is_doubtful=entry.missed))
+        was_interleaved = entry.role == BACKGROUND or (tip is not None and tip.id != entry.before)
+        if was_interleaved and entry.role != HOST and entry.kind != RESTORE and not entry.named_paths:
+            from git_ckpt.attribution import candidates
+
+            entry = candidates.review(ws.store, ws.journal, entry, seen)
         if entry.undone and exit is not None:
             entry = _reconsider_undone(ws.journal, entry)
         return ws.journal.update(entry, ended=time.time(), exit=exit, after=checkpoint.id)
+
+
+def _was_stopped(entry: Entry, exit: int | None) -> bool:
+    if exit is None:  # agents often leave out the status of a call that finished
+        return entry.kind != TOOL
+    return exit < 0 or exit > 128 or exit == _TIMED_OUT
 
 
 def _reconsider_undone(journal: Journal, entry: E) -> E:

@@ -34,7 +34,7 @@ def show(console: Console, report: api.Report) -> int:
     elif not console.is_quiet:
         console.say(*lines(console, report))
         console.hint(*_hints(report))
-    elif not report.is_exact:
+    elif report.unsure or not report.is_exact:
         console.write("".join(f"{line}\n" for line in (*_left_standing(console, report), _verdict(console, report))), 2)
     return DONE if report.is_exact else PARTIAL
 
@@ -198,6 +198,10 @@ def _notes(console: Console, report: api.Report) -> Iterator[str]:
 
 
 def _verdict(console: Console, report: api.Report) -> str:
+    if report.is_exact and report.unsure:
+        are = "would be" if report.dry_run else "is" if len(report.unsure) == 1 else "are"
+        unsure = f"{count(len(report.unsure), 'path')} that {are} kept as unsure"
+        return f"{console.paint('Exact', 'green')}, apart from {unsure}: you or a command may have made the change."
     if report.is_exact and report.mix:
         mix = f"The workspace {'would be' if report.dry_run else 'is'} a mix of then and now."
         return f"{console.paint('Exact', 'green')} in what was asked for. {mix}"
@@ -208,6 +212,8 @@ def _verdict(console: Console, report: api.Report) -> str:
         parts = [count(len(report.gaps), "gap")]
     else:
         parts = ["files are a mix of then and now, as asked" if report.mix else "files match the checkpoint"]
+    if report.unsure:
+        parts.append(f"{count(len(report.unsure), 'path')} kept as unsure")
     if report.effects:
         verb = "stands" if len(report.effects) == 1 else "stand"
         parts.append(f"{count(len(report.effects), 'effect')} still {verb}")

@@ -74,7 +74,7 @@ class Server:
                     last_request = time.monotonic()
                     untidied += 1
                     service.follow_owners()
-                if verb in ("end", "agent") and untidied >= _TIDY_EVERY:
+                if verb in ("end", "agent", "editor") and untidied >= _TIDY_EVERY:
                     service.tidy()
                     untidied = 0
             elif set(ready).intersection(service.owner_fds):

@@ -38,6 +38,12 @@ class ChangeLog:
         """Oldest first: what the checkpoints after this one found."""
         return self._select("checkpoint > ?", checkpoint)
 
+    def between(self, before: int | None, after: int | None) -> Iterator[Changes]:
+        """The same, up to the checkpoint `after` if there is one."""
+        if after is None:
+            return self.since(before)
+        return self._select("checkpoint > ? AND checkpoint <= ?", before, after)
+
     def mentioning(self, prefix: bytes) -> Iterator[Changes]:
         """Oldest first: those with a path that begins with `prefix`."""
         return self._select("instr(paths, ?)", b"\0" + prefix)

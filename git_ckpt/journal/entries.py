@@ -127,6 +127,9 @@ class OutsideEntry(Entry):
     kind = OUTSIDE
 
     source: str = OUTSIDE
+    may_be_edits: bool = False  # a person may have made them, so undoing a command that shares them keeps them
+    shows_editor: bool = False  # an editor's temporary files came and went with them
+    editor: str = ""  # the editor that announced them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,6 +149,7 @@ class CommandEntry(GatedEntry):
     kind = COMMAND
 
     source: str = SHELL
+    is_label: bool = False  # `command` is a program's own name for what it did, and no shell line
     unread: bool = False  # the shell did not give the hook the line's text
     passed: int = 0  # how many unrelated entries began while it ran, counted up to 2
     isolated: bool = False  # it ran in a throwaway fork
@@ -204,6 +208,7 @@ class RestoreEntry(Entry):
     caller: str = ""  # the terminal or conversation that ran it
     taken_back: Sequence[int] = ()
     is_partial: bool = False  # an undo of only some of its entries' paths
+    took_unsure: bool = False  # it also took back changes that may have been a person's edits
     passed_over: Sequence[int] = ()  # entries that an undo could not take back, and that the next one goes past
     put_back: Mapping[str, Capture] = field(default_factory=dict)  # the `[[state]]`s that it restored
 

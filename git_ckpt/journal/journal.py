@@ -81,6 +81,10 @@ class Journal:
         self._write(entry, {"kind", "details", *rows.COLUMNS})
         return entry
 
+    def remove(self, entry: Entry) -> None:
+        """For an entry that turns out to stand for nothing. Its number is not used again."""
+        self._db.execute("DELETE FROM entries WHERE id = ?", (entry.id,))
+
     def _write(self, entry: Entry, columns: set[str]) -> None:
         ordered = sorted(columns)
         assignments = [f"{column} = ?" for column in ordered]

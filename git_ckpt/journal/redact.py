@@ -7,6 +7,7 @@ from functools import cache
 MASK = "***"
 PRIVATE = "(not recorded)"
 MOST_CHARACTERS = 16_384
+_CUT = " (cut)"
 
 # One shell word that is not masked yet. It can be read in only one way, or a failing match would try them all.
 _VALUE = (
@@ -125,7 +126,7 @@ def redact(text: str, own_patterns: Sequence[str] = ()) -> str:
     for sign, pattern in _RULES:
         if sign in lowered:
             kept = _compiled(pattern).sub(_masked_if_secret, kept)
-    return kept if len(text) <= MOST_CHARACTERS else kept[:MOST_CHARACTERS] + " (cut)"
+    return kept if len(text) <= MOST_CHARACTERS else kept[:MOST_CHARACTERS] + _CUT
 
 
 def redact_words(words: Sequence[str], own_patterns: Sequence[str] = ()) -> str:
@@ -139,3 +140,8 @@ def redact_words(words: Sequence[str], own_patterns: Sequence[str] = ()) -> str:
 def redact_line(line: str, own_patterns: Sequence[str] = ()) -> str:
     """As in shells, a line that was typed after a space is not recorded at all."""
     return PRIVATE if not line[:1].strip() else redact(line.rstrip("\n"), own_patterns)
+
+
+def is_whole_line(recorded: str) -> bool:
+    """Whether all the commands of a line were recorded."""
+    return bool(recorded) and recorded != PRIVATE and not recorded.endswith(_CUT)

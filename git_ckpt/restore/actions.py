@@ -7,19 +7,15 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from git_ckpt import paths
-from git_ckpt.journal.entries import BACKGROUND, CommandEntry, Entry, RestoreEntry
+from git_ckpt.journal.entries import BACKGROUND, CommandEntry, Entry, GatedEntry, OutsideEntry, RestoreEntry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.restore.git_goal import REMOTES, TAGS
 
 Steps = dict[int, set[bytes]]  # for each checkpoint, some of the paths that it found changed
 
-_EDITOR = re.compile(
-    r"(?:sudo )?(?:\S*/)?(?:n?vim?|gvim|view|nano|pico|emacs|emacsclient|hx|helix|micro|kak|joe|mcedit)(?: [^;&|<>]*)?"
-)
-_SCRIPTED_EDIT = re.compile(r" (?:-[eE]s|--headless|--batch|-batch|--script)\b")
 _TALKS_TO_REMOTE = re.compile(r"\b(?:fetch|pull|push|remote (?:update|prune))\b")
 _EDITS_REFS = re.compile(r"\bgit\b.*\b(?:branch|update-ref|symbolic-ref|remote|tag)\b")
 
@@ -31,6 +27,7 @@ class Action:
     unsure: Steps = field(default_factory=lambda: defaultdict(set))  # changes that may be a person's edits
     others: set[bytes] = field(default_factory=set)  # paths that something else changed while it ran
     is_whole: bool = True  # False if only some of its paths were asked for
+    takes_unsure: bool = False  # `steps` hold its unsure changes too
 
     @property
     def first(self) -> Entry:
@@ -68,7 +65,7 @@ class Action:
         steps: Steps = defaultdict(set)
         for checkpoint, changed in (*self.steps.items(), *self.unsure.items()):
             steps[checkpoint] |= changed
-        return Action(self.entries, steps, {}, self.others, self.is_whole)
+        return replace(self, steps=steps, unsure={}, takes_unsure=bool(self.unsure) or self.takes_unsure)
 
     def limited_to(self, is_wanted: Callable[[bytes], bool]) -> "Action":
         def limited(steps: Steps) -> Steps:
@@ -76,30 +73,40 @@ class Action:
 
         steps, unsure = limited(self.steps), limited(self.unsure)
         is_whole = self.is_whole and (steps, unsure) == (self.steps, self.unsure)
-        return Action(self.entries, steps, unsure, set(filter(is_wanted, self.others)), is_whole)
+        return replace(self, steps=steps, unsure=unsure, others=set(filter(is_wanted, self.others)), is_whole=is_whole)
 
 
 def action_of(journal: Journal, entries: Sequence[Entry]) -> Action:
     ids, action = {entry.id for entry in entries}, Action(entries)
     for entry in entries:
         for checkpoint, _, candidates in journal.changes.of_entry(entry.id):
-            own = set(candidates)
+            own, unsure = set(candidates), set[bytes]()
             for _, id, changed in journal.changes.at(checkpoint):
-                if id not in ids and (other := journal.get(id)):
+                other = None if id in ids else journal.get(id)
+                if isinstance(other, OutsideEntry) and other.may_be_edits:
+                    unsure |= own.intersection(changed)
+                elif other:
                     own -= _paths_owned_by_other(journal, other, entry, own.intersection(changed))
-            action.others.update(set(candidates) - own)
-            unsure = {path for path in own if not paths.is_git_state(path)} if _is_editor(entry) else set()
+            action.others.update(set(candidates) - own - unsure)
             if unsure:
                 action.unsure[checkpoint] |= unsure
             if own - unsure:
                 action.steps[checkpoint] |= own - unsure
+        if isinstance(entry, GatedEntry) and entry.role != BACKGROUND and entry.before != entry.after:
+            meanwhile = journal.changes.between(entry.before, entry.after)
+            action.others.update(path for _, id, changed in meanwhile if id not in ids for path in changed)
     return action
 
 
-def _is_editor(entry: Entry) -> bool:
-    """Whether a line only ran an editor, so that its changes are a person's own."""
-    is_editor = isinstance(entry, CommandEntry) and _EDITOR.fullmatch(entry.command.strip())
-    return bool(is_editor) and not _SCRIPTED_EDIT.search(entry.command)
+def unsure_remainder(journal: Journal, undone: Sequence[Entry]) -> Action:
+    """The unsure changes of entries that have been undone, less those that some undo has taken back too."""
+    action, ids = action_of(journal, undone), {entry.id for entry in undone}
+    taken_back: set[bytes] = set()
+    for restore in journal.entries_of(RestoreEntry, after=min(ids, default=0)) if action.unsure else ():
+        if restore.took_unsure and not restore.undone and not ids.isdisjoint(restore.taken_back):
+            taken_back.update(journal.changes.paths_of(restore.id))
+    remainder = Action(undone, action.unsure, {}, is_whole=False, takes_unsure=True)
+    return remainder.limited_to(lambda path: path not in taken_back)
 
 
 def _paths_owned_by_other(journal: Journal, other: Entry, entry: Entry, disputed: set[bytes]) -> set[bytes]:

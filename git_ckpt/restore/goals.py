@@ -9,7 +9,8 @@ from git_ckpt import paths
 from git_ckpt.config.enabling import enabled_since
 from git_ckpt.errors import CkptError
 from git_ckpt.git.pathspec import Pathspec
-from git_ckpt.journal.entries import END, Entry, Moment
+from git_ckpt.journal.changes import Changes
+from git_ckpt.journal.entries import END, Entry, Moment, OutsideEntry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.restore.fetched import laid_over
 from git_ckpt.restore.git_goal import GitGoal
@@ -41,6 +42,7 @@ class Goal(NamedTuple):
     gaps: Sequence[Gap] = ()
     kept: Sequence[bytes] = ()  # changed paths that are left as they are on purpose
     unsure: Sequence[bytes] = ()  # those of them that may be a person's own edits
+    takes_unsure: bool = False  # it takes back such changes instead of keeping them
     notes: Sequence[str] = ()
     whole_repositories: Collection[bytes] = ()  # nested ones that an interrupted restore left half done
 
@@ -186,6 +188,19 @@ def _keeping_outside(ws: Workspace, current: State, goal: Goal, selected: Callab
     if not edited & {paths.INDEX, paths.HEAD}:
         state = state._replace(head=goal.state.head, staged=goal.state.staged, git=goal.state.git)
     kept_files = sorted(path for path in edited - merge.conflicts if not paths.is_git_state(path))
+    unsure = _only_suspected(ws.journal, changes, outside)
     return goal._replace(
-        state=state._replace(operation=goal.state.operation), gaps=conflict_gaps(merge.conflicts), kept=kept_files
+        state=state._replace(operation=goal.state.operation),
+        gaps=conflict_gaps(merge.conflicts),
+        kept=kept_files,
+        unsure=[path for path in kept_files if path in unsure],
     )
+
+
+def _only_suspected(journal: Journal, changes: Sequence[Changes], outside: Collection[int]) -> set[bytes]:
+    """The paths with a change that may be an outside edit, but may also be a recorded command's."""
+    entries = journal.get_many(outside).values()
+    unannounced = {entry.id for entry in entries if isinstance(entry, OutsideEntry) and not entry.editor}
+    suspected = {(at, path) for at, entry, changed in changes if entry in unannounced for path in changed}
+    by_commands = ((at, path) for at, entry, changed in changes if entry not in outside for path in changed)
+    return {path for _, path in suspected.intersection(by_commands)}

@@ -246,6 +246,7 @@ class _Restore:
             entry,
             command=_command_line(goal),
             is_partial=goal.verb == "undo" and report.changes_anything and not goal.marks,
+            took_unsure=goal.takes_unsure,
             passed_over=passed_over,
             verb=goal.verb,
             subject=goal.subject,

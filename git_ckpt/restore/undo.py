@@ -5,10 +5,10 @@ from collections.abc import Callable
 from git_ckpt import paths
 from git_ckpt.errors import CkptError
 from git_ckpt.git.pathspec import Pathspec
-from git_ckpt.journal.entries import RESTORE, Entry, RestoreEntry
+from git_ckpt.journal.entries import BACKGROUND, OUTSIDE, RESTORE, Entry, RestoreEntry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.restore import bystanders, goals, picking
-from git_ckpt.restore.actions import Action, action_of
+from git_ckpt.restore.actions import Action, action_of, unsure_remainder
 from git_ckpt.restore.git_goal import GitGoal
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.merge import Merge
@@ -32,7 +32,9 @@ def undo(
 ) -> Goal:
     """Takes back `entry`, or else what the caller means. With `unsure`, also what may be a person's own edits."""
     is_wanted = _files_in(pathspec) if pathspec else None
-    if entry is None:
+    if unsure and (kept := _kept_as_unsure(ws.journal, entry, is_wanted)):
+        action = kept
+    elif entry is None:
         action = picking.Picker(ws.store, ws.journal, current, is_wanted, unsure=unsure).pick(
             picking.find_caller(ws.journal)
         )
@@ -47,6 +49,28 @@ def _files_in(pathspec: Pathspec) -> Callable[[bytes], bool]:
     return lambda path: not paths.is_git_state(path) and pathspec.matches(path)
 
 
+def _kept_as_unsure(journal: Journal, entry: Entry | None, is_wanted: Callable[[bytes], bool] | None) -> Action | None:
+    """What an earlier undo of `entry` kept as unsure. With no entry, that undo must be the last thing that was done."""
+    entries = _with_its_turn(journal, entry) if entry else _just_undone(journal)
+    if not entries or any(not each.undone and journal.changes.paths_of(each.id) for each in entries):
+        return None
+    action = unsure_remainder(journal, [each for each in entries if each.undone])
+    if is_wanted:
+        action = action.limited_to(is_wanted)
+    return action if action.steps else None
+
+
+def _just_undone(journal: Journal) -> list[Entry]:
+    """The entries of the last undo, if no command has changed anything since."""
+    last = next((each for each in journal.entries_of(RestoreEntry) if each.ended is not None), None)
+    if last is None or last.verb != "undo" or last.undone:
+        return []
+    later = (each for each in journal.entries(after=last.id) if each.kind != OUTSIDE and each.role != BACKGROUND)
+    if any(action_of(journal, [each]).has_changes for each in later):
+        return []
+    return sorted(journal.get_many(last.taken_back).values(), key=lambda each: each.id)
+
+
 def _named_action(
     store: Store, journal: Journal, entry: Entry, is_wanted: Callable[[bytes], bool] | None, *, unsure: bool
 ) -> Action:
@@ -55,7 +79,12 @@ def _named_action(
         raise CkptError(f"entry {entry.id} is itself 'git ckpt {entry.verb}'", f"'git ckpt {other}' reverses it")
     entries = [each for each in _with_its_turn(journal, entry) if not each.undone]
     if not entries:
-        raise CkptError(f"entry {entry.id} is undone already", "'git ckpt redo' reverses the last undo")
+        hints = ["'git ckpt redo' reverses the last undo"]
+        if _kept_as_unsure(journal, entry, None):
+            hints.append(
+                f"'git ckpt undo --unsure {entry.id}' takes back what was kept because it may be your own edits"
+            )
+        raise CkptError(f"entry {entry.id} is undone already", *hints)
     if is_wanted:  # a path that is named is taken back, whether or not it has been before
         action = action_of(journal, entries).limited_to(is_wanted)
     else:
@@ -134,7 +163,7 @@ def _taking_back(ws: Workspace, current: State, verb: str, action: Action) -> Go
         elif reason != Reason.CACHE or not paths.split(path)[1].startswith((b"__", b".")):
             notes.append(f"{paths.quoted(path)} does not come back ({WORDS[reason]}).")
 
-    unsure = action.unsure_paths - action.paths
+    unsure = action.unsure_paths
     return Goal(
         verb,
         f"{action.first.id}^",
@@ -148,6 +177,7 @@ def _taking_back(ws: Workspace, current: State, verb: str, action: Action) -> Go
         gaps=[*gaps, *git.gaps, *goals.conflict_gaps(merge.conflicts)],
         kept=sorted(path for path in (action.others - action.paths) | unsure if not paths.is_git_state(path)),
         unsure=sorted(unsure),
+        takes_unsure=action.takes_unsure,
         notes=notes,
     )
 

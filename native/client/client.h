@@ -75,5 +75,6 @@ int note_outcome(const workspace *where, const char *failure);
 /* The commands. `arguments` begins with the command's name and ends with NULL. Each returns the exit status. */
 int shell_hook(hook *self, char **arguments);
 int agent_hook(hook *self, char **arguments);
+int editor_hook(hook *self);
 
 #endif

@@ -14,6 +14,8 @@ int main(int count, char **arguments)
             return shell_hook(&self, arguments + 2);
         if (strcmp(arguments[2], "agent") == 0)
             return agent_hook(&self, arguments + 2);
+        if (strcmp(arguments[2], "editor") == 0)
+            return editor_hook(&self);
     }
     fputs("this program is run by the hooks that 'git ckpt init' and 'git ckpt install' set up\n", stderr);
     return 1; /* to an agent, 2 would mean "block the call" */

@@ -185,6 +185,7 @@ static const char *attempt(const hook *self, const workspace *where, const messa
     }
     if (with_environment)
         message_add_environment(&more);
+    message_add_number(&more, "started", self->started);
     message_add_number(&more, "deadline", deadline);
     message_add_number(&more, "visited", where->is_visited);
     const char *failure = exchange(fd, fields, &more, reply, deadline);

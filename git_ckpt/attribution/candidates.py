@@ -1,0 +1,198 @@
+"""Finds which commands may have made each change, by weighing the claims of all that were running.
+
+`weigh` decides when a checkpoint finds the change. `review` looks again when a command ends, since only then
+is it known how its writes were spread over its whole run.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from git_ckpt.attribution import conduct as conducts
+from git_ckpt.attribution.changes import Candidate
+from git_ckpt.attribution.conduct import Conduct, Reach
+from git_ckpt.attribution.timing import Claim, Judge, Run
+from git_ckpt.attribution.writes import Interval, Write
+from git_ckpt.journal import origins
+from git_ckpt.journal.checkpoints import Checkpoint
+from git_ckpt.journal.entries import BACKGROUND, FOREGROUND, RESTORE, SHELL, CommandEntry, Entry, OutsideEntry
+from git_ckpt.journal.journal import E, Journal
+from git_ckpt.journal.origins import End, Outside, Witness
+from git_ckpt.journal.redact import is_whole_line
+from git_ckpt.store.store import Store
+
+_RECENT_CHECKPOINTS = 3
+_RECENT_SECONDS = 600
+_LONGEST_OVERLAP = 300  # seconds; a command that runs longer beside another is taken for a server
+_MOST_REVIEWED = 500  # checkpoints
+
+Candidates = tuple[Candidate, ...]
+
+
+def conduct_of(root: str, entry: Entry) -> Conduct:
+    if entry.kind == RESTORE:
+        return conducts.of_anything()
+    is_label = isinstance(entry, CommandEntry) and entry.is_label
+    if entry.source != SHELL or is_label or not is_whole_line(entry.command):
+        return Conduct()
+    return _conduct_of_line(entry.command, os.path.normpath(os.path.join(root, entry.directory)), root, entry.began)
+
+
+@lru_cache(32)
+def _conduct_of_line(line: str, directory: str, root: str, _began: float) -> Conduct:
+    """The time is only part of the cache's key: the scripts that a line runs may differ from one run to the next."""
+    return conducts.of_line(line, directory, root)
+
+
+class _Claimant(NamedTuple):
+    entry: Entry
+    conduct: Conduct
+    judge: Judge
+    is_left_running: bool
+    is_ending: bool
+    recent: set[bytes]  # if it is left running, the paths that it has lately been a candidate for
+
+    def strength(self, claim: Claim, path: bytes) -> tuple[Claim, bool]:
+        """Of two equal claims, one from the background is the weaker, unless the path keeps changing."""
+        return claim, not self.is_left_running or path in self.recent
+
+    def may_be_a_server(self, claim: Claim) -> bool:
+        is_at_work = not self.conduct.is_endless and (claim == Claim.NAMED or self.conduct.reach > Reach.UNKNOWN)
+        return self.is_left_running and not is_at_work
+
+    def shares_doubt(self, write: Write) -> bool:
+        """Something that was left running is no suspect for every edit of the day. An editor is, for its files."""
+        is_its_file = self.conduct.runs_editor and (write.path in self.conduct.edited or write.was_saved_by_editor)
+        return self.is_ending or not self.is_left_running or is_its_file
+
+
+def weigh(
+    root: str,
+    journal: Journal,
+    checkpoint: Checkpoint,
+    entries: Sequence[Entry],
+    writes: Sequence[Write],
+    git_state: Sequence[bytes],
+    witness: Witness,
+) -> dict[Candidates, list[bytes]]:
+    """Groups a checkpoint's changes by their candidates. `entries` are those that were running, and may have acted."""
+    claimants = [_claimant(root, journal, checkpoint, entry, writes, witness) for entry in entries]
+    grouped: dict[Candidates, list[bytes]] = defaultdict(list)
+    for write in writes:
+        claims = [each.judge.claim(write) for each in claimants]
+        if max(claims) == Claim.DOUBTFUL:
+            grouped[_doubters(claimants, claims, write)].append(write.path)
+        else:
+            grouped[_strongest(claimants, claims, write.path, witness)].append(write.path)
+    for path in git_state:
+        claims = [each.judge.claim_to_git_state(path) for each in claimants]
+        grouped[_strongest(claimants, claims, path, witness)].append(path)
+    return grouped
+
+
+def _claimant(
+    root: str, journal: Journal, checkpoint: Checkpoint, entry: Entry, writes: Sequence[Write], witness: Witness
+) -> _Claimant:
+    conduct = conduct_of(root, entry)
+    is_ending, is_left_running = entry.id in witness.ending, entry.role == BACKGROUND
+    end = witness.end if witness.end and witness.end.entry == entry.id else None
+    run = Run(
+        began=entry.began,
+        until=end.time if end else checkpoint.time,
+        has_finished=end is not None and not end.was_stopped,
+        was_seen_to_begin=not entry.missed,
+        is_left_running=is_left_running,
+    )
+    recent = _recent_paths(journal, checkpoint, entry) if is_left_running else set()
+    return _Claimant(entry, conduct, Judge(conduct, run, writes), is_left_running, is_ending, recent)
+
+
+def _recent_paths(journal: Journal, checkpoint: Checkpoint, entry: Entry) -> set[bytes]:
+    recent = journal.checkpoints.leading_to(checkpoint, _RECENT_CHECKPOINTS, _RECENT_SECONDS)
+    rows = journal.changes.since(recent[-1].id - 1) if recent else ()
+    return {path for _, id, changed in rows if id == entry.id for path in changed}
+
+
+def _doubters(claimants: Sequence[_Claimant], claims: Sequence[Claim], write: Write) -> Candidates:
+    ids = [each.entry.id for each, claim in zip(claimants, claims, strict=True) if claim and each.shares_doubt(write)]
+    return *ids, Outside(may_be_edits=bool(ids), shows_editor=write.was_saved_by_editor)
+
+
+def _strongest(claimants: Sequence[_Claimant], claims: Sequence[Claim], path: bytes, witness: Witness) -> Candidates:
+    claim = max(claims)
+    if claim == Claim.NONE:
+        return (Outside(),)
+    winners = claimants
+    if len(claimants) > 1:
+        strengths = [each.strength(its_claim, path) for each, its_claim in zip(claimants, claims, strict=True)]
+        winners = [each for each, strength in zip(claimants, strengths, strict=True) if strength == max(strengths)]
+    ids = [each.entry.id for each in winners]
+    if witness.is_doubtful or all(each.may_be_a_server(claim) for each in winners):
+        return *ids, Outside()
+    return (*ids,)
+
+
+# Looking again at the end
+
+
+def review(store: Store, journal: Journal, entry: E, end: End) -> E:
+    """Gives a command that has just ended the changes that its whole run shows to be its own."""
+    conduct = conduct_of(store.repo.root, entry)
+    if conduct.only_reads or conduct.is_endless or entry.missed:
+        return entry
+    ended_at, has_finished = end.time, not end.was_stopped
+    was_left_running = entry.role == BACKGROUND
+    # A command that ends soon after one other began was no server. The two merely overlapped.
+    overlapped = isinstance(entry, CommandEntry) and entry.passed == 1 and ended_at - entry.began <= _LONGEST_OVERLAP
+
+    found: dict[int, dict[bytes, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+    rows = list(journal.changes.since(entry.before))
+    entries = journal.get_many(row.entry for row in rows)
+    for checkpoint, id, changed in rows:
+        for path in changed:
+            found[checkpoint][path].append(entries[id])
+
+    def is_in_question(candidates: Sequence[Entry]) -> bool:
+        if any(map(origins.is_settled, candidates)) or any(each.parent == entry.id for each in candidates):
+            return False
+        is_outside = any(isinstance(each, OutsideEntry) for each in candidates)
+        return entry.id in (each.id for each in candidates) or overlapped or (was_left_running and is_outside)
+
+    writes = {
+        write: checkpoint
+        for checkpoint in sorted(found)[-_MOST_REVIEWED:]
+        for write in _writes_found_at(store, journal, checkpoint)
+        if write.path in found[checkpoint] and is_in_question(found[checkpoint][write.path])
+    }
+    heard_editor = any(isinstance(each, OutsideEntry) and each.editor for each in entries.values())
+    run = Run(entry.began, ended_at, has_finished, heard_editor=heard_editor, is_left_running=was_left_running)
+    judge = Judge(conduct, run, list(writes))
+    own = [write for write in writes if judge.claim(write) >= Claim.LIKELY]
+    # What is stopped after it wrote nothing but logs and bundles was a server after all.
+    if was_left_running and not (has_finished or overlapped or any(not write.is_output for write in own)):
+        return entry
+
+    sole: dict[int, list[bytes]] = defaultdict(list)
+    shared: dict[int, list[bytes]] = defaultdict(list)
+    for write in own:
+        others = [each for each in found[writes[write]][write.path] if each.id != entry.id]
+        if any(isinstance(each, OutsideEntry) for each in others):
+            sole[writes[write]].append(write.path)
+        elif not any(write.path in conduct_of(store.repo.root, each).targets for each in others):
+            shared[writes[write]].append(write.path)
+    for checkpoint, changed in sole.items():
+        origins.give(journal, checkpoint, entry.id, changed)
+    for checkpoint, changed in shared.items():
+        journal.changes.add(checkpoint, entry.id, changed)
+    return journal.update(entry, role=FOREGROUND) if was_left_running else entry
+
+
+def _writes_found_at(store: Store, journal: Journal, id: int) -> Iterator[Write]:
+    checkpoint = journal.checkpoints.get(id)
+    previous = journal.checkpoints.get(checkpoint.previous) if checkpoint else None
+    if checkpoint and checkpoint.state and previous and previous.state:
+        before, after = store.state(previous).manifest, store.state(checkpoint).manifest
+        interval = Interval(store.repo.root, store.manifests, before, previous.time, checkpoint.time)
+        yield from (Write(interval, *difference) for difference in store.manifests.changes(before, after))
