@@ -11,7 +11,7 @@ INDEX = b".git/index"
 HEAD = b".git/HEAD"
 OPERATION = b".git/operation"  # a merge, rebase or the like in progress
 
-# A restore writes each file under this name first, in the directory where it belongs.
+# A restore writes each file inside a directory of this name first, beside the place where it belongs.
 TEMPORARY = b".git-ckpt-tmp"
 
 TOP = b"/"

@@ -18,6 +18,8 @@ FORMAT_1 = """
     ) WITHOUT ROWID;
     CREATE INDEX changes_by_entry ON changes (entry);
     CREATE INDEX changes_by_path ON changes (path);
+    DROP TABLE content;
+    ALTER TABLE entries DROP COLUMN last_begun;
     PRAGMA user_version = 1;
 """
 

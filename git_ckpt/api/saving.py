@@ -121,6 +121,7 @@ class SavingMethods(Base):
             saved = recording.save(ws, name, message, force=force)
             contents = describe_contents(ws, ws.store.state(ws.journal.checkpoints.newest()))
             states = self._capture_states(ws, saved.id) if saved.id and ws.config["state"] else []
+            self._point_out_exposed_content(ws)
             self._collect_garbage_if_due(ws)
         return NewSave(
             **saved._asdict(),
@@ -129,6 +130,18 @@ class SavingMethods(Base):
             states=states,
             contents=contents,
         )
+
+    def _point_out_exposed_content(self, ws: Core) -> None:
+        """Only once after a file has become ignored. `status` goes on saying it."""
+        from git_ckpt.capture.privacy import NEWLY_IGNORED
+
+        if ws.journal.facts.get(NEWLY_IGNORED):
+            from git_ckpt.maintenance import exposure
+
+            if exposed := exposure.exposed_paths(ws.store, ws.journal):
+                command = exposure.purge_command(exposed, ws.repo.root)
+                self._warn(exposure.describe(exposed), f"to remove it from every checkpoint: {command}")
+            ws.journal.facts.set(NEWLY_IGNORED, None)
 
     def _capture_states(self, ws: Core, entry: int) -> builtins.list[CapturedState]:
         from git_ckpt.resources import captures

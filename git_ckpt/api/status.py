@@ -71,7 +71,6 @@ class StatusMethods(Base):
         if not os.path.isdir((repo := self._journaling_repo()).store_dir):
             return _status_without_checkpoints(repo)
         with self._open(lenient=True, follow_hooks=True, mention_settings=False, mention_interrupted=False) as ws:
-            problems = list(_problems_with_set_up(ws))
             with ws.store.locked():
                 self._update_journal(ws, scan=True)
                 tip = ws.journal.checkpoints.tip()
@@ -80,7 +79,7 @@ class StatusMethods(Base):
                 else:
                     with ws.store.transaction(preview=True):
                         status = _status(ws, ws.store.state(tip), tip.time)
-        status.problems += problems
+            status.problems += _problems_with_set_up(ws)
         return status
 
 

@@ -7,17 +7,18 @@ from collections.abc import Iterable, Iterator
 from stat import S_IFDIR, S_IFREG
 
 from git_ckpt import paths
-from git_ckpt.capture import cached_reads, git_state, retention
+from git_ckpt.capture import cached_reads, git_state, privacy, retention
 from git_ckpt.capture.budget import Budget, divert_bulk, weight
 from git_ckpt.capture.contents import Contents
 from git_ckpt.capture.hints import Hints, Written
 from git_ckpt.capture.walk import Evidence, Walk, look_beyond, watched_item
 from git_ckpt.config.loader import Config
 from git_ckpt.errors import DamageError
+from git_ckpt.git import rules
 from git_ckpt.git.head import read_operation
 from git_ckpt.scan.table import STAT, Listing
 from git_ckpt.scope import included
-from git_ckpt.scope.tiers import Classifier
+from git_ckpt.scope.tiers import Classifier, exists
 from git_ckpt.store.items import DIRECTORY, FILE, PASSING, PLAIN, Item, Reason, Tier
 from git_ckpt.store.manifest import EMPTY, Manifests, Node, as_root
 from git_ckpt.store.state import State
@@ -71,6 +72,9 @@ def observe(
         walk.retier_below(directory)
     for path in restaged.union(*map(paths.ancestors, restaged)):
         walk.retier(path)
+    for path in restaged:  # where a sparse checkout leaves a rule file out, git reads it from the index
+        if paths.split(path)[1] in rules.RULE_FILES and not exists(ws.worktree.root_fd, path):
+            walk.retier_below(paths.parent(path))
     retries_demoted = is_full and not is_repeat
     if retries_demoted:
         for path in _worth_retrying(ws.store.manifests, ws.config, base):
@@ -88,7 +92,11 @@ def observe(
         evidence.changed |= contents.changed
         # The table has the stats that these had when they were listed, and the manifest has what was read later.
         ws.worktree.table.suspects |= contents.changed
-    ws.worktree.table.manifest = manifest = ws.store.manifests.patch(base, edits)
+    manifest = ws.store.manifests.patch(base, edits)
+    privacy.catch_up(ws.store, ws.journal, previous)
+    index = privacy.Staged(staged.tree, restaged)
+    manifest = privacy.withhold_copies(ws.worktree, ws.store, ws.journal, walk, base, manifest, index)
+    ws.worktree.table.manifest = manifest
 
     repositories = {paths.parent(path) for path in edits if path.endswith(b"/.git")}
     repositories.update(previous.nested if previous else ())

@@ -227,6 +227,7 @@ def sweep(
     for checkpoint in dropped:
         journal.checkpoints.mark_gone(checkpoint.id)
     store.vault.remove(marks.unmarked)
+    store.content_reasons.remove(marks.unmarked)
     store.vault.compact(tolerated_waste)
     store.manifests.forget()
 

@@ -13,6 +13,7 @@ from git_ckpt.git.refs import EXPIRY
 from git_ckpt.git.repository import Repository
 from git_ckpt.ipc import control
 from git_ckpt.journal.journal import Journal
+from git_ckpt.maintenance import exposure
 from git_ckpt.platform import limits
 from git_ckpt.restore import intent
 from git_ckpt.sizes import MIB, format_size
@@ -39,6 +40,7 @@ def check(repo: Repository) -> Iterator[Finding]:
             yield _disk(ws.store, ws.config)
             yield from _interrupted_restore(ws)
             yield from _reflog_expiry(repo, ws.journal)
+            yield from _exposed_content(ws.store, ws.journal)
     except Exception as error:
         if (explained := explain(error)) is None:
             raise
@@ -51,6 +53,7 @@ def check_quickly(ws: Workspace) -> Iterator[Finding]:
     yield _disk(ws.store, ws.config)
     yield from _interrupted_restore(ws)
     yield from _reflog_expiry(ws.repo, ws.journal)
+    yield from _exposed_content(ws.store, ws.journal)
 
 
 def _settings(repo: Repository) -> Iterator[Finding]:
@@ -122,3 +125,9 @@ def _reflog_expiry(repo: Repository, journal: Journal) -> Iterator[Finding]:
     if journal.checkpoints.last_published() and any(repo.settings.get(key) != "never" for key in keys):
         fix = " && ".join(f"git config '{key}' never" for key in keys)
         yield Finding("git gc", PROBLEM, "it would expire automatic checkpoints", fix)
+
+
+def _exposed_content(store: Store, journal: Journal) -> Iterator[Finding]:
+    if exposed := exposure.exposed_paths(store, journal):
+        command = exposure.purge_command(exposed, store.repo.root)
+        yield Finding("ignored", PROBLEM, exposure.describe(exposed), f"to remove it from every checkpoint: {command}")

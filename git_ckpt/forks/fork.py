@@ -16,7 +16,8 @@ from git_ckpt.git import branches
 from git_ckpt.git.head import Head
 from git_ckpt.git.repository import Repository
 from git_ckpt.restore import fetched, goals, revisions
-from git_ckpt.restore.apply import Applier, Creator
+from git_ckpt.restore.apply import Applier
+from git_ckpt.restore.creating import Creator
 from git_ckpt.restore.plan import Plan
 from git_ckpt.restore.report import Gap
 from git_ckpt.restore.revisions import Target

@@ -158,6 +158,10 @@ class ObjectReader:
         listing = ("-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none")
         return nul_split(self._repo.git.run("diff-tree", *listing, *options, old, new))
 
+    def ids_in(self, tree: str) -> set[bytes]:
+        """The hex id of every file below a tree."""
+        return {line.split(None, 3)[2] for line in nul_split(self._repo.git.run("ls-tree", "-r", "-z", tree))}
+
     def missing(self, oids: Sequence[str]) -> set[str]:
         """Which of these objects the repository lacks."""
         if not oids:

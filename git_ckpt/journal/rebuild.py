@@ -19,7 +19,7 @@ from git_ckpt.store.store import Store
 from git_ckpt.store.vault import Vault
 
 REBUILT = "rebuilt"  # a fact of the repository, until fsck has reported it
-_PRIVATE = (Reason.IGNORED, Reason.WAS_PRIVATE)
+_PRIVATE = (Reason.IGNORED, Reason.WAS_PRIVATE, Reason.PRIVATE_COPY)
 
 
 class _Found(NamedTuple):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from git_ckpt.platform import files
+from git_ckpt.platform.mounts import file_system_types
 from git_ckpt.platform.native import check, ffi, lib
 
 # The bits of a mask, as in <sys/inotify.h>.
@@ -81,16 +82,7 @@ def watch_limit() -> int:
 
 def is_local(directory: str) -> bool:
     """Whether the directory, and everything mounted below it, is on a file system that only this machine writes to."""
-    mounts = _mounts()
+    mounts = file_system_types()
     own = max((point for point in mounts if files.is_within(directory, point)), key=len, default="")
     concerned = [point for point in mounts if point == own or files.is_within(point, directory)]
     return not any(_REMOTE.fullmatch(mounts[point]) for point in concerned)
-
-
-def _mounts() -> dict[str, str]:
-    """The type of the file system at each mount point."""
-    mounts = {}
-    for line in (files.read_if_present("/proc/self/mounts") or b"").splitlines():
-        _, escaped, kind, *_ = os.fsdecode(line).split(" ")
-        mounts[re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), escaped)] = kind
-    return mounts

@@ -1,185 +1,35 @@
-"""Carries out a plan's steps: relative to directory descriptors, never through a symlink."""
+"""Carries out a plan's steps: relative to directory descriptors, and never through a symlink."""
 
 import errno
 import os
 import stat
-import struct
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack, suppress
 
 from git_ckpt import paths
 from git_ckpt.capture.hints import Written
-from git_ckpt.errors import DamageError
-from git_ckpt.platform import files, threads
-from git_ckpt.platform.native import ffi, lib
+from git_ckpt.platform import files, ownership
+from git_ckpt.platform.ownership import Attributes
+from git_ckpt.restore.creating import Creator
 from git_ckpt.restore.plan import Op, Step
 from git_ckpt.restore.report import Gap
-from git_ckpt.scan import batches
 from git_ckpt.scan.table import Stat
-from git_ckpt.store.items import DIRECTORY, FILE, Item, Kind, Reason
+from git_ckpt.store.items import Item
 from git_ckpt.store.store import Store
-from git_ckpt.store.vault import LARGE
 from git_ckpt.worktree import Worktree
 
-# Makes new files from stored items: one, or a whole directory of them on threads.
-
-_KEEPS_MTIME = (Reason.IGNORED, Reason.WAS_PRIVATE, Reason.NESTED_GIT)
-_NEW_FILE = struct.Struct("=QqII")
-
-
-class Creator:
-    """A source gets the current mtime. With `keep_times`, an ignored file gets its recorded one.
-
-    `at_hand` has some content by its hash, already checked.
-    """
-
-    def __init__(self, store: Store, at_hand: Mapping[bytes, bytes], *, keep_times: bool) -> None:
-        self._store = store
-        self._at_hand = at_hand
-        self._dated = _KEEPS_MTIME if keep_times else ()
-
-    def file(self, directory: int, name: bytes, item: Item) -> None:
-        """Makes a file or link, under a name that is free."""
-        times = (item.mtime, item.mtime) if item.reason in self._dated else None
-        if item.kind == Kind.SYMLINK:
-            if b"\0" in (target := self._store.blobs.read(item)):
-                raise DamageError("a manifest has a file where it says that there is a link")
-            os.symlink(target, name, dir_fd=directory)
-            if times:
-                os.utime(name, ns=times, dir_fd=directory, follow_symlinks=False)
-            return
-        fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=directory)
-        try:
-            for chunk in [self._at_hand[item.hash]] if item.hash in self._at_hand else self._store.blobs.chunks(item):
-                files.write_all(fd, chunk)
-            os.fchmod(fd, item.mode)
-            if times:
-                os.utime(fd, ns=times)
-        finally:
-            os.close(fd)
-
-    def tree(self, top: int, contents: Sequence[tuple[bytes, Item]]) -> None:
-        """Fills an empty directory that is ours alone, so that paths in it can be trusted. Parents come first."""
-
-        def write(batch: tuple[bytes, bytes, bytes]) -> None:
-            names, rows, data = batch
-            described = ffi.from_buffer("ckpt_new_file[]", rows)
-            if error := lib.ckpt_write_files(top, names, described, len(described), data):
-                raise OSError(error, os.strerror(error))
-
-        list(threads.in_order(write, self._batches(top, contents)))
-        for path, item in reversed(contents):
-            if item.kind == DIRECTORY:
-                os.chmod(path, item.mode, dir_fd=top)
-
-    def _batches(self, top: int, contents: Sequence[tuple[bytes, Item]]) -> Iterator[tuple[bytes, bytes, bytes]]:
-        """Small files' names, descriptions and content, as the C core takes them. The rest is made on the way."""
-        for part in batches.split([item.size for _, item in contents]):
-            self._store.progress("Restoring", part.start, len(contents))
-            names, items = [], []
-            for path, item in contents[part]:
-                if item.kind == FILE and item.size <= LARGE:
-                    names.append(path)
-                    items.append(item)
-                elif item.kind == DIRECTORY:
-                    os.mkdir(path, 0o700, dir_fd=top)
-                else:
-                    self.file(top, path, item)
-            rows = [_NEW_FILE.pack(item.size, item.mtime, item.mode, item.reason in self._dated) for item in items]
-            yield b"\0".join(names), b"".join(rows), b"".join(self._content(items))
-
-    def _content(self, items: Sequence[Item]) -> list[bytes]:
-        at_hand = self._at_hand
-        found = self._store.blobs.read_many([item for item in items if item.hash not in at_hand])
-        content = [at_hand.get(item.hash) or found.get(item.hash) or self._read_alone(item) for item in items]
-        if [len(each) for each in content] != [item.size for item in items]:
-            raise DamageError("a manifest has the wrong size for a file")
-        return content
-
-    def _read_alone(self, item: Item) -> bytes:
-        return self._store.blobs.read(item) if item.size else b""
-
-
-_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_OPEN_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+# Errors which mean that something else has changed the path since it was planned.
 _OVERTAKEN = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY, errno.EEXIST, errno.EISDIR)
-
-
-def _pass_through(parent: int, name: bytes) -> int:
-    """Opens a directory on the way to an included root. It may be gone, or not be ours to read."""
-    name = paths.join(b"", name)
-    try:
-        return os.open(name, _DIRECTORY, dir_fd=parent)
-    except FileNotFoundError:
-        os.mkdir(name, 0o700, dir_fd=parent)
-        return os.open(name, _DIRECTORY, dir_fd=parent)
-    except PermissionError:
-        return os.open(name, _DIRECTORY | files.SEARCH_ONLY, dir_fd=parent)
-
-
-class _Directories:
-    """Keeps the directories from the root down to the current one open, and writable."""
-
-    def __init__(self, root_fd: int, passages: Collection[bytes]) -> None:
-        self._passages = passages
-        self._open = [(b"", os.dup(root_fd))]
-        self._modes: dict[int, int] = {}  # to put back
-        self._writable: set[int] = set()
-
-    def enter(self, directory: bytes) -> int:
-        while not paths.is_within(directory, self._open[-1][0]):
-            self._leave()
-        top, fd = self._open[-1]
-        for name in paths.names(directory)[paths.depth(top) :] if top != directory else ():
-            top = paths.join(top, name)
-            fd = _pass_through(fd, name) if top in self._passages else os.open(name, _DIRECTORY, dir_fd=fd)
-            self._open.append((top, fd))
-        if fd not in self._writable:
-            self._writable.add(fd)
-            status = os.fstat(fd)
-            if ~status.st_mode & 0o700 and status.st_uid == os.geteuid():
-                os.fchmod(fd, stat.S_IMODE(status.st_mode) | 0o700)
-                self._modes[fd] = stat.S_IMODE(status.st_mode)
-        return fd
-
-    def set_mode(self, directory: bytes, mode: int) -> None:
-        self._modes[self.enter(directory)] = mode
-        self._leave()
-
-    def _leave(self) -> None:
-        _, fd = self._open.pop()
-        self._writable.discard(fd)
-        try:
-            if fd in self._modes:
-                os.fchmod(fd, self._modes.pop(fd))
-        finally:
-            os.close(fd)
-
-    def close(self) -> None:
-        while self._open:
-            self._leave()
-
-
-def _discard(parent: int, name: bytes) -> None:
-    """Deletes a cache or a temporary of ours, read-only directories and all."""
-    status = os.lstat(name, dir_fd=parent)
-    if not stat.S_ISDIR(status.st_mode):
-        os.unlink(name, dir_fd=parent)
-        return
-    fd = os.open(name, _DIRECTORY, dir_fd=parent)
-    try:
-        if status.st_uid == os.geteuid():
-            os.fchmod(fd, 0o700)
-        for each in os.listdir(fd):
-            _discard(fd, os.fsencode(each))
-    finally:
-        os.close(fd)
-    os.rmdir(name, dir_fd=parent)
+# Errors which mean that this one path may not be changed, as with an immutable file or a mount that we could not see.
+_FORBIDDEN = (errno.EPERM, errno.EBUSY, errno.ETXTBSY)
+_DRAFT = b"new"
 
 
 class Applier:
-    """`saved` has the stat of each endangered file as it was saved.
+    """`saved` has the stat that each file to be replaced or deleted had when it was saved.
 
-    A file that has changed since is handed to `rescue`, which says whether it is safe now. If it is
+    A file that has changed since is handed to `rescue`, which saves it again and says whether that worked. If it did
     not, or if something else has got in a step's way, the path is left alone as a gap.
     """
 
@@ -196,81 +46,217 @@ class Applier:
         self._creator = creator
         self._saved = saved
         self._rescue = rescue
-        self.written: list[Written] = []
+        self.written: list[Written] = []  # the directories that were created whole
 
     def run(self, steps: Sequence[Step], passages: Collection[bytes] = ()) -> list[Gap]:
-        gaps, directories = [], _Directories(self._worktree.root_fd, passages)
+        """`passages` are the directories that lead to included roots."""
+        gaps = []
+        cursor = _Cursor(self._worktree.root_fd, passages)
         try:
             for done, step in enumerate(steps):
                 self._store.progress("Restoring", done, len(steps))
                 try:
-                    self._step(directories, step)
+                    self._step(cursor, step)
                 except OSError as error:
-                    if error.errno not in _OVERTAKEN:
+                    if error.errno in _FORBIDDEN:
+                        gaps.append(Gap("denied", step.path, f"it cannot be changed: {error.strerror}"))
+                    elif error.errno not in _OVERTAKEN:
                         raise OSError(error.errno, error.strerror, step.path) from None
-                    if error.errno != errno.ENOENT or step.want:
+                    elif error.errno != errno.ENOENT or step.want:  # otherwise it is gone, as it should be
                         gaps.append(Gap("changed", step.path, "something else changed it during the restore"))
         finally:
-            directories.close()
+            cursor.close()
         return gaps
 
-    def _step(self, directories: _Directories, step: Step) -> None:
-        op, path, _, want, _ = step
+    def _step(self, cursor: "_Cursor", step: Step) -> None:
+        op, path, want = step.op, step.path, step.want
         if op is Op.CHMOD and want:
-            directories.set_mode(path, want.mode)
+            cursor.set_mode(path, want.mode)
             return
-        directory, name = paths.split(path)
-        fd = directories.enter(directory)
-        if op in (Op.WRITE, Op.CREATE):
-            self._write(fd, step)
+        parent_path, name = paths.split(path)
+        parent = cursor.enter(parent_path)
+        if op in (Op.WRITE, Op.CREATE) and want:
+            self._put_in_place(parent, step, want)
+        elif op is Op.OVERWRITE and want:
+            self._check_saved(parent.fd, path)
+            self._creator.overwrite(parent.fd, name, want)
         elif op is Op.MKDIR:
             with suppress(FileExistsError):
-                os.mkdir(name, 0o700, dir_fd=fd)
+                _make_directory(parent.fd, name)
+        elif op is Op.RESPELL:
+            os.rename(name, step.new_name, src_dir_fd=parent.fd, dst_dir_fd=parent.fd)
         elif op is Op.RMDIR:
-            os.rmdir(name, dir_fd=fd)
+            os.rmdir(name, dir_fd=parent.fd)
         elif op is Op.PURGE:
-            _discard(fd, name)
+            _discard(parent.fd, name)
         else:
-            self._make_safe(fd, name, path)
-            os.unlink(name, dir_fd=fd)
+            self._check_saved(parent.fd, path)
+            os.unlink(name, dir_fd=parent.fd)
 
-    def _make_safe(self, fd: int, name: bytes, path: bytes) -> None:
+    def _check_saved(self, parent: int, path: bytes) -> None:
+        """Raises FileExistsError if there is a file whose present content is not saved, and cannot be."""
         try:
-            found = Stat.of(os.lstat(name, dir_fd=fd))
+            found = Stat.of(os.lstat(paths.split(path)[1], dir_fd=parent))
         except FileNotFoundError:
             return
-        if not ((saved := self._saved.get(path)) and saved.same(found)) and not self._rescue(path):
+        is_saved = path in self._saved and self._saved[path].same(found)
+        if not is_saved and not self._rescue(path):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
 
-    def _write(self, fd: int, step: Step) -> None:
-        """Makes a file, or a whole directory, under a temporary name, and then gives it its own."""
-        assert step.want is not None
-        name = paths.split(step.path)[1]
+    def _put_in_place(self, parent: "_Directory", step: Step, want: Item) -> None:
+        """Drafts a file, or a whole directory, and then renames it. A directory replaces only an empty one."""
+        name, drafts = paths.split(step.path)[1], parent.drafts()
+        attributes = (ownership.read(parent.fd, name) if step.now else None) or ownership.for_new_path(parent.fd)
         try:
-            try:
-                self._create(fd, step)
-            except FileExistsError:  # left by a restore that was killed
-                _discard(fd, paths.TEMPORARY)
-                self._create(fd, step)
             if step.op is Op.WRITE:
-                self._make_safe(fd, name, step.path)
-            made = [Written(step.path, step.want, self._worktree.clock())] if step.op is Op.CREATE else []
-            os.rename(paths.TEMPORARY, name, src_dir_fd=fd, dst_dir_fd=fd)  # a directory replaces only an empty one
-            self.written += made
+                self._creator.file(drafts, _DRAFT, want, attributes)
+                self._check_saved(parent.fd, step.path)
+                os.rename(_DRAFT, name, src_dir_fd=drafts, dst_dir_fd=parent.fd)
+            else:
+                self._create_directory(parent, step, want, attributes)
         except BaseException:
             with suppress(OSError):
-                _discard(fd, paths.TEMPORARY)
+                _discard(drafts, _DRAFT)
             raise
 
-    def _create(self, directory: int, step: Step) -> None:
-        assert step.want is not None
-        if step.op is Op.WRITE:
-            self._creator.file(directory, paths.TEMPORARY, step.want)
-            return
-        os.mkdir(paths.TEMPORARY, 0o700, dir_fd=directory)
-        top = os.open(paths.TEMPORARY, _DIRECTORY, dir_fd=directory)
+    def _create_directory(self, parent: "_Directory", step: Step, want: Item, owner: Attributes | None) -> None:
+        drafts = parent.drafts()
+        os.mkdir(_DRAFT, 0o700, dir_fd=drafts)
+        top = os.open(_DRAFT, _OPEN_DIRECTORY, dir_fd=drafts)
         try:
             self._creator.tree(top, step.contents)
-            os.fchmod(top, step.want.mode)
+            if owner:
+                for path, _ in step.contents:
+                    ownership.give_owner(top, path, owner)
+                ownership.give(top, owner)
+            os.fchmod(top, want.mode | stat.S_IWUSR)  # only a writable directory can move to another parent
+            finished = self._worktree.clock()
+            os.rename(_DRAFT, paths.split(step.path)[1], src_dir_fd=drafts, dst_dir_fd=parent.fd)
+            if not want.mode & stat.S_IWUSR:
+                os.fchmod(top, want.mode)
+            self.written.append(Written(step.path, want, finished))
         finally:
             os.close(top)
+
+
+class _Directory:
+    """An open directory of the workspace. Closing it removes our temporary, and sets the mode that it is to have."""
+
+    def __init__(self, path: bytes, fd: int) -> None:
+        self.path = path
+        self.fd = fd
+        self.final_mode: int | None = None
+        self._is_writable = False
+        self._drafts: int | None = None
+
+    def make_writable(self) -> None:
+        if self._is_writable:
+            return
+        self._is_writable = True
+        status = os.fstat(self.fd)
+        if ~status.st_mode & stat.S_IRWXU and status.st_uid == os.geteuid():
+            os.fchmod(self.fd, stat.S_IMODE(status.st_mode) | stat.S_IRWXU)
+            self.final_mode = stat.S_IMODE(status.st_mode)
+
+    def drafts(self) -> int:
+        """The directory in which a file is written before it gets its name.
+
+        It is inside this one, so that the file is on the right file system and inherits a group and an ACL. It is
+        called `.git`, because git never looks into that: not even `git add --force` can stage what a kill leaves.
+        """
+        if self._drafts is None:
+            with suppress(FileNotFoundError):
+                _discard(self.fd, paths.TEMPORARY)  # left by a restore that was killed
+            temporary = _make_and_open(self.fd, paths.TEMPORARY)
+            try:
+                self._drafts = _make_and_open(temporary, b".git")
+            except BaseException:
+                with suppress(OSError):
+                    _discard(self.fd, paths.TEMPORARY)
+                raise
+            finally:
+                os.close(temporary)
+        return self._drafts
+
+    def close(self) -> None:
+        with ExitStack() as last_first:
+            last_first.callback(os.close, self.fd)
+            if self.final_mode is not None:
+                last_first.callback(os.fchmod, self.fd, self.final_mode)
+            if self._drafts is not None:
+                os.close(self._drafts)
+                with suppress(FileNotFoundError):
+                    _discard(self.fd, paths.TEMPORARY)
+
+
+class _Cursor:
+    """Keeps the directories open that lead from the root to the current one."""
+
+    def __init__(self, root_fd: int, passages: Collection[bytes]) -> None:
+        self._passages = passages
+        self._open = [_Directory(b"", os.dup(root_fd))]
+
+    def enter(self, path: bytes) -> _Directory:
+        """Makes a directory the current one, and writable."""
+        while not paths.is_within(path, self._open[-1].path):
+            self._open.pop().close()
+        current = self._open[-1]
+        if current.path != path:
+            for name in paths.names(path)[paths.depth(current.path) :]:
+                current = self._open_inside(current, name)
+                self._open.append(current)
+        current.make_writable()
+        return current
+
+    def _open_inside(self, parent: _Directory, name: bytes) -> _Directory:
+        path = paths.join(parent.path, name)
+        if path in self._passages:
+            return _Directory(path, _open_passage(parent.fd, paths.TOP if path == paths.TOP else name))
+        return _Directory(path, os.open(name, _OPEN_DIRECTORY, dir_fd=parent.fd))
+
+    def set_mode(self, path: bytes, mode: int) -> None:
+        self.enter(path).final_mode = mode
+        self._open.pop().close()
+
+    def close(self) -> None:
+        with ExitStack() as deepest_first:
+            for directory in self._open:
+                deepest_first.callback(directory.close)
+
+
+def _make_directory(parent: int, name: bytes) -> None:
+    os.mkdir(name, 0o700, dir_fd=parent)
+    if owner := ownership.for_new_path(parent):
+        ownership.give_owner(parent, name, owner)
+
+
+def _make_and_open(parent: int, name: bytes) -> int:
+    _make_directory(parent, name)
+    return os.open(name, _OPEN_DIRECTORY, dir_fd=parent)
+
+
+def _open_passage(parent: int, name: bytes) -> int:
+    """Opens a directory on the way to an included root. It may be gone, or not be ours to read."""
+    try:
+        return os.open(name, _OPEN_DIRECTORY, dir_fd=parent)
+    except FileNotFoundError:
+        return _make_and_open(parent, name)
+    except PermissionError:
+        return os.open(name, _OPEN_DIRECTORY | files.SEARCH_ONLY, dir_fd=parent)
+
+
+def _discard(parent: int, name: bytes) -> None:
+    """Deletes a cache or a temporary of ours, read-only directories and all."""
+    status = os.lstat(name, dir_fd=parent)
+    if not stat.S_ISDIR(status.st_mode):
+        os.unlink(name, dir_fd=parent)
+        return
+    fd = os.open(name, _OPEN_DIRECTORY, dir_fd=parent)
+    try:
+        if status.st_uid == os.geteuid():
+            os.fchmod(fd, 0o700)
+        for each in os.listdir(fd):
+            _discard(fd, os.fsencode(each))
+    finally:
+        os.close(fd)
+    os.rmdir(name, dir_fd=parent)

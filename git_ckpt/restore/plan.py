@@ -1,137 +1,35 @@
 """Works out the steps from one state to another, and the gaps that they leave. Changes nothing."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
 from git_ckpt import paths
-from git_ckpt.capture.walk import watched_item
-from git_ckpt.errors import CkptError, DamageError
 from git_ckpt.git.head import NO_HEAD, Head, head_in, pointed_at
-from git_ckpt.git.repository import Repository
-from git_ckpt.platform import processes
+from git_ckpt.git.rules import IGNORE_FILE
+from git_ckpt.restore.obstacles import Obstacles
 from git_ckpt.restore.report import Gap
-from git_ckpt.scan import batches
-from git_ckpt.scan.table import Stat
-from git_ckpt.scope import included
 from git_ckpt.scope.survey import WORDS, how_to_rebuild
-from git_ckpt.sizes import format_size
 from git_ckpt.store import unsettled
 from git_ckpt.store.items import DIRECTORY, SKIPPED, Item, Kind, Reason, Tier, same_content
-from git_ckpt.store.manifest import EMPTY, Manifests, below
+from git_ckpt.store.manifest import EMPTY, Difference
 from git_ckpt.store.state import State
 from git_ckpt.store.store import Store
-from git_ckpt.store.vault import LARGE
 from git_ckpt.worktree import Worktree
-
-# What stands in a restore's way on disk: watched paths, other people's directories, and databases.
-
-
-def only_watched(manifests: Manifests, item: Item, *, replaceable: bool) -> int | None:
-    """The reason, if an item must be left alone because nothing of it is stored."""
-    if item.is_directory:
-        totals = manifests.totals(item)
-        if item.reason != Reason.WATCH_PATTERN and (
-            not totals.files[Tier.WATCHED] or any(totals.files[: Tier.WATCHED])
-        ):
-            return None
-        return manifests.reason_for(item, Tier.WATCHED)
-    # A file that the checkpoint holds comes back even so. What it replaces is saved first.
-    can_be_saved = item.kind in (Kind.FILE, Kind.SYMLINK) and item.reason != Reason.UNREADABLE
-    return None if item.is_stored or (replaceable and can_be_saved) else item.reason
-
-
-def is_as_watched(worktree: Worktree, path: bytes, now: Item | None, want: Item) -> bool:
-    if now and now.is_stored and not now.is_directory:
-        try:
-            now = watched_item(Stat.of(os.lstat(path, dir_fd=worktree.root_fd)), want.reason)
-        except OSError:
-            return False
-    return same_content(now, want)
-
-
-def may_write_in(worktree: Worktree, directory: bytes) -> bool:
-    """A read-only directory of our own is opened up for the moment."""
-    place, fd = directory or b".", worktree.root_fd
-    return (
-        os.access(place, os.W_OK, dir_fd=fd)
-        or not os.access(place, os.F_OK, dir_fd=fd)
-        or os.lstat(place, dir_fd=fd).st_uid == os.geteuid()
-    )
-
-
-def may_purge(worktree: Worktree, cache: bytes) -> bool:
-    """A container that runs as root leaves caches that their user cannot delete."""
-    top, errors = os.fsencode(worktree.repo.root) + b"/", list[OSError]()
-    inside = os.walk(top + cache, onerror=errors.append)
-    is_writable = all(may_write_in(worktree, directory.removeprefix(top)) for directory, _, _ in inside)
-    return is_writable and not any(isinstance(error, PermissionError) for error in errors)
-
-
-def is_foreign(worktree: Worktree, path: bytes) -> bool:
-    try:
-        return os.geteuid() not in (0, os.lstat(path, dir_fd=worktree.root_fd).st_uid)
-    except OSError:
-        return False
-
-
-def head_on_return(repo: Repository, store: Store, root: bytes, goal: State) -> Head:
-    """Where a repository's HEAD will be once it is back. A submodule's `.git` only points to what holds it."""
-    pointer = store.manifests.lookup(goal.manifest, root + b"/.git")
-    if not (pointer and pointer.kind == Kind.FILE and pointer.is_stored):
-        return goal.nested[root]
-    target = os.fsencode(pointed_at(store.blobs.read(pointer)))
-    top = os.fsencode(repo.root)
-    git_dir = os.path.normpath(os.path.join(top, root, target))
-    comes_too = not os.path.exists(git_dir) and store.manifests.lookup(goal.manifest, os.path.relpath(git_dir, top))
-    return goal.nested[root] if comes_too else head_in(os.fsdecode(git_dir))
-
-
-def split_databases(
-    worktree: Worktree, manifests: Manifests, directory: bytes, now: bytes, want: bytes
-) -> Iterator[bytes]:
-    """Where a database or its log cannot be put back, the other must stay too, or the two would not agree."""
-    nodes = manifests.node(now), manifests.node(want)
-    for log in {name for node in nodes for name in node.names if name.endswith((b"-wal", b"-journal"))}:
-        unit = [paths.join(directory, name) for name in paths.sqlite_unit(log)]
-        members = {path: [node.get(paths.split(path)[1]) for node in nodes] for path in unit}
-        if any(_stays_behind(worktree, manifests, path, *members[path]) for path in unit if not path.endswith(b"-shm")):
-            location = os.path.join(os.fsencode(worktree.repo.root), unit[0])
-            yield from unit if paths.is_sqlite(location) else ()
-
-
-def _stays_behind(worktree: Worktree, manifests: Manifests, path: bytes, now: Item | None, want: Item | None) -> bool:
-    if any(item and item.is_skipped for item in (now, want)):
-        return True
-    if want and not want.is_stored:
-        return not is_as_watched(worktree, path, now, want)
-    return bool(now and only_watched(manifests, now, replaceable=want is not None))
-
-
-def open_databases(repo: Repository, current: State) -> dict[bytes, str]:
-    """Each file of a SQLite database that another process has open, with that process."""
-    busy, root = {}, os.fsencode(repo.root)
-    beyond = processes.open_files(paths.TOP) if current.included else ()
-    for path, pid in (*processes.open_files(root), *((paths.TOP + path, pid) for path, pid in beyond)):
-        is_covered = included.covers(current, path) and not path.startswith(b".git/")
-        if path not in busy and is_covered and paths.is_sqlite(os.path.join(root, path)):
-            busy.update(dict.fromkeys(paths.sqlite_unit(path), f"{processes.name_of(pid)} (pid {pid})"))
-    return busy
-
-
-_NESTED_GIT = "a nested .git comes back, or goes, only with its whole directory"
 
 
 class Op(Enum):
-    REMOVE = auto()
-    PURGE = auto()  # a cache, whose directory goes
+    REMOVE = auto()  # a file or link
+    PURGE = auto()  # a cache or a temporary of ours, with all that is in it. It is not saved first.
     RMDIR = auto()
     CREATE = auto()  # a directory, with all that is in it
     MKDIR = auto()
-    WRITE = auto()
-    CHMOD = auto()  # of a directory, after its contents
+    WRITE = auto()  # a new file or link, renamed into place
+    OVERWRITE = auto()  # a file that cannot be replaced, so it is written in place
+    CHMOD = auto()  # a directory, after its contents
+    RESPELL = auto()  # a directory, renamed to what its file system takes for the same name
 
 
 class Step(NamedTuple):
@@ -140,215 +38,309 @@ class Step(NamedTuple):
     now: Item | None
     want: Item | None
     contents: Sequence[tuple[bytes, Item]] = ()  # of a directory that is created, by their paths in it
+    new_name: bytes = b""  # of a directory that is respelled
 
 
 class Plan:
+    """The results are `steps`, `gaps` and `notes`.
+
+    `whole_repositories` are nested repositories that an interrupted restore has half made or half removed.
+    Each `_plan` method adds steps and gaps, and returns whether the path will be as it is wanted.
+    """
+
     def __init__(
         self, worktree: Worktree, store: Store, current: State, goal: State, whole_repositories: Collection[bytes] = ()
     ) -> None:
-        self._worktree = worktree
+        self._root = os.fsencode(worktree.repo.root)
         self._store = store
-        self._whole_repositories = whole_repositories
-        self._current = current
+        self._manifests = store.manifests
         self._goal = goal
+        self._whole_repositories = whole_repositories
         self._split_databases: set[bytes] = set()
+        self.obstacles = Obstacles(worktree, store.manifests, current)
         self.steps: list[Step] = []
         self.gaps: list[Gap] = []
         self.notes: list[str] = []
-        self._contents(b"", current.manifest, goal.manifest, is_going=False)
 
-        for root, head in goal.nested.items():
-            found = (
-                current.nested[root]
-                if root in current.nested
-                else head_on_return(self._worktree.repo, self._store, root, goal)
-            )
-            if root not in whole_repositories and not found.matches(head):
-                moved = f"its HEAD has moved from {head.describe()} to {found.describe()}, and is never rewound"
-                self._gap(
-                    "nested", root + b"/.git", moved if found != NO_HEAD else "its git directory is gone or damaged"
-                )
+        self._plan_contents(b"", current.manifest, goal.manifest, is_going=False)
+        self.steps = _in_safe_order(self.steps)
+        self._note_new_owners()
+        self._check_nested_heads(current)
         for path in unsettled.restorable(goal, current):
             self._gap("unsettled", path, unsettled.describe(path))
 
     @cached_property
     def touched(self) -> dict[bytes, Item | None]:
         """Each path that the steps change, with what it will be."""
-        touched = {}
+        touched: dict[bytes, Item | None] = {}
         for step in self.steps:
-            if step.op is not Op.PURGE:
+            if step.op is Op.RESPELL and step.now and step.want:
+                new_path = paths.join(paths.parent(step.path), step.new_name)
+                old_paths = [path for path in touched if paths.is_within(path, step.path)]
+                old_paths += [path for path, _ in self._manifests.walk(step.now.hash, directory=step.path)]
+                touched.update(dict.fromkeys([step.path, *old_paths]))
+                inside = self._manifests.walk(step.want.hash, directory=new_path)
+                touched.update({new_path: step.want, **{path: item for path, item in inside if item.is_stored}})
+            elif step.op is not Op.PURGE:
                 touched[step.path] = step.want
                 touched.update({step.path + b"/" + path: item for path, item in step.contents})
         return touched
 
     def endangered(self) -> list[bytes]:
         """The files and links that would be replaced or deleted."""
-        return [step.path for step in self.steps if step.now and step.op in (Op.REMOVE, Op.WRITE)]
+        return [step.path for step in self.steps if step.now and step.op in (Op.REMOVE, Op.WRITE, Op.OVERWRITE)]
+
+    def respelled(self) -> list[bytes]:
+        """The new paths of the directories that are respelled."""
+        return [paths.join(paths.parent(step.path), step.new_name) for step in self.steps if step.op is Op.RESPELL]
 
     def _gap(self, kind: str, path: bytes, reason: str) -> bool:
+        """Returns False, for a `_plan` method to return."""
         self.gaps.append(Gap(kind, path, reason))
         return False
 
-    def _watched(self, path: bytes, now: Item | None, want: Item | None, reason: int) -> bool:
+    def _watched_gap(self, path: bytes, now: Item | None, want: Item | None, reason: int) -> bool:
         advice = f"; {how_to_rebuild(path, reason)}" if want else ""
         what = "is new" if want is None else "is gone" if now is None else "has changed"
         return self._gap("watched", path, f"it {what}, and is not stored ({WORDS[reason]}){advice}")
 
-    def _contents(self, directory: bytes, now: bytes, want: bytes, *, is_going: bool) -> bool:
-        """Plans what is in a directory. For one that is going, says whether it will be empty."""
-        start, is_clear, caches, repository = len(self.steps), True, [], None
-        self._split_databases.update(split_databases(self._worktree, self._store.manifests, directory, now, want))
-        for name, a, b in self._store.manifests.compare(now, want):
+    # What is in a directory
+
+    def _plan_contents(self, directory: bytes, now: bytes, want: bytes, *, is_going: bool) -> bool:
+        """`now` and `want` are its nodes. For a directory that is going, returns whether it will be empty."""
+        first_step = len(self.steps)
+        self._split_databases.update(self.obstacles.split_databases(directory, now, want))
+        differences = self._manifests.compare(now, want)
+        if now != EMPTY:
+            differences = self._plan_spellings(directory, now, differences)
+
+        is_done, purges, dot_git = True, [], None
+        for name, old, new in sorted(differences, key=lambda each: _place_in_directory(each[0], each[2])):
             path = paths.join(directory, name)
             if name == b".git":
-                repository = path, a, b
-            elif a and not b and (a.reason == Reason.CACHE or name == paths.TEMPORARY) and a.is_skipped:
-                if is_going and not may_purge(self._worktree, path):
-                    is_clear = self._gap("denied", path, "this cache is not ours to delete, so its directory stays")
+                dot_git = old, new
+            elif old and not new and old.is_skipped and (old.reason == Reason.CACHE or name == paths.TEMPORARY):
+                if is_going and not self.obstacles.may_purge(path):
+                    is_done = self._gap("denied", path, "this cache is not ours to delete, so its directory stays")
                 elif is_going or name == paths.TEMPORARY:
-                    caches.append(Step(Op.PURGE, path, a, None))
-            elif not self._path(path, a, b):
-                is_clear = False
-                if is_going and a and a.is_skipped and a.reason in (Reason.EDITOR, Reason.WORKTREE):
-                    self.notes.append(
-                        f"{paths.quoted(directory)} stays, to hold {paths.quoted(name)} ({WORDS[a.reason]})."
-                    )
-                elif is_going and a and a.is_skipped:
-                    self._gap(
-                        "skipped", path, f"it keeps its directory from going, and is never deleted ({WORDS[a.reason]})"
-                    )
-        if repository:
-            comes, goes = now == EMPTY, want == EMPTY and is_clear
-            if not self._repository(*repository, whole=comes or goes or directory in self._whole_repositories):
-                is_clear = False
+                    purges.append(Step(Op.PURGE, path, old, None))
+            elif not self._plan_path(path, old, new):
+                is_done = False
+                if is_going and old and old.is_skipped:
+                    self._explain_staying(directory, name, old.reason)
+
+        if dot_git:
+            is_whole = now == EMPTY or (want == EMPTY and is_done) or directory in self._whole_repositories
+            if not self._plan_dot_git(paths.join(directory, b".git"), *dot_git, is_whole=is_whole):
+                is_done = False
                 if is_going:  # half a repository is worse than all of it
-                    del self.steps[start:]
+                    del self.steps[first_step:]
                     self._gap("nested", directory, "a nested repository goes only whole, and some of it cannot go")
-        if is_clear or not is_going:
-            self.steps += caches
-        is_there = now != EMPTY or paths.is_beyond(directory)
-        is_denied = len(self.steps) > start and is_there and not may_write_in(self._worktree, directory)
-        if is_denied and any(paths.parent(step.path) == directory for step in self.steps[start:]):
-            del self.steps[start:]
-            return self._gap("denied", directory, "it belongs to another user, and is not writable")
-        return is_clear
+        if is_done or not is_going:
+            self.steps += purges
+        return self._keep_if_writable(directory, first_step) and is_done
 
-    def _repository(self, path: bytes, now: Item | None, want: Item | None, *, whole: bool) -> bool:
-        if not whole:
-            return bool(now and want) or self._gap("nested", path, _NESTED_GIT)
-        for item in filter(None, (now, want)):
-            totals = self._store.manifests.totals(item)
-            if totals.sizes[Tier.WATCHED] or totals.passing:
-                return self._gap("nested", path, "not all of this .git is stored")
-        start = len(self.steps)
-        if self._path(path, now, want) or want:
-            return True
-        del self.steps[start:]
-        return False
+    def _explain_staying(self, directory: bytes, name: bytes, reason: int) -> None:
+        """For a skipped path in a directory that should go."""
+        if reason in (Reason.EDITOR, Reason.WORKTREE):
+            self.notes.append(f"{paths.quoted(directory)} stays, to hold {paths.quoted(name)} ({WORDS[reason]}).")
+        else:
+            why = f"it keeps its directory from going, and is never deleted ({WORDS[reason]})"
+            self._gap("skipped", paths.join(directory, name), why)
 
-    def _path(self, path: bytes, now: Item | None, want: Item | None) -> bool:
-        """Plans one path. Says whether it will be as it is wanted."""
+    def _keep_if_writable(self, directory: bytes, first_step: int) -> bool:
+        """Takes back a directory's steps if they need to add or remove a name in it, and may not."""
+        why_not = self.obstacles.why_not_writable(directory) if len(self.steps) > first_step else None
+        steps = self.steps[first_step:] if why_not else []
+        if why_not and any(paths.parent(step.path) == directory and step.op is not Op.OVERWRITE for step in steps):
+            del self.steps[first_step:]
+            return self._gap("denied", directory, why_not)
+        return True
+
+    def _plan_spellings(self, directory: bytes, node: bytes, differences: list[Difference]) -> list[Difference]:
+        """Deals with new names that the file system takes for existing ones, as `a` for `A`. Returns the rest.
+
+        A file needs no step of its own for that, because every removal comes before any write.
+        """
+        left = {name: (old, new) for name, old, new in differences}
+        for name, want in [(name, new) for name, old, new in differences if new and not old]:
+            spelling = self.obstacles.other_spelling(directory, node, name)
+            if spelling is None:
+                continue
+            path, (now, kept) = paths.join(directory, spelling), left.get(spelling, (None, None))
+            is_going = now is not None and kept is None
+            if is_going and now and now.is_directory and want.is_directory:
+                self._plan_path(path, now, want)
+                self.steps.append(Step(Op.RESPELL, path, now, want, new_name=name))
+                del left[spelling], left[name]
+            elif not (is_going and self._plan_path(path, left.pop(spelling)[0], None)):
+                why = f"this file system takes it for {paths.quoted(spelling)}, which stays"
+                self._gap("blocked", paths.join(directory, name), why)
+                del left[name]
+        return [(name, old, new) for name, (old, new) in left.items()]
+
+    # One path
+
+    def _plan_path(self, path: bytes, now: Item | None, want: Item | None) -> bool:
         if want and want.is_skipped:
             return True
         if now and now.is_skipped:
             return bool(want) and self._gap("skipped", path, f"it is skipped now ({WORDS[now.reason]})")
-        if want is None and unsettled.covering(self._store.manifests, self._goal, path):
+        if want is None and unsettled.covering(self._manifests, self._goal, path):
             return False  # the checkpoint does not know that it was absent. The gap names the unsettled path.
         if want and not want.is_directory and not want.is_stored:
-            return is_as_watched(self._worktree, path, now, want) or self._watched(path, now, want, want.reason)
+            is_same = self.obstacles.matches_fingerprint(path, now, want)
+            return is_same or self._watched_gap(path, now, want, want.reason)
         if now and want and now.is_directory and want.is_directory:
-            self._contents(path, now.hash, want.hash, is_going=False)
-            if now.mode != want.mode and want.reason == Reason.WATCH_PATTERN:
-                return self._watched(path, now, want, want.reason)
-            if now.mode != want.mode and is_foreign(self._worktree, path):
-                return self._gap("denied", path, "it belongs to another user, so its mode stays")
-            if now.mode != want.mode:
-                self.steps.append(Step(Op.CHMOD, path, now, want))
-            return True
+            self._plan_contents(path, now.hash, want.hash, is_going=False)
+            return now.mode == want.mode or self._plan_mode(path, now, want)
         if now and want and same_content(now, want):
             return True
+        if not self._may_change(path, now, want):
+            return False
+
+        if now and want and not now.is_directory and not want.is_directory:
+            return self._plan_rewrite(path, now, want)
+        if now and not self._plan_removal(path, now):
+            if want and now.is_directory:
+                self._gap("blocked", path, "a directory that cannot be removed is in its place")
+            return False
+        if want:
+            self._plan_creation(path, want)
+        return True
+
+    def _may_change(self, path: bytes, now: Item | None, want: Item | None) -> bool:
+        is_replaced_by_file = want is not None and not want.is_directory
         for item in filter(None, (now, want)):
-            if reason := only_watched(self._store.manifests, item, replaceable=bool(want and not want.is_directory)):
-                return self._watched(path, now, want, reason)
+            if reason := self.obstacles.why_not_stored(item, is_replaced_by_file=is_replaced_by_file):
+                return self._watched_gap(path, now, want, reason)
         if path in self._split_databases:
             return self._gap("database", path, "it is one unit with another file of its SQLite database, which stays")
-        if path in self._open_databases:
-            return self._gap("database", path, f"{self._open_databases[path]} has this SQLite database open")
+        if user := self.obstacles.open_databases.get(path):
+            return self._gap("database", path, f"{user} has this SQLite database open")
+        return True
 
-        if now and now.is_directory:
-            if not self._contents(path, now.hash, EMPTY, is_going=True):
-                return bool(want) and self._gap("blocked", path, "a directory that cannot be removed is in its place")
-            self.steps.append(Step(Op.RMDIR, path, now, None))
-            now = None
-        elif now and (want is None or want.is_directory):
-            self.steps.append(Step(Op.REMOVE, path, now, None))
-        if want and want.is_directory and not self._store.manifests.totals(want).files[Tier.WATCHED]:
-            self.steps.append(Step(Op.CREATE, path, None, want, self._all_in(want.hash)))
-        elif want and want.is_directory:
-            self.steps.append(Step(Op.MKDIR, path, None, want))
-            self._contents(path, EMPTY, below(want), is_going=False)
-            self.steps.append(Step(Op.CHMOD, path, None, want))
-        elif want:
+    def _plan_mode(self, path: bytes, now: Item, want: Item) -> bool:
+        if want.reason == Reason.WATCH_PATTERN:
+            return self._watched_gap(path, now, want, want.reason)
+        if self.obstacles.is_foreign(path):
+            return self._gap("denied", path, "it belongs to another user, so its mode stays")
+        if self.obstacles.is_read_only(path):
+            return self._gap("denied", path, "it is on a read-only file system, so its mode stays")
+        self.steps.append(Step(Op.CHMOD, path, now, want))
+        return True
+
+    def _plan_rewrite(self, path: bytes, now: Item, want: Item) -> bool:
+        """A rename is preferred, because nobody ever sees half of the file."""
+        is_mounted = self.obstacles.is_mount_point(path)
+        wants_in_place = is_mounted or self.obstacles.replacing_changes_owner(path)
+        if wants_in_place and self.obstacles.may_overwrite(path, now, want):
+            self.steps.append(Step(Op.OVERWRITE, path, now, want))
+        elif is_mounted:
+            return self._gap("denied", path, "it is a mount point, and cannot be written in place")
+        else:
             self.steps.append(Step(Op.WRITE, path, now, want))
         return True
+
+    def _plan_removal(self, path: bytes, now: Item) -> bool:
+        if self.obstacles.is_mount_point(path):
+            return self._gap("denied", path, "it is a mount point, so it stays as it is")
+        if now.is_directory and not self._plan_contents(path, now.hash, EMPTY, is_going=True):
+            return False
+        self.steps.append(Step(Op.RMDIR if now.is_directory else Op.REMOVE, path, now, None))
+        return True
+
+    def _plan_creation(self, path: bytes, want: Item) -> None:
+        if not want.is_directory:
+            self.steps.append(Step(Op.WRITE, path, None, want))
+        elif self._manifests.totals(want).files[Tier.WATCHED]:  # path by path, so that each gap is found
+            self.steps.append(Step(Op.MKDIR, path, None, want))
+            self._plan_contents(path, EMPTY, want.hash, is_going=False)
+            self.steps.append(Step(Op.CHMOD, path, None, want))
+        else:
+            self.steps.append(Step(Op.CREATE, path, None, want, self._all_in(want.hash)))
 
     def _all_in(self, manifest: bytes, prefix: bytes = b"") -> list[tuple[bytes, Item]]:
         """What a new directory is to hold, parents first."""
         contents = []
-        for name, item in self._store.manifests.node(manifest).items():
+        for name, item in self._manifests.node(manifest).items():
             if item.kind == DIRECTORY:
                 contents += [(prefix + name, item), *self._all_in(item.hash, prefix + name + b"/")]
             elif item.reason < SKIPPED:
                 contents.append((prefix + name, item))
         return contents
 
-    @cached_property
-    def _open_databases(self) -> dict[bytes, str]:
-        return open_databases(self._worktree.repo, self._current)
+    def _note_new_owners(self) -> None:
+        replaced = (step.path for step in self.steps if step.op is Op.WRITE and step.now)
+        if taken_over := list(filter(self.obstacles.is_foreign, replaced)) if os.geteuid() != 0 else []:
+            self.notes.append(f"You become the owner of {paths.listed(taken_over)}, which you could only replace.")
+
+    # Nested repositories
+
+    def _plan_dot_git(self, path: bytes, now: Item | None, want: Item | None, *, is_whole: bool) -> bool:
+        """`is_whole` says that its directory comes or goes with all that is in it."""
+        if not is_whole:
+            is_on_both_sides = bool(now and want)  # so it is left alone, and only its HEAD is compared
+            why = "a nested .git comes back, or goes, only with its whole directory"
+            return is_on_both_sides or self._gap("nested", path, why)
+        for item in filter(None, (now, want)):
+            totals = self._manifests.totals(item)
+            if totals.sizes[Tier.WATCHED] or totals.passing:
+                return self._gap("nested", path, "not all of this .git is stored")
+        first_step = len(self.steps)
+        if self._plan_path(path, now, want) or want:
+            return True
+        del self.steps[first_step:]
+        return False
+
+    def _check_nested_heads(self, current: State) -> None:
+        for root, wanted in self._goal.nested.items():
+            found = current.nested[root] if root in current.nested else self._head_once_restored(root)
+            if root in self._whole_repositories or found.matches(wanted):
+                continue
+            moved = f"its HEAD has moved from {wanted.describe()} to {found.describe()}, and is never rewound"
+            self._gap("nested", root + b"/.git", "its git directory is gone or damaged" if found == NO_HEAD else moved)
+
+    def _head_once_restored(self, root: bytes) -> Head:
+        """For a repository that is not there now. A submodule's `.git` is a file, and its HEAD is kept elsewhere."""
+        goal = self._goal
+        pointer = self._manifests.lookup(goal.manifest, root + b"/.git")
+        if not (pointer and pointer.kind == Kind.FILE and pointer.is_stored):
+            return goal.nested[root]
+        target = os.fsencode(pointed_at(self._store.blobs.read(pointer)))
+        git_dir = os.path.normpath(os.path.join(self._root, root, target))
+        if not os.path.exists(git_dir) and self._manifests.lookup(goal.manifest, os.path.relpath(git_dir, self._root)):
+            return goal.nested[root]  # its git directory is restored too
+        return head_in(os.fsdecode(git_dir))
 
 
-# Refuses a restore beforehand if it could not be carried out to the end.
-
-_SMALL = 8 << 10
-_MOST_KEPT = 48 << 20
-
-
-def check_plan(worktree: Worktree, store: Store, plan: Plan) -> dict[bytes, bytes]:
-    """All content must be whole, and the disk must have room.
-
-    Returns, by hash, as much small content as it is reasonable to keep for writing.
-    """
-    wanted = [item for item in plan.touched.values() if item and item.kind != DIRECTORY]
-    # Small ones first, and otherwise in order, since neighbours in a directory are neighbours in a pack.
-    unique = sorted({item.hash: item for item in wanted}.values(), key=lambda item: item.size > _SMALL)
-    kept, room = {}, _MOST_KEPT
-    for part in batches.split([item.size for item in unique]):
-        store.progress("Checking", part.start, len(unique))
-        whole = _check_content(store, plan, unique[part])
-        if (room := room - sum(map(len, whole.values()))) >= 0 and unique[part.start].size <= _SMALL:
-            kept.update(whole)
-    _check_room(worktree, plan, sum([item.size for item in wanted]))
-    return kept
+# The order of steps. Wherever a restore is interrupted, each ignored file that exists must have its rule in place.
+# Otherwise `git add -A` would stage it.
+_REMOVE, _WRITE_RULES, _REMOVE_RULES, _WRITE = range(4)
 
 
-def _check_room(worktree: Worktree, plan: Plan, written: int) -> None:
-    # Each file is written beside the one that it replaces.
-    freed = [min(now.size, want.size) for op, _, now, want, _ in plan.steps if op is Op.WRITE and now and want]
-    needed = written - sum(freed) + max(freed, default=0)
-    disk = os.statvfs(worktree.root_fd)
-    free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
-    if disk.f_blocks and needed > free:
-        raise CkptError(f"the restore needs {format_size(needed)} and the disk has {format_size(free)} free")
+def _place_in_directory(name: bytes, want: Item | None) -> int:
+    """An ignore file is the first to come, and the last to go."""
+    if name != IGNORE_FILE:
+        return 1
+    return 0 if want else 2
 
 
-def _check_content(store: Store, plan: Plan, items: Sequence[Item]) -> dict[bytes, bytes]:
-    whole = store.blobs.read_many([item for item in items if item.size <= LARGE])
-    for item in items:
-        try:
-            if (len(whole[item.hash]) if item.hash in whole else sum(map(len, store.blobs.chunks(item)))) != item.size:
-                raise DamageError("a manifest has the wrong size for it")
-        except DamageError as error:
-            path = next(path for path, each in plan.touched.items() if each is item)
-            reason = f"cannot restore {paths.quoted(path)}, so nothing was changed: {error.message}"
-            raise DamageError(reason) from None
-    return whole
+def _in_safe_order(steps: list[Step]) -> list[Step]:
+    """First what goes, while the old ignore rules hold; then the rules change; then the rest comes."""
+    going = {step.path for step in steps if step.op is Op.RMDIR}
+    coming = {step.path for step in steps if step.op is Op.MKDIR}
+
+    def phase(step: Step) -> int:
+        directory, name = paths.split(step.path)
+        if step.op in (Op.REMOVE, Op.RMDIR, Op.PURGE):
+            is_rule_file = name == IGNORE_FILE and step.op is Op.REMOVE and directory not in going
+            return _REMOVE_RULES if is_rule_file else _REMOVE
+        if step.op not in (Op.WRITE, Op.OVERWRITE):
+            return _WRITE
+        if name == IGNORE_FILE and directory not in coming:
+            return _WRITE_RULES
+        replaces_private = step.now and step.want and step.want.is_in_git and not step.now.is_in_git
+        return _REMOVE if replaces_private else _WRITE
+
+    return sorted(steps, key=phase)

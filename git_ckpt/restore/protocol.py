@@ -18,8 +18,9 @@ from git_ckpt.journal.entries import RESTORE, RestoreEntry
 from git_ckpt.journal.origins import Witness
 from git_ckpt.platform import files
 from git_ckpt.restore import intent as intents
-from git_ckpt.restore import plan, verdict
-from git_ckpt.restore.apply import Applier, Creator
+from git_ckpt.restore import preflight, verdict
+from git_ckpt.restore.apply import Applier
+from git_ckpt.restore.creating import Creator
 from git_ckpt.restore.git_plan import GitPlan
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.picking import find_caller
@@ -77,7 +78,7 @@ def read_back(
     witness = Witness(restore=entry, restored=touched.keys() | git_plan.journal_paths())
     hints = Hints(
         is_complete=True,
-        paths=[step.path for step in plan.steps],
+        paths=[step.path for step in plan.steps] + plan.respelled(),
         included=goal.included,
         written=[each for each in written if _is_plainly_ignored(ws.store.manifests, goal, each)],
     )
@@ -209,7 +210,7 @@ class _Restore:
                 break
         if self._safety != aimed_at:
             self._plan = self._make_plan()
-        self._at_hand = plan.check_plan(ws.worktree, ws.store, self._plan)
+        self._at_hand = preflight.check_plan(ws.worktree, ws.store, self._plan)
         self._git_plan = GitPlan(ws.worktree, ws.store, self._safety, self._goal.state)
         self._git_plan.check()
 

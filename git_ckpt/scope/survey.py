@@ -32,6 +32,7 @@ WORDS: dict[int, str] = {
     Reason.RESERVED_NAME: "has a name that git refuses",
     Reason.PINNED: "saved before a restore replaced it",
     Reason.INCLUDED: "in scope.include",
+    Reason.PRIVATE_COPY: "has the content of a private file, and is not staged",
     Reason.WATCH_PATTERN: "matches scope.watch",
     Reason.SPECIAL: "a FIFO, socket or device",
     Reason.TOO_DEEP: f"over {MOST_DEPTH} directories or {MOST_PATH:,} bytes deep",

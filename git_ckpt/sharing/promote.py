@@ -160,6 +160,8 @@ class _Selection:
         elif staged and not is_content:
             reason = f"the commit has it as it was staged, since it is not stored ({WORDS[item.reason]})"
             self.gaps.append(Gap("watched", path, reason))
+        elif staged and item.reason == Reason.PRIVATE_COPY:
+            self.gaps.append(Gap("watched", path, "the commit has it as it was staged, since its content is private"))
         elif is_content and (staged or self._would_git_add(path, item)):
             self._added[path] = item
         elif item.reason != Reason.IGNORED:
@@ -167,7 +169,9 @@ class _Selection:
 
     def _would_git_add(self, path: bytes, item: Item) -> bool:
         """Whether an untracked file is in the vault only because of its size or a filter, and is no secret."""
-        return item.reason in (Reason.FILTERED, Reason.LARGE) and path not in self._store.private
+        harmless = (Reason.FILTERED, Reason.LARGE)
+        is_copy = self._store.content_reasons.get(item.hash) not in (None, Reason.PLAIN, *harmless)
+        return item.reason in harmless and path not in self._store.private and not is_copy
 
     def _supporting_files(self) -> dict[bytes, Item]:
         """What git needs beside the added files: their attributes, and any script that a filter might run."""

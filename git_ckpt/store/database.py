@@ -1,8 +1,9 @@
-"""The SQLite file that holds the journal and the vault's index, and its two small general tables."""
+"""The SQLite file that holds the journal and the vault's index, and its small general tables."""
 
 import json
 import os
 import sqlite3
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from git_ckpt.errors import NewerFormatError
@@ -89,3 +90,24 @@ class PrivatePaths:
 
     def __contains__(self, path: bytes) -> bool:
         return self._db.execute("SELECT 1 FROM private WHERE path = ?", (path,)).fetchone() is not None
+
+
+class ContentReasons:
+    """For a file's content, the `Reason` of the tier in which it was first stored."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def get(self, hash: bytes) -> int | None:
+        row = self._db.execute("SELECT reason FROM content WHERE hash = ?", (hash,)).fetchone()
+        return int(row[0]) if row else None
+
+    def add(self, reasons: Mapping[bytes, int]) -> None:
+        """Content that has a reason already keeps it."""
+        self._db.executemany("INSERT OR IGNORE INTO content VALUES (?, ?)", sorted(reasons.items()))
+
+    def replace(self, reasons: Mapping[bytes, int]) -> None:
+        self._db.executemany("REPLACE INTO content VALUES (?, ?)", reasons.items())
+
+    def remove(self, hashes: Iterable[bytes]) -> None:
+        self._db.executemany("DELETE FROM content WHERE hash = ?", ((hash,) for hash in hashes))

@@ -36,6 +36,7 @@ class Reason(IntEnum):
     RESERVED_NAME = 0x16
     PINNED = 0x17
     INCLUDED = 0x18
+    PRIVATE_COPY = 0x19
 
     WATCH_PATTERN = 0x20
     SPECIAL = 0x21

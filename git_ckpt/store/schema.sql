@@ -79,6 +79,12 @@ CREATE TABLE private (
     path BLOB PRIMARY KEY
 ) WITHOUT ROWID;
 
+-- For a file's content, the reason of the tier in which it was first stored. A copy of private content stays private.
+CREATE TABLE content (
+    hash BLOB PRIMARY KEY,
+    reason INTEGER NOT NULL
+) WITHOUT ROWID;
+
 CREATE TABLE packs (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     name TEXT NOT NULL UNIQUE,

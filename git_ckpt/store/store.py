@@ -96,6 +96,7 @@ class Store:
         self.refs = Refs(repo, self.lock.fd)
         self.facts = database.Facts(self.db)
         self.private = database.PrivatePaths(self.db)
+        self.content_reasons = database.ContentReasons(self.db)
 
     def close(self) -> None:
         self.objects.close()

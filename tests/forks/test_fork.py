@@ -7,7 +7,7 @@ from agent_hooks import Claude
 from inprocess import gaps, in_process, sh  # noqa: F401
 from support import Project
 
-from git_ckpt.restore.apply import Creator
+from git_ckpt.restore.creating import Creator
 from git_ckpt.scan.reader import Reader
 
 STATUS = "git ls-files -v --stage; git status --short --ignored"

@@ -170,7 +170,7 @@ def test_a_command_that_destroys_its_copy(project, home):
 
 
 def test_a_run_that_was_killed_while_forking_is_cleared_up(project, home):
-    script = "import os; from git_ckpt.restore.apply import Creator; from git_ckpt.cli.main import main;"
+    script = "import os; from git_ckpt.restore.creating import Creator; from git_ckpt.cli.main import main;"
     script += "Creator.tree = lambda *_: os._exit(9); main(['run', '--isolated', '--', 'true'])"
     project.call(sys.executable, "-c", script, status=9)
     assert len(project.git("worktree", "list").splitlines()) == 2

@@ -1,0 +1,88 @@
+"""A file's owner, extended attributes and ACL, none of which a checkpoint holds."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+_HAS_XATTRS = hasattr(os, "listxattr")  # Python has them on Linux only
+_ACL = "system.posix_acl_access"
+# These vouch for one particular content. The kernel too drops or renews them when a file is written.
+_OF_CONTENT = ("security.capability", "security.ima", "security.evm")
+# The file system has no such thing, or it is not ours to set.
+_REFUSED = (errno.EPERM, errno.EACCES, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL, errno.ENODATA)
+
+
+class Attributes(NamedTuple):
+    uid: int
+    gid: int
+    xattrs: dict[str, bytes] | None = None  # with the ACL. None leaves a new file what it has inherited.
+
+
+def read(directory: int, name: bytes) -> Attributes | None:
+    """Those of a file or link. None if there is no such thing."""
+    try:
+        status = os.lstat(name, dir_fd=directory)
+    except FileNotFoundError:
+        return None
+    xattrs = None
+    if _HAS_XATTRS and stat.S_ISREG(status.st_mode):
+        with suppress(OSError):
+            xattrs = _read_xattrs(directory, name)
+    return Attributes(status.st_uid, status.st_gid, xattrs)
+
+
+def _read_xattrs(directory: int, name: bytes) -> dict[str, bytes]:
+    fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)
+    try:
+        return {key: os.getxattr(fd, key) for key in os.listxattr(fd) if key not in _OF_CONTENT}
+    finally:
+        os.close(fd)
+
+
+def for_new_path(directory: int) -> Attributes | None:
+    """What root makes in someone else's directory is given to that user. Otherwise None."""
+    if os.geteuid() != 0:
+        return None
+    status = os.fstat(directory)
+    return Attributes(status.st_uid, status.st_gid) if status.st_uid != 0 else None
+
+
+def may_give(status: os.stat_result) -> bool:
+    """Whether we may give a new file this owner and group."""
+    return os.geteuid() == 0 or (status.st_uid == os.geteuid() and status.st_gid in (os.getegid(), *os.getgroups()))
+
+
+def give(fd: int, attributes: Attributes) -> None:
+    """Gives a file as many of them as it can have. Set its mode afterwards, because this can change it."""
+    with _where_allowed():
+        os.fchown(fd, attributes.uid, attributes.gid)
+    if attributes.xattrs is None:
+        return
+    # An ACL can take away the right to set the others.
+    for key in sorted(attributes.xattrs, key=lambda key: key == _ACL):
+        with _where_allowed():
+            os.setxattr(fd, key, attributes.xattrs[key])
+    if _ACL not in attributes.xattrs:
+        with _where_allowed():
+            os.removexattr(fd, _ACL)  # it may have inherited one from its directory
+
+
+def give_owner(directory: int, name: bytes, attributes: Attributes) -> None:
+    """Changes only the owner and the group, and never follows a link."""
+    mode = os.lstat(name, dir_fd=directory).st_mode
+    with _where_allowed():
+        os.chown(name, attributes.uid, attributes.gid, dir_fd=directory, follow_symlinks=False)
+        if stat.S_ISREG(mode) and mode & (stat.S_ISUID | stat.S_ISGID):  # which chown has cleared
+            os.chmod(name, stat.S_IMODE(mode), dir_fd=directory)
+
+
+@contextmanager
+def _where_allowed() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _REFUSED:
+            raise
