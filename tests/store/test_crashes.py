@@ -111,6 +111,7 @@ class Gc:
     words = ("gc",)
 
     def prepare(self, project):
+        project.call("rm", "-r", ".git/hooks")  # git's samples would count in the vault's size
         project.ckpt("save", "old")
         self.old = whole(project)
         project.write("build/large", bytes(4_200_000))
