@@ -12,12 +12,13 @@ from dataclasses import dataclass, field, replace
 from git_ckpt import paths
 from git_ckpt.journal.entries import BACKGROUND, CommandEntry, Entry, GatedEntry, OutsideEntry, RestoreEntry
 from git_ckpt.journal.journal import Journal
-from git_ckpt.restore.git_goal import REMOTES, TAGS
+from git_ckpt.restore.git_goal import REMOTES
 
 Steps = dict[int, set[bytes]]  # for each checkpoint, some of the paths that it found changed
 
+_REMOTE_TRACKING = paths.of_git_state(REMOTES)
 _TALKS_TO_REMOTE = re.compile(r"\b(?:fetch|pull|push|remote (?:update|prune))\b")
-_EDITS_REFS = re.compile(r"\bgit\b.*\b(?:branch|update-ref|symbolic-ref|remote|tag)\b")
+_EDITS_REFS = re.compile(r"\bgit\b.*\b(?:branch|update-ref|symbolic-ref|remote)\b")
 
 
 @dataclass
@@ -51,15 +52,16 @@ class Action:
 
     @property
     def has_changes(self) -> bool:
-        """Whether it changed anything that a person would mean to undo. Keeping up with a remote does not count."""
-        commands = " ".join(entry.command for entry in self.entries)
-        incidental = (
-            [REMOTES, TAGS] if _TALKS_TO_REMOTE.search(commands) else [] if _EDITS_REFS.search(commands) else [REMOTES]
+        """Whether it changed anything that a person would mean to undo.
+
+        Remote-tracking refs count only if a line edited them by hand. Otherwise a fetch or a push has moved them.
+        """
+        if self.put_states_back or any(not path.startswith(_REMOTE_TRACKING) for path in self.paths):
+            return True
+        lines = [entry.command for entry in self.entries]
+        return bool(self.paths) and any(
+            _EDITS_REFS.search(line) and not _TALKS_TO_REMOTE.search(line) for line in lines
         )
-        if _EDITS_REFS.search(commands) and " tag " in commands and TAGS in incidental:
-            incidental.remove(TAGS)
-        prefixes = tuple(map(paths.of_git_state, incidental))
-        return self.put_states_back or any(not path.startswith(prefixes) for path in self.paths)
 
     def including_unsure(self) -> "Action":
         steps: Steps = defaultdict(set)

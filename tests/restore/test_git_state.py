@@ -163,6 +163,16 @@ def test_a_pull_is_undone_but_a_fetch_is_passed_over(project):
     assert project.json("undo")["taken_back"] == [work["id"]]
 
 
+def test_a_fetch_that_prunes_tags_is_not_passed_over(project):
+    project.git("tag", "only-here")
+    project.run("echo wanted > work.txt")
+    before = git_state(project)
+    project.run("git fetch --prune --prune-tags")
+    assert project.git("tag", "--list", "only-here") == ""
+    project.ckpt("undo")
+    assert (git_state(project), project.read("work.txt")) == (before, "wanted\n")
+
+
 def test_a_push_that_no_rule_recognised_still_stands(project):
     project.write("../ship", "git commit -q --allow-empty -m shipped && git push -q\n")
     project.run(". ../ship")
