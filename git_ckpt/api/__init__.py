@@ -85,6 +85,7 @@ from git_ckpt.api.setup import Enabled as Enabled
 from git_ckpt.api.setup import Installed as Installed
 from git_ckpt.api.setup import SetupMethods
 from git_ckpt.api.setup import agents as agents
+from git_ckpt.api.setup import editors as editors
 from git_ckpt.api.sharing import DeletedFromRemote as DeletedFromRemote
 from git_ckpt.api.sharing import Fetched as Fetched
 from git_ckpt.api.sharing import FetchedItem as FetchedItem
@@ -94,6 +95,7 @@ from git_ckpt.api.sharing import Pushed as Pushed
 from git_ckpt.api.sharing import PushedItem as PushedItem
 from git_ckpt.api.sharing import SharingMethods
 from git_ckpt.api.status import AgentStatus as AgentStatus
+from git_ckpt.api.status import EditorStatus as EditorStatus
 from git_ckpt.api.status import RecordingStatus as RecordingStatus
 from git_ckpt.api.status import RunningEntry as RunningEntry
 from git_ckpt.api.status import Status as Status

@@ -11,6 +11,7 @@ from git_ckpt.api.base import Base, explaining_errors
 from git_ckpt.api.results import NOT_IN_JSON, Result
 from git_ckpt.api.saving import Contents, describe_contents
 from git_ckpt.config import enabling
+from git_ckpt.editors import TITLES, Plugin
 from git_ckpt.errors import CkptError, UsageError
 from git_ckpt.ipc import control
 from git_ckpt.workspace import Workspace as Core
@@ -31,7 +32,7 @@ class Enabled(Result):
 
 class Installed(Result):
     agent: str
-    path: str  # the agent's settings file
+    path: str  # the agent's settings file, or the editor's plugin
     changed: bool
     shared: bool  # teammates get the file once it is committed
     enabled: bool  # hooks act in this repository
@@ -55,10 +56,15 @@ class DaemonStopped(Result):
 
 
 def agents() -> list[str]:
-    """The names that `install` takes."""
+    """The agents that `install` takes."""
     from git_ckpt.agents.adapters import AGENTS
 
     return list(AGENTS)
+
+
+def editors() -> list[str]:
+    """The editors that `install` takes."""
+    return list(TITLES)
 
 
 class SetupMethods(Base):
@@ -112,9 +118,15 @@ class SetupMethods(Base):
 
     @explaining_errors()
     def install(self, agent: str, *, user: bool = False) -> Installed:
-        """Puts our hooks in an agent's settings for this worktree, or for the `user`, and enables them here."""
+        """Puts our hooks in an agent's settings for this worktree, or for the `user`, and enables them here.
+
+        `agent` may also be an editor. Its plugin is always for the user, and enables nothing.
+        """
         from git_ckpt.agents.installing import Installation
 
+        if agent in TITLES:
+            plugin = Plugin(agent)
+            return self._describe_plugin(plugin, changed=plugin.install())
         adapter = _adapter_for(agent)
         repo = self._repo_if_any() if user else self._repo
         installation = Installation(adapter, None if user else repo)
@@ -149,6 +161,9 @@ class SetupMethods(Base):
         """Takes our hooks out of an agent's settings: the worktree's if they are there, and otherwise the user's."""
         from git_ckpt.agents.installing import Installation
 
+        if agent in TITLES:
+            plugin = Plugin(agent)
+            return self._describe_plugin(plugin, changed=plugin.uninstall())
         adapter = _adapter_for(agent)
         repo = None if user else self._repo_if_any()
         outcome = Installation(adapter, repo).uninstall()
@@ -157,6 +172,22 @@ class SetupMethods(Base):
             if _also_has_hooks(for_user, outcome):
                 outcome = for_user.uninstall()
         return self._describe_installed(adapter, outcome, None)
+
+    def _describe_plugin(self, plugin: Plugin, *, changed: bool) -> Installed:
+        repo = self._repo_if_any()
+        return Installed(
+            agent=plugin.editor,
+            path=plugin.path,
+            changed=changed,
+            shared=False,
+            enabled=bool(repo and enabling.enabled_since(repo)),
+            title=plugin.title,
+            advice=f"a {plugin.title} that is open now announces its saves once you start it again"
+            if changed
+            else None,
+            is_usually_shared=False,
+            contents=None,
+        )
 
     def _describe_installed(self, adapter: "Adapter", outcome: "Outcome", contents: Contents | None) -> Installed:
         repo = self._repo_if_any()
@@ -226,7 +257,7 @@ def _adapter_for(agent: str) -> "Adapter":
     from git_ckpt.agents.adapters import adapter_for
 
     if agent not in agents():
-        raise UsageError(f"unknown agent '{agent}'", f"choose from {', '.join(agents())}")
+        raise UsageError(f"unknown agent '{agent}'", f"choose from {', '.join([*agents(), *editors()])}")
     return adapter_for(agent)
 
 

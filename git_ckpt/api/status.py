@@ -28,9 +28,16 @@ class AgentStatus(Result):
     last_heard: float | None  # when its newest prompt or tool call began
 
 
+class EditorStatus(Result):
+    name: str
+    installed: bool  # `install` has set it up
+    last_heard: float | None  # when it last announced a change here
+
+
 class RecordingStatus(Result):
     terminal: bool  # the commands of the terminal that asks are being recorded
     agents: list[AgentStatus]  # those that are installed, or have been heard from
+    editors: list[EditorStatus]  # the same
     last_checkpoint: float | None
 
 
@@ -87,7 +94,7 @@ def _status_without_checkpoints(repo: Repository) -> Status:
     agents, problems = _agents(repo, {})
     return Status(
         enabled=enabled_since(repo) is not None,
-        recording=RecordingStatus(terminal=False, agents=agents, last_checkpoint=None),
+        recording=RecordingStatus(terminal=False, agents=agents, editors=_editors({}), last_checkpoint=None),
         undo=[],
         undo_preview=_refusal(CkptError("there is no checkpoint yet")),
         saved=None,
@@ -109,7 +116,10 @@ def _status(ws: Core, current: "State", last_checkpoint: float) -> Status:
     return Status(
         enabled=enabled_since(ws.repo) is not None,
         recording=RecordingStatus(
-            terminal=find_caller(ws.journal).is_terminal, agents=agents, last_checkpoint=last_checkpoint
+            terminal=find_caller(ws.journal).is_terminal,
+            agents=agents,
+            editors=_editors(ws.journal.last_heard_from_editors()),
+            last_checkpoint=last_checkpoint,
         ),
         undo=[entry.id for entry in preview.entries],
         undo_preview=preview,
@@ -153,6 +163,16 @@ def _agents(repo: Repository, last_heard: dict[str, float]) -> tuple[list[AgentS
                 problems.append(f"{name}'s settings no longer have our hooks; '{command}' puts them back")
     names = sorted(installed | last_heard.keys())
     return [AgentStatus(name=n, installed=n in installed, last_heard=last_heard.get(n)) for n in names], problems
+
+
+def _editors(last_heard: dict[str, float]) -> list[EditorStatus]:
+    from git_ckpt.editors import TITLES, Plugin
+
+    installed = {name for name in TITLES if Plugin(name).is_present()}
+    return [
+        EditorStatus(name=name, installed=name in installed, last_heard=last_heard.get(name))
+        for name in sorted(installed | last_heard.keys())
+    ]
 
 
 def _preview_undo(ws: Core, current: "State") -> UndoPreview:

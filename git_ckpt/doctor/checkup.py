@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from git_ckpt.doctor import agents, machine, probe, repository, shells
+from git_ckpt.doctor import agents, editors, machine, probe, repository, shells
 from git_ckpt.doctor.findings import Finding
 from git_ckpt.git.repository import Repository
 
@@ -16,5 +16,6 @@ def run(find_repository: Callable[[], Repository | None]) -> Iterator[Finding]:
         yield machine.client(scratch)
         yield from shells.check(scratch)
         yield from agents.check(scratch, repo)
+        yield from editors.check(scratch)
     if repo:
         yield from repository.check(repo)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -11,11 +12,13 @@ from git_ckpt.config import enabling
 from git_ckpt.git.process import Git, clean_environment
 from git_ckpt.git.repository import Repository, discover
 from git_ckpt.ipc import control
+from git_ckpt.journal.entries import Entry, OutsideEntry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
 
 TIMEOUT = 20  # seconds
+_ANNOUNCEMENT_SECONDS = 10
 _SETTINGS = f'[hooks]\ndeadline = {TIMEOUT}\n[gate]\nshell = "off"\nagents = "off"\n[scope]\ninclude = []\n'
 
 
@@ -49,12 +52,22 @@ class Probe:
     def was_journaled(self, file: str) -> bool:
         """Whether a hook took the checkpoints around the making of a file."""
         control.ask(self.own_dir, "status")  # an end hook returns before its entry is journaled
+        return any(each.hooked and each.ended and not each.missed for each in self._candidates(file))
+
+    def was_announced(self, file: str) -> bool:
+        """Whether an editor's announcement of a file arrives. The editor does not wait for that, so we have to."""
+        deadline = time.monotonic() + _ANNOUNCEMENT_SECONDS
+        while not any(isinstance(each, OutsideEntry) and each.editor for each in self._candidates(file)):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
+        return True
+
+    def _candidates(self, file: str) -> list[Entry]:
+        path = os.fsencode(os.path.basename(file))
         with self._store.locked():
-            path = os.fsencode(os.path.basename(file))
-            entries = [
-                self._journal.get(each.entry) for each in self._journal.changes.mentioning(path) if path in each.paths
-            ]
-        return any(each and each.hooked and each.ended and not each.missed for each in entries)
+            ids = [each.entry for each in self._journal.changes.mentioning(path) if path in each.paths]
+            return list(self._journal.get_many(ids).values())
 
 
 @contextmanager

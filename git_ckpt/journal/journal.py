@@ -179,6 +179,14 @@ class Journal:
         )
         return {agent: began for agent, began, _ in self._db.execute(query, (self.workspace, PROMPT, TOOL))}
 
+    def last_heard_from_editors(self) -> dict[str, float]:
+        """For each editor, when the newest change that it announced was found."""
+        query = (
+            "SELECT json_extract(details, '$.editor') AS editor, began, max(id) FROM entries"
+            " WHERE workspace = ? AND kind = ? AND editor NOT NULL GROUP BY editor"
+        )
+        return {editor: began for editor, began, _ in self._db.execute(query, (self.workspace, OUTSIDE))}
+
     def last_agent_entry(self, until: float) -> Entry | None:
         """The last prompt or tool call that had begun by a time."""
         return next(self._newest_first("kind IN (?, ?) AND began <= ?", PROMPT, TOOL, until), None)

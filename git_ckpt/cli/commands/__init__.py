@@ -44,8 +44,8 @@ GROUPS = {
         ("fetch", "sharing", "get the checkpoints and tasks that a git remote has"),
     ),
     "Coding agents": (
-        ("install", "setup", "have an agent take a checkpoint at each prompt and tool call"),
-        ("uninstall", "setup", "take our hooks out of an agent's settings"),
+        ("install", "setup", "record an agent's prompts and tool calls, or an editor's saves"),
+        ("uninstall", "setup", "take our hooks out of an agent or an editor"),
         ("hook", "hooks", "take one of an agent's events on standard input"),
     ),
     "Upkeep": (

@@ -26,7 +26,8 @@ def configure(parser: Parser, command: str) -> None:
 
         parser.epilog = "What 'git ckpt install' registers does the same without starting Python."
         # No `choices` here: to an agent, the exit status of a usage error means "block the call".
-        parser.add_argument("agent", metavar="AGENT", help=f"{', '.join(AGENTS)}, or {NEUTRAL} for any other harness")
+        whose = f"{', '.join(AGENTS)}, {NEUTRAL} for any other harness, or editor"
+        parser.add_argument("agent", metavar="AGENT", help=whose)
         parser.add_argument("event", nargs="?", default="", metavar="EVENT", help="if the payload does not name it")
 
 
@@ -57,5 +58,6 @@ def _fish_quote(word: str) -> str:
 def _hook(args: Namespace) -> NoReturn:
     from git_ckpt.agents.adapters import adapter_for
 
-    words = [*installation.client_words(), "agent", adapter_for(args.agent).name, args.event]
+    command = ["editor"] if args.agent == "editor" else ["agent", adapter_for(args.agent).name, args.event]
+    words = [*installation.client_words(), *command]
     os.execv(words[0], words)

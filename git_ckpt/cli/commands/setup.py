@@ -20,7 +20,8 @@ def configure(parser: Parser, command: str) -> None:
         parser.add_argument("--force", action="store_true", help="even if the workspace is your home directory")
         parser.add_argument("--shadow", action="store_true", help="in a plain directory, and leave nothing in it")
     if command in ("install", "uninstall"):
-        parser.add_argument("agent", choices=api.agents(), metavar="AGENT", help=", ".join(api.agents()))
+        names = [*api.agents(), *api.editors()]
+        parser.add_argument("agent", choices=names, metavar="AGENT|EDITOR", help=", ".join(names))
         parser.add_argument("--user", action="store_true", help="your settings for all projects, not this worktree's")
     if command == "daemon":
         parser.add_argument(
@@ -67,7 +68,7 @@ def _install(workspace: api.Workspace, args: Namespace, console: Console) -> api
     console.say(f"{verb} the hooks for {result.title} in {escape(result.path)}")
     if result.contents:
         _show_first_checkpoint(console, workspace.root, result.contents)
-    if args.user:
+    if args.user or (args.agent in api.editors() and not result.enabled):
         console.hint("the hooks act only where you have run 'git ckpt enable', or everywhere after 'enable --all'")
     elif result.is_usually_shared and not result.shared:
         console.say(f"{result.title} has no project file that is not shared with teammates, but git ignores this one.")

@@ -59,6 +59,9 @@ def _recording(status: api.Status) -> Iterator[str]:
         yield f"{escape(agent.name)}, {heard}" if agent.installed else f"{escape(agent.name)} (not installed), {heard}"
     if status.enabled and not recording.agents:
         yield "no agent: 'git ckpt install AGENT'"
+    for editor in recording.editors:
+        heard = f"the last {ago(editor.last_heard)}" if editor.last_heard else "none yet"
+        yield f"saves in {escape(editor.name)}, {heard}"
 
 
 def _undo(preview: api.UndoPreview) -> Iterator[str]:
