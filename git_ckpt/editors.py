@@ -61,7 +61,7 @@ def _vim_directory() -> str:
 
 def _neovim_directory() -> str:
     """Its data directory. People share their configuration between machines, and the plugin names this one's paths."""
-    return f"{files.home('XDG_DATA_HOME', '.local/share')}/{os.environ.get('NVIM_APPNAME') or 'nvim'}/site"
+    return f"{files.home('XDG_DATA_HOME', '~/.local/share')}/{os.environ.get('NVIM_APPNAME') or 'nvim'}/site"
 
 
 def _text() -> bytes:

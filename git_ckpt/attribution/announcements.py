@@ -106,21 +106,25 @@ def _apply(store: Store, journal: Journal, announcement: Announcement) -> bool:
 
 def _apply_save(store: Store, journal: Journal, announcement: Announcement) -> bool:
     path = announcement.path
-    try:
-        written_at = os.stat(os.path.join(os.fsencode(store.repo.root), path)).st_mtime
-    except OSError:
-        written_at = None
+    found = [checkpoint for checkpoint, changed in _recent_changes(journal, announcement) if path in changed]
+    written_at = _written_at(store.repo.root, path)
     is_last_write = written_at is not None and written_at <= announcement.time
-    for checkpoint, changed in _recent_changes(journal, announcement):
-        if path not in changed:
-            continue
-        if is_last_write and written_at and written_at > checkpoint.time:
-            return False  # the editor only saved again what was there already
-        item = _item(store, checkpoint, path)
-        if _has_hash(store, item, announcement.sha256) if announcement.sha256 and _can_hash(item) else is_last_write:
-            _credit(store, journal, checkpoint, {path}, announcement.editor)
-            return True
-    return False
+    if not found or (written_at and is_last_write and written_at > found[0].time):
+        return False  # the editor only saved again what was there already
+    if announcement.sha256 and _can_hash(_item(store, found[0], path)):
+        matching = (each for each in found if _has_hash(store, _item(store, each, path), announcement.sha256))
+    else:
+        matching = (each for each in found[:1] if is_last_write)
+    if checkpoint := next(matching, None):
+        _credit(store, journal, checkpoint, {path}, announcement.editor)
+    return checkpoint is not None
+
+
+def _written_at(root: str, path: bytes) -> float | None:
+    try:
+        return os.stat(os.path.join(os.fsencode(root), path)).st_ctime
+    except OSError:
+        return None
 
 
 def _recent_changes(journal: Journal, announcement: Announcement) -> Iterator[tuple[Checkpoint, set[bytes]]]:
@@ -142,7 +146,7 @@ def _can_hash(item: Item | None) -> bool:
 
 
 def _has_hash(store: Store, item: Item | None, sha256: str) -> bool:
-    if item is None or item.kind != Kind.FILE:
+    if item is None or item.kind != Kind.FILE or not item.is_stored:
         return False
     digest = hashlib.sha256()
     for chunk in store.blobs.chunks(item):

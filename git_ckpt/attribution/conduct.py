@@ -24,6 +24,8 @@ _MOST_COMMANDS = 300
 _MOST_DEPTH = 8
 _MOST_SCRIPT = 32 << 10  # bytes
 
+_ANY_NUMBER = "\0"  # in a glob
+
 _PLAIN_KINDS = ("reader", "waiter", "file tool")  # nothing that these are given is a command to follow
 _PACKAGE_MANAGERS = ("npm", "pnpm", "yarn", "bun")
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "fish", "source", ".")
@@ -63,8 +65,8 @@ class Globs:
 
 
 def _translate(glob: str) -> str:
-    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    parts = re.split(r"(\*\*/|\*\*|\*|\?|\[[^]/]+\])", re.sub(r"\*{3,}", "**", glob))
+    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]", _ANY_NUMBER: r"\d+"}
+    parts = re.split(r"(\*\*/|\*\*|\*|\?|\x00|\[[^]/]+\])", re.sub(r"\*{3,}", "**", glob))
     # `[id].tsx` is as likely to be a name as a choice of letters.
     return "".join(
         wildcards.get(part) or (f"(?:[^/]|{re.escape(part)})" if position % 2 else re.escape(part))
@@ -159,7 +161,10 @@ class _Follower:
         idles_at_an_end = (conduct.begins_idle or conduct.ends_idle) and not self._has_loop
         if conduct.is_endless or idles_at_an_end:  # its writer runs for only a part of the time
             conduct.reach = min(conduct.reach, Reach.BURST)
-        conduct.targets = Globs([*self._early, *self._late])
+        targets = [*self._early, *self._late]
+        if self._has_loop:  # a counter has been followed only through the first round
+            targets = [re.sub(r"\d+", _ANY_NUMBER, glob) for glob in targets]
+        conduct.targets = Globs(targets)
         if conduct.idles and not self._has_loop:
             conduct.early_targets = Globs(set(self._early).difference(self._late))
         conduct.edited = Globs(self._edited)

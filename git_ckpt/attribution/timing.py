@@ -3,13 +3,13 @@
 The evidence is the command's conduct and when each write came. Writes that follow each other closely are a *burst*.
 """
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from git_ckpt import paths
 from git_ckpt.attribution.conduct import Conduct, Reach
 from git_ckpt.attribution.writes import Write
 
@@ -191,13 +191,13 @@ class Judge:
         """For a script that works out its paths: all but a few writes that are unlike the rest."""
 
         def sort_of(write: Write) -> object:
-            if write.is_output or not write.is_creation:
-                return write.is_output, write.is_deletion
-            return write.path.partition(b"/")[0] if paths.parent(write.path) else b""
+            if write.is_output:
+                return "output"
+            return _sort_of(write) if write.is_creation else write.is_deletion
 
         sizes = Counter(map(sort_of, self._writes))
-        largest = max(sizes.values())
-        return {write for write in self._sources if sizes[sort_of(write)] == largest or sizes[sort_of(write)] > _FEW}
+        enough = min(max(sizes.values()), _FEW + 1)
+        return {write for write in self._sources if sizes[sort_of(write)] >= enough}
 
     def _deletions(self, own: set[Write]) -> set[Write]:
         """Taking a deletion back loses nothing, unless it is half of a rename that may be a person's."""
@@ -205,12 +205,34 @@ class Judge:
         return {write for write in self._sources if write.is_deletion and not any(map(write.is_renamed_to, doubted))}
 
     def _strays(self) -> set[Write]:
-        """A few edits in the middle of a long run of new files."""
-        modified = [write for write in self._sources if write.is_modification]
-        created = [write for write in self._sources if write.is_creation]
-        if len(modified) > _FEW or len(created) < _MANY:
+        """The few writes that come in the middle of a long run of others, and are unlike those."""
+        sizes = Counter(map(_sort_of, self._sources))
+        main, size = sizes.most_common(1)[0]
+        if size < _MANY:
             return set()
-        return {each for each in modified if created[0].time + _AT_ONCE < each.time < created[-1].time - _AT_ONCE}
+        run = [write for write in self._sources if _sort_of(write) == main]
+        suffixes = {_suffix(write) for write in run}
+
+        def is_unlike(write: Write) -> bool:
+            if write.is_deletion or sizes[_sort_of(write)] > _FEW:
+                return False
+            if write.is_modification:
+                return not run[0].is_modification or _suffix(write) not in suffixes
+            # A known generator makes files of all sorts.
+            return self._conduct.reach < Reach.ANYTHING or not run[0].is_creation
+
+        middle = (write for write in self._sources if run[0].time + _AT_ONCE < write.time < run[-1].time - _AT_ONCE)
+        return set(filter(is_unlike, middle))
+
+
+def _sort_of(write: Write) -> tuple[bytes, bool, bool]:
+    """Writes are of one sort if they do the same thing within the same top directory."""
+    top, slash, _ = write.path.partition(b"/")
+    return top if slash else b"", write.is_creation, write.is_deletion
+
+
+def _suffix(write: Write) -> bytes:
+    return os.path.splitext(write.path)[1]
 
 
 def _span(burst: Sequence[Write]) -> float:
