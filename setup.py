@@ -1,13 +1,17 @@
-"""Builds what pyproject.toml cannot describe: the C core and the hook client."""
+"""Builds what pyproject.toml cannot describe: the C core, the hook client and the observer."""
 
 import os
+import platform
+import sys
 from glob import glob
 
 from setuptools import Distribution, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import LinkError
 
-CLIENT = "git_ckpt/git-ckpt-hook"
+PROGRAMS = {"git_ckpt/git-ckpt-hook": glob("native/client/*.c")}
+if sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64") and sys.maxsize > 2**32:
+    PROGRAMS["git_ckpt/git-ckpt-observe"] = [*glob("native/observer/*.c"), "native/client/workspace.c"]
 # A wheel that is made for others carries no copy of the C library.
 STATIC = [] if os.environ.get("CIBUILDWHEEL") else ["-static"]
 
@@ -15,16 +19,17 @@ STATIC = [] if os.environ.get("CIBUILDWHEEL") else ["-static"]
 class BuildNative(build_ext):
     def build_extensions(self) -> None:
         super().build_extensions()
-        sources = sorted(glob("native/client/*.c"))
-        objects = self.compiler.compile(sources, self.build_temp, extra_postargs=["-std=gnu11", "-O2"])
-        try:  # it starts twice for each command, and a quarter sooner with no library to load
-            self.compiler.link_executable(objects, CLIENT, self.build_lib, extra_postargs=STATIC)
-        except LinkError:
-            self.compiler.link_executable(objects, CLIENT, self.build_lib)
+        for program, sources in PROGRAMS.items():
+            objects = self.compiler.compile(sorted(sources), self.build_temp, extra_postargs=["-std=gnu11", "-O2"])
+            try:  # it starts for each command, and a quarter sooner with no library to load
+                self.compiler.link_executable(objects, program, self.build_lib, extra_postargs=STATIC)
+            except LinkError:
+                self.compiler.link_executable(objects, program, self.build_lib)
 
     def copy_extensions_to_source(self) -> None:
         super().copy_extensions_to_source()
-        self.copy_file(os.path.join(self.build_lib, CLIENT), CLIENT)
+        for program in PROGRAMS:
+            self.copy_file(os.path.join(self.build_lib, program), program)
 
 
 class WithManual(Distribution):

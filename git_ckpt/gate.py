@@ -8,6 +8,7 @@ named for the exact command. Using it means removing it, which only one caller c
 
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from typing import NamedTuple, TypeVar
 
 from blake3 import blake3
 
+from git_ckpt.capture import beyond
 from git_ckpt.config.loader import Config
 from git_ckpt.config.settings import MODES
 from git_ckpt.effects import classifier
@@ -22,6 +24,7 @@ from git_ckpt.effects.classifier import UNPARSED, Classified
 from git_ckpt.effects.command import Environment
 from git_ckpt.effects.places import Places
 from git_ckpt.effects.rulebook import Finding
+from git_ckpt.effects.targets import Expansion, Target
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import TOOL, Effect, Entry, GatedEntry
 from git_ckpt.journal.journal import Journal
@@ -48,6 +51,7 @@ LIFETIME = 3600  # seconds, of a held command and then of its approval
 _HELD = "held"  # the fact that maps each held command's key to its entry and time
 _MOST_HELD = 50
 
+_VARIABLE = re.compile(r"\$\{?[A-Za-z_]")
 _NEVER_FOR_AGENTS = {"approve", "trust", "task accept"}
 _WAYS_AROUND_THE_GATE = {"disable", "uninstall", "purge", "compensate"}
 _PRIVATE_LINE = "the shell kept this line private, so the gate cannot check it"
@@ -79,6 +83,9 @@ class Verdict(NamedTuple):
     key: str = ""  # names the command for `approve`; empty if it cannot be approved
     subject: Subject = ""  # what was judged; it may hold secrets
     directory: str = ""
+    targets: Sequence[Target] = ()  # the outside files that it names
+    uses_variables: bool = False  # it may name more, by way of its environment
+    is_whole: bool = True  # all of it could be read
 
     @property
     def message(self) -> str:
@@ -154,13 +161,17 @@ def assess(ws: Workspace, actor: str, subject: Subject, directory: str, search_p
     if not found.is_whole and config.is_gated(actor):  # the rest could hold any kind of effect
         modes.append(ASK)
         reasons.append(_NOT_READ_WHOLE)
+    uses_variables = found.has_unknown_path and _VARIABLE.search(str(line)) is not None
+    verdict = Verdict(RUN, effects, "", "", "", subject, directory, found.targets, uses_variables, found.is_whole)
     if not modes:
-        return Verdict(RUN, effects, subject=subject, directory=directory)
+        return verdict
 
     action = max(modes, key=MODES.index)
     # Approving the beginning of a line would approve any end.
     key = "" if isinstance(subject, CutLine) else _key_of(actor, subject, directory)
-    return Verdict(action, effects, "; ".join(reasons), ASKED if action == ASK else DENIED, key, subject, directory)
+    return verdict._replace(
+        action=action, reason="; ".join(reasons), decision=ASKED if action == ASK else DENIED, key=key
+    )
 
 
 def _forbidden_to_agents(config: Config, ckpt_commands: frozenset[str]) -> list[str]:
@@ -206,12 +217,31 @@ def begin(
         for finding in verdict.effects:
             reason = describe(ws.config, finding, is_private=entry.command == PRIVATE)
             ws.journal.effects.add(Effect(entry.id, finding.kind, finding.rule, reason))
+        if not entry.missed:
+            entry = _save_named_files(ws, verdict, entry, is_late, environment)
         if not captures_a_state(ws.config, verdict):
             return entry
         from git_ckpt.resources import captures
 
         commands = classify(ws, verdict.subject, verdict.directory, environment=environment).environments
         return captures.before_command(ws, entry, environment, commands, is_late)
+
+
+def _save_named_files(
+    ws: Workspace, verdict: Verdict, entry: Gated, is_late: Callable[[], bool], environment: Environment | None
+) -> Gated:
+    targets = verdict.targets
+    if verdict.uses_variables and environment is not None:
+        targets = classify(ws, verdict.subject, verdict.directory, environment=environment).targets
+    if not targets:
+        return entry
+    named = Expansion(targets)
+    return beyond.save_named(ws, entry, named.paths.items(), is_late, is_whole=named.is_whole and verdict.is_whole)
+
+
+def needs_environment(config: Config, verdict: Verdict) -> bool:
+    """Whether `begin` has a use for the command's environment."""
+    return verdict.uses_variables or captures_a_state(config, verdict)
 
 
 def captures_a_state(config: Config, verdict: Verdict) -> bool:

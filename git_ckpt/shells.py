@@ -36,7 +36,7 @@ def begin(hook: Hook) -> Fields:
     if not hook.fields.get("decision") and ws.config.is_gated(gate.SHELL) and not hook.is_late():
         return {"gated": "1"}  # the client did not know that the gate is on, and starts again with `review`
     verdict = _verdict(hook)
-    if gate.captures_a_state(ws.config, verdict) and hook.can_ask_for_environment():
+    if gate.needs_environment(ws.config, verdict) and hook.can_ask_for_environment():
         return ASK_FOR_ENVIRONMENT
     with ws.store.transaction():
         entry = _new_entry(hook)

@@ -19,6 +19,7 @@ FORMAT_1 = """
     CREATE INDEX changes_by_entry ON changes (entry);
     CREATE INDEX changes_by_path ON changes (path);
     DROP TABLE content;
+    DROP TABLE outside_files;
     ALTER TABLE entries DROP COLUMN last_begun;
     PRAGMA user_version = 1;
 """

@@ -20,13 +20,14 @@ from git_ckpt.config import loader
 from git_ckpt.errors import CkptError, NewerFormatError
 from git_ckpt.git.repository import Repository
 from git_ckpt.paths import as_bytes, as_text
-from git_ckpt.platform import files, installation
+from git_ckpt.platform import files, installation, observation
 
 # The containers and required keys that a file had before `install`, which `uninstall` must leave. Each key is a path
 # as JSON. Its value is the source text of an empty container, or "" for anything else.
 Found = Mapping[str, str]
 
 _OURS = re.compile(r"git-ckpt-hook\b.* agent \w+ \w+$", re.DOTALL)
+_OUR_PREFIX = re.compile(r"git-ckpt-observe --shell-line$")
 _RECEIPT_FORMAT = 1
 _MOST_BYTES = 4 << 20
 _BOM = "\ufeff"
@@ -70,6 +71,8 @@ def survey(document: Document, adapter: Adapter) -> Found:
     found = {json.dumps([key]): "" for key in adapter.required_settings if key in document.value}
     hooks = document.value.get("hooks")
     containers: dict[Path, object] = {(): document.value}
+    if "env" in document.value:
+        containers[("env",)] = document.value["env"]
     if hooks is not None:
         containers[("hooks",)] = hooks
         containers.update((("hooks", event), hooks[event]) for event in adapter.events if event in hooks)
@@ -99,7 +102,39 @@ def add(document: Document, adapter: Adapter, client: Sequence[str]) -> Document
     return document
 
 
+def _prefix_in(document: Document, adapter: Adapter) -> str:
+    return text(table(document.value.get("env")).get(adapter.shell_prefix_variable))
+
+
+def is_observed(document: Document, adapter: Adapter) -> bool:
+    return _OUR_PREFIX.search(_prefix_in(document, adapter)) is not None
+
+
+def add_prefix(document: Document, adapter: Adapter) -> Document:
+    """Has the agent start its shell commands through the observer."""
+    variable = adapter.shell_prefix_variable
+    if "env" not in document.value:
+        document = document.append((), {}, "env")
+    if not isinstance(document.value["env"], dict):
+        raise ValueError("'env' is not an object")
+    if variable not in document.value["env"]:
+        return document.append(("env",), observation.SHELL_PREFIX, variable)
+    if not is_observed(document, adapter):
+        raise CkptError(
+            f"{adapter.title}'s settings already have a {variable}, and there can be only one",
+            f"remove it, or start the agent with 'git ckpt run --observe -- {adapter.name}'",
+        )
+    return document.replace(("env", variable), json.dumps(observation.SHELL_PREFIX))
+
+
+def remove_prefix(document: Document, adapter: Adapter, found: Found) -> Document:
+    if not is_observed(document, adapter):
+        return document
+    return _tidy(document.remove(("env", adapter.shell_prefix_variable)), ("env",), found)
+
+
 def remove(document: Document, adapter: Adapter, found: Found) -> Document:
+    document = remove_prefix(document, adapter, found)
     ours = [*_ours(document)]
     for path in reversed(ours):
         document = document.remove(path)
@@ -125,6 +160,7 @@ class Outcome(NamedTuple):
     path: str
     changed: bool
     is_shared: bool = False  # git tracks it, or would
+    is_observed: bool = False  # it has the agent's shell commands observed
 
 
 class Installation:
@@ -147,12 +183,13 @@ class Installation:
         """Whether `install` has been here, whatever has become of the file."""
         return os.path.exists(self._receipt)
 
-    def install(self) -> Outcome:
+    def install(self, *, observe: bool | None = None) -> Outcome:
         adapter = self._adapter
         old = self._read()
         client = installation.client_words()
         receipt: dict[str, Any] = {"version": _RECEIPT_FORMAT, "directories": _missing_directories(self.path)}
         is_present = self.is_present()
+        observes = False
         if adapter.plugin:
             if old is not None and not is_present:
                 raise CkptError(f"'{self.path}' exists, and is not our plugin", "move it out of the way")
@@ -162,12 +199,20 @@ class Installation:
                 document = _document(old)
                 receipt["found"] = {} if old is None else survey(document, adapter)
                 receipt["blank"] = old if _is_blank(old) else None
-                new = _bom_of(old or "") + add(document, adapter, client).text
+                document = add(document, adapter, client)
+                observes = is_observed(document, adapter) if observe is None else observe
+                observes &= bool(adapter.shell_prefix_variable) and observation.is_installed()
+                if observes:
+                    document = add_prefix(document, adapter)
+                else:
+                    found = (self._read_receipt() if is_present else receipt).get("found", {})
+                    document = remove_prefix(document, adapter, found)
+                new = _bom_of(old or "") + document.text
         if not is_present:
             _write(self._receipt, json.dumps(receipt))
         if new != old:
             _write(self.path, new)
-        return Outcome(self.path, new != old, self._keep_private(is_new=old is None))
+        return Outcome(self.path, new != old, self._keep_private(is_new=old is None), observes)
 
     def uninstall(self) -> Outcome:
         if not self.is_present():

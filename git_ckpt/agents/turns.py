@@ -17,7 +17,7 @@ from git_ckpt.agents import events
 from git_ckpt.agents.adapters import adapter_for
 from git_ckpt.agents.conversations import Conversation
 from git_ckpt.agents.events import Answer, Call, Event, Json
-from git_ckpt.capture import recording
+from git_ckpt.capture import beyond, recording
 from git_ckpt.capture.hook import Hook
 from git_ckpt.gate import Verdict
 from git_ckpt.journal import origins
@@ -101,10 +101,17 @@ def unchecked(hook: Hook, event: Event, call: Call) -> Verdict:
 
 
 def needs_environment(hook: Hook, event: Event) -> bool:
-    """Whether a state is to be captured before this call, and the client has yet to send its environment."""
-    if not (event.kind == events.BEFORE and event.call and hook.ws.config["state"] and hook.can_ask_for_environment()):
+    """Whether what is saved before this call depends on its environment, which the client has yet to send."""
+    if not (event.kind == events.BEFORE and event.call and hook.can_ask_for_environment()):
         return False
-    return gate.captures_a_state(hook.ws.config, unchecked(hook, event, event.call))
+    may_need_it = hook.ws.config["state"] or "$" in event.call.command
+    return bool(may_need_it) and gate.needs_environment(hook.ws.config, unchecked(hook, event, event.call))
+
+
+def _starts_the_observer(hook: Hook) -> bool:
+    """Whether the agent's settings have it start shell commands through the observer."""
+    variable = adapter_for(hook.fields["agent"]).shell_prefix_variable
+    return "git-ckpt-observe" in hook.fields.get(variable, "")
 
 
 def answer_of(verdict: Verdict) -> Answer:
@@ -259,6 +266,8 @@ class Turns:
             entry = gate.withdraw(self._ws.store, self._ws.journal, entry)
         if verdict.action == gate.DENY:
             self._journal.update(entry, ended=entry.began, after=entry.before, refused=True)
+        elif call.kind == events.SHELL and _starts_the_observer(hook):
+            beyond.observe_call(self._ws, entry, call.command, _directory(self._event, call), hook.fields.get("PATH"))
         return answer_of(verdict)._replace(warning=gate.capture_warnings(self._ws.config, entry))
 
     def after(self, call: Call) -> None:

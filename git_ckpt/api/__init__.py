@@ -31,6 +31,7 @@ from git_ckpt.api.entries import Entry as Entry
 from git_ckpt.api.entries import EntryEffect as EntryEffect
 from git_ckpt.api.entries import EntrySummary as EntrySummary
 from git_ckpt.api.entries import Gap as Gap
+from git_ckpt.api.entries import OutsideFile as OutsideFile
 from git_ckpt.api.forks import Fork as Fork
 from git_ckpt.api.forks import ForkMethods
 from git_ckpt.api.maintenance import Collected as Collected

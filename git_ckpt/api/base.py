@@ -200,7 +200,8 @@ class Base:
             paths = [paths]
         directory = self.directory if files.is_within(self.directory, ws.repo.root) else ws.repo.root
         specs = [os.fspath(path) for path in paths]
-        return Pathspec(specs, ws.repo.root, directory, beyond=bool(ws.config["scope.include"]))
+        knows_outside = bool(ws.config["scope.include"]) or not ws.journal.outside_files.is_empty()
+        return Pathspec(specs, ws.repo.root, directory, beyond=knows_outside)
 
     def _update_journal(self, ws: Core, *, scan: bool) -> None:
         """Publishes new checkpoints as refs and, with `scan`, journals outside changes. A failure is a warning."""

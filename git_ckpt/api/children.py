@@ -31,6 +31,9 @@ class Child(NamedTuple):
         """Raises `CannotRunError`. `stdout` applies if the child has no `output`."""
         from subprocess import Popen
 
+        from git_ckpt.platform.observation import children_observed
+
+        @children_observed()
         def start(words: Sequence[str]) -> "Popen[bytes]":
             return Popen(
                 words,

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from git_ckpt.restore import report
 
 _INTERNAL_DETAILS = (
+    "observed",
+    "blind_spots",
+    "connections",
+    "file_effects",
     "passed",
     "private",
     "later",
@@ -38,6 +42,15 @@ class EntryEffect(Result):
 class ChangedRef(Result):
     name: str  # in full; the stash stack is `refs/stash`
     action: str  # create, modify or delete; modify also stands for one that is not known
+
+
+class OutsideFile(Result):
+    """A file outside the workspace that an entry changed."""
+
+    path: str  # absolute
+    action: str  # create, modify or delete
+    unsaved: str | None  # why it cannot be put back
+    is_harmless: bool = field(metadata=NOT_IN_JSON)  # it is not saved, and nobody would want it put back
 
 
 class EntrySummary(Result):
@@ -73,6 +86,10 @@ class Entry(Result):
     refs: list[ChangedRef]
     git_files: list[str]  # `config`, `hooks/NAME` and the like, and `operation` for a merge or rebase
     effects: list[EntryEffect]
+    outside_files: list[OutsideFile]
+    observed: str  # whether it ran under the observer: full, some or none
+    blind_spots: list[str]  # what kept the observer from seeing all of it
+    connections: list[str]  # the addresses that the observer saw it connect or send to
     parent: int | None
     turn: int | None
     background: bool
@@ -86,8 +103,9 @@ class Entry(Result):
     @property
     def is_idle(self) -> bool:
         """Whether it is a command or a tool call that changed nothing, and has nothing else to tell."""
-        changes = (self.paths, self.index, self.head, self.refs, self.git_files)
-        news = (*changes, self.effects, self.missed, self.details.get("gate"), self.details.get("kept"))
+        changes = (self.paths, self.index, self.head, self.refs, self.git_files, self.connections)
+        outside = any(not file.is_harmless for file in self.outside_files)
+        news = (*changes, outside, self.effects, self.missed, self.details.get("gate"), self.details.get("kept"))
         return self.kind in (stored.COMMAND, stored.TOOL) and not any(news) and (self.ended is not None or self.is_host)
 
     def __getattr__(self, name: str) -> Any:
@@ -119,6 +137,7 @@ def describe_entry(store: Store, journal: Journal, entry: stored.Entry, *, is_go
     changed = journal.changes.paths_of(entry.id)
     effects = journal.effects.of_entry(entry.id)
     git_state = [paths.git_state_name(path) for path in changed if paths.is_git_state(path)]
+    command = entry if isinstance(entry, stored.GatedEntry) else stored.CommandEntry()
     return Entry(
         details={key: value for key, value in details_of(entry).items() if key not in _INTERNAL_DETAILS},
         id=entry.id,
@@ -135,6 +154,18 @@ def describe_entry(store: Store, journal: Journal, entry: stored.Entry, *, is_go
         refs=_describe_refs(store, journal, entry, [name for name in git_state if name.startswith("refs/")]),
         git_files=[name for name in git_state if not name.startswith("refs/") and name not in ("index", "HEAD")],
         effects=[EntryEffect(kind=each.kind, reason=each.reason, settled=by) for each, by in effects.items()],
+        outside_files=[
+            OutsideFile(
+                path=paths.as_text(file.path),
+                action=file.action,
+                unsaved=file.unsaved.value if file.unsaved else None,
+                is_harmless=file.is_harmless,
+            )
+            for file in journal.outside_files.changed_by(entry.id)
+        ],
+        observed=command.observed or "none",
+        blind_spots=list(command.blind_spots),
+        connections=list(command.connections),
         parent=entry.parent,
         turn=entry.turn,
         background=entry.role == stored.BACKGROUND,

@@ -110,6 +110,7 @@ class Report(Result):
     gaps: list[RestoreGap]
     effects: list[Effect]
     observed: str  # how many of the commands ran under the observer: full, some or none
+    ran_commands: bool = field(metadata=NOT_IN_JSON)  # if not, there was nothing to observe
     running: list[Process]
     notes: list[str]
     passed_over: bool = field(metadata=NOT_IN_JSON)  # it could do nothing, and the next undo goes on past it
@@ -236,11 +237,12 @@ def _carry_out(
 ) -> Report:
     from git_ckpt.resources.restoring import States
     from git_ckpt.restore import protocol
+    from git_ckpt.restore.outside import OutsideRestore
 
-    states = States(ws, put_back=state)
-    return describe_report(
-        protocol.restore(ws, aim, dry_run=dry_run, strict=strict, resuming=resuming, companion=states)
-    )
+    with OutsideRestore(ws) as outside:
+        companions = (outside, States(ws, put_back=state))
+        report = protocol.restore(ws, aim, dry_run=dry_run, strict=strict, resuming=resuming, companions=companions)
+    return describe_report(report)
 
 
 def _restore_with_conversation(
@@ -314,7 +316,8 @@ def describe_report(report: "core.Report") -> Report:
         git_files=list(map(_describe_ref, report.git_files)),
         kept=[as_text(path) for path in report.kept],
         unsure=[as_text(path) for path in report.unsure],
-        observed="none",
+        observed=report.observed or "none",
+        ran_commands=report.observed is not None,
         running=[Process(entry=each.entry, pid=each.pid, command=redact(each.command, ())) for each in report.running],
         notes=list(report.notes),
         passed_over=report.is_passed_over,

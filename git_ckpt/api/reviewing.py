@@ -191,7 +191,10 @@ class ReviewingMethods(Base):
             )
 
     def show_file(self, checkpoint: str | int, path: str) -> ShownFile:
-        """One file of a checkpoint. As in git, `path` is from the root unless it begins with `./` or `../`."""
+        """One file of a checkpoint. As in git, `path` is from the root unless it begins with `./` or `../`.
+
+        The checkpoint before an entry, such as `12^`, also has the outside files that were saved for that entry.
+        """
         chunks: list[bytes] = []
         self.stream_file(checkpoint, path, chunks.append)
         return ShownFile(path=path, content=as_text(b"".join(chunks)))
@@ -203,7 +206,14 @@ class ReviewingMethods(Base):
         with self._open(lenient=True, follow_hooks=True) as ws:
             target = revisions.resolve(ws, str(checkpoint))
             spec = f":(literal){path}" if path.startswith(("./", "../")) else f":(top,literal){path}"
-            item = ws.store.manifests.lookup(target.state.manifest, self._pathspec(ws, [spec]).included[0].path)
+            wanted = self._pathspec(ws, [spec]).included[0].path
+            outside = ws.journal.outside_files.of_entry(target.entry.id) if target.entry and target.is_before else []
+            for file in outside:
+                if file.path == wanted and file.old and file.old.hash and not file.unsaved:
+                    for chunk in ws.store.vault.chunks(bytes.fromhex(file.old.hash)):
+                        write(chunk)
+                    return
+            item = ws.store.manifests.lookup(target.state.manifest, wanted)
             if item is None or item.is_directory or not item.is_stored:
                 raise CkptError(
                     f"checkpoint {target.label} holds no file '{path}'",

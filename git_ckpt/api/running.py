@@ -46,12 +46,14 @@ class RunningMethods(ForkMethods):
         *,
         isolated: bool = False,
         confine: bool = False,
+        observe: bool | None = None,
         on_missing: OnMissing | None = None,
     ) -> Ran:
         """Runs a program with its arguments in this directory. A failing command is no error: see `status`.
 
         With `isolated` it runs in a throwaway copy, and the result is a `RanIsolated`. `on_missing` is then told
-        what the copy lacks, before the command starts.
+        what the copy lacks, before the command starts. With `observe` it runs under the observer; by default,
+        the setting `observe.run` decides.
         """
         from git_ckpt.capture import recording
         from git_ckpt.journal.redact import redact_words
@@ -65,11 +67,25 @@ class RunningMethods(ForkMethods):
                 command=redact_words(command, ws.config["journal.redact"]),
                 directory=recording.directory_in(ws.repo, self.directory),
             )
+            if observe is None:
+                observe = ws.config["observe.run"] and not confine
             if isolated:
-                return self._run_isolated(ws, entry, command, sandbox, on_missing)
-            return self._run_here(ws, entry, command, sandbox)
+                return self._run_isolated(ws, entry, command, sandbox, on_missing, observe=observe)
+            return self._run_here(ws, entry, command, sandbox, observe=observe)
 
-    def _run_here(self, ws: Core, entry: CommandEntry, words: Sequence[str], sandbox: "Sandbox | None") -> Ran:
+    def _observed(
+        self, ws: Core, entry: CommandEntry, words: Sequence[str], directory: str, sandbox: "Sandbox | None"
+    ) -> tuple[CommandEntry, Sequence[str]]:
+        from git_ckpt.capture import beyond
+
+        entry, words = beyond.observe_command(ws, entry, words, directory, is_confined=bool(sandbox))
+        for reason in entry.blind_spots:
+            self._warn(f"the command is not observed: {reason}")
+        return entry, words
+
+    def _run_here(
+        self, ws: Core, entry: CommandEntry, words: Sequence[str], sandbox: "Sandbox | None", *, observe: bool
+    ) -> Ran:
         from git_ckpt.api import gating
         from git_ckpt.capture import recording
         from git_ckpt.capture.publish import publish
@@ -78,6 +94,8 @@ class RunningMethods(ForkMethods):
         entry = gating.open_entry(ws, verdict, entry)
         for problem in state_problems(ws, entry.states):
             self._warn(problem)
+        if observe:
+            entry, words = self._observed(ws, entry, words, self.directory, sandbox)
         if sandbox:
             entry, words = sandbox.enclose(ws, entry, words, self.directory)
         # If our own directory is gone, `self.directory` is its parent, where the command must not run.
@@ -102,6 +120,8 @@ class RunningMethods(ForkMethods):
         words: Sequence[str],
         sandbox: "Sandbox | None",
         on_missing: OnMissing | None,
+        *,
+        observe: bool,
     ) -> RanIsolated:
         from git_ckpt.api import gating
         from git_ckpt.forks import isolated, setup
@@ -120,6 +140,8 @@ class RunningMethods(ForkMethods):
                 self._warn(problem)
             copy.began(entry)
             variables = setup.environment(ws, copy.fork, directory)
+            if observe:
+                entry, words = self._observed(copy.fork, entry, words, directory, sandbox)
             if sandbox:
                 entry, words = sandbox.enclose(copy.fork, entry, words, directory)
             ended = self._run_child(Child(words, directory, variables, sandbox.before_exec if sandbox else None))

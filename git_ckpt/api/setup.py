@@ -36,6 +36,7 @@ class Installed(Result):
     changed: bool
     shared: bool  # teammates get the file once it is committed
     enabled: bool  # hooks act in this repository
+    observed: bool  # the agent starts its shell commands under the observer
     title: str = field(metadata=NOT_IN_JSON)  # the agent's full name
     advice: str | None = field(metadata=NOT_IN_JSON)  # what the user has yet to do in the agent
     is_usually_shared: bool = field(metadata=NOT_IN_JSON)  # the agent has no project file meant for one person
@@ -117,14 +118,17 @@ class SetupMethods(Base):
         shadow.create(self.directory)
 
     @explaining_errors()
-    def install(self, agent: str, *, user: bool = False) -> Installed:
+    def install(self, agent: str, *, user: bool = False, observe: bool | None = None) -> Installed:
         """Puts our hooks in an agent's settings for this worktree, or for the `user`, and enables them here.
 
+        `observe` says whether its shell commands are to run under the observer. By default, that stays as it is.
         `agent` may also be an editor. Its plugin is always for the user, and enables nothing.
         """
         from git_ckpt.agents.installing import Installation
 
         if agent in TITLES:
+            if observe:
+                raise UsageError("--observe is for an agent, and not for an editor")
             plugin = Plugin(agent)
             return self._describe_plugin(plugin, changed=plugin.install())
         adapter = _adapter_for(agent)
@@ -132,7 +136,7 @@ class SetupMethods(Base):
         installation = Installation(adapter, None if user else repo)
         contents = None
         if repo is None or (user and enabling.is_home(repo)):
-            outcome = installation.install()
+            outcome = installation.install(observe=observe)
         elif enabling.is_home(repo) and enabling.enabled_since(repo) is None:
             raise CkptError(
                 _HOME_REFUSAL,
@@ -141,9 +145,11 @@ class SetupMethods(Base):
             )
         else:
             with self._open() as ws:
-                outcome = installation.install()
+                outcome = installation.install(observe=observe)
                 contents = _enable(ws)  # afterwards, so that a restore to this checkpoint keeps the hooks
 
+        if observe and not outcome.is_observed:
+            self._warn_not_observed(adapter)
         if outcome.is_shared:
             self._warn(
                 f"{adapter.project_file} is shared with teammates once committed, and names this machine's paths",
@@ -155,6 +161,15 @@ class SetupMethods(Base):
                 f"'git ckpt uninstall {adapter.name}' takes out this worktree's",
             )
         return self._describe_installed(adapter, outcome, contents)
+
+    def _warn_not_observed(self, adapter: "Adapter") -> None:
+        if not adapter.shell_prefix_variable:
+            self._warn(
+                f"{adapter.title} has no setting that would put its commands under the observer",
+                f"start it with 'git ckpt run --observe -- {adapter.name}'; its hooks then tell its calls apart",
+            )
+        else:
+            self._warn("its commands are not observed: the observer is built only for Linux on x86-64 and AArch64")
 
     @explaining_errors()
     def uninstall(self, agent: str, *, user: bool = False) -> Installed:
@@ -176,6 +191,7 @@ class SetupMethods(Base):
     def _describe_plugin(self, plugin: Plugin, *, changed: bool) -> Installed:
         repo = self._repo_if_any()
         return Installed(
+            observed=False,
             agent=plugin.editor,
             path=plugin.path,
             changed=changed,
@@ -197,6 +213,7 @@ class SetupMethods(Base):
             changed=outcome.changed,
             shared=outcome.is_shared,
             enabled=bool(repo and enabling.enabled_since(repo)),
+            observed=outcome.is_observed,
             title=adapter.title,
             advice=adapter.advice or None,
             is_usually_shared=adapter.is_project_file_shared,

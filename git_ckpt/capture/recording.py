@@ -9,7 +9,7 @@ import re
 import time
 from dataclasses import replace
 
-from git_ckpt.capture import publish
+from git_ckpt.capture import beyond, publish
 from git_ckpt.capture.checkpoint import take
 from git_ckpt.capture.hints import FULL_SCAN, Hints
 from git_ckpt.errors import CkptError
@@ -61,7 +61,7 @@ def begin(ws: Workspace, entry: E, pid: int, hints: Hints = FULL_SCAN) -> E:
         checkpoint = take(ws, hints, Witness(is_doubtful=entry.missed))
         inside = {each.id for each in enclosing}
         origins.send_to_background(ws.journal, (each for each in ws.journal.running() if each.id not in inside))
-        return ws.journal.add(
+        entry = ws.journal.add(
             replace(
                 entry,
                 before=checkpoint.id,
@@ -70,6 +70,7 @@ def begin(ws: Workspace, entry: E, pid: int, hints: Hints = FULL_SCAN) -> E:
                 role=HOST if is_only_ckpt(entry.command) and entry.hooked else entry.role,
             )
         )
+        return beyond.catch_up(ws, entry, beginning_in=pid)
 
 
 def end(ws: Workspace, entry: E, exit: int | None, hints: Hints = FULL_SCAN, ended_at: float | None = None) -> E:
@@ -86,7 +87,7 @@ def end(ws: Workspace, entry: E, exit: int | None, hints: Hints = FULL_SCAN, end
             entry = candidates.review(ws.store, ws.journal, entry, seen)
         if entry.undone and exit is not None:
             entry = _reconsider_undone(ws.journal, entry)
-        return ws.journal.update(entry, ended=time.time(), exit=exit, after=checkpoint.id)
+        return beyond.catch_up(ws, ws.journal.update(entry, ended=time.time(), exit=exit, after=checkpoint.id))
 
 
 def _was_stopped(entry: Entry, exit: int | None) -> bool:

@@ -107,6 +107,7 @@ class Marks:
         self._store = store
         self._sizes = store.vault.sizes()
         self._attachments = journal.attachments()
+        self._outside_files = journal.outside_files.blobs()
         self._listed = with_listed(store.vault, store.vault.fresh)
         self._git_states: set[bytes | None] = set()  # those whose blobs are marked
         self._last = EMPTY
@@ -130,7 +131,7 @@ class Marks:
         """
         self._store.progress("Finding what is in use", len(self._sizes) - len(self.unmarked), len(self._sizes))
         listed = with_listed(self._store.vault, self._attachments.get(checkpoint, ()), self._listed)
-        needed = {hash, *listed}
+        needed = {hash, *listed, *self._outside_files.get(checkpoint, ())}
         if state := self._load(hash):
             items = (item for _, _, item in differences(self._store, self._last, state.manifest) if item)
             needed.update(item.hash for item in items if item.is_directory or item.tier == Tier.VAULT)

@@ -21,6 +21,10 @@ _COVERAGE = {
     "none": "Commands were not recorded, effects unknown.",
     "some": "Only some commands were recorded; the effects of others are unknown.",
 }
+_OBSERVED = {
+    "none": "Not observed: commands may also have changed files outside the workspace.",
+    "some": "Only partly observed: commands may also have changed files outside the workspace.",
+}
 _MOST_ROWS = 20
 _MOST_PROCESSES = 5
 _MOST_CALL = 2000
@@ -195,6 +199,8 @@ def _notes(console: Console, report: api.Report) -> Iterator[str]:
         yield f"Also still running: pids {', '.join(str(process.pid) for process in more)}"
     if report.coverage in _COVERAGE and not report.taken_back:
         yield _COVERAGE[report.coverage]
+    if report.ran_commands and report.observed in _OBSERVED and report.action != "redo":
+        yield _OBSERVED[report.observed]
 
 
 def _verdict(console: Console, report: api.Report) -> str:
@@ -232,7 +238,10 @@ def _hints(report: api.Report) -> Iterator[str]:
         yield "--keep-outside would keep your own edits"
     if not report.head.is_as_then:
         yield "--head moves HEAD back too"
-    if any(gap.kind == "conflict" for gap in report.gaps):
+    conflicts = [gap for gap in report.gaps if gap.kind == "conflict"]
+    if outside := [gap.entries[0] for gap in conflicts if gap.entries and (gap.path or "").startswith("/")]:
+        yield f"'git ckpt show {outside[0]}^:PATH' prints a file outside the workspace as it was before"
+    if len(conflicts) > len(outside):
         yield f"'git ckpt restore {report.checkpoint} -- PATH' takes a file back whole"
 
 

@@ -9,6 +9,7 @@ from git_ckpt.cli.console import escape
 from git_ckpt.sizes import format_size
 
 SOURCE_STYLES = {"agent": "magenta", "shell": "cyan", "outside": "yellow", "ckpt": "blue", "unsure": "yellow"}
+OBSERVED = {"full": "observed", "some": "partly observed", "none": "not observed"}
 _FOLD_OVER = 3
 _MOST_NOT_STORED = 10
 _GIT_STATE = {
@@ -102,6 +103,21 @@ def changed_in_git(entry: api.Entry, most: int = 6) -> list[str]:
     firsts = {"index": entry.index, "HEAD": entry.head}
     notes = {ref.name: {"create": "new", "delete": "deleted"}.get(ref.action, "") for ref in entry.refs}
     return git_state([*filter(firsts.get, firsts), *notes, *entry.git_files], notes, most)
+
+
+def outside_files(files: Sequence[api.OutsideFile], most: int = 8) -> list[str]:
+    """Each with what became of it. A directory that was made or removed stands for what is in it."""
+    actions = {"create": "new", "delete": "deleted"}
+    notes = {
+        file.path: ", ".join(filter(None, [actions.get(file.action), file.unsaved and "not saved"])) for file in files
+    }
+    tops = [path for path, note in notes.items() if not note or notes.get(os.path.dirname(path)) != note]
+    phrases = [f"{escape(path)} ({notes[path]})" if notes[path] else escape(path) for path in tops]
+    return at_most(phrases, most)
+
+
+def at_most(phrases: Sequence[str], most: int) -> list[str]:
+    return [*phrases[:most], f"and {len(phrases) - most:,} more"] if len(phrases) > most + 1 else list(phrases)
 
 
 def summary(contents: api.Contents) -> str:

@@ -16,6 +16,7 @@ from git_ckpt.effects import guesses, scripts, syntax, wrappers
 from git_ckpt.effects.command import UNKNOWN, Arguments, Command, Environment, paths_found_by, word_matcher
 from git_ckpt.effects.places import Places, is_scratch
 from git_ckpt.effects.rulebook import Finding, Table, Usage, Wrapping, built_in, listed, selected, usage_of, user_rules
+from git_ckpt.effects.targets import Target
 from git_ckpt.git.repository import Repository
 
 _MOST_COMMANDS = 2000
@@ -41,6 +42,8 @@ class Classified(NamedTuple):
     ckpt_commands: frozenset[str] = frozenset()  # the `git ckpt` commands that it runs
     is_whole: bool = True  # false if the line was too long or too deep to follow to its end
     environments: Sequence[tuple[Finding, Environment]] = ()  # of each command that a rule matches, if asked for
+    targets: Sequence[Target] = ()  # the words that name outside paths, less those that `git ckpt run` sees to
+    has_unknown_path: bool = False  # it writes or deletes a path that the line alone does not tell
 
 
 def classify(
@@ -67,7 +70,12 @@ def classify(
         classifier.add(UNPARSED, _Context())
         is_whole = False
     return Classified(
-        list(classifier.findings.values()), frozenset(classifier.ckpt_commands), is_whole, classifier.environments
+        list(classifier.findings.values()),
+        frozenset(classifier.ckpt_commands),
+        is_whole,
+        classifier.environments,
+        classifier.targets,
+        classifier.has_unknown_path,
     )
 
 
@@ -115,6 +123,8 @@ class _Classifier:
         self.findings: dict[tuple[str, str, bool], Finding] = {}
         self.ckpt_commands: set[str] = set()
         self.environments: list[tuple[Finding, Environment]] = []
+        self.targets: list[Target] = []
+        self.has_unknown_path = False
         self._repo = repo
         self._user_rules = user_rules(config)
         self._places = places
@@ -153,7 +163,7 @@ class _Classifier:
         followed = syntax.follow(text, outer.directory, variables, outer.stdin, outer.environment)
         for command, is_redirection in followed.actions:
             if is_redirection:
-                self._check_paths(command, command.words, context)
+                self._check_paths(command, command.words, context, is_redirection=True)
             else:
                 self.command(command, context)
         if followed.is_cut:
@@ -245,17 +255,26 @@ class _Classifier:
         return True
 
     def _check_paths(
-        self, command: Command, words: Iterable[str], context: _Context, *, is_deletion: bool = False
+        self,
+        command: Command,
+        words: Iterable[str],
+        context: _Context,
+        *,
+        is_deletion: bool = False,
+        is_redirection: bool = False,
     ) -> None:
         """Adds a finding for each written or deleted path that no checkpoint could bring back."""
         for word in words:
             path = command.path(word)
+            self.has_unknown_path |= UNKNOWN in path
             if context.place != _HERE:
                 if context.place == _CONTAINER and path != UNKNOWN and not is_scratch(path):
                     self.add(_CONTAINER_WRITE, context, path)
             elif self._places.is_outside(path, follow_last=not is_deletion or word.endswith("/")):
                 if self._concerns_us(command, context):
                     self.add(_OUTSIDE_DELETE if is_deletion else _OUTSIDE_WRITE, context, self._places.shown(path))
+                    if not context.is_delegated:
+                        self.targets.append(Target(command, word, is_deletion, is_redirection))
             elif is_deletion:
                 for watched in self._places.watched(path):
                     self.add(_WATCHED_DELETE, context, watched)

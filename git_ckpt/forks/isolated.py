@@ -189,6 +189,8 @@ class Throwaway:
         journal = self._ws.journal
         for effect in self.fork.journal.effects.standing(BEGINNING):
             journal.effects.add(effect._replace(entry=entry.id))
+        journal.outside_files.set(entry.id, journal.outside_files.of_entry(self._entry.id))
+        journal.outside_files.set(self._entry.id, [])
         place_on_timeline = {name: getattr(entry, name) for name in _TIMELINE_FIELDS}
         return journal.overwrite(replace(self._entry, isolated=True, **place_on_timeline))
 

@@ -26,6 +26,9 @@ class EffectLog:
     def remove(self, entry: int) -> None:
         self._db.execute("DELETE FROM effects WHERE entry = ?", (entry,))
 
+    def remove_one(self, effect: Effect) -> None:
+        self._db.execute("DELETE FROM effects WHERE entry = ? AND kind = ? AND rule = ?", effect[:3])
+
     def settle(self, entry: int, kind: str, rule: str, *, by: int | None) -> None:
         """Records that entry `by` took an effect back. With None, the effect stands again."""
         query = "UPDATE effects SET settled = ? WHERE entry = ? AND kind = ? AND rule = ?"

@@ -140,6 +140,10 @@ class GatedEntry(Entry):
     gate_reason: str = ""
     approved_at: float | None = None
     later: Sequence[str] = ()  # the rules of the effects that come after a restore on the same line
+    observed: str = ""  # full, some or none; empty if it was not to run under the observer
+    blind_spots: Sequence[str] = ()  # why it was not observed in full
+    connections: Sequence[str] = ()  # the addresses that the observer saw it connect or send to
+    file_effects: Sequence[str] = ()  # the rules of the effects that are wholly in its outside files
 
 
 @dataclass(frozen=True, kw_only=True)

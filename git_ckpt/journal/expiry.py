@@ -34,7 +34,7 @@ def forget(store: Store, workspace: str, horizon: float) -> int:
     (oldest,) = db.execute(query, (workspace,)).fetchone()
     values = {"workspace": workspace, "horizon": horizon, "oldest": oldest, "is_abandoned": horizon == math.inf}
     ended = dict(db.execute(_FORGETTABLE, values))
-    for table, column in (("changes", "entry"), ("effects", "entry"), ("entries", "id")):
+    for table, column in (("changes", "entry"), ("effects", "entry"), ("outside_files", "entry"), ("entries", "id")):
         db.executemany(f"DELETE FROM {table} WHERE {column} = ?", ((id,) for id in ended))
     db.execute(_UNUSED_CHECKPOINTS, values)
     if ended:

@@ -14,7 +14,8 @@ from git_ckpt.journal import rows
 from git_ckpt.journal.changes import ChangeLog
 from git_ckpt.journal.checkpoints import Checkpoint, Checkpoints
 from git_ckpt.journal.effects import EffectLog
-from git_ckpt.journal.entries import COMMAND, OUTSIDE, PROMPT, RESTORE, SAVE, TOOL, Entry, Moment
+from git_ckpt.journal.entries import COMMAND, OUTSIDE, PROMPT, RESTORE, SAVE, TOOL, Entry, GatedEntry, Moment
+from git_ckpt.journal.outside_files import OutsideFiles
 from git_ckpt.store.commits import auto_ref, saved_ref
 from git_ckpt.store.database import FORGOTTEN_BEFORE, Facts
 
@@ -32,6 +33,7 @@ class Journal:
         self.checkpoints = Checkpoints(db, workspace)
         self.changes = ChangeLog(db, workspace)
         self.effects = EffectLog(db, workspace)
+        self.outside_files = OutsideFiles(db, workspace)
         self.facts = Facts(db, workspace)
 
     # The workspaces of the repository
@@ -149,6 +151,7 @@ class Journal:
             EXISTS (SELECT 1 FROM changes WHERE entry = id) OR (before != after AND role != 'host')
             OR EXISTS (SELECT 1 FROM effects WHERE entry = id AND settled IS NULL)
             OR json_type(details, '$.beyond') NOT NULL
+            OR EXISTS (SELECT 1 FROM outside_files WHERE entry = id AND changed)
         """
         return self._newest_first(f"+undone IS NULL AND ({did_something})")
 
@@ -254,6 +257,11 @@ class Journal:
         hooked = any(entry.hooked for entry in running) or has_later("hooked")
         is_unbroken = hooks_on_since is not None and max(hooks_on_since, self.forgotten_before()) <= since.time
         return "full" if hooked and is_unbroken else "some"
+
+    def commands_since(self, since: Moment) -> Iterator[GatedEntry]:
+        """Newest first: the commands and tool calls that were running at some time after a moment."""
+        condition = f"+kind IN (?, ?) AND (ended IS NULL OR {rows.ENDED} > (?, ?))"
+        return cast("Iterator[GatedEntry]", self._newest_first(condition, COMMAND, TOOL, *since.order))
 
     def forgotten_before(self) -> float:
         """The time before which gc has deleted entries."""

@@ -54,6 +54,18 @@ def _from_2(db: sqlite3.Connection) -> None:
     db.execute("CREATE INDEX entries_with_states ON entries (id) WHERE json_type(details, '$.states') NOT NULL")
     db.execute("ALTER TABLE entries ADD COLUMN last_begun INTEGER")
     db.execute("CREATE TABLE content (hash BLOB PRIMARY KEY, reason INTEGER NOT NULL) WITHOUT ROWID")
+    db.execute("""CREATE TABLE outside_files (
+    entry INTEGER NOT NULL,
+    path BLOB NOT NULL,
+    old TEXT,
+    new TEXT,
+    unsaved TEXT,
+    pending INTEGER NOT NULL,
+    changed INTEGER NOT NULL,
+    blob BLOB,
+    PRIMARY KEY (entry, path)
+) WITHOUT ROWID""")
+    db.execute("CREATE INDEX outside_files_pending ON outside_files (entry) WHERE pending")
     beginnings = db.execute("SELECT began, id FROM entries ORDER BY began, id").fetchall()
     for id, ended in db.execute("SELECT id, ended FROM entries WHERE ended > began").fetchall():
         _, last_begun = beginnings[bisect_left(beginnings, (ended,)) - 1]

@@ -78,7 +78,7 @@ def find(repo: Repository, store: Store, journal: Journal, among: Sequence[Subje
     in_git: dict[bytes, bool] = {}  # whether git has each piece of content whole
     # For the git tier, a copy in the vault is enough only until the checkpoint is published. Then gc removes it.
     checkers = {is_published: _ContentChecker(store, in_git, is_published) for is_published in (False, True)}
-    attachments = journal.attachments()
+    attachments, outside_files = journal.attachments(), journal.outside_files.blobs()
     found = []
     for done, subject in enumerate(among):
         store.progress("Checking checkpoints", done, len(among))
@@ -96,6 +96,8 @@ def find(repo: Repository, store: Store, journal: Journal, among: Sequence[Subje
         attached = attachments.get(subject.checkpoint.id, []) if subject.checkpoint else []
         if not all(map(store.vault.has, retention.with_listed(store.vault, attached))):
             faults.append("a conversation or capture that goes with it is lost")
+        if subject.checkpoint and not all(map(store.vault.has, outside_files.get(subject.checkpoint.id, ()))):
+            faults.append("a file from outside the workspace that goes with it is lost")
         if subject.commit in broken:
             faults.append(f"git lacks objects of its commit {subject.commit[:12]}")
         if lost or faults:

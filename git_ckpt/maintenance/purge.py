@@ -24,6 +24,7 @@ from git_ckpt.git.repository import Repository
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import SaveEntry
 from git_ckpt.journal.journal import Journal
+from git_ckpt.journal.outside_files import Unsaved
 from git_ckpt.maintenance import gc, leftovers
 from git_ckpt.maintenance.scrubber import Scrubber
 from git_ckpt.restore.intent import WAYS_OUT
@@ -65,14 +66,20 @@ def purge(ws: Workspace, pathspec: Pathspec, *, dry_run: bool = False) -> Purged
             referenced = [
                 scrubber.state(hash) for hash in retention.referenced_states(ws.store) if ws.store.vault.has(hash)
             ]
-            copies = _copies(ws.store, {*states.values(), *referenced}, scrubber.hashes)
+            outside, hashes = _outside_files_in(ws.repo, ws.journal, pathspec)
+            hashes.update(scrubber.hashes)
+            copies = _copies(ws.store, {*states.values(), *referenced}, hashes)
+            copies += sorted(
+                {path for _, path, blob in ws.journal.outside_files.paths() if blob in hashes} - outside.keys()
+            )
 
         moved = {ref: commits[oid] for ref, oid in refs.items() if commits.get(oid, oid) != oid}
         changed = [each for each in live if each.state and states[each.state] != each.state]
         if not dry_run:
+            _forget_outside_files(ws.store, ws.journal, outside)
             _switch_to_copies(ws, live, states, commits, moved)
             _drop_the_old(ws.repo, ws.store, ws.journal, moved)
-        purged = sorted(scrubber.paths)
+        purged = sorted({*scrubber.paths, *filter(pathspec.matches, outside)})
         root = os.fsencode(ws.repo.root)
         return Purged(
             paths=purged,
@@ -83,6 +90,33 @@ def purge(ws: Workspace, pathspec: Pathspec, *, dry_run: bool = False) -> Purged
             in_history=_in_history(ws.repo, pathspec, scrubber.heads),
             copies=copies,
         )
+
+
+def _outside_files_in(
+    repo: Repository, journal: Journal, pathspec: Pathspec
+) -> tuple[dict[bytes, set[int]], set[bytes]]:
+    """The saved outside files that match, each with its entries, and the hashes of their content.
+
+    A workspace file is among them if it was saved for the sake of its other hard links.
+    """
+    root = os.path.join(os.fsencode(repo.root), b"")
+    entries: dict[bytes, set[int]] = {}
+    hashes = set()
+    for entry, path, blob in journal.outside_files.paths():
+        if blob and pathspec.matches(path.removeprefix(root)):
+            entries.setdefault(path, set()).add(entry)
+            hashes.add(blob)
+    return entries, hashes
+
+
+def _forget_outside_files(store: Store, journal: Journal, purged: Mapping[bytes, set[int]]) -> None:
+    """They stay in the journal by name, so that an undo says that it cannot put them back."""
+    with store.transaction(durable=True):
+        for entry in set().union(*purged.values()):
+            files = journal.outside_files.of_entry(entry)
+            journal.outside_files.set(
+                entry, [file.without_content(Unsaved.PURGED) if file.path in purged else file for file in files]
+            )
 
 
 def _switch_to_copies(

@@ -42,6 +42,22 @@ def _read_xattrs(directory: int, name: bytes) -> dict[str, bytes]:
         os.close(fd)
 
 
+def xattrs_of(path: bytes) -> dict[str, bytes]:
+    """Those of a file, a directory or a link itself, as far as they can be read."""
+    with suppress(OSError):
+        keys = os.listxattr(path, follow_symlinks=False) if _HAS_XATTRS else []
+        return {key: os.getxattr(path, key, follow_symlinks=False) for key in keys}
+    return {}
+
+
+def give_exactly(fd: int, attributes: Attributes) -> None:
+    """Like `give`, for a file that may have other extended attributes already."""
+    give(fd, attributes if _HAS_XATTRS else attributes._replace(xattrs=None))
+    with _where_allowed():
+        for key in set(os.listxattr(fd) if _HAS_XATTRS else ()).difference(attributes.xattrs or ()):
+            os.removexattr(fd, key)
+
+
 def for_new_path(directory: int) -> Attributes | None:
     """What root makes in someone else's directory is given to that user. Otherwise None."""
     if os.geteuid() != 0:

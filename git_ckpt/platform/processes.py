@@ -173,6 +173,18 @@ def left_running(owner: str, began: float, ended: float, root: str) -> list[Proc
     return found
 
 
+def descendants(roots: Collection[int], since: float) -> list[int]:
+    """The living processes below some others that started at or after a time."""
+    statuses = {pid: status for pid in (_other_pids() if roots and _HAS_PROC else ()) if (status := _status(pid))}
+    tick = 1 / os.sysconf("SC_CLK_TCK")
+    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) if statuses else 0
+    found: list[int] = []
+    generation = set(roots)
+    while generation := {pid for pid, status in statuses.items() if status.parent in generation} - {*found}:
+        found += generation
+    return [pid for pid in found if booted + int(statuses[pid].start) * tick >= since - tick]
+
+
 def _is_orphan(status: _Status, shell: _Status | None) -> bool:
     """Whether a process has been adopted: by init, by a user's systemd, or by anything outside its shell's session."""
     if status.parent == 1 or name_of(status.parent) == "systemd":

@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from git_ckpt import paths
-from git_ckpt.journal.entries import BACKGROUND, CommandEntry, Entry, GatedEntry, OutsideEntry, RestoreEntry
+from git_ckpt.journal.entries import BACKGROUND, CommandEntry, Entry, GatedEntry, OutsideEntry, RestoreEntry, ToolEntry
 from git_ckpt.journal.journal import Journal
+from git_ckpt.journal.outside_files import History
 from git_ckpt.restore.git_goal import REMOTES
 
 Steps = dict[int, set[bytes]]  # for each checkpoint, some of the paths that it found changed
@@ -29,6 +30,7 @@ class Action:
     others: set[bytes] = field(default_factory=set)  # paths that something else changed while it ran
     is_whole: bool = True  # False if only some of its paths were asked for
     takes_unsure: bool = False  # `steps` hold its unsure changes too
+    outside: dict[bytes, History] = field(default_factory=dict)  # its changes to files outside the workspace
 
     @property
     def first(self) -> Entry:
@@ -51,12 +53,18 @@ class Action:
         return any(isinstance(entry, RestoreEntry) and entry.put_back for entry in self.entries)
 
     @property
+    def saved_outside_files(self) -> bool:
+        return any(not file.unsaved for history in self.outside.values() for _, file in history)
+
+    @property
     def has_changes(self) -> bool:
         """Whether it changed anything that a person would mean to undo.
 
         Remote-tracking refs count only if a line edited them by hand. Otherwise a fetch or a push has moved them.
         """
-        if self.put_states_back or any(not path.startswith(_REMOTE_TRACKING) for path in self.paths):
+        if self.put_states_back or self.saved_outside_files:
+            return True
+        if any(not path.startswith(_REMOTE_TRACKING) for path in self.paths):
             return True
         lines = [entry.command for entry in self.entries]
         return bool(self.paths) and any(
@@ -74,13 +82,18 @@ class Action:
             return {at: wanted for at, changed in steps.items() if (wanted := set(filter(is_wanted, changed)))}
 
         steps, unsure = limited(self.steps), limited(self.unsure)
-        is_whole = self.is_whole and (steps, unsure) == (self.steps, self.unsure)
-        return replace(self, steps=steps, unsure=unsure, others=set(filter(is_wanted, self.others)), is_whole=is_whole)
+        outside = {path: history for path, history in self.outside.items() if is_wanted(path)}
+        is_whole = self.is_whole and (steps, unsure, outside) == (self.steps, self.unsure, self.outside)
+        others = set(filter(is_wanted, self.others))
+        return replace(self, steps=steps, unsure=unsure, others=others, is_whole=is_whole, outside=outside)
 
 
 def action_of(journal: Journal, entries: Sequence[Entry]) -> Action:
     ids, action = {entry.id for entry in entries}, Action(entries)
     for entry in entries:
+        was_refused = isinstance(entry, ToolEntry) and entry.refused  # so someone else changed what its line names
+        for file in () if was_refused else journal.outside_files.changed_by(entry.id):
+            action.outside[file.path] = [*action.outside.get(file.path, ()), (entry.id, file)]
         for checkpoint, _, candidates in journal.changes.of_entry(entry.id):
             own, unsure = set(candidates), set[bytes]()
             for _, id, changed in journal.changes.at(checkpoint):

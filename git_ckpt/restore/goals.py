@@ -12,6 +12,7 @@ from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.journal.changes import Changes
 from git_ckpt.journal.entries import END, Entry, Moment, OutsideEntry
 from git_ckpt.journal.journal import Journal
+from git_ckpt.journal.outside_files import History
 from git_ckpt.restore.fetched import laid_over
 from git_ckpt.restore.git_goal import GitGoal
 from git_ckpt.restore.merge import Merge
@@ -45,6 +46,7 @@ class Goal(NamedTuple):
     takes_unsure: bool = False  # it takes back such changes instead of keeping them
     notes: Sequence[str] = ()
     whole_repositories: Collection[bytes] = ()  # nested ones that an interrupted restore left half done
+    outside: Mapping[bytes, History] = {}  # the changes to outside files that are to be taken back
 
 
 def of_state(verb: str, subject: str, state: State, gaps: Sequence[Gap] = ()) -> Goal:

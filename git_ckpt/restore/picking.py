@@ -15,6 +15,7 @@ from git_ckpt.git.state import STASH
 from git_ckpt.journal.entries import (
     BACKGROUND,
     FOREGROUND,
+    HOST,
     OUTSIDE,
     RESTORE,
     AgentEntry,
@@ -82,7 +83,10 @@ def remaining_action(store: Store, journal: Journal, entries: Sequence[Entry]) -
         path
         for restore in journal.entries_of(RestoreEntry, after=entries[0].id)
         if restore.is_partial and not restore.undone and entries[0].id in restore.taken_back
-        for path in journal.changes.paths_of(restore.id)
+        for path in (
+            *journal.changes.paths_of(restore.id),
+            *(each.path for each in journal.outside_files.changed_by(restore.id)),
+        )
     }
     if taken_back:
         action = action.limited_to(lambda path: path not in taken_back)
@@ -196,6 +200,8 @@ class Picker:
     def _counts(self, action: Action) -> bool:
         if action.first.kind == OUTSIDE:
             return bool(self._deletions(action))
+        if action.first.role == HOST and action.outside:  # what an observed agent does between its calls
+            return False
         if action.has_changes or action.unsure:
             return True
         return not self._is_wanted and (

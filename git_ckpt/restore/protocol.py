@@ -126,7 +126,7 @@ Aim = Callable[[State], Goal]  # given the state that the workspace is in
 
 
 class Companion(Protocol):
-    """Restores something that is no file, under the same entry and intent."""
+    """Restores something that is no file of the workspace, under the same entry and intent."""
 
     def plan(self, goal: Goal, entry: RestoreEntry, report: Report) -> Report:
         """Saves what it would replace, in the safety checkpoint's transaction, and adds to the report."""
@@ -145,22 +145,25 @@ def restore(
     dry_run: bool = False,
     strict: bool = False,
     resuming: bool = False,
-    companion: Companion | None = None,
+    companions: Sequence[Companion] = (),
 ) -> Report:
     with ws.store.locked():
         if not resuming and (unfinished := intents.load(ws.journal)):
             raise CkptError(f"an earlier {unfinished.verb} was interrupted", intents.WAYS_OUT)
         with ws.store.transaction(durable=True, preview=dry_run):
             run = _Restore(ws, aim)
-            report = companion.plan(run.goal, run.entry, run.report()) if companion else run.report()
+            report, entry = run.report(), run.entry
+            for companion in companions:
+                report = companion.plan(run.goal, run.entry, report)
+                entry = companion.noted_in(entry)
             if strict:
                 verdict.insist_on_exact(report)
             if dry_run:
                 return report
-            run.record_intent(companion.noted_in(run.entry) if companion else run.entry, report)
+            run.record_intent(entry, report)
         try:
             late_gaps = run.carry_out()
-            if companion:
+            for companion in companions:
                 report = companion.carry_out(run.entry, report)
             late_gaps += run.finish(late_gaps)
         except (OSError, CkptError, sqlite3.Error) as error:

@@ -70,6 +70,7 @@ class Report(NamedTuple):
     notes: Sequence[str] = ()  # sentences about things that are worth knowing, and are no gap
     running: Sequence[LeftRunning] = ()
     is_passed_over: bool = False  # the undo could do nothing, and the next one goes on past its entries
+    observed: str | None = None  # how many of the commands ran under the observer: full, some or none; None if none ran
 
     @property
     def changes_anything(self) -> bool:

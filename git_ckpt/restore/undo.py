@@ -101,7 +101,7 @@ def _with_its_turn(journal: Journal, entry: Entry) -> list[Entry]:
 
 
 def _require_something_done(store: Store, journal: Journal, action: Action, nothing: str) -> None:
-    if action.steps or action.put_states_back:
+    if action.steps or action.put_states_back or action.saved_outside_files:
         return
     has_effects = any(None in journal.effects.of_entry(entry.id).values() for entry in action.entries)
     if not (action.is_whole and (has_effects or picking.lost_paths(store, journal, action))):
@@ -179,6 +179,7 @@ def _taking_back(ws: Workspace, current: State, verb: str, action: Action) -> Go
         unsure=sorted(unsure),
         takes_unsure=action.takes_unsure,
         notes=notes,
+        outside=action.outside,
     )
 
 

@@ -2,13 +2,13 @@
 
 import os
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 from git_ckpt import paths
 from git_ckpt.config.enabling import enabled_since
 from git_ckpt.errors import CkptError
-from git_ckpt.journal.entries import Effect, GatedEntry, Moment
+from git_ckpt.journal.entries import HOST, Effect, Entry, GatedEntry, Moment
 from git_ckpt.journal.journal import Journal
 from git_ckpt.platform import processes
 from git_ckpt.restore.git_plan import GitPlan
@@ -69,7 +69,21 @@ def report_on(store: Store, journal: Journal, safety: State, goal: Goal, plan: P
         unsure=goal.unsure,
         notes=[*filter(None, [git_plan.operation_note()]), *goal.notes, *plan.notes],
         running=list(_left_running(store, goal)),
+        observed=_observed(goal.taken_back or journal.commands_since(goal.moment)),
     )
+
+
+def _observed(entries: Iterable[Entry]) -> str | None:
+    """An edit tool says what it writes, so it needs no observer. Nor does what never ran, or only ran other entries."""
+    levels = set()
+    for entry in entries:
+        if not isinstance(entry, GatedEntry) or entry.gate in ("denied", "declined"):
+            continue
+        if entry.role != HOST and not entry.named_paths:
+            levels.add(entry.observed or "none")
+        if len(levels) > 1:
+            return "some"
+    return levels.pop() if levels else None
 
 
 def operation_gap(current: State, wanted: State) -> Gap:

@@ -29,6 +29,11 @@ def iterate(journal: Journal, pathspec: Pathspec | None) -> Iterator[Entry]:
         for _, entry, changed in journal.changes.mentioning(prefix)
         if any(not paths.is_git_state(path) and pathspec.matches(path) for path in changed)
     }
+    ids.update(
+        id
+        for id, path, _ in journal.outside_files.paths()
+        if pathspec.matches(path) and (entry := journal.get(id)) and entry.workspace == journal.workspace
+    )
     return (entry for id in sorted(ids, reverse=True) if (entry := journal.get(id)))
 
 

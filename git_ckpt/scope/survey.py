@@ -71,6 +71,7 @@ def how_to_rebuild(path: bytes, reason: int) -> str:
 NEVER_COVERED = (
     "the loss of the git directory itself (a checkpoint is not a backup), and reflogs",
     "whatever else lies beyond the workspace: databases, remotes, services, global installs",
+    "files outside it that a command changed, unless its line named them or it was observed",
     "running processes and the environment",
     "owners, extended attributes, and which files are hard links to each other",
     "a submodule's index and HEAD; another nested repository's, unless its whole directory comes back",

@@ -74,6 +74,20 @@ CREATE TABLE effects (
     PRIMARY KEY (entry, kind, rule)
 ) WITHOUT ROWID;
 
+-- The files outside the workspace that an entry changed, or may yet change while it runs.
+CREATE TABLE outside_files (
+    entry INTEGER NOT NULL,
+    path BLOB NOT NULL,
+    old TEXT,
+    new TEXT,
+    unsaved TEXT,
+    pending INTEGER NOT NULL,
+    changed INTEGER NOT NULL,
+    blob BLOB,
+    PRIMARY KEY (entry, path)
+) WITHOUT ROWID;
+CREATE INDEX outside_files_pending ON outside_files (entry) WHERE pending;
+
 -- Paths that have been ignored, and so stay out of git's objects until they are tracked.
 CREATE TABLE private (
     path BLOB PRIMARY KEY

@@ -100,7 +100,8 @@ int agent_hook(hook *self, char **arguments)
     message_add(&fields, "directory", here);
     message_add_number(&fields, "parent", getppid());
     message_add_number(&fields, "abridged", is_abridged);
-    EACH(name, "HOME", "PATH", "COPILOT_HOME", "COPILOT_CLI", "CLAUDE_CODE_SESSION_ATTENDED")
+    EACH(name, "HOME", "PATH", "COPILOT_HOME", "COPILOT_CLI", "CLAUDE_CODE_SESSION_ATTENDED",
+         "CLAUDE_CODE_SHELL_PREFIX")
         if (getenv(*name))
             message_add(&fields, *name, getenv(*name));
     message_add(&fields, "payload", payload.data);

@@ -25,7 +25,9 @@ def built(tmp_path_factory):
     """A repository of the checkout as it is now, and the sdist and wheel built from that."""
     directory = tmp_path_factory.mktemp("built")
     source = directory / "source"
-    junk = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "*.so", "build", "dist", "git-ckpt-hook")
+    junk = shutil.ignore_patterns(
+        ".*", "__pycache__", "*.egg-info", "*.so", "build", "dist", "git-ckpt-observe", "git-ckpt-hook"
+    )
     shutil.copytree(CHECKOUT, source, symlinks=True, ignore=junk)
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgSign=false")
     for command in (("init", "--quiet"), ("add", "."), (*identity, "commit", "--quiet", "--no-verify", "-m", "all")):

@@ -63,6 +63,7 @@ def test_the_report_for_people(project, monkeypatch):
         "  outside  no recorded command     node_modules/new/ (5 files, removed)\n"
         "\n"
         "Only some commands were recorded; the effects of others are unknown.\n"
+        "Not observed: commands may also have changed files outside the workspace.\n"
         "Exact: the workspace matches the checkpoint.\n"
     )
     assert done.stderr == (

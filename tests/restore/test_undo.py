@@ -72,6 +72,7 @@ def test_undo_names_what_it_takes_back(project, monkeypatch):
         "\n"
         "  shell    #1 rm .env  .env (brought back)\n"
         "\n"
+        "Not observed: commands may also have changed files outside the workspace.\n"
         "Exact: the workspace matches the checkpoint.\n"
     )
     assert done.stderr == "hint: 'git ckpt redo' returns to where you were\n"

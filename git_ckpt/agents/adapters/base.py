@@ -66,6 +66,7 @@ class Adapter(ABC):
     is_project_file_shared: ClassVar[bool] = False  # teams commit it, and the agent has no private one
     required_settings: ClassVar[Json] = {}
     plugin: ClassVar[str] = ""  # a file of hooks/ that is installed instead of settings
+    shell_prefix_variable: ClassVar[str] = ""  # in its settings' `env`: a program that starts each shell command
     advice: ClassVar[str] = ""  # what is left to do after installing
 
     writes_late: ClassVar[bool] = False  # its transcript can lag its hooks, and its records have a timestamp

@@ -78,6 +78,7 @@ class Claude(ClaudeStyle):
         "EnterPlanMode", "ExitPlanMode", "ScheduleWakeup", "ListMcpResourcesTool", "ReadMcpResourceTool",
     )  # fmt: skip
     project_file = ".claude/settings.local.json"
+    shell_prefix_variable = "CLAUDE_CODE_SHELL_PREFIX"
     writes_late = True
 
     def parse(self, payload: Json, name: str, environment: Mapping[str, str]) -> Event | None:

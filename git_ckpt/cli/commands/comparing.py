@@ -11,7 +11,7 @@ from git_ckpt import api
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, FAILED, Console, escape
 from git_ckpt.cli.parser import Parser
-from git_ckpt.cli.words import ago, changed_in_git, count, not_stored_lines, summary
+from git_ckpt.cli.words import OBSERVED, ago, at_most, changed_in_git, count, not_stored_lines, outside_files, summary
 from git_ckpt.errors import UsageError
 from git_ckpt.paths import as_bytes, as_text
 
@@ -154,6 +154,16 @@ def _heading(console: Console, shown: api.Shown) -> Iterator[str]:
     yield f"Holds:  {summary(shown.contents)}"
     if entry and (changed := changed_in_git(entry, most=20)):
         yield f"Git:    changed {', '.join(changed)}"
+    if entry:
+        yield from _beyond_the_workspace(entry)
     yield from not_stored_lines(shown.contents)
     if entry and entry.kind == "save" and entry.message:
         yield from ("", *(f"    {escape(line)}" for line in entry.message.split("\n")))
+
+
+def _beyond_the_workspace(entry: api.Entry) -> Iterator[str]:
+    if entry.observed != "none" or entry.blind_spots:
+        yield f"Seen:   {'; '.join([OBSERVED[entry.observed], *map(escape, entry.blind_spots)])}"
+    connections = [f"connected to {escape(address)}" for address in entry.connections]
+    for position, phrase in enumerate([*outside_files(entry.outside_files, most=20), *at_most(connections, 20)]):
+        yield f"{'' if position else 'Beyond:':<8}{phrase}"

@@ -10,7 +10,18 @@ from git_ckpt import api
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.parser import Parser
-from git_ckpt.cli.words import SOURCE_STYLES, changed_in_git, clock, count, fold, shorten, wrapped
+from git_ckpt.cli.words import (
+    OBSERVED,
+    SOURCE_STYLES,
+    at_most,
+    changed_in_git,
+    clock,
+    count,
+    fold,
+    outside_files,
+    shorten,
+    wrapped,
+)
 
 _SHOWN_BY_DEFAULT = 100
 _HasRow = Callable[[api.Entry], bool]
@@ -123,6 +134,8 @@ def _row(console: Console, entry: api.Entry, indent: str, digits: int) -> Iterat
         marks.remove("checkpoint missed")
     if entry.ended is None:
         marks.append("running")
+    if entry.observed != "none" or entry.blind_spots:
+        marks.append(OBSERVED[entry.observed])
     if entry.undone and entry.undone != entry.id:
         marks.append("undone")
     note = f" ({escape(', '.join(marks))})" if marks else ""
@@ -138,6 +151,8 @@ def _row(console: Console, entry: api.Entry, indent: str, digits: int) -> Iterat
         f"{shorten(escape(title), max(30, console.width - margin - len(note)))}{console.paint(note, 'red')}"
     )
     paths = entry.paths if entry.matching_paths is None else entry.matching_paths
-    if phrases := [*fold(paths, most=5), *changed_in_git(entry)]:
+    outside = outside_files([file for file in entry.outside_files if not file.is_harmless], most=3)
+    connections = at_most([f"connected to {escape(address)}" for address in entry.connections], 2)
+    if phrases := [*fold(paths, most=5), *changed_in_git(entry), *outside, *connections]:
         for line in wrapped(" " * (margin + 2), margin + 2, phrases, console.width):
             yield console.paint(line, "dim")

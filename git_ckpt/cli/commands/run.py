@@ -1,6 +1,6 @@
 """`run`."""
 
-from argparse import REMAINDER, Namespace
+from argparse import REMAINDER, BooleanOptionalAction, Namespace
 from contextlib import nullcontext
 
 from git_ckpt import api
@@ -17,6 +17,9 @@ def configure(parser: Parser, command: str) -> None:
     parser.add_argument("--isolated", action="store_true", help="in a throwaway copy; only a success comes over")
     parser.add_argument("--confine", action="store_true", help="no writing outside the workspace, and no network")
     parser.add_argument(
+        "--observe", action=BooleanOptionalAction, help="see what it does, and save the outside files that it changes"
+    )
+    parser.add_argument(
         "words", nargs=REMAINDER, metavar="CMD", help="the program and its arguments; no shell is involved"
     )
 
@@ -28,7 +31,9 @@ def run(args: Namespace, console: Console) -> int:
         show_gaps(console, "Missing in the throwaway copy:", gaps, aside=True)
 
     with context.open_workspace(console) as workspace, child.unwinding_on_signals() if args.isolated else nullcontext():
-        ran = workspace.run(words, isolated=args.isolated, confine=args.confine, on_missing=show_missing)
+        ran = workspace.run(
+            words, isolated=args.isolated, confine=args.confine, observe=args.observe, on_missing=show_missing
+        )
     if args.json:
         console.json(ran)
     return _show_isolated(console, ran) if isinstance(ran, api.RanIsolated) else ran.status

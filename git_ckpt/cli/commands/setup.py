@@ -1,7 +1,7 @@
 """`enable`, `disable`, `install`, `uninstall` and `daemon`."""
 
 import os
-from argparse import Namespace
+from argparse import BooleanOptionalAction, Namespace
 
 from git_ckpt import api
 from git_ckpt.cli import context
@@ -23,6 +23,10 @@ def configure(parser: Parser, command: str) -> None:
         names = [*api.agents(), *api.editors()]
         parser.add_argument("agent", choices=names, metavar="AGENT|EDITOR", help=", ".join(names))
         parser.add_argument("--user", action="store_true", help="your settings for all projects, not this worktree's")
+    if command == "install":
+        parser.add_argument(
+            "--observe", action=BooleanOptionalAction, help="have the agent's shell commands run under the observer"
+        )
     if command == "daemon":
         parser.add_argument(
             "action", choices=("status", "stop"), metavar="status|stop", help="the next hook starts it again"
@@ -63,9 +67,11 @@ def _disable(workspace: api.Workspace, args: Namespace, console: Console) -> api
 
 
 def _install(workspace: api.Workspace, args: Namespace, console: Console) -> api.Result:
-    result = workspace.install(args.agent, user=args.user)
+    result = workspace.install(args.agent, user=args.user, observe=args.observe)
     verb = "Installed" if result.changed else "Already installed:"
     console.say(f"{verb} the hooks for {result.title} in {escape(result.path)}")
+    if result.observed:
+        console.say("Its shell commands run under the observer, from its next start.")
     if result.contents:
         _show_first_checkpoint(console, workspace.root, result.contents)
     if args.user or (args.agent in api.editors() and not result.enabled):

@@ -1,0 +1,1 @@
+"""Files outside the workspace that a command changes, and the observer that sees what a command does."""
