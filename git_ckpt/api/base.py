@@ -159,6 +159,7 @@ class Base:
                 if mention_interrupted:
                     self._mention_interrupted(ws)
                 yield ws
+                ws.store.sync()
                 ws.worktree.save_table()
             finally:
                 self._in_use.pop()

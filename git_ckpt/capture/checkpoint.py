@@ -8,7 +8,7 @@ from git_ckpt import paths
 from git_ckpt.attribution import announcements
 from git_ckpt.attribution.changes import attribute
 from git_ckpt.attribution.writes import Interval
-from git_ckpt.capture import cached_reads, git_state
+from git_ckpt.capture import borrowing, cached_reads, git_state
 from git_ckpt.capture.contents import Contents
 from git_ckpt.capture.hints import FULL_SCAN, Hints
 from git_ckpt.capture.publish import publish
@@ -80,8 +80,11 @@ def take(ws: Workspace, hints: Hints = FULL_SCAN, witness: Witness = Witness()) 
         if start_over:
             ws.journal.facts.set(START_OVER, None)
         _admit_miss(ws.worktree, ws.store, ws.journal, checkpoint)
+        borrows_anew = start_over or not previous or previous.borrowed != state.borrowed
+        if (borrows_anew or not borrowing.has_synced_before(ws.journal)) and not ws.store.is_preview:
+            borrowing.sync_all(ws.store, ws.journal)
         # Only a ref keeps git from pruning the objects of the index, HEAD or a branch once the user moves on.
-        if start_over or not previous or previous.borrowed != state.borrowed:
+        if borrows_anew:
             ws.store.after_commit.append(lambda: publish(ws.repo, ws.store, ws.journal, start_over=start_over))
         return checkpoint
 

@@ -6,6 +6,7 @@ A checkpoint is safe as soon as it is in the vault. Publishing comes later, usua
 from typing import NamedTuple
 
 from git_ckpt import paths
+from git_ckpt.capture import borrowing
 from git_ckpt.capture.keeper import Keepers
 from git_ckpt.errors import CkptError, DamageError
 from git_ckpt.git.objects import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, Commit, ObjectWriter, TreeItem
@@ -54,6 +55,7 @@ def publish(repo: Repository, store: Store, journal: Journal, *, start_over: boo
                     commits[checkpoint.id] = publisher.add(checkpoint)
                 except DamageError:  # git has pruned something that it borrowed. The vault keeps the rest.
                     commits[checkpoint.id] = UNPUBLISHABLE
+        borrowing.sync_objects(store, writer.written)
         if updates := [(journal.auto_ref, commit) for commit in commits.values() if commit]:
             store.refs.update(updates, logged=True)
         for id, commit in commits.items():
@@ -85,6 +87,7 @@ def label(ws: Workspace, entry: Entry, ref: str, subject: str, task: str | None 
     checkpoint = ws.journal.checkpoints.get(entry.after)
     assert checkpoint is not None
     commit = labelled_commit(ws.repo, ws.store, ws.journal, checkpoint, subject, entry.began, Entry=entry.id)
+    ws.store.sync()  # a ref must not outlast its entry, whose number would be given out again
     ws.store.refs.update([(ref, commit)])
     with ws.store.transaction():
         ws.journal.update(entry, task=task, commit=commit)

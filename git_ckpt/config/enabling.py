@@ -44,3 +44,5 @@ def set_enabled_everywhere(is_on: bool) -> None:
 def _create(marker: str) -> None:
     os.makedirs(os.path.dirname(marker), 0o700, exist_ok=True)
     os.close(os.open(marker, os.O_WRONLY | os.O_CREAT, 0o600))
+    directory = os.path.dirname(marker)
+    files.sync_all([marker, directory, os.path.dirname(directory)])

@@ -206,7 +206,7 @@ class ObjectWriter:
         # If we are killed, our next batch reuses these names, and git gc would remove them too.
         self._temporaries = [f"{self._objects}/tmp_obj_ckpt{lane}" for lane in range(_LOOSE_AT_ONCE)]
         self._shared = repo.settings.get("core.sharedrepository", "umask") not in ("umask", "false", "0")
-        self._seen: set[str] = set()
+        self.written: set[str] = set()  # the ids of all that were added
         self._held: list[tuple[str, bytes, bytes]] = []
         self._held_size = 0
         self._pack: BinaryIO | None = None
@@ -259,9 +259,9 @@ class ObjectWriter:
         return oid
 
     def _add(self, oid: str, kind: bytes, size: int, chunks: Iterable[bytes]) -> None:
-        if oid in self._seen:
+        if oid in self.written:
             return
-        self._seen.add(oid)
+        self.written.add(oid)
         if not self._pack and len(self._held) < _MOST_LOOSE and self._held_size + size <= _MOST_HELD:
             self._held.append((oid, kind, b"".join(chunks)))
             self._held_size += size

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -44,9 +44,23 @@ class Refs:
         script = "".join(f"start\nupdate {ref} {oid}\nprepare\ncommit\n" for ref, oid in updates)
         options = ["--create-reflog"] if logged else []
         self._change("update-ref", "--no-deref", "-m", "checkpoint", *options, "--stdin", stdin=script)
+        self._sync({ref for ref, _ in updates})
 
     def delete(self, *refs: str) -> None:
         self._change("update-ref", "--no-deref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in refs))
+        self._sync(refs)
+
+    def _sync(self, refs: Collection[str]) -> None:
+        """git syncs at most a ref's content: never its name, its reflog or a directory above them."""
+        top = self._repo.common_dir
+        if self._repo.settings.get("extensions.refstorage") == "reftable":
+            files.sync_all([f"{top}/reftable/tables.list", f"{top}/reftable"])
+            return
+        names = [
+            name for ref in refs for name in (ref, f"logs/{ref}") if name == ref or os.path.exists(f"{top}/{name}")
+        ]
+        above = [name[:at] for name in names for at, character in enumerate(name) if character == "/"]
+        files.sync_all([f"{top}/{name}" for name in dict.fromkeys([*names, *above, "."])])
 
     def logged(self, ref: str) -> Sequence[Logged]:
         """A ref's reflog, newest first."""
@@ -77,6 +91,7 @@ class Refs:
         for start in range(0, len(positions), 1000):
             selectors = [f"{ref}@{{{position}}}" for position in positions[start : start + 1000]]
             self._change("reflog", "delete", "--rewrite", *selectors)
+            self._sync([ref])
 
     def unlog_broken(self, ref: str) -> None:
         """Removes the reflog entries whose objects git has lost."""
@@ -85,6 +100,7 @@ class Refs:
     def _expire(self, ref: str, *options: str) -> None:
         # Without --rewrite, the next entry would still name a commit as its old value, and so keep it.
         self._change("reflog", "expire", "--rewrite", "--expire-unreachable=never", *options, ref)
+        self._sync([ref])
 
     def keep_reflogs(self) -> None:
         """Plain `git gc` would expire automatic checkpoints after 30 days, whatever our settings say."""
@@ -92,6 +108,7 @@ class Refs:
             if self._repo.settings.get(key.lower()) != "never":
                 with suppress(GitError):  # a locked or read-only config must not cost a save. The next one retries.
                     self._repo.git.run("config", "--local", key, "never", keep_open=self._lock)
+                    files.sync_all([f"{self._repo.common_dir}/config"])  # which git has replaced, and not synced
                     self._repo.settings[key.lower()] = "never"
 
     def _mend_reflog(self, ref: str) -> None:

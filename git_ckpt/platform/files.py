@@ -1,9 +1,10 @@
 """File operations that the standard library lacks or that differ between systems, and the user's directories."""
 
+import errno
 import fcntl
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
@@ -14,6 +15,7 @@ CHUNK = 1 << 20
 # Added to the flags of `os.open`, it opens a directory that may be entered but not listed. Only Linux has that.
 SEARCH_ONLY = getattr(os, "O_PATH", 0)
 _FICLONE = 0x40049409
+_MOST_SYNCED_SINGLY = 500  # for more files than this, flushing the whole file system is quicker
 
 Signature = tuple[int, ...]
 
@@ -47,13 +49,56 @@ def remove_if_present(path: str) -> None:
         os.unlink(path)
 
 
-def sync(path: str) -> None:
+def sync(path: str, flags: int = 0) -> None:
     """Flushes a file, or the names in a directory."""
-    fd = os.open(path, os.O_RDONLY)
+    fd = os.open(path, os.O_RDONLY | flags)
     try:
         os.fsync(fd)
     finally:
         os.close(fd)
+
+
+def sync_all(paths: Collection[str]) -> None:
+    """Flushes some files and directories. Those that are gone, and links, are passed over."""
+    if len(paths) <= _MOST_SYNCED_SINGLY:
+        with suppress(PermissionError):  # one cannot be opened, so its whole file system has to do
+            for path in paths:
+                _sync_if_present(path)
+            return
+    sync_file_systems({os.path.dirname(path) for path in paths})
+
+
+def _sync_if_present(path: str) -> None:
+    try:
+        sync(path, os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO):
+            raise
+
+
+def sync_file_systems(directories: Iterable[str]) -> None:
+    """Flushes all that anyone has written to the file systems that hold these directories."""
+    if sys.platform != "linux":
+        os.sync()
+        return
+    import ctypes
+
+    libc, done = ctypes.CDLL(None, use_errno=True), set()
+    for directory in directories:
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            if (device := os.stat(directory).st_dev) not in done:
+                fd = os.open(directory, os.O_RDONLY)
+                failed = libc.syncfs(fd)
+                os.close(fd)
+                if failed:
+                    raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), directory)
+                done.add(device)
+
+
+def clock(fd: int) -> int:
+    """The time that a file's file system would stamp on a file now, which can lag behind the system's clock."""
+    os.utime(fd)
+    return os.fstat(fd).st_ctime_ns
 
 
 def replace(path: str, *parts: bytes, durable: bool = True) -> None:

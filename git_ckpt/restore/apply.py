@@ -139,6 +139,12 @@ class Applier:
             os.close(top)
 
 
+def sync_changed(root: str, changed: Collection[bytes]) -> None:
+    """Puts the paths that a restore has changed on disk, with their names."""
+    places = dict.fromkeys(changed) | dict.fromkeys(map(paths.parent, changed))
+    files.sync_all([os.path.join(root, os.fsdecode(place)) for place in places])
+
+
 class _Directory:
     """An open directory of the workspace. Closing it removes our temporary, and sets the mode that it is to have."""
 

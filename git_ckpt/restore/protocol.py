@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
 from git_ckpt import paths
@@ -16,10 +17,10 @@ from git_ckpt.git.repository import Repository
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import RESTORE, RestoreEntry
 from git_ckpt.journal.origins import Witness
-from git_ckpt.platform import files
+from git_ckpt.platform import files, threads
 from git_ckpt.restore import intent as intents
 from git_ckpt.restore import preflight, verdict
-from git_ckpt.restore.apply import Applier
+from git_ckpt.restore.apply import Applier, sync_changed
 from git_ckpt.restore.creating import Creator
 from git_ckpt.restore.git_plan import GitPlan
 from git_ckpt.restore.goals import Goal
@@ -270,6 +271,7 @@ class _Restore:
 
     def finish(self, known_gaps: Sequence[Gap]) -> list[Gap]:
         ws, goal = self._ws, self._goal
+        wait_until_synced = threads.meanwhile(partial(sync_changed, ws.repo.root, self._plan.touched))
         with ws.store.transaction(durable=True):
             after, gaps = read_back(
                 ws, self.entry.id, goal.state, self._plan, self._git_plan, self._written, known_gaps
@@ -280,6 +282,7 @@ class _Restore:
                     ws.journal.update(entry, undone=self.entry.id if is_undone else None)
             if goal.verb == "abort":
                 ws.journal.update(self.entry, undone=self.entry.id)
+            wait_until_synced()  # until then, a power cut must leave the restore unfinished
             ws.journal.facts.set(INTENT, None)
             follow_ups, ws.store.after_commit = ws.store.after_commit, []
         # The restore is whole, and its checkpoints are in the vault. What git cannot take now, it gets next time.

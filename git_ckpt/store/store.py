@@ -85,6 +85,7 @@ class Store:
         if os.stat(self.directory).st_mode & 0o077:  # someone made it by hand, to put config.toml in it
             os.chmod(self.directory, 0o700)
         self.db = database.connect(self.directory)
+        self._changes_synced = self.db.total_changes
         self._database_inode = self._inode_of_database()
         self.lock = Lock(self.directory, lambda: self.progress("Waiting for another git ckpt", 0, 0))
         self.locked = self.lock.held
@@ -140,7 +141,7 @@ class Store:
                     committed = None
                     self.db.execute("COMMIT")
                     if durable:
-                        database.make_durable(self.directory)
+                        self.sync()
                     committed = True
             finally:
                 self.is_preview = False
@@ -172,6 +173,12 @@ class Store:
                     self.db.execute("ROLLBACK TO preview")
                     self.db.execute("RELEASE preview")
                 self.forget_caches()
+
+    def sync(self) -> None:
+        """Puts on disk every transaction that has been committed through this store."""
+        if self.db.total_changes != self._changes_synced and not self.in_transaction:
+            database.make_durable(self.directory)
+            self._changes_synced = self.db.total_changes
 
     def release_free_pages(self) -> None:
         """Shrinks the database's file after rows were deleted."""
