@@ -46,12 +46,7 @@ class Worktree:
 
     def clock(self) -> int:
         """The time that the file system would stamp on a file now, which can lag behind the system's clock."""
-        # Since Linux 6.13, a file that was examined within this tick gets an exact time. So the second reading is
-        # later than every write before it.
-        for _ in range(2):
-            os.utime(self._store.lock.fd)
-            now = os.fstat(self._store.lock.fd).st_ctime_ns
-        return now
+        return files.clock(self._store.lock.fd)
 
     @property
     def table(self) -> StatTable:

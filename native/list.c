@@ -47,10 +47,12 @@ int ckpt_stat_same(const ckpt_stat *a, const ckpt_stat *b)
 }
 
 /* A write in the same clock tick as an lstat would leave the stat as it is. A time with no
- * fraction comes from a file system whose tick may be as long as two seconds. */
+ * fraction comes from a file system whose tick may be as long as two seconds, and one in whole
+ * hundredths may come from exFAT. */
 static int is_racy(int64_t ctime, int64_t now)
 {
-    return ctime >= (ctime % SECOND ? now : now - 2 * SECOND);
+    int64_t tick = ctime % SECOND == 0 ? 2 * SECOND : ctime % (SECOND / 100) == 0 ? SECOND / 100 : 0;
+    return ctime >= now - tick;
 }
 
 /* Not every file system moves a directory's ctime when a name comes or goes. These do, by this

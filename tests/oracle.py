@@ -16,7 +16,11 @@ def describe(status, now):
 
 
 def is_racy(status, now):
-    tick = 0 if status.st_ctime_ns % SECOND else 2 * SECOND
+    tick = 0
+    if status.st_ctime_ns % SECOND == 0:
+        tick = 2 * SECOND
+    elif status.st_ctime_ns % (SECOND // 100) == 0:
+        tick = SECOND // 100
     return status.st_ctime_ns >= now - tick
 
 

@@ -1,6 +1,7 @@
 """What the methods of every area begin with: finding the repository, opening the workspace, explaining errors."""
 
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ from git_ckpt.config.enabling import enabled_since, is_home
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.repository import Discovery, NoWorkspaceError, Repository, discover
 from git_ckpt.ipc import control
-from git_ckpt.platform import files
+from git_ckpt.platform import files, ownership
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.store import Progress
 from git_ckpt.workspace import Workspace
@@ -63,6 +64,7 @@ class Base:
         self._ask: Ask = ask or (lambda _: None)
         self._runner = runner
         self._discovery = discovery
+        self._began = time.time_ns()
         self._found: Repository | None = None
         self._cores: dict[str, Core] = {}  # by root; they stay open between calls, with their caches
         self._in_use: list[Core] = []  # by the calls that are under way, outermost first
@@ -72,6 +74,8 @@ class Base:
         """Closes the store. A later call opens it again."""
         while self._cores:
             self._cores.popitem()[1].close()
+        if self._found:
+            ownership.hand_back(self._found.common_dir, self._began)
 
     @property
     def root(self) -> str:

@@ -50,7 +50,7 @@ def is_anchored(repo: Repository, store: Store, journal: Journal) -> bool:
 
 
 def read_index(worktree: Worktree, vault: Vault, journal: Journal, previous: State | None) -> StoredIndex:
-    signature = list(worktree.index.signature())
+    signature = list(worktree.index.cache_key())
     if previous and journal.facts.get("index") == [signature, list(previous.staged)]:
         return previous.staged
     staged = StoredIndex.store(vault, worktree.index.read())
@@ -86,7 +86,7 @@ def rules_changed(ws: Workspace) -> bool:
         everything = [list(map(_digest_of_file, sources)), scope, config.trusted_watch, ignores_case]
         return hash_of(json.dumps(everything).encode()).hex()
 
-    fingerprint = ws.store.remembered("rules", (config, settings, list(map(files.signature, sources))), digest)
+    fingerprint = ws.store.remembered("rules", (config, settings, list(map(files.cache_key, sources))), digest)
     if ws.journal.facts.get("rules") == fingerprint:
         return False
     ws.journal.facts.set("rules", fingerprint)

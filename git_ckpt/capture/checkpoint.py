@@ -29,6 +29,7 @@ from git_ckpt.workspace import Workspace
 from git_ckpt.worktree import Worktree
 
 START_OVER = "start_over"  # a fact: while it is set, the next checkpoint relies on nothing that was stored before
+_ROOT = "root"  # a fact: where the workspace was at its last checkpoint
 _MISSED = "missed"  # a fact: the signature of the last marker of a missed checkpoint that got its entry
 
 
@@ -68,7 +69,9 @@ def take(ws: Workspace, hints: Hints = FULL_SCAN, witness: Witness = Witness()) 
         state = settled_state(ws, previous, hints, start_over=start_over)
 
         # An entry whose process has died without a hook ends here. Other changes may have followed its own.
-        orphans = [entry for entry in ws.journal.running() if not processes.is_alive(entry.owner)]
+        # So does one that began before the workspace was copied or moved, since its end hook goes to the old place.
+        has_moved = _has_moved(ws.journal, ws.repo.root)
+        orphans = [entry for entry in ws.journal.running() if has_moved or not processes.is_alive(entry.owner)]
         if unseen := [entry.id for entry in orphans if entry.id not in witness.ending]:
             witness = witness._replace(ending=[*witness.ending, *unseen], is_doubtful=True)
         is_same = state == previous and not start_over
@@ -87,6 +90,14 @@ def take(ws: Workspace, hints: Hints = FULL_SCAN, witness: Witness = Witness()) 
         if borrows_anew:
             ws.store.after_commit.append(lambda: publish(ws.repo, ws.store, ws.journal, start_over=start_over))
         return checkpoint
+
+
+def _has_moved(journal: Journal, root: str) -> bool:
+    """Whether the last checkpoint was taken in another place."""
+    last = journal.facts.get(_ROOT)
+    if last != root:
+        journal.facts.set(_ROOT, root)
+    return last not in (None, root)
 
 
 def _miss_marker(worktree: Worktree) -> str:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt.capture.hints import FULL_SCAN, Hints
 from git_ckpt.capture.walk import GONE
-from git_ckpt.platform import inotify
+from git_ckpt.platform import inotify, mounts
 from git_ckpt.worktree import Worktree
 
 _REMOVAL = inotify.MOVED_FROM | inotify.DELETE | inotify.MOVE_SELF
@@ -45,6 +45,8 @@ class Watcher:
         self.why_not = "this file system can change without notice"  # why it is not watching, if it has no `fd`
         self._directories: dict[int, set[bytes]] = {}  # by watch
         self._watches: dict[bytes, int] = {}  # by directory
+        self._mount_changes = mounts.Changes()
+        self._mounted_files = self._find_mounted_files()
         self.lose_track()
         if not inotify.is_local(root):
             return
@@ -68,6 +70,7 @@ class Watcher:
     def close(self) -> None:
         if self._inotify:
             self._inotify.close()
+        self._mount_changes.close()
         self._inotify, self._directories, self._watches = None, {}, {}
 
     def lose_track(self) -> None:
@@ -159,6 +162,40 @@ class Watcher:
                 self._newly_watched.add(directory)
             self._watches[directory] = watch
             self._directories.setdefault(watch, set()).add(directory)
+            for file in self._mounted_files.get(directory, ()):
+                self._watch_mounted_file(file)
+
+    def _watch_mounted_file(self, file: bytes) -> None:
+        """A write to a bind-mounted file under its other name raises no event in this directory."""
+        if self._inotify is None:
+            return
+        self._unwatch(file)
+        try:
+            self._watches[file] = self._inotify.add(os.path.join(self._root, file), _MASK & ~inotify.ONLYDIR)
+            self._directories.setdefault(self._watches[file], set()).add(file)
+        except OSError as error:
+            if error.errno not in GONE:
+                self._give_up(f"inotify cannot watch the mounted file {paths.quoted(file)}: {error.strerror}")
+
+    def _path_of(self, mount_point: bytes) -> bytes:
+        return mount_point.removeprefix(self._root + b"/")
+
+    def _find_mounted_files(self) -> dict[bytes, list[bytes]]:
+        """The mount points in the workspace that are no directories, by their directory."""
+        found = defaultdict(list)
+        for point in mounts.points():
+            if point.startswith(self._root + b"/") and not os.path.isdir(point):
+                found[paths.parent(self._path_of(point))].append(self._path_of(point))
+        return found
+
+    def _follow_mounts(self) -> None:
+        changed = [self._path_of(point) for point in self._mount_changes.take()]
+        if any(path in self._watches or paths.parent(path) in self._watches for path in changed):
+            self.lose_track()
+        if changed:
+            self._mounted_files = self._find_mounted_files()
+            if not inotify.is_local(os.fsdecode(self._root)):
+                self._give_up("a file system in the workspace can change without notice")
 
     def _give_up(self, why: str) -> None:
         self.why_not = why
@@ -173,6 +210,8 @@ class Watcher:
 
     def drain(self) -> None:
         """Takes in the events that are queued."""
+        if self._inotify:
+            self._follow_mounts()
         for event in self._inotify.events() if self._inotify else ():
             self._note(*event)
             if len(self._paths) + len(self._renames) > _MOST_PATHS:
@@ -185,6 +224,8 @@ class Watcher:
             path = paths.join(directory, name)
             if mask & inotify.IGNORED:
                 self._unwatch(directory)
+            elif not name and directory in self._mounted_files.get(paths.parent(directory), ()):
+                self._paths.add(directory)
             elif name and path != b".git":
                 self._paths.add(path)
                 if mask & (_ARRIVAL | _REMOVAL):

@@ -165,7 +165,7 @@ class Follower:
     def current(self, *, lenient: bool) -> Config:
         if self._loaded and self._is_current:
             return self._loaded[1]
-        signatures = [files.signature(path) for path in self._paths]
+        signatures = [files.cache_key(path) for path in self._paths]
         if self._loaded is None or self._loaded[0] != signatures:
             self._loaded = signatures, load(self._repo, lenient=lenient)
         self._is_current = self._is_held

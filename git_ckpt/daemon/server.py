@@ -23,7 +23,7 @@ def serve_connection(service: HookService, connection: socket.socket) -> str:
     verb = ""
     with connection, suppress(OSError):
         connection.settimeout(_CLIENT_TIMEOUT)
-        if sockets.peer_uid(connection) != os.geteuid():
+        if sockets.peer_uid(connection) not in (os.geteuid(), 0):  # `sudo git ckpt` waits for end hooks too
             return verb
         try:
             request = messages.read(connection.recv)

@@ -51,7 +51,7 @@ def ref_signature(git_dir: str, common_dir: str, *refs: str | None) -> list[file
     """Changes whenever HEAD or one of `refs` may have moved, under either ref backend."""
     own = [f"{git_dir}/{name}" for name in ("HEAD", "reftable/tables.list")]
     shared = [f"{common_dir}/{name}" for name in ("packed-refs", "reftable/tables.list", *refs) if name]
-    return [files.signature(path) for path in own + shared]
+    return [files.cache_key(path) for path in own + shared]
 
 
 def read_operation(repo: Repository) -> str:

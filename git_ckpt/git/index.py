@@ -65,6 +65,9 @@ class IndexFile:
     def signature(self) -> files.Signature:
         return files.signature(self._path)
 
+    def cache_key(self) -> files.Signature:
+        return files.cache_key(self._path)
+
     def read(self, edits: Edits | None = None) -> Index:
         """The index as it is, or as it would be after some edits."""
         self._make_copy()

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _WHERE = ("--show-toplevel", "--absolute-git-dir", "--git-common-dir")
 _LIST_SETTINGS = ("config", "-z", "--list", "--show-origin")
+_COPY = "ckpt-copy-"
 _CLOCK_LAG = 20_000_000  # nanoseconds by which a file's timestamp can lag behind the system's clock
 
 
@@ -24,14 +25,14 @@ class NoWorkspaceError(CkptError):
 
 
 class Repository:
-    """One worktree of a git repository."""
+    """One worktree of a git repository. `own_dir` has its caches, and in the main worktree it is `store_dir`."""
 
     def __init__(self, root: str, git_dir: str, common_dir: str, object_format: str) -> None:
         self.root = root
         self.git_dir = git_dir
         self.common_dir = common_dir
         self.store_dir = ours_in(common_dir)
-        self.own_dir = ours_in(git_dir)  # caches and sockets; the store's too, in the main worktree
+        self.own_dir = ours_in(git_dir) if git_dir == common_dir else _own_dir_of_linked(root, git_dir)
         self.object_format = object_format
         self.oid_size = 32 if object_format == "sha256" else 20
         self.git = Git(root, {"GIT_DIR": git_dir, "GIT_WORK_TREE": root})
@@ -73,7 +74,7 @@ class Repository:
                 sources.update((f"{self.git_dir}/HEAD", f"{self.git_dir}/reftable/tables.list"))
         self._settings, self._settings_files = settings, {}
         for source in sources:
-            signature = files.signature(source)
+            signature = files.cache_key(source)
             is_too_new = signature and asked - _CLOCK_LAG <= signature[-1] <= time.time_ns()
             self._settings_files[source] = None if is_too_new else signature
         return settings
@@ -100,6 +101,37 @@ class Repository:
 def ours_in(git_dir: str) -> str:
     """Our own directory inside a git directory."""
     return f"{git_dir}/ckpt"
+
+
+def _own_dir_of_linked(root: str, git_dir: str) -> str:
+    """A copy of a linked worktree has its original's git directory, but it is another workspace.
+
+    native/client/workspace.c decides this in the same way.
+    """
+    of_copy = f"{git_dir}/{_COPY}{shadow.hash_of_path(root)}"
+    registered = _pointer_in(f"{git_dir}/gitdir", git_dir)  # the `.git` file of the worktree that git knows
+    is_copy = False
+    if registered and registered != f"{root}/.git":  # if that one is gone, it has been moved here
+        is_copy = _pointer_in(registered, os.path.dirname(registered)) == git_dir
+    return of_copy if is_copy or os.path.isdir(of_copy) else ours_in(git_dir)
+
+
+def _pointer_in(file: str, base: str) -> str | None:
+    """The real path that one of git's pointer files holds."""
+    try:
+        text = os.fsdecode(files.read_if_present(file) or b"").rstrip("\r\n").removeprefix("gitdir: ")
+        return os.path.realpath(os.path.join(base, text)) if text else None
+    except (OSError, ValueError):
+        return None
+
+
+def own_directories(common_dir: str) -> list[str]:
+    """The own directory of each workspace of a repository, the main one first."""
+    found = []
+    for git_dir in git_directories(common_dir):
+        copies = [f"{git_dir}/{name}" for name in files.names_in(git_dir) if name.startswith(_COPY)]
+        found += [ours_in(git_dir), *copies]
+    return found
 
 
 def git_directories(common_dir: str) -> list[str]:

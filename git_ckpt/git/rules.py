@@ -58,7 +58,7 @@ def _ignored_by_absent_files(repo: Repository, paths: Sequence[bytes]) -> dict[b
     root = os.fsencode(repo.root)
     absent = {
         directory: content
-        for directory, content in _skipped_ignore_files(repo, files.signature(f"{repo.git_dir}/index")).items()
+        for directory, content in _skipped_ignore_files(repo, files.cache_key(f"{repo.git_dir}/index")).items()
         if not os.path.lexists(os.path.join(root, directory, IGNORE_FILE))
     }
     paths = [path for path in paths if b"" in absent or not absent.keys().isdisjoint(ancestors(path))]

@@ -16,11 +16,15 @@ def shadows_directory() -> str:
 
 
 def git_dir_of(root: str) -> str:
-    """Named by the FNV-1a hash of the real path, as native/client/workspace.c has it."""
+    return os.path.join(shadows_directory(), hash_of_path(root))
+
+
+def hash_of_path(root: str) -> str:
+    """The FNV-1a hash of a real path, as native/client/workspace.c has it."""
     hash = 14695981039346656037
     for byte in os.fsencode(root):
         hash = (hash ^ byte) * 1099511628211 % 2**64
-    return os.path.join(shadows_directory(), f"{hash:016x}")
+    return f"{hash:016x}"
 
 
 def find(directory: str) -> tuple[str, str] | None:

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from git_ckpt.config.loader import Config
 from git_ckpt.config.settings import ACTORS
 from git_ckpt.errors import NewerFormatError
-from git_ckpt.git.repository import Repository, git_directories, ours_in
+from git_ckpt.git.repository import Repository, own_directories
 from git_ckpt.ipc import messages
 from git_ckpt.ipc.messages import Fields, ProtocolError
 from git_ckpt.platform import files, installation
@@ -67,7 +67,7 @@ def settle(repo: Repository) -> None:
 
 def stop_before_upgrade(repo: Repository) -> None:
     """If opening the journal will upgrade its format, stops the other worktrees' daemons that expect the old one."""
-    others = (ours_in(git_dir) for git_dir in git_directories(repo.common_dir) if git_dir != repo.git_dir)
+    others = (own_dir for own_dir in own_directories(repo.common_dir) if own_dir != repo.own_dir)
     outdated = [own_dir for own_dir in others if _is_from_another_installation(own_dir)]
     if outdated and _journal_needs_upgrade(repo.store_dir):
         for own_dir in outdated:
@@ -101,6 +101,10 @@ def stop(own_dir: str) -> int | None:
     its_socket = files.signature(socket_path)
     answer = ask(own_dir, "stop", _STOP_TIMEOUT)
     if answer is None:
+        if its_socket and files.signature(socket_path) == its_socket:
+            # It is dead, or in another network namespace. A daemon ends when it finds this file gone.
+            with suppress(OSError):
+                os.unlink(socket_path)
         return None
     # A hook may start the next daemon before we see the lock free. That one has a new socket.
     while is_running(own_dir) and files.signature(socket_path) in (its_socket, ()):
@@ -110,8 +114,8 @@ def stop(own_dir: str) -> int | None:
 
 def stop_all(common_dir: str) -> None:
     """Stops the daemon of each worktree of a repository."""
-    for git_dir in git_directories(common_dir):
-        stop(ours_in(git_dir))
+    for own_dir in own_directories(common_dir):
+        stop(own_dir)
 
 
 def is_running(own_dir: str) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from git_ckpt.errors import CkptError
 from git_ckpt.git import shadow
 from git_ckpt.git.refs import NAMESPACE, Refs
-from git_ckpt.git.repository import Repository, git_directories, ours_in
+from git_ckpt.git.repository import Repository, git_directories, own_directories
 from git_ckpt.maintenance import leftovers
 from git_ckpt.platform import files
 from git_ckpt.restore.intent import WAYS_OUT
@@ -28,8 +28,8 @@ class Traces(NamedTuple):
 def find(repo: Repository) -> Traces:
     refs = repo.git.text("for-each-ref", "--format=%(refname)", NAMESPACE).split()
     size = 0
-    for git_dir in git_directories(repo.common_dir):
-        for directory, _, names in os.walk(ours_in(git_dir)):
+    for own_dir in own_directories(repo.common_dir):
+        for directory, _, names in os.walk(own_dir):
             for name in names:
                 with suppress(OSError):
                     size += os.path.getsize(f"{directory}/{name}")
@@ -53,8 +53,8 @@ def remove(repo: Repository, unhook: Callable[[], None]) -> None:
             repo.git.run("config", "--local", "--remove-section", _SECTION, accept=(0, 128))
         leftovers.remove_temporaries(repo.common_dir)
         doomed = [f"{repo.common_dir}/{NAMESPACE}", f"{repo.common_dir}/logs/{NAMESPACE}"]
-        for git_dir in reversed(git_directories(repo.common_dir)):
-            doomed += (f"{git_dir}/ckpt-empty", ours_in(git_dir))
+        doomed += (f"{git_dir}/ckpt-empty" for git_dir in git_directories(repo.common_dir))
+        doomed += reversed(own_directories(repo.common_dir))
         for directory in filter(os.path.isdir, doomed):
             shutil.rmtree(directory)
     # A plain directory's git directory is ours too, unless `promote` has made a branch or `fork` a worktree there.

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from git_ckpt.errors import CkptError
-from git_ckpt.git.repository import Repository, discover, git_directories, ours_in
+from git_ckpt.git.repository import Repository, discover, own_directories
 from git_ckpt.journal.journal import Journal
 from git_ckpt.platform import files
 from git_ckpt.store.commits import MAIN
@@ -24,5 +24,5 @@ def reachable(repo: Repository) -> list[Repository]:
 
 def present(repo: Repository, journal: Journal) -> set[str]:
     """Their workspaces' ids. One whose files are missing counts until `git worktree prune`: its disk may return."""
-    ids = (files.read_if_present(f"{ours_in(each)}/id") for each in git_directories(repo.common_dir)[1:])
+    ids = (files.read_if_present(f"{each}/id") for each in own_directories(repo.common_dir)[1:])
     return {MAIN, journal.workspace, *(id.decode(errors="replace").strip() for id in ids if id)}

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import sys
+import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import BinaryIO
@@ -15,6 +16,8 @@ CHUNK = 1 << 20
 # Added to the flags of `os.open`, it opens a directory that may be entered but not listed. Only Linux has that.
 SEARCH_ONLY = getattr(os, "O_PATH", 0)
 _FICLONE = 0x40049409
+_SECOND = 10**9
+_COARSEST_TICK = 2 * _SECOND  # FAT's
 _MOST_SYNCED_SINGLY = 500  # for more files than this, flushing the whole file system is quicker
 
 Signature = tuple[int, ...]
@@ -97,8 +100,12 @@ def sync_file_systems(directories: Iterable[str]) -> None:
 
 def clock(fd: int) -> int:
     """The time that a file's file system would stamp on a file now, which can lag behind the system's clock."""
-    os.utime(fd)
-    return os.fstat(fd).st_ctime_ns
+    # Since Linux 6.13, a file that was examined within this tick gets an exact time. So the second reading is
+    # later than every write before it.
+    for _ in range(2):
+        os.utime(fd)
+        now = os.fstat(fd).st_ctime_ns
+    return now
 
 
 def replace(path: str, *parts: bytes, durable: bool = True) -> None:
@@ -142,6 +149,18 @@ def signature(path: str) -> Signature:
     except OSError:
         return ()
     return (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
+def cache_key(path: str) -> Signature:
+    """Like `signature`, for what is kept until the file changes.
+
+    Where timestamps have whole seconds, a file that has just changed could change again and keep its signature. Its
+    key is then one that no other call returns.
+    """
+    found = signature(path)
+    if found and found[-1] % _SECOND == 0 and abs(time.time_ns() - found[-1]) < _COARSEST_TICK + _SECOND:
+        return (-int.from_bytes(os.urandom(7), "big"), *found[1:])
+    return found
 
 
 def is_within(place: str, top: str) -> bool:

@@ -51,10 +51,10 @@ class Inotify:
     def close(self) -> None:
         os.close(self.fd)
 
-    def add(self, directory: bytes, mask: int) -> int:
-        """Watches a directory, and returns the number that its events carry."""
+    def add(self, path: bytes, mask: int) -> int:
+        """Watches a directory or a file, and returns the number that its events carry."""
         watch = ffi.new("int *")
-        check(lib.ckpt_watch_add(self.fd, directory, mask, watch))
+        check(lib.ckpt_watch_add(self.fd, path, mask, watch))
         return int(watch[0])
 
     def remove(self, watch: int) -> None:

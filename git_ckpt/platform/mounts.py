@@ -7,21 +7,25 @@ from contextlib import suppress
 
 from git_ckpt.platform import files
 
-_TABLE = "/proc/self/mounts"
+_TABLE = "/proc/self/mountinfo"
+
+
+def _lines() -> list[str]:
+    return os.fsdecode(files.read_if_present(_TABLE) or b"").split("\n")[:-1]
+
+
+def _point(line: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), line.split(" ")[4])
 
 
 def file_system_types() -> dict[str, str]:
     """The type of the file system at each mount point."""
-    mounts = {}
-    for line in (files.read_if_present(_TABLE) or b"").splitlines():
-        _, escaped, kind, *_ = os.fsdecode(line).split(" ")
-        mounts[re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), escaped)] = kind
-    return mounts
+    return {_point(line): line.partition(" - ")[2].split(" ")[0] for line in _lines()}
 
 
 def points() -> set[bytes]:
     """Every mount point. A file can be one, as well as a directory."""
-    return set(map(os.fsencode, file_system_types()))
+    return {os.fsencode(_point(line)) for line in _lines()}
 
 
 class Changes:
@@ -33,10 +37,14 @@ class Changes:
         with suppress(FileNotFoundError):
             self._fd = os.open(_TABLE, os.O_RDONLY)
             self._poll.register(self._fd, select.POLLPRI)
+        self._seen = set(_lines())
 
-    def happened(self) -> bool:
-        """Whether there were any since the last call."""
-        return bool(self._poll.poll(0))
+    def take(self) -> set[bytes]:
+        """The mount points at which there was a change since the last call."""
+        if not self._poll.poll(0):
+            return set()
+        before, self._seen = self._seen, set(_lines())
+        return {os.fsencode(_point(line)) for line in before ^ self._seen}
 
     def close(self) -> None:
         if self._fd is not None:

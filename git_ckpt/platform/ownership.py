@@ -1,4 +1,4 @@
-"""A file's owner, extended attributes and ACL, none of which a checkpoint holds."""
+"""A file's owner, extended attributes and ACL, none of which a checkpoint holds, and root's work for other users."""
 
 import errno
 import os
@@ -13,6 +13,7 @@ _ACL = "system.posix_acl_access"
 _OF_CONTENT = ("security.capability", "security.ima", "security.evm")
 # The file system has no such thing, or it is not ours to set.
 _REFUSED = (errno.EPERM, errno.EACCES, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL, errno.ENODATA)
+_CLOCK_LAG = 2 * 10**9  # nanoseconds by which a file's timestamp can lag behind the system's clock
 
 
 class Attributes(NamedTuple):
@@ -93,6 +94,28 @@ def give_owner(directory: int, name: bytes, attributes: Attributes) -> None:
         os.chown(name, attributes.uid, attributes.gid, dir_fd=directory, follow_symlinks=False)
         if stat.S_ISREG(mode) and mode & (stat.S_ISUID | stat.S_ISGID):  # which chown has cleared
             os.chmod(name, stat.S_IMODE(mode), dir_fd=directory)
+
+
+def hand_back(git_dir: str, since: int) -> None:
+    """Under `sudo`, or as root in a container, gives what we have made in a user's git directory to that user.
+
+    That is whatever belongs to root and has changed since a time, and whatever does in our own directories.
+    """
+    if os.geteuid() != 0 or not os.path.isdir(git_dir):
+        return
+    owner = os.stat(git_dir)
+    if owner.st_uid == 0:
+        return
+    for directory, subdirectories, names, fd in os.fwalk(git_dir):
+        is_ours = "/ckpt" in directory.removeprefix(git_dir)
+        for name in (*subdirectories, *names):
+            with suppress(FileNotFoundError), _where_allowed():
+                status = os.lstat(name, dir_fd=fd)
+                is_new = status.st_ctime_ns >= since - _CLOCK_LAG
+                # A file with other names may be one of root's own, which must not be given away.
+                is_linked = status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode)
+                if status.st_uid == 0 and (is_new or is_ours or name.startswith("ckpt")) and not is_linked:
+                    os.chown(name, owner.st_uid, owner.st_gid, dir_fd=fd, follow_symlinks=False)
 
 
 @contextmanager

@@ -1,12 +1,16 @@
-"""Unix sockets: reaching one in a deep directory, and learning who is at the other end."""
+"""Unix sockets: reaching the daemon's, and learning who is at the other end."""
 
 import os
 import socket
+import stat
 import struct
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from git_ckpt.platform import files
+
+_TOKEN_SIZE = 16
 _LINUX_CREDENTIALS = struct.Struct("3i")  # struct ucred: pid, uid, gid
 # The same on macOS, where Python has no names for these. struct xucred begins with its version and the uid.
 _SOL_LOCAL, _LOCAL_PEERCRED, _XUCRED_SIZE = 0, 1, 76
@@ -14,13 +18,27 @@ _SOL_LOCAL, _LOCAL_PEERCRED, _XUCRED_SIZE = 0, 1, 76
 
 @contextmanager
 def connect_in(directory: str, name: str, timeout: float) -> Iterator[socket.socket]:
+    """Connects to the socket that a file is, or names. native/client/socket.c explains the two kinds."""
+    path = f"{directory}/{name}"
+    status = os.stat(path)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM) as connection:
+        connection.settimeout(timeout)
+        if stat.S_ISSOCK(status.st_mode):
+            _connect_by_path(connection, directory, name)
+        else:
+            token = (files.read_if_present(path) or b"")[:_TOKEN_SIZE]
+            connection.connect(b"\0git-ckpt/%s/%d/%d" % (token, status.st_dev, status.st_ino))
+            # Anyone can listen on an abstract name. And a daemon that has removed the file takes no more requests.
+            if peer_uid(connection) != status.st_uid or os.stat(path).st_ino != status.st_ino:
+                raise ConnectionRefusedError
+        yield connection
+
+
+def _connect_by_path(connection: socket.socket, directory: str, name: str) -> None:
     """A socket's address holds only about 100 bytes, so on Linux the directory is named by a descriptor."""
     fd = os.open(directory, os.O_RDONLY)
     try:
-        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM) as connection:
-            connection.settimeout(timeout)
-            connection.connect(f"/proc/self/fd/{fd}/{name}" if sys.platform == "linux" else f"{directory}/{name}")
-            yield connection
+        connection.connect(f"/proc/self/fd/{fd}/{name}" if sys.platform == "linux" else f"{directory}/{name}")
     finally:
         os.close(fd)
 

@@ -14,7 +14,7 @@ from git_ckpt.restore.report import Gap
 from git_ckpt.scope.survey import WORDS, how_to_rebuild
 from git_ckpt.store import unsettled
 from git_ckpt.store.items import DIRECTORY, SKIPPED, Item, Kind, Reason, Tier, same_content
-from git_ckpt.store.manifest import EMPTY, Difference
+from git_ckpt.store.manifest import EMPTY, Difference, below
 from git_ckpt.store.state import State
 from git_ckpt.store.store import Store
 from git_ckpt.worktree import Worktree
@@ -29,7 +29,7 @@ class Op(Enum):
     WRITE = auto()  # a new file or link, renamed into place
     OVERWRITE = auto()  # a file that cannot be replaced, so it is written in place
     CHMOD = auto()  # a directory, after its contents
-    RESPELL = auto()  # a directory, renamed to what its file system takes for the same name
+    RESPELL = auto()  # renamed to what its file system takes for the same name
 
 
 class Step(NamedTuple):
@@ -38,7 +38,7 @@ class Step(NamedTuple):
     now: Item | None
     want: Item | None
     contents: Sequence[tuple[bytes, Item]] = ()  # of a directory that is created, by their paths in it
-    new_name: bytes = b""  # of a directory that is respelled
+    new_name: bytes = b""  # of a path that is respelled
 
 
 class Plan:
@@ -77,9 +77,9 @@ class Plan:
             if step.op is Op.RESPELL and step.now and step.want:
                 new_path = paths.join(paths.parent(step.path), step.new_name)
                 old_paths = [path for path in touched if paths.is_within(path, step.path)]
-                old_paths += [path for path, _ in self._manifests.walk(step.now.hash, directory=step.path)]
+                old_paths += [path for path, _ in self._manifests.walk(below(step.now), directory=step.path)]
                 touched.update(dict.fromkeys([step.path, *old_paths]))
-                inside = self._manifests.walk(step.want.hash, directory=new_path)
+                inside = self._manifests.walk(below(step.want), directory=new_path)
                 touched.update({new_path: step.want, **{path: item for path, item in inside if item.is_stored}})
             elif step.op is not Op.PURGE:
                 touched[step.path] = step.want
@@ -91,7 +91,7 @@ class Plan:
         return [step.path for step in self.steps if step.now and step.op in (Op.REMOVE, Op.WRITE, Op.OVERWRITE)]
 
     def respelled(self) -> list[bytes]:
-        """The new paths of the directories that are respelled."""
+        """The new spelling of each path that is respelled."""
         return [paths.join(paths.parent(step.path), step.new_name) for step in self.steps if step.op is Op.RESPELL]
 
     def _gap(self, kind: str, path: bytes, reason: str) -> bool:
@@ -160,23 +160,23 @@ class Plan:
     def _plan_spellings(self, directory: bytes, node: bytes, differences: list[Difference]) -> list[Difference]:
         """Deals with new names that the file system takes for existing ones, as `a` for `A`. Returns the rest.
 
-        A file needs no step of its own for that, because every removal comes before any write.
+        Such a path is restored under its present name, and then renamed.
         """
         left = {name: (old, new) for name, old, new in differences}
-        for name, want in [(name, new) for name, old, new in differences if new and not old]:
-            spelling = self.obstacles.other_spelling(directory, node, name)
-            if spelling is None:
+        for name, old, want in differences:
+            if old or not want or not (want.is_stored or want.is_directory):
                 continue
-            path, (now, kept) = paths.join(directory, spelling), left.get(spelling, (None, None))
-            is_going = now is not None and kept is None
-            if is_going and now and now.is_directory and want.is_directory:
-                self._plan_path(path, now, want)
-                self.steps.append(Step(Op.RESPELL, path, now, want, new_name=name))
-                del left[spelling], left[name]
-            elif not (is_going and self._plan_path(path, left.pop(spelling)[0], None)):
+            if (spelling := self.obstacles.other_spelling(directory, node, name)) is None:
+                continue
+            del left[name]
+            now, also_wanted = left.get(spelling, (None, None))
+            if now is None or also_wanted:
                 why = f"this file system takes it for {paths.quoted(spelling)}, which stays"
                 self._gap("blocked", paths.join(directory, name), why)
-                del left[name]
+                continue
+            del left[spelling]
+            if self._plan_path(path := paths.join(directory, spelling), now, want):
+                self.steps.append(Step(Op.RESPELL, path, now, want, new_name=name))
         return [(name, old, new) for name, (old, new) in left.items()]
 
     # One path

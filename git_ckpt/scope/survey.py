@@ -73,7 +73,7 @@ NEVER_COVERED = (
     "whatever else lies beyond the workspace: databases, remotes, services, global installs",
     "files outside it that a command changed, unless its line named them or it was observed",
     "running processes and the environment",
-    "owners, extended attributes, and which files are hard links to each other",
+    "changes to owners, extended attributes and ACLs, and which files are hard links to each other",
     "a submodule's index and HEAD; another nested repository's, unless its whole directory comes back",
     "writes through mmap or through a hard link from outside, until a scan sees their timestamp",
 )

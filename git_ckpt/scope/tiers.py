@@ -43,7 +43,6 @@ MOST_DEPTH = 256
 MOST_PATH = 3800  # leaves room for one more name within PATH_MAX
 
 _IGNORED = int(Reason.IGNORED)
-_WAS_IGNORED = (Reason.IGNORED, Reason.PRIVATE_COPY)
 # An untracked path that had one of these reasons stays in the vault.
 _STAYS_PRIVATE = frozenset({Reason.IGNORED, Reason.WAS_PRIVATE, Reason.LARGE, Reason.NESTED})
 # Editing a file does not change these reasons, as long as it does not grow too large.
@@ -281,7 +280,9 @@ class Classifier:
             return Reason.IGNORED
         if S_ISDIR(stat.mode) and self._index_mode(path):
             return Reason.PLAIN
-        if previous and previous.reason in _WAS_IGNORED:
+        if previous and previous.reason == Reason.PRIVATE_COPY:
+            return Reason.PRIVATE_COPY
+        if previous and previous.reason == Reason.IGNORED:
             self._store.private.add(path)  # so far, only a directory above it may be listed
         if path in self._store.private:
             return Reason.WAS_PRIVATE

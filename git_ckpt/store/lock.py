@@ -2,14 +2,18 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from git_ckpt.platform import ownership
 
 
 class Lock:
     def __init__(self, store_dir: str, before_waiting: Callable[[], None] = lambda: None) -> None:
         self.fd = os.open(f"{store_dir}/lock", os.O_RDWR | os.O_CREAT, 0o600)
         self._before_waiting = before_waiting
+        self._git_dir, self._opened = os.path.dirname(store_dir), time.time_ns()
         self._depth = 0
 
     def try_to_take(self) -> bool:
@@ -32,7 +36,10 @@ class Lock:
         finally:
             self._depth -= 1
             if not self._depth:
-                fcntl.flock(self.fd, fcntl.LOCK_UN)
+                try:
+                    ownership.hand_back(self._git_dir, self._opened)
+                finally:
+                    fcntl.flock(self.fd, fcntl.LOCK_UN)
 
 
 @contextmanager

@@ -62,6 +62,10 @@ typedef struct {
 
 int64_t now(void);
 
+/* The daemon's socket, by way of a file in the current directory. Each returns a descriptor, or -1 with errno set. */
+int listen_here(void);
+int connect_here(void);
+
 /* The failure of a request that may yet be served. */
 extern const char *const TOO_SLOW;
 

@@ -10,7 +10,6 @@
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -23,10 +22,10 @@
 #define LOCK_FD 4
 #define NO_DAEMON (-1) /* there can be none here */
 #define TIMED_OUT (-2)
+#define MOST_REFUSALS 25 /* a daemon that lives and goes on refusing is in another network namespace */
 
 const char *const TOO_SLOW = "the deadline passed";
 static const char *const DIED = "the daemon did not answer";
-static const struct sockaddr_un ADDRESS = {.sun_family = AF_UNIX, .sun_path = "socket"};
 
 int64_t now(void)
 {
@@ -101,23 +100,11 @@ static void spawn(const hook *self, const workspace *where, const char *mode, in
     _exit(1);
 }
 
-static int connect_now(void)
-{
-    int fd = socket(AF_UNIX, SOCK_STREAM, 0);
-    if (fd >= 0 && fcntl(fd, F_SETFL, O_NONBLOCK) == 0 &&
-        connect(fd, (const struct sockaddr *)&ADDRESS, sizeof ADDRESS) == 0)
-        return fd;
-    close(fd);
-    return -1;
-}
-
 /* The socket is made here, so a request can queue on it while Python starts. Returns 0 if it cannot be. */
 static int start(const hook *self, const workspace *where, int lock, const char *identity)
 {
-    int listener = socket(AF_UNIX, SOCK_STREAM, 0);
-    unlink(ADDRESS.sun_path);
-    int is_ready = listener >= 0 && bind(listener, (const struct sockaddr *)&ADDRESS, sizeof ADDRESS) == 0 &&
-                   listen(listener, 128) == 0 && ftruncate(lock, 0) == 0 &&
+    int listener = listen_here();
+    int is_ready = listener >= 0 && ftruncate(lock, 0) == 0 &&
                    pwrite(lock, identity, strlen(identity), 0) == (ssize_t)strlen(identity);
     if (is_ready)
         spawn(self, where, "serve", listener, lock);
@@ -135,7 +122,8 @@ static int connect_to_daemon(const hook *self, const workspace *where, int64_t d
     stat(self->client, &st);
     int size = snprintf(identity, sizeof identity, "%llu %lld %.4096s %s", (unsigned long long)st.st_ino,
                         (long long)st.st_mtime, self->python, where->root);
-    for (int asked_to_stop = 0, started = 0; started < 2; nanosleep(&(struct timespec){0, 2000000}, NULL)) {
+    int asked_to_stop = 0, started = 0, refused = 0;
+    for (; started < 2 && refused < MOST_REFUSALS; nanosleep(&(struct timespec){0, 2000000}, NULL)) {
         int lock = open("daemon.lock", O_RDWR | O_CREAT, 0600);
         if (lock < 0)
             return NO_DAEMON;
@@ -146,7 +134,8 @@ static int connect_to_daemon(const hook *self, const workspace *where, int64_t d
             return NO_DAEMON;
         }
         started += is_free;
-        int fd = connect_now();
+        int fd = connect_here();
+        refused = fd < 0 && errno == ECONNREFUSED ? refused + 1 : 0;
         int is_ours = pread(lock, found, sizeof found, 0) == size && memcmp(found, identity, (size_t)size) == 0;
         close(lock);
         if (fd >= 0 && is_ours)

@@ -56,16 +56,22 @@ static int user_path(const char *variable, const char *usual, const char *name, 
     return home && snprintf(out, PATH_MAX, "%s/%s/%s", home, usual, name) < PATH_MAX;
 }
 
-/* A plain directory's private git directory is named by the FNV-1a hash of its real path. */
+/* FNV-1a, as git_ckpt/git/shadow.py has it. */
+static uint64_t hash_of_path(const char *path)
+{
+    uint64_t hash = 14695981039346656037u;
+    for (const char *at = path; *at; at++)
+        hash = (hash ^ (unsigned char)*at) * 1099511628211u;
+    return hash;
+}
+
+/* A plain directory's private git directory is named by the hash of its real path. */
 static int find_shadow(const char *shadows, const char *directory, char *git_dir)
 {
     char real[PATH_MAX], name[17];
     if (!realpath(directory, real))
         return 0;
-    uint64_t hash = 14695981039346656037u;
-    for (const char *at = real; *at; at++)
-        hash = (hash ^ (unsigned char)*at) * 1099511628211u;
-    snprintf(name, sizeof name, "%016" PRIx64, hash);
+    snprintf(name, sizeof name, "%016" PRIx64, hash_of_path(real));
     return join(git_dir, shadows, name) && access(git_dir, F_OK) == 0;
 }
 
@@ -79,6 +85,23 @@ static int find_git_dir(const char *directory, char *git_dir)
         return realpath(text, git_dir) != NULL;
     return read_text(directory, ".git", text) && strncmp(text, "gitdir: ", 8) == 0 &&
            resolve(directory, text + 8, git_dir);
+}
+
+/* A copy of a linked worktree has its original's git directory, but it is another workspace.
+ * git_ckpt/git/repository.py decides this in the same way. */
+static int find_own_dir(workspace *self, const char *git_dir)
+{
+    char text[PATH_MAX], original[PATH_MAX], its_git_dir[PATH_MAX], of_copy[32];
+    if (!read_text(git_dir, "gitdir", text))
+        return join(self->own, git_dir, "ckpt");
+    snprintf(of_copy, sizeof of_copy, "ckpt-copy-%016" PRIx64, hash_of_path(self->root));
+    int is_copy = exists_in(git_dir, of_copy);
+    if (!is_copy && resolve(git_dir, text, original)) { /* otherwise the original has been moved here */
+        *strrchr(original, '/') = '\0';
+        is_copy = strcmp(original, self->root) != 0 && find_git_dir(original, its_git_dir) &&
+                  strcmp(its_git_dir, git_dir) == 0;
+    }
+    return join(self->own, git_dir, is_copy ? of_copy : "ckpt");
 }
 
 static int is_enabled(workspace *self)
@@ -101,7 +124,7 @@ static void consider(workspaces *found, int inner, const char *directory, const 
     char text[PATH_MAX];
     struct stat st;
     self->is_visited = is_visited;
-    if (!realpath(directory, self->root) || !join(self->own, git_dir, "ckpt") || !exists_in(git_dir, "HEAD") ||
+    if (!realpath(directory, self->root) || !find_own_dir(self, git_dir) || !exists_in(git_dir, "HEAD") ||
         stat(git_dir, &st) < 0 || st.st_uid != geteuid() ||
         !resolve(git_dir, read_text(git_dir, "commondir", text) ? text : ".", self->common))
         return;

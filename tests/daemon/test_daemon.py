@@ -219,7 +219,7 @@ def test_it_answers_no_other_user(project, session, monkeypatch):
     def answer_from_user(uid):
         ours, theirs = socket.socketpair()
         with ours, monkeypatch.context() as patch:
-            patch.setattr(os, "geteuid", lambda: uid)
+            patch.setattr(server.sockets, "peer_uid", lambda _: uid)
             ours.sendall(messages.encode({"verb": "status"}))
             return server.serve_connection(Service(), theirs)
 

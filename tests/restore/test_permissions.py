@@ -42,6 +42,8 @@ def as_user(body):
             if not IS_ROOT:
                 pytest.xfail("only root can make another user's files")
             project.write("foreign/file", "root's\n", 0o644).parent.chmod(0o755)
+            project.write("shared", "root's\n", 0o666)
+            project.write("guarded", "root's\n", 0o644)
             cached = project.write("foreign_cache/__pycache__/a.pyc", "root's\n", 0o644)
             cached.parent.chmod(0o755)
             os.chown(cached.parent.parent, NOBODY, NOBODY)
@@ -235,3 +237,19 @@ def test_a_foreign_cache_keeps_its_directory_and_the_rest_is_restored(project):
     project.sh("mv aside new; echo edited > README.md")
     assert gaps_of(project.json("restore", "before", status=3)) == [("denied", "new/__pycache__")]
     assert (project.read("README.md"), project.read("new/__pycache__/a.pyc")) == ("# project\n", "root's\n")
+
+
+@as_user
+def test_a_foreign_file_keeps_its_owner_if_we_may_write_to_it(project):
+    project.ckpt("run", "sh", "-c", "echo a longer edit > shared")
+    project.ckpt("undo")
+    assert (project.read("shared"), (project / "shared").stat().st_uid) == ("root's\n", 0)
+
+
+@as_user
+def test_a_foreign_file_that_can_only_be_replaced_gets_a_note(project):
+    project.sh("mv guarded aside; echo ours > guarded")
+    project.ckpt("save", "before")
+    project.sh("mv -f aside guarded")
+    assert "You become the owner of 'guarded'" in project.ckpt("restore", "before").stdout
+    assert project.read("guarded") == "ours\n"
