@@ -27,6 +27,7 @@
 /* The running kernel may be newer than the headers. These numbers are the same on both architectures. */
 #ifndef __NR_io_uring_setup
 #define __NR_io_uring_setup 425
+#define __NR_io_uring_enter 426
 #endif
 #ifndef __NR_move_mount
 #define __NR_move_mount 429
@@ -53,7 +54,7 @@
 
 typedef enum {
     OPEN, OPEN_HOW, CREAT, MODIFY, MODIFY_LINK, CREATE, REMOVE, RENAME, LINK, EXECUTE,
-    BIND, CONNECT, SEND_TO, SEND_MESSAGE, SEND_MESSAGES, IO_URING, MOUNT, OPEN_HANDLE,
+    BIND, CONNECT, SEND_TO, SEND_MESSAGE, SEND_MESSAGES, RING_SETUP, RING_ENTER, MOUNT, OPEN_HANDLE,
 } action;
 
 /* Which of a call's arguments is which, counted from 1. With no directory, a path starts from the working
@@ -97,7 +98,8 @@ static const watched_call CALLS[] = {
     {__NR_sendto, .does = SEND_TO},
     {__NR_sendmsg, .does = SEND_MESSAGE},
     {__NR_sendmmsg, .does = SEND_MESSAGES},
-    {__NR_io_uring_setup, .does = IO_URING},
+    {__NR_io_uring_setup, .does = RING_SETUP},
+    {__NR_io_uring_enter, .does = RING_ENTER},
     {__NR_mount, .does = MOUNT},
     {__NR_move_mount, .does = MOUNT},
     {__NR_pivot_root, .does = MOUNT},
@@ -134,6 +136,9 @@ static struct sock_filter *add_steps(struct sock_filter *step, const watched_cal
     } else if (call->does == SEND_TO || call->does == SEND_MESSAGE) {
         load.k += 8 * 5; /* sendto has the size of its address there, if it has an address */
         test = SKIP_STEPS(BPF_JEQ, call->does == SEND_TO ? 0 : UNWATCHED, 1, 0);
+    } else if (call->does == RING_ENTER) {
+        load.k += 8; /* how many operations it submits */
+        test = SKIP_STEPS(BPF_JEQ, 0, 1, 0);
     } else {
         *step++ = SKIP_STEPS(BPF_JEQ, (unsigned)call->number, 0, 1);
         *step++ = HOLD;
@@ -336,8 +341,10 @@ static void examine(const held_call *held)
     case SEND_MESSAGE:
     case SEND_MESSAGES:
         return before_messages(held->thread, arguments[2], does == SEND_MESSAGE ? 1 : (unsigned)arguments[3]);
-    case IO_URING:
-        return log_blind("io_uring", held->thread);
+    case RING_SETUP:
+        return before_ring_setup(held->thread, (unsigned)arguments[1], arguments[2]);
+    case RING_ENTER:
+        return before_ring_submission(held->thread, (int)arguments[1], (unsigned)arguments[2]);
     case MOUNT:
         return log_blind("mounts", held->thread);
     case OPEN_HANDLE:

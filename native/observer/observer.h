@@ -88,6 +88,11 @@ void before_link(const place *existing);
 void before_contact(pid_t thread, uint64_t address, uint64_t size);
 void before_messages(pid_t thread, uint64_t headers, unsigned count);
 
+/* rings.c: io_uring. */
+
+void before_ring_setup(pid_t thread, unsigned entries, uint64_t parameters);
+void before_ring_submission(pid_t thread, int ring, unsigned count);
+
 /* calls.c */
 
 /* With this as its sixth argument, sendmsg is not held: the listener has to be sent before anyone listens. */

@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
+#include <linux/io_uring.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -29,6 +31,20 @@ static int run_contained(char **command)
     return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, steps}) || execv(command[0], command);
 }
 
+/* Submits one operation to a ring of the shape that libuv sets up. */
+static void submit(unsigned char opcode)
+{
+    struct io_uring_params ring = {0};
+    int fd = (int)syscall(425, 256, &ring), access = PROT_READ | PROT_WRITE;
+    if (fd < 0)
+        _exit(77);
+    char *queue = mmap(NULL, ring.sq_off.array + 256 * sizeof(unsigned), access, MAP_SHARED, fd, IORING_OFF_SQ_RING);
+    struct io_uring_sqe *operations = mmap(NULL, 256 * sizeof *operations, access, MAP_SHARED, fd, IORING_OFF_SQES);
+    operations[0].opcode = opcode;
+    *(unsigned *)(queue + ring.sq_off.tail) = 1;
+    syscall(426, fd, 1, 0, 0, NULL, 0);
+}
+
 int main(int count, char **words)
 {
     const char *what = count > 1 ? words[1] : "";
@@ -43,6 +59,8 @@ int main(int count, char **words)
         prctl(PR_SET_DUMPABLE, 0);
     if (strcmp(what, "io_uring") == 0)
         syscall(425, 1, ring);
+    if (strncmp(what, "ring-", 5) == 0)
+        submit(strcmp(what, "ring-epoll") == 0 ? IORING_OP_EPOLL_CTL : IORING_OP_OPENAT);
     if (strcmp(what, "foreign") == 0)
         syscall(0x40000000 | __NR_getpid);
     if (strcmp(what, "chroot") == 0)

@@ -228,6 +228,13 @@ def test_what_it_cannot_see_is_said(scene, static, needs, what, reason, lasts):
     assert reasons(scene.read(seen.end)) == [reason] * lasts
 
 
+def test_a_ring_that_only_batches_epoll_hides_nothing(scene, static):
+    seen = scene.run([static, "ring-epoll", "made"], status=None)
+    if scene.done.returncode != 77:  # many containers refuse io_uring, and then there is nothing to hide either
+        assert reasons(scene.run([static, "ring-open", "made"])) == ["io_uring"]
+    assert reasons(seen) == []
+
+
 def test_a_path_that_is_too_long_to_log(scene):
     seen = scene.run(python("for _ in range(20): os.mkdir('d' * 250); os.chdir('d' * 250)"))
     assert reasons(seen) == ["path"]
