@@ -5,6 +5,7 @@ import os
 import shlex
 import socket
 import sys
+import threading
 from pathlib import Path
 
 import pexpect
@@ -20,6 +21,7 @@ from git_ckpt.platform.installation import client_words
 from git_ckpt.restore import revisions
 from git_ckpt.workspace import Workspace
 
+OBSERVE = "git ckpt run --observe --"
 GENERATOR = "mkdir -p build; echo generated > build/out.txt\n"
 
 
@@ -33,7 +35,9 @@ class Agent:
         """Runs one turn, and returns the requests that the model got. `start` is the line that starts the agent."""
         self.model.scripts[prompt], self.model.requests = list(replies), []
         *before, last = (start or self.name).split(" && ")
-        line = " && ".join([*before, shlex.join(self.tools.headless(shlex.split(last), prompt))])
+        wrapper = f"{OBSERVE} " if last.startswith(OBSERVE) else ""
+        words = self.tools.headless(shlex.split(last.removeprefix(wrapper)), prompt)
+        line = " && ".join([*before, wrapper + shlex.join(words)])
         self.project.call("sh", "-c", line, env=self.tools.environment, cwd=cwd or "")
         return self.model.requests
 
@@ -216,6 +220,52 @@ def test_the_gate_holds_a_push_until_it_is_approved(agent, project, remote):
     assert [each["command"] for each in project.json("restore", "start", status=3)["effects"]] == [
         "git push origin main"
     ]
+
+
+SCRIPT = ": > ../notes.txt; rm -r ../photos; echo made > made.txt\n"
+
+
+def _undo_an_observed_turn(agent, project, tmp_path, start=None):
+    """A script, which names nothing in its line, does damage outside while a person edits a file."""
+    beside = Project(tmp_path)
+    beside.write("notes.txt", "notes\n")
+    beside.write("photos/one.jpg", "photo\n")
+    os.mkfifo(pipe := project / ".git/pipe")
+    project.write("script.sh", f"{SCRIPT}cat {pipe}")
+
+    def edit():
+        with pipe.open("w"):  # which waits until the script reads it
+            project.write("README.md", "a person's edit\n")
+
+    agent.say("warm-up")
+    threading.Thread(target=edit, daemon=True).start()
+    calls = [agent.tools.write(project / "written.txt", "written\n")], [agent.tools.shell('sh script.sh # it\'s "$0"!')]
+    agent.say("clean-up", *calls, start=start)
+    assert beside.read("notes.txt") == ""
+    (call,) = [
+        entry for entry in agent.entries() if "script.sh" in (entry["command"] or "") and entry["kind"] == "tool"
+    ]
+    assert (call["observed"], call["blind_spots"], call["paths"]) == ("full", [], ["made.txt"])
+
+    report = project.json("undo")
+    assert (report["verdict"], report["observed"]) == ("exact", "full")
+    assert (beside.read("notes.txt"), beside.read("photos/one.jpg")) == ("notes\n", "photo\n")
+    assert not (project / "made.txt").exists() and not (project / "written.txt").exists()
+    assert project.read("README.md") == "a person's edit\n"
+
+
+@pytest.mark.parametrize("agent", ["claude"], indirect=True)
+def test_claude_starts_its_commands_under_the_observer(agent, project, tmp_path):
+    project.ckpt("install", "claude", "--observe")
+    _undo_an_observed_turn(agent, project, tmp_path)
+
+    lines = ["cd src && echo l | tee left.txt", "cat > right.txt <<'END'\nr\nEND\nexit 3"]
+    agent.say("in-parallel", [*map(agent.tools.shell, lines)])
+    assert [(agent.entry(line)["observed"], agent.entry(line)["exit"]) for line in lines] == [("full", 0), ("full", 3)]
+
+
+def test_an_agent_that_is_wrapped_in_the_observer(agent, project, tmp_path):
+    _undo_an_observed_turn(agent, project, tmp_path, start=f"{OBSERVE} {agent.name}")
 
 
 def test_a_conversation_goes_on_in_another_worktree(agent, project, tmp_path):

@@ -17,7 +17,7 @@ from forked import ForkedProject
 from git_view import Viewer, describe_difference, differing
 from hook_client import Session
 from shells import CTRL_C, enable
-from support import Project
+from support import Project, snapshot
 
 # On PATH. A program that waits for a line on its input goes on when the script says so, and at no other time.
 TOOLS = {
@@ -25,6 +25,8 @@ TOOLS = {
     "devserver": 'while echo waiting; read x; do echo "$$ $((n += 1))" | tee -a "build/$1.log" > "build/$1.js"; done',
     "start-server": 'echo 8000 > port.txt; sleep 600 > /dev/null 2>&1 & echo $! >> "$HOME/servers"',
     "format": "sed -i 's/^line 2$/formatted/' src/app.py; echo '# formatted' >> src/util.py",
+    "tidy-up": "echo tidied > a.txt; : > ../papers/notes.txt; rm -r ../papers/old; echo done > ../papers/report.txt",
+    "generate": "for n in 1 2 3; do echo $n > src/made$n.py; done; echo waiting; read line; echo last > src/util.py",
     # git ckpt knows these by the typed line alone, so they need only do to the workspace what the real ones do.
     "cargo": "rm -r target",
     "psql": "echo DROP TABLE",
@@ -47,6 +49,8 @@ MORNING = f"""
     echo 'Signature: 8a477f597d28d172789f06886806bc55' > target/CACHEDIR.TAG
     {sys.executable} -c "import sqlite3; sqlite3.connect('db.sqlite3').execute('create table users (id, name)')"
 """
+# Files beside the workspace.
+PAPERS = "rm -rf ../papers; mkdir -p ../papers/old; cd ../papers; echo notes > notes.txt; echo letter > old/letter.txt"
 # Puts all back as it was in the morning, without git ckpt, so that one wrong outcome does not cause the next.
 TIDY = """
     rm -rf ../job .git/worktrees .git/rebase-* .git/sequencer .git/BISECT_* .git/hooks .git/info .git/logs/refs/stash
@@ -227,6 +231,7 @@ class Day(ExitStack):
         """Waits for the last hook's checkpoint first, as a person's pause would."""
         Session(self.project).settle()
         view = self.viewer.view()
+        view |= {("outside", name): found for name, found in snapshot(self.project / "../papers").items()}
         # The file manager's state is never deleted, and so neither is a directory that holds nothing else.
         for kind, name in [key for key in view if key[1].endswith("/.DS_Store")]:
             del view[kind, name]
@@ -244,6 +249,7 @@ class Day(ExitStack):
         self._end_servers()
         Session(self.project).settle()
         self.project.sh(TIDY)
+        self.project.sh(PAPERS)
         self.cast["watcher"].rebuilds()
 
     def member(self, who):
