@@ -201,9 +201,10 @@ class _Follower:
     def _writes(self, command: Command, words: Iterable[str], *, with_contents: bool = True) -> None:
         for word in words:
             path = command.path(word)
-            if path.startswith("/dev/"):
+            if path.startswith("/dev/") and not path.startswith((f"{self._root}/", "/dev/shm/")):
                 continue
             self._may_write()
+            self._conduct.changes_git |= "/.git/" in f"{path}/"  # which a linked worktree has outside itself
             globs = self._globs_for(path)
             if path == UNKNOWN or any(not glob.strip("*/") for glob in globs):
                 self._computes_paths = True
