@@ -1,5 +1,6 @@
 """Plays the accidents of accidents.txt, which explains their form, and judges how each one ends."""
 
+import hashlib
 import json
 import multiprocessing
 import os
@@ -7,6 +8,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -19,16 +21,20 @@ from hook_client import Session
 from shells import CTRL_C, enable
 from support import Project, snapshot
 
+from git_ckpt.platform.installation import client_words
+
 # On PATH. A program that waits for a line on its input goes on when the script says so, and at no other time.
 TOOLS = {
     "hold": "echo waiting; read line",
     "devserver": 'while echo waiting; read x; do echo "$$ $((n += 1))" | tee -a "build/$1.log" > "build/$1.js"; done',
     "start-server": 'echo 8000 > port.txt; sleep 600 > /dev/null 2>&1 & echo $! >> "$HOME/servers"',
+    "slow-generator": "for n in 1 2; do echo $n > page$n.html; echo waiting; read line; done; rm b.txt",
     "format": "sed -i 's/^line 2$/formatted/' src/app.py; echo '# formatted' >> src/util.py",
     "tidy-up": "echo tidied > a.txt; : > ../papers/notes.txt; rm -r ../papers/old; echo done > ../papers/report.txt",
     "generate": "for n in 1 2 3; do echo $n > src/made$n.py; done; echo waiting; read line; echo last > src/util.py",
     # git ckpt knows these by the typed line alone, so they need only do to the workspace what the real ones do.
     "cargo": "rm -r target",
+    "pytest": "echo waiting; read line; echo $$ > build/report.xml",
     "psql": "echo DROP TABLE",
     "npm": "mkdir -p node_modules/$2; echo $2 | tee node_modules/$2/index.js >> package.json",
 }
@@ -123,6 +129,16 @@ class Person:
         self.terminal.send(CTRL_C)
         self.terminal.prompt()
 
+    def pages(self, path):
+        self.is_busy = True
+        self.terminal.send(f"less {path}\r")
+        self.terminal.expect("END")
+
+    def quits(self, _):
+        self.is_busy = False
+        self.terminal.send("q")
+        self.terminal.prompt()
+
     def vims(self, path):
         self.terminal.send(f"vim {path}\r")
         self.terminal.expect(r"\d+L, \d+[BC]")
@@ -157,6 +173,13 @@ class Agent:
         with self.claude.calling("Bash", {"command": line}):
             return Script(self.claude.project).runs(line)
 
+    def starts(self, line):
+        """A command that is still running. What it has done so far is left to the script's next lines."""
+        self.call = self.claude.begin("Bash", {"command": line})
+
+    def finishes(self, _):
+        self.claude.end(self.call)
+
     def stops(self, _=""):
         self.is_busy = False
         self.claude.stop()
@@ -184,6 +207,17 @@ class Editor:
         """Adds a last line, and saves as editors do: by renaming a new file over the old one."""
         old = self.project.read(path) if (self.project / path).exists() else ""
         self.project.write(f"{path}.new", f"{old}typed in the editor\n").rename(self.project / path)
+
+    def announces(self, path):
+        """Saves, and says so as the plugins do."""
+        self.saves(path)
+        digest = hashlib.sha256((self.project / path).read_bytes()).hexdigest()
+        message = {"editor": "editor", "event": "saved", "path": str(self.project / path), "sha256": digest}
+        self.project.call(*client_words(), "editor", stdin=json.dumps(message))
+
+    def thinks(self, _):
+        """For longer than a command can run and still have all that changed taken for its own."""
+        time.sleep(0.6)
 
     def deletes(self, path):
         (self.project / path).unlink()
