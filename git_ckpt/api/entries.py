@@ -203,6 +203,8 @@ def title_of(entry: stored.Entry) -> str:
             return "not recorded: a checkpoint was missed"
         if entry.editor:
             return f"edited in {entry.editor}"
+        if entry.shows_editor:
+            return "saved in an editor"
         return "may be your own edits" if entry.may_be_edits else "no recorded command"
     if isinstance(entry, stored.PromptEntry):
         return f'{entry.agent}: "{entry.command}"'

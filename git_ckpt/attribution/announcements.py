@@ -4,7 +4,6 @@ The hook client leaves each announcement in a file, so that it never has to wait
 An announcement comes after its write, so the change may have been found already, by an earlier checkpoint.
 """
 
-import hashlib
 import json
 import os
 import time
@@ -148,6 +147,8 @@ def _can_hash(item: Item | None) -> bool:
 def _has_hash(store: Store, item: Item | None, sha256: str) -> bool:
     if item is None or item.kind != Kind.FILE or not item.is_stored:
         return False
+    import hashlib  # it loads OpenSSL, which no other hook needs
+
     digest = hashlib.sha256()
     for chunk in store.blobs.chunks(item):
         digest.update(chunk)

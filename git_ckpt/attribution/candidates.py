@@ -6,10 +6,11 @@ is it known how its writes were spread over its whole run.
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from git_ckpt import paths
 from git_ckpt.attribution import conduct as conducts
 from git_ckpt.attribution.changes import Candidate
 from git_ckpt.attribution.conduct import Conduct, Reach
@@ -85,10 +86,14 @@ def weigh(
         if max(claims) == Claim.DOUBTFUL:
             grouped[_doubters(claimants, claims, write)].append(write.path)
         else:
-            grouped[_strongest(claimants, claims, write.path, witness)].append(write.path)
+            grouped[_strongest(claimants, claims, write.path, witness, write)].append(write.path)
     for path in git_state:
         claims = [each.judge.claim_to_git_state(path) for each in claimants]
-        grouped[_strongest(claimants, claims, path, witness)].append(path)
+        if max(claims) == Claim.DOUBTFUL:
+            ids = [each.entry.id for each, claim in zip(claimants, claims, strict=True) if claim]
+            grouped[(*ids, Outside(may_be_edits=True))].append(path)
+        else:
+            grouped[_strongest(claimants, claims, path, witness)].append(path)
     return grouped
 
 
@@ -120,7 +125,9 @@ def _doubters(claimants: Sequence[_Claimant], claims: Sequence[Claim], write: Wr
     return *ids, Outside(may_be_edits=bool(ids), shows_editor=write.was_saved_by_editor)
 
 
-def _strongest(claimants: Sequence[_Claimant], claims: Sequence[Claim], path: bytes, witness: Witness) -> Candidates:
+def _strongest(
+    claimants: Sequence[_Claimant], claims: Sequence[Claim], path: bytes, witness: Witness, write: Write | None = None
+) -> Candidates:
     claim = max(claims)
     if claim == Claim.NONE:
         return (Outside(),)
@@ -129,7 +136,8 @@ def _strongest(claimants: Sequence[_Claimant], claims: Sequence[Claim], path: by
         strengths = [each.strength(its_claim, path) for each, its_claim in zip(claimants, claims, strict=True)]
         winners = [each for each, strength in zip(claimants, strengths, strict=True) if strength == max(strengths)]
     ids = [each.entry.id for each in winners]
-    if witness.is_doubtful or all(each.may_be_a_server(claim) for each in winners):
+    is_unlike_a_server = all(each.may_be_a_server(claim) for each in winners) and not (write and write.is_output)
+    if witness.is_doubtful or is_unlike_a_server:
         return *ids, Outside()
     return (*ids,)
 
@@ -137,56 +145,89 @@ def _strongest(claimants: Sequence[_Claimant], claims: Sequence[Claim], path: by
 # Looking again at the end
 
 
+Found = Mapping[int, Mapping[bytes, Sequence[Entry]]]  # for each checkpoint, the candidates for each path
+
+
 def review(store: Store, journal: Journal, entry: E, end: End) -> E:
     """Gives a command that has just ended the changes that its whole run shows to be its own."""
-    conduct = conduct_of(store.repo.root, entry)
+    root = store.repo.root
+    conduct = conduct_of(root, entry)
     if conduct.only_reads or conduct.is_endless or entry.missed:
         return entry
-    ended_at, has_finished = end.time, not end.was_stopped
     was_left_running = entry.role == BACKGROUND
     # A command that ends soon after one other began was no server. The two merely overlapped.
-    overlapped = isinstance(entry, CommandEntry) and entry.passed == 1 and ended_at - entry.began <= _LONGEST_OVERLAP
+    overlapped = isinstance(entry, CommandEntry) and entry.passed == 1 and end.time - entry.began <= _LONGEST_OVERLAP
+    found = _found_since(journal, entry)
 
-    found: dict[int, dict[bytes, list[Entry]]] = defaultdict(lambda: defaultdict(list))
-    rows = list(journal.changes.since(entry.before))
-    entries = journal.get_many(row.entry for row in rows)
-    for checkpoint, id, changed in rows:
-        for path in changed:
-            found[checkpoint][path].append(entries[id])
-
-    def is_in_question(candidates: Sequence[Entry]) -> bool:
-        if any(map(origins.is_settled, candidates)) or any(each.parent == entry.id for each in candidates):
+    def is_in_question(checkpoint: int, path: bytes) -> bool:
+        candidates = found[checkpoint].get(path, ())
+        if not candidates or any(origins.is_settled(each) or each.parent == entry.id for each in candidates):
             return False
         is_outside = any(isinstance(each, OutsideEntry) for each in candidates)
         return entry.id in (each.id for each in candidates) or overlapped or (was_left_running and is_outside)
 
     writes = {
-        write: checkpoint
-        for checkpoint in sorted(found)[-_MOST_REVIEWED:]
-        for write in _writes_found_at(store, journal, checkpoint)
-        if write.path in found[checkpoint] and is_in_question(found[checkpoint][write.path])
+        write: at for at in found for write in _writes_found_at(store, journal, at) if is_in_question(at, write.path)
     }
-    heard_editor = any(isinstance(each, OutsideEntry) and each.editor for each in entries.values())
-    run = Run(entry.began, ended_at, has_finished, heard_editor=heard_editor, is_left_running=was_left_running)
+    everyone = (each for by_path in found.values() for candidates in by_path.values() for each in candidates)
+    heard_editor = any(isinstance(each, OutsideEntry) and each.editor for each in everyone)
+    run = Run(entry.began, end.time, not end.was_stopped, heard_editor=heard_editor, is_left_running=was_left_running)
     judge = Judge(conduct, run, list(writes))
     own = [write for write in writes if judge.claim(write) >= Claim.LIKELY]
-    # What is stopped after it wrote nothing but logs and bundles was a server after all.
-    if was_left_running and not (has_finished or overlapped or any(not write.is_output for write in own)):
-        return entry
 
+    # What is stopped after it wrote nothing but logs and bundles was a server after all.
+    has_worked = any(not write.is_output or write.path in conduct.targets for write in own)
+    if was_left_running and end.was_stopped and not (overlapped or has_worked):
+        return entry
+    claimed = [(writes[write], write.path) for write in own]
+    claimed += (
+        (at, path)
+        for at in found
+        for path in filter(paths.is_git_state, found[at])
+        if is_in_question(at, path) and judge.claim_to_git_state(path) >= Claim.LIKELY
+    )
+    _record(root, journal, entry, found, claimed)
+    return journal.update(entry, role=FOREGROUND) if was_left_running else entry
+
+
+def _found_since(journal: Journal, entry: Entry) -> Found:
+    found: dict[int, dict[bytes, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+    rows = list(journal.changes.since(entry.before))
+    entries = journal.get_many(row.entry for row in rows)
+    for checkpoint, id, changed in rows:
+        for path in changed if id in entries else ():
+            found[checkpoint][path].append(entries[id])
+    return dict(list(found.items())[-_MOST_REVIEWED:])
+
+
+def _record(root: str, journal: Journal, entry: Entry, found: Found, claimed: Iterable[tuple[int, bytes]]) -> None:
+    """The entry takes what was in doubt. It shares what another command has, unless that one names it or ran git."""
     sole: dict[int, list[bytes]] = defaultdict(list)
     shared: dict[int, list[bytes]] = defaultdict(list)
-    for write in own:
-        others = [each for each in found[writes[write]][write.path] if each.id != entry.id]
+    for checkpoint, path in claimed:
+        others = [each for each in found[checkpoint][path] if each.id != entry.id]
         if any(isinstance(each, OutsideEntry) for each in others):
-            sole[writes[write]].append(write.path)
-        elif not any(write.path in conduct_of(store.repo.root, each).targets for each in others):
-            shared[writes[write]].append(write.path)
+            sole[checkpoint].append(path)
+        elif not any(conduct_of(root, each).explains(path) for each in others):
+            shared[checkpoint].append(path)
     for checkpoint, changed in sole.items():
         origins.give(journal, checkpoint, entry.id, changed)
     for checkpoint, changed in shared.items():
         journal.changes.add(checkpoint, entry.id, changed)
-    return journal.update(entry, role=FOREGROUND) if was_left_running else entry
+
+
+def only_served(store: Store, journal: Journal, entry: Entry, steps: Mapping[int, Collection[bytes]]) -> bool:
+    """Whether some changes of an entry that was left running are all a server's routine, which nobody regrets."""
+    targets = conduct_of(store.repo.root, entry).targets
+    for checkpoint in sorted(steps):
+        routine = {
+            write.path
+            for write in _writes_found_at(store, journal, checkpoint)
+            if write.is_output and not (write.is_deletion and write.path in targets)
+        }
+        if not routine.issuperset(steps[checkpoint]):
+            return False
+    return True
 
 
 def _writes_found_at(store: Store, journal: Journal, id: int) -> Iterator[Write]:

@@ -10,15 +10,14 @@ import shutil
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import cache, cached_property
-from importlib import resources
 
 import tomli
 
 from git_ckpt.attribution import interpreted
 from git_ckpt.effects import scripts, syntax, wrappers
-from git_ckpt.effects.command import UNKNOWN, Command, paths_found_by, read_small
+from git_ckpt.effects.command import UNKNOWN, Command, is_glob, paths_found_by, read_small
 from git_ckpt.effects.rulebook import Index, Table, Usage, Wrapping, usage_of
-from git_ckpt.paths import as_bytes
+from git_ckpt.paths import as_bytes, is_git_state
 
 _MOST_COMMANDS = 300
 _MOST_DEPTH = 8
@@ -94,6 +93,10 @@ class Conduct:
     def only_reads(self) -> bool:
         return self.reach == Reach.NOTHING and not self.runs_editor
 
+    def explains(self, path: bytes) -> bool:
+        """Whether the line itself says that it changes a path."""
+        return path in self.targets or (self.changes_git and is_git_state(path))
+
 
 def of_anything() -> Conduct:
     """The conduct of something that is known to write any file."""
@@ -118,7 +121,8 @@ class _TooMuchError(Exception):
 
 class _Programs:
     def __init__(self) -> None:
-        tables = tomli.loads(resources.files(__package__).joinpath("programs.toml").read_text("utf-8"))
+        with open(os.path.join(os.path.dirname(__file__), "programs.toml"), "rb") as file:
+            tables = tomli.load(file)
         self._index = Index({**table, "position": at} for at, table in enumerate(tables["program"]))
         self._names = {kind: set(words.split()) for kind, words in tables["names"].items()}
 
@@ -206,7 +210,7 @@ class _Follower:
             self._may_write()
             self._conduct.changes_git |= "/.git/" in f"{path}/"  # which a linked worktree has outside itself
             globs = self._globs_for(path)
-            if path == UNKNOWN or any(not glob.strip("*/") for glob in globs):
+            if path == UNKNOWN or not globs.isdisjoint(("", "**")):
                 self._computes_paths = True
                 continue
             # `sed -i.bak` and `gzip` add a suffix.
@@ -254,10 +258,12 @@ class _Follower:
         if self._commands_left < 0 or depth > _MOST_DEPTH:
             raise _TooMuchError
         usage = usage_of(command)
+        if usage.program == "git" and usage.arguments.operands:  # git's own options would hide which command it is
+            usage = usage_of(command._replace(words=["git", *command.words[usage.arguments.operands[0].position :]]))
         table = _programs().table_for(usage)
         kind, program = table.get("kind"), usage.program
         is_local = "/" in command.words[0] and not command.words[0].startswith(("/bin/", "/usr/"))
-        self._conduct.changes_git |= program == "git" and kind != "reader"
+        self._conduct.changes_git |= (program == "git" and kind != "reader") or table.get("runs_git", False)
 
         if kind in _PLAIN_KINDS and is_local:  # `./test` is not the shell's `test`
             self._script(command, _programs().kind_named(program, presumed), depth)
@@ -277,9 +283,9 @@ class _Follower:
         elif kind in ("editor", "git state", "installer", "formatter") or table.get("is_scripted_editor"):
             self._known(command, usage, table)
         else:
-            self._add_anywhere(table.get("writes", "").split())
             self._writes(command, (word for word in (*usage.writes, *usage.deletes) if word != "."))
             self._script(command, kind or _programs().kind_named(program, presumed), depth, is_known=bool(kind))
+            self._add_anywhere(table.get("writes", "").split())
 
     def _plain(self, command: Command, usage: Usage, kind: str) -> None:
         program = usage.program
@@ -288,7 +294,8 @@ class _Follower:
         elif kind == "file tool":
             if program != "tee":  # it lasts as long as what it reads from
                 self.works(Reach.TARGETS, is_instant=True)
-            self._writes(command, (*usage.writes, *usage.deletes), with_contents=program not in ("mkdir", "touch"))
+            written = _copies(command, usage) if program in ("cp", "mv", "ln", "install") else usage.writes
+            self._writes(command, (*written, *usage.deletes), with_contents=program not in ("mkdir", "touch"))
 
     def _known(self, command: Command, usage: Usage, table: Table) -> None:
         operands = [operand.text for operand in usage.arguments.operands]
@@ -349,7 +356,7 @@ class _Follower:
     def _wrapper(self, command: Command, wrapping: Wrapping, presumed: str, depth: int) -> None:
         wrapper, own, program = wrapping.wrapper, wrapping.own, command.program
         inner, lines = wrappers.unwrap(command, wrapping, self._root)
-        repeats = program == "watch" or any(option.name == "--watch" for option in own.options)
+        repeats = program == "watch" or _programs().table_for(Usage(program, own, None)).get("kind") == "server"
         self._has_loop |= program in ("xargs", "parallel")
         if repeats:
             presumed = "server"
@@ -397,6 +404,7 @@ class _Follower:
 
     def _source(self, source: str, presumed: str) -> None:
         script = interpreted.skim(source)
+        self._conduct.changes_git |= script.runs_git
         is_named_so = presumed in ("server", "check")
         is_endless = script.serves or script.loops_forever or presumed == "server"
         writes_blindly = script.computes_paths or script.starts_programs
@@ -413,6 +421,16 @@ class _Follower:
             self._conduct.idles |= script.waits
         guesses_by_mention = script.computes_paths and not (is_endless or is_named_so)
         self._late += (f"**/{name}" for name in (script.mentioned if guesses_by_mention else script.written))
+
+
+def _copies(command: Command, usage: Usage) -> Sequence[str]:
+    """What `cp` or `mv` writes. Of a directory that it puts files into, that is only those files."""
+    *sources, destination = [operand.text for operand in usage.arguments.operands] or [""]
+    copies = [f"{destination}/{os.path.basename(source.rstrip('/'))}" for source in sources]
+    is_there = (UNKNOWN in copy or is_glob(copy) or os.path.lexists(command.path(copy)) for copy in copies)
+    if copies and _is_directory(command.path(destination)) and all(is_there):
+        return [*(word for word in usage.writes if word != destination), *copies]
+    return usage.writes
 
 
 def _runs_a_package(usage: Usage) -> bool:

@@ -30,6 +30,7 @@ class Skimmed(NamedTuple):
     computes_paths: bool  # it also writes to a path that the call does not spell out
     computes_paths_in_loop: bool
     starts_programs: bool
+    runs_git: bool
     waits: bool
     ends_waiting: bool  # its last wait comes after its last write
     serves: bool  # it listens on a socket, or watches files
@@ -54,6 +55,7 @@ def skim(source: str) -> Skimmed:
         computes_paths=bool(computed_at),
         computes_paths_in_loop=bool(computed_at and _LOOP.search(source)) and _is_in_loop(source, computed_at[-1]),
         starts_programs=bool(_STARTS_PROGRAMS.search(source)),
+        runs_git=bool(_STARTS_PROGRAMS.search(source) and re.search(r"""["'`]git\b""", source)),
         waits=bool(waits_at),
         ends_waiting=bool(waits_at) and waits_at[-1] > last_write,
         serves=bool(_SERVE.search(source)),

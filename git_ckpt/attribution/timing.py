@@ -17,6 +17,7 @@ from git_ckpt.attribution.writes import Write
 _AT_ONCE = 0.5  # nobody gets from the terminal to an editor and saves in this time
 _BURST_GAP = 0.25
 _COMPACT_BURST = 1.0
+_SHORT_JOB = 60.0
 _START_UP = 3.0  # the longest that a tool takes to begin writing
 
 _MANY = 10  # files; an editor's "save all" writes fewer
@@ -56,11 +57,15 @@ class Judge:
         conduct = self._conduct
         if path in conduct.targets:
             return Claim.NAMED
-        if conduct.only_reads or (self._run.is_left_running and not conduct.changes_git):
+        is_in_background = self._run.is_left_running and not self._run.has_finished
+        if conduct.only_reads or (is_in_background and not conduct.changes_git):
             return Claim.NONE
-        may_run_git = conduct.reach >= Reach.UNKNOWN and not conduct.is_endless
-        if conduct.changes_git or conduct.runs_editor or may_run_git:
+        if conduct.changes_git or conduct.runs_editor:
             return Claim.LIKELY
+        if conduct.reach >= Reach.UNKNOWN and not conduct.is_endless:
+            # It could run git, but so could a person who has left it in one terminal as a server.
+            is_short_job = self._run.has_finished and self._run.until - self._run.began <= _SHORT_JOB
+            return Claim.LIKELY if is_short_job or self._is_brief or conduct.reach == Reach.ANYTHING else Claim.DOUBTFUL
         return Claim.POSSIBLE if self._is_brief and not conduct.is_endless else Claim.NONE
 
     def claim(self, write: Write) -> Claim:
@@ -82,10 +87,11 @@ class Judge:
         return may_be_person and not self._conduct.scripts_editor and write.was_saved_by_editor
 
     def _was_written_again(self, write: Write) -> bool:
-        """Whether a target changed alone, well after the line had moved on from it."""
-        if not write.is_modification or write.is_output or write.path not in self._conduct.early_targets:
+        """Whether a target changed well after the line had moved on from it, to a server or a `sleep`."""
+        if write.is_deletion or write.is_output or write.path not in self._conduct.early_targets:
             return False
-        return not self._is_at_start(write) and len(self._burst_of[write]) == 1
+        burst = self._burst_of[write]
+        return not (write in self._opening or len(burst) >= _MANY or (burst is self._bursts[0] and len(burst) > 1))
 
     def _claim_to_unnamed(self, write: Write) -> Claim:
         """For a line that names all that it writes. An alias or a hard link could still take it further."""
@@ -202,7 +208,8 @@ class Judge:
     def _deletions(self, own: set[Write]) -> set[Write]:
         """Taking a deletion back loses nothing, unless it is half of a rename that may be a person's."""
         doubted = [write for write in self._sources if write.is_creation and write not in own][:_MANY]
-        return {write for write in self._sources if write.is_deletion and not any(map(write.is_renamed_to, doubted))}
+        deleted = {write for write in self._sources if write.is_deletion and not any(map(write.is_renamed_to, doubted))}
+        return deleted if self._run.has_finished or len(deleted) >= _SERIES else set()
 
     def _strays(self) -> set[Write]:
         """The few writes that come in the middle of a long run of others, and are unlike those."""

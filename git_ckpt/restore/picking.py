@@ -202,7 +202,7 @@ class Picker:
             return bool(self._deletions(action))
         if action.first.role == HOST and action.outside:  # what an observed agent does between its calls
             return False
-        if action.has_changes or action.unsure:
+        if action.unsure or (action.has_changes and not self._only_served(action)):
             return True
         return not self._is_wanted and (
             self._has_effects(action)
@@ -214,6 +214,13 @@ class Picker:
         """A command that overtook the checkpoint before it may have deleted what no checkpoint ever held."""
         before = self._journal.checkpoints.get(action.first.before) if action.first.missed else None
         return bool(before and before.state and self._store.state(before).unsettled)
+
+    def _only_served(self, action: Action) -> bool:
+        if action.last.role != BACKGROUND or action.outside or self._is_wanted:
+            return False
+        from git_ckpt.attribution import candidates
+
+        return candidates.only_served(self._store, self._journal, action.last, action.steps)
 
     def _has_effects(self, action: Action) -> bool:
         finished = {entry.id for entry in action.entries if entry.ended is not None or isinstance(entry, ToolEntry)}

@@ -175,7 +175,7 @@ def _taking_back(ws: Workspace, current: State, verb: str, action: Action) -> Go
         steps=action.steps.keys(),
         taken_back=action.entries,
         gaps=[*gaps, *git.gaps, *goals.conflict_gaps(merge.conflicts)],
-        kept=sorted(path for path in (action.others - action.paths) | unsure if not paths.is_git_state(path)),
+        kept=sorted(unsure.union(path for path in action.others - action.paths if not paths.is_git_state(path))),
         unsure=sorted(unsure),
         takes_unsure=action.takes_unsure,
         notes=notes,

@@ -74,6 +74,46 @@ def test_a_commit_in_the_ide_is_not_a_servers(scene, project):
     assert project.git("rev-parse", "HEAD") == commit
 
 
+def test_a_commit_during_an_unknown_program_that_ran_for_long_is_unsure(scene, project):
+    start = project.git("rev-parse", "HEAD")
+    with scene.running("./unknown"):
+        scene.does("touch made")
+        scene.passes(600)
+        commit = project.git("commit-tree", "-p", "HEAD", "-m", "in the IDE", "HEAD:")
+        project.git("reset", "--soft", commit)
+    report = project.json("undo")
+    assert (actions(report), project.git("rev-parse", "HEAD")) == ({"made": "delete"}, commit)
+    assert ".git/refs/heads/main" in report["unsure"]
+    project.ckpt("undo", "--unsure")
+    assert project.git("rev-parse", "HEAD") == start
+
+
+def test_what_a_server_in_another_terminal_rebuilds_is_its_own_and_no_accident(scene, project):
+    with scene.running("npm run dev", status=130, terminal="right"):
+        project.write("build/app.js", "1")
+        scene.types("rm README.md")
+        scene.edits("src/app.py")
+        project.write("build/app.js", "2")
+        scene.types("ls")
+    assert scene.origins() == {
+        "build/app.js": {"npm run dev"},
+        "README.md": {"rm README.md"},
+        "src/app.py": {"outside"},
+    }
+    assert actions(project.json("undo")) == {"README.md": "create"}
+    assert "nothing to undo" in project.ckpt("undo", status=1).stderr
+    report = project.json("restore", "start", "--keep-outside")
+    assert (actions(report), report["kept"]) == ({"build/app.js": "delete"}, ["src/app.py"])
+
+
+def test_a_deletion_on_a_servers_line_is_still_an_accident(scene, project):
+    with scene.running("rm -r node_modules; npm run dev", status=130, terminal="right"):
+        scene.does("rm -r node_modules")
+        scene.types("ls")
+        scene.types("ls")
+    assert actions(project.json("undo")) == {"node_modules/pad/index.js": "create"}
+
+
 @pytest.mark.parametrize("status", [0, 130])
 def test_an_install_is_undone_whole_whatever_another_terminal_does_meanwhile(scene, project, status):
     before = project.snapshot()

@@ -76,6 +76,9 @@ CASES = """
     sleep 3; sed -i s/a/b/ src/app.py     3    1:other.py?  2.9:a.txt?  3:src/app.py=
     sleep 3; sed -i.bak x src/*.py; sleep 3  6  3:src/app.py=  3:+src/app.py.bak=  4:src/deep/a.py?
     sed -i s/a/b/ src/*.py; sleep 9       9    0:src/one.py=  5:src/app.py?
+    cp -r template lib; npm run dev       60!  0:+lib/t{3}.py=  20:+lib/mine.py?  30:lib/s{2}.py?
+    sleep 3; cp app.py src/; sleep 3      6    1:src/other.py?  3:src/app.py=
+    sleep 3; sed -i s/a/b/ *; sleep 3     6    3:a.txt=
     mkdir -p src; touch a; sleep 9        9    0:+a=  4:src/app.py?  5:app.py?
     sleep 3; rm -rf src; sleep 3          5!   3:-src/app.py=  4:-other.py?
     echo > 'pages/[id].tsx'; sleep 9      9    0:pages/[id].tsx=
@@ -97,6 +100,7 @@ CASES = """
     npm install left-pad                  90   9:+node_modules/p{30}/i.js=  9:src/app.py?
     npm install left-pad                  90   9:src/app.py?  50:package.json=  70:+package-lock.json=
     pip install -r requirements.txt       9!   4:+.venv/lib/x.py=  5:requirements.txt?
+    uv sync                               9    4:uv.lock=  6:pyproject.toml?  7:package.json?
     npm ci && npm run dev                 90!  9:package.json=  9:package-lock.json=  50:src/app.py?
     npm ci && npm run dev                 90!  9:+node_modules/p/i.js=  50:package.json?
     black .                               9    3:src/app.py=  6:tools/x.py=
@@ -113,6 +117,8 @@ CASES = """
     ./opaque                              0.4  0.2:src/app.py=
     ./opaque                              9    0.2:a.txt=  4:src/app.py?  5:-old.txt=  6:+build/x=  8.8:b.txt=
     ./opaque                              9!   0.2+0.2:src/m{20}.py=  7:src/app.py?  8.9:b.txt?
+    ./opaque                              60!  9:-old.txt?
+    ./opaque                              9!   2+1:-data/f{5}=
     ./opaque                              9    3:src/m{12}.py=  6:lib/m{3}.py?
     ./opaque                              9!   2+2:+page{3}.html=
     ./opaque                              9    4:-src/a.py?  4:+src/renamed.py?
@@ -178,6 +184,7 @@ def test_claims(root, case):
         "awk '{print > \"a\"}' b",
         "sed -n 'w a' b",
         "find . -delete",
+        "git --no-pager checkout diff",
         "echo $(./opaque)",
         "ls | xargs rm",
         "$TOOL",
