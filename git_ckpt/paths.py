@@ -13,6 +13,8 @@ OPERATION = b".git/operation"  # a merge, rebase or the like in progress
 
 # A restore writes each file inside a directory of this name first, beside the place where it belongs.
 TEMPORARY = b".git-ckpt-tmp"
+# A recovery puts the new git directory together in here, beside the place where it belongs.
+RECOVERY_DRAFT = ".git-ckpt-recovery"
 
 TOP = b"/"
 TOP_NAME = b"beyond".ljust(256, b"-")  # what a manifest calls it: longer than any file's name can be

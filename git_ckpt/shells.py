@@ -10,7 +10,7 @@ from git_ckpt import gate
 from git_ckpt.capture import recording
 from git_ckpt.capture.hook import ASK_FOR_ENVIRONMENT, Hook, number
 from git_ckpt.ipc.messages import Fields, ProtocolError
-from git_ckpt.journal.entries import CommandEntry
+from git_ckpt.journal.entries import REWRITES_HISTORY, CommandEntry
 from git_ckpt.journal.redact import redact_line
 
 _GATE_FAILED = "failed"  # the client's `decision` when `review` gave no answer
@@ -38,6 +38,7 @@ def begin(hook: Hook) -> Fields:
     verdict = _verdict(hook)
     if gate.needs_environment(ws.config, verdict) and hook.can_ask_for_environment():
         return ASK_FOR_ENVIRONMENT
+    gate.prepare(ws, verdict, _line(hook))
     with ws.store.transaction():
         entry = _new_entry(hook)
         earlier = _running_entry(hook)
@@ -49,6 +50,8 @@ def begin(hook: Hook) -> Fields:
             ws, verdict, entry, lambda entry: hook.begin(entry, _shell_pid(hook)), hook.is_late, hook.environment
         )
     warnings = gate.capture_warnings(ws.config, entry)
+    if verdict.action != gate.DENY and any(finding.rule == REWRITES_HISTORY for finding in verdict.effects):
+        warnings += f"hint: {gate.STILL_HELD}\n"
     return {"stderr": warnings} if warnings else {}
 
 

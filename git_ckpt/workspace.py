@@ -10,6 +10,8 @@ from contextlib import ExitStack
 from git_ckpt.config.loader import Config, Follower
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal import migration
+from git_ckpt.journal.journal import PLACE
+from git_ckpt.spare.updater import Updater
 from git_ckpt.store.store import Progress, Store
 from git_ckpt.worktree import Worktree
 
@@ -17,10 +19,13 @@ from git_ckpt.worktree import Worktree
 class Workspace:
     """Use it in a `with`.
 
-    `store` is shared by all the worktrees of the repository. `worktree`, `journal` and `config` are this one's own.
+    `store` and `spare` are shared by all the worktrees of the repository. `worktree`, `journal` and `config` are
+    this one's own. A scratch copy of a repository gets no spare.
     """
 
-    def __init__(self, repo: Repository, progress: Progress | None = None, *, lenient: bool = False) -> None:
+    def __init__(
+        self, repo: Repository, progress: Progress | None = None, *, lenient: bool = False, is_scratch: bool = False
+    ) -> None:
         self.repo = repo
         self.is_lenient = lenient  # if so, a broken settings file is a warning, and its last good content is used
         self._settings = Follower(repo)
@@ -31,10 +36,19 @@ class Workspace:
             self.worktree = Worktree(repo, self.store)
             opened.callback(self.worktree.close)
             self.journal = migration.open_journal(self.store, self.worktree.workspace_id())
-            if not self.journal.is_registered(name := os.path.basename(repo.root)):
-                with self.store.locked():
-                    self.journal.register(name)
+            self.spare = Updater(self.store, self.journal, lambda: self.config)
+            self.spare.is_paused = is_scratch
+            opened.callback(self.spare.close)
+            if self.journal.facts.get(PLACE) != repo.root or not self.journal.is_registered(
+                os.path.basename(repo.root)
+            ):
+                self._register()
             self.close = opened.pop_all().close
+
+    def _register(self) -> None:
+        with self.store.locked():
+            self.journal.register(os.path.basename(self.repo.root))
+            self.journal.facts.set(PLACE, self.repo.root)
 
     def __enter__(self) -> "Workspace":
         return self

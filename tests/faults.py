@@ -32,7 +32,7 @@ def copy_of(project, directory):
     return Project(directory)
 
 
-def run(library, project, words, fault="none", at=0, on="", script=""):
+def run(library, project, words, fault="none", at=0, on="", script="", cwd=""):
     """Returns how the command ended, and each call that it made. No process of it is left by then."""
     state, log = project.root.with_suffix(".state"), project.root.with_suffix(".log")
     state.write_bytes(bytes(64))
@@ -47,7 +47,7 @@ def run(library, project, words, fault="none", at=0, on="", script=""):
         "FAULT_SCRIPT": script,
     }
     env = {"LD_PRELOAD": str(library), **{name: str(value) for name, value in settings.items()}}
-    done = project.call("git-ckpt", *words, env=env, status=None)
+    done = project.call("git-ckpt", *words, env=env, cwd=cwd, status=None)
     with state.open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
     rows = (line.split(" ", 3) for line in os.fsdecode(log.read_bytes()).splitlines())

@@ -47,6 +47,8 @@ from git_ckpt.api.recording import CallDeniedError as CallDeniedError
 from git_ckpt.api.recording import Recording as Recording
 from git_ckpt.api.recording import RecordingMethods
 from git_ckpt.api.recording import Turn as Turn
+from git_ckpt.api.recovering import RecoveringMethods
+from git_ckpt.api.recovering import Spare as Spare
 from git_ckpt.api.restoring import ComparedState as ComparedState
 from git_ckpt.api.restoring import Conversation as Conversation
 from git_ckpt.api.restoring import Heads as Heads
@@ -55,7 +57,6 @@ from git_ckpt.api.restoring import Report as Report
 from git_ckpt.api.restoring import RestoredPath as RestoredPath
 from git_ckpt.api.restoring import RestoredRef as RestoredRef
 from git_ckpt.api.restoring import RestoreGap as RestoreGap
-from git_ckpt.api.restoring import RestoringMethods
 from git_ckpt.api.results import Result as Result
 from git_ckpt.api.results import to_json as to_json
 from git_ckpt.api.reviewing import Change as Change
@@ -95,6 +96,7 @@ from git_ckpt.api.sharing import Promoted as Promoted
 from git_ckpt.api.sharing import Pushed as Pushed
 from git_ckpt.api.sharing import PushedItem as PushedItem
 from git_ckpt.api.sharing import SharingMethods
+from git_ckpt.api.spare_status import SpareStatus as SpareStatus
 from git_ckpt.api.status import AgentStatus as AgentStatus
 from git_ckpt.api.status import EditorStatus as EditorStatus
 from git_ckpt.api.status import RecordingStatus as RecordingStatus
@@ -122,7 +124,7 @@ from git_ckpt.store.store import Progress
 class Workspace(
     StatusMethods,
     SavingMethods,
-    RestoringMethods,
+    RecoveringMethods,
     ReviewingMethods,
     BrowsingMethods,
     RunningMethods,

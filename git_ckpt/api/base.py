@@ -1,6 +1,7 @@
 """What the methods of every area begin with: finding the repository, opening the workspace, explaining errors."""
 
 import os
+import shlex
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.repository import Discovery, NoWorkspaceError, Repository, discover
 from git_ckpt.ipc import control
 from git_ckpt.platform import files, ownership
+from git_ckpt.spare import directory as spares
+from git_ckpt.spare.git_files import RECOVERING
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.store import Progress
 from git_ckpt.workspace import Workspace
@@ -57,6 +60,12 @@ class Base:
         """`discovery` is a search for the repository at `path` that the caller has already started."""
         absolute = path if os.path.isabs(path) else os.path.join(files.current_directory(), path)
         self.directory = os.path.realpath(absolute)  # the paths that methods take are relative to it
+        # The same, unless the current directory is gone: that one is then its nearest parent.
+        self._asked_directory = (
+            os.path.realpath(os.path.join(files.remembered_directory(), path))
+            if absolute is not path
+            else self.directory
+        )
         self._progress: Progress = progress or (lambda *_: None)
         self._on_warning = on_warning
         self._on_hint = on_hint
@@ -96,9 +105,36 @@ class Base:
         """Raises `NoWorkspaceError` if there is none. It does not open the store."""
         if self._found is None:
             discovery, self._discovery = self._discovery, None
-            with explaining_errors():
-                self._found = (discovery or Discovery(self.directory, with_settings=True)).finish()
+            try:
+                with explaining_errors():
+                    self._found = (discovery or Discovery(self.directory, with_settings=True)).finish()
+            except CkptError as error:
+                raise self._with_way_back(error) from None
         return self._found
+
+    def _with_way_back(self, error: CkptError) -> CkptError:
+        """If git finds no repository where one that has a spare used to be, the error says so."""
+        from git_ckpt.recovery import finding
+
+        if os.path.isdir(self.directory) and not finding.means_no_repository(error):
+            return error
+        if loss := finding.at(self._asked_directory, None):
+            return NoWorkspaceError(loss.describe(), f"'git ckpt recover {shlex.quote(loss.root)}' brings it back")
+        return error
+
+    def _mention_lost_repository(self, repo: Repository) -> None:
+        """For one that another has replaced, or that was nested in this one."""
+        from git_ckpt.recovery import finding
+
+        loss = finding.at(self._asked_directory, repo)
+        if loss and loss.spare and self._is_news(loss.describe()):
+            way_back = f"'git ckpt recover {shlex.quote(loss.root)}' brings it back"
+            self._warn(loss.describe(), way_back, f"'git ckpt recover --forget {loss.spare.id}' removes the spare")
+
+    def _forget_repository(self) -> None:
+        """Call it before the repository is replaced."""
+        self.close()
+        self._found = self._discovery = None
 
     def _repo_if_any(self) -> Repository | None:
         """For the methods that also work outside a repository."""
@@ -154,6 +190,8 @@ class Base:
                 hint = f"this repository has no journal, so this is about the workspace around it, '{repo.root}'"
                 if self._is_news(hint):
                     self._hint(hint)
+            if spares.id_at(repo.root) not in (None, spares.id_in(repo.store_dir)):
+                self._mention_lost_repository(repo)
             ws = self._core_for(repo, lenient)
             was_lenient, ws.is_lenient = ws.is_lenient, lenient
             self._in_use.append(ws)
@@ -189,6 +227,9 @@ class Base:
             self._warn(warning)
 
     def _mention_interrupted(self, ws: Core) -> None:
+        if os.path.exists(f"{ws.worktree.own_dir}/{RECOVERING}"):
+            self._warn("a recovery was interrupted, and not all files are back", "'git ckpt recover' finishes it")
+            return
         if not ws.journal.facts.get(INTENT):
             return
         from git_ckpt.restore import intent
@@ -231,6 +272,7 @@ class Base:
 
         if failure := gc.run_if_due(ws):
             self._warn(f"old checkpoints were not thinned: {failure.message}", *failure.hints)
+        ws.spare.tidy()
 
 
 @contextmanager

@@ -133,6 +133,8 @@ class HookService:
             publish(ws.repo, ws.store, ws.journal)
             if is_idle and (failure := gc.run_if_due(ws, is_wanted)):
                 self._log(f"gc failed: {failure.message!r}\n")
+            if is_idle:
+                ws.spare.tidy(should_stop=is_wanted)
             ws.worktree.save_table()
             ws.store.objects.close()
             ws.store.objects.forget_trees()
@@ -162,6 +164,7 @@ class HookService:
             self.close()
         if self._ws is None:
             self._ws = Workspace(self._repo, lenient=True)
+            self._ws.spare.is_patient = False
         return self._ws
 
     def _follow_config(self, ws: Workspace) -> None:

@@ -8,9 +8,12 @@ from git_ckpt.api.base import Base, Path, explaining_errors
 from git_ckpt.api.results import NOT_IN_JSON, Result
 from git_ckpt.config import enabling
 from git_ckpt.errors import CkptError, UsageError
+from git_ckpt.git.repository import Repository
 from git_ckpt.ipc import control
 from git_ckpt.paths import as_text
 from git_ckpt.sizes import format_size
+from git_ckpt.spare import directory as spares
+from git_ckpt.spare.guard import is_run_by_agent
 
 if TYPE_CHECKING:
     from git_ckpt.maintenance import damage
@@ -144,7 +147,12 @@ class MaintenanceMethods(Base):
             matches_everything = not pathspec.included or any(not spec.path.strip(b"*") for spec in pathspec.included)
             if matches_everything and not force:
                 raise CkptError("that would take every file out of every checkpoint", "confirm it with --force")
+            if not dry_run and is_run_by_agent():
+                ws.spare.let_go()
             done = purge.purge(ws, pathspec, dry_run=dry_run)
+            if not dry_run:
+                ws.spare.follow_purge()
+                self._warn_of_other_spares(ws.repo)
             return Purged(
                 paths=[as_text(path) for path in done.paths],
                 checkpoints=done.checkpoints,
@@ -167,14 +175,22 @@ class MaintenanceMethods(Base):
         traces = removal.find(repo)
         summary = (
             f"all checkpoints of all worktrees ({traces.saved:,} saved), "
-            f"the journal and the vault ({format_size(traces.size)})"
+            f"the journal, the vault ({format_size(traces.size)}) and the spare"
         )
         if not (force or dry_run):
             raise CkptError(f"this would remove {summary}, and cannot be undone", "confirm it with --force")
         unhooked: list[str] = []
         if not dry_run:
             self.close()
-            removal.remove(repo, lambda: unhooked.extend(self._unhook_all_worktrees()))
+            own = None if is_run_by_agent() else spares.of_store(repo.common_dir)
+
+            def unhook() -> None:
+                unhooked.extend(self._unhook_all_worktrees())
+                if own:  # now that no daemon can write to it
+                    own[0].remove()
+
+            removal.remove(repo, unhook)
+            self._warn_of_other_spares(repo)
         prune = removal.prune_command(repo)
         if prune and not dry_run and enabling.enabled_since(repo) is not None:
             self._warn(
@@ -182,6 +198,15 @@ class MaintenanceMethods(Base):
                 "'git ckpt disable' turns them off here, 'git ckpt disable --all' everywhere",
             )
         return Removed(**traces._asdict(), prune=prune, summary=summary, unhooked=unhooked)
+
+    def _warn_of_other_spares(self, repo: Repository) -> None:
+        """A purge reaches only the repository's present spare, and an agent's purge not even that."""
+        for spare, record in spares.readable():
+            if record.git_dir == repo.common_dir and not spare.is_claimed(record):
+                self._warn(
+                    f"an earlier spare of this place is not purged, and lasts {spares.DAYS_KEPT} days",
+                    f"a person can remove it with 'git ckpt recover --forget {spare.id}'",
+                )
 
     def _unhook_all_worktrees(self) -> list[str]:
         """Stops the daemons, and takes our hooks out of the agents' settings. Returns the files that changed."""

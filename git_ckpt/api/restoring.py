@@ -1,20 +1,25 @@
 """`restore`, `undo`, `redo` and `revert`, and the report that each of them returns."""
 
+import os
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import field
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from git_ckpt.api.base import Base, Core, Path
+from git_ckpt.api.base import Base, Core, Path, explaining_errors
 from git_ckpt.api.entries import Effect, EntrySummary, Gap, describe_effect, summarize_entry
 from git_ckpt.api.results import IN_JSON_IF_SET, NOT_IN_JSON, Result
 from git_ckpt.errors import CkptError, NothingToUndoError, UnclearUndoError, UsageError
+from git_ckpt.git.repository import NoWorkspaceError, Repository
 from git_ckpt.paths import as_text
+from git_ckpt.spare import directory as spares
 
 if TYPE_CHECKING:
     from git_ckpt.agents.rewind import Point, Rewound
     from git_ckpt.git.head import Head
+    from git_ckpt.recovery.finding import Loss
     from git_ckpt.restore import report as core
     from git_ckpt.restore.protocol import Aim
     from git_ckpt.restore.revisions import Target
@@ -179,7 +184,8 @@ class RestoringMethods(Base):
             from git_ckpt.restore import intent
 
             aim = partial(intent.resume, ws.store, ws.journal, abort=abort)
-            return _carry_out(ws, aim, dry_run=dry_run, strict=strict, resuming=True)
+            report = _carry_out(ws, aim, dry_run=dry_run, strict=strict, resuming=True)
+        return _with_losses_back(ws, report)
 
     def undo(
         self,
@@ -195,17 +201,62 @@ class RestoringMethods(Base):
         With `paths`, only its changes to those. With `unsure`, also what may be a person's own edits.
         If there is no one thing that is meant, it raises `UnclearUndoError` or `NothingToUndoError`.
         """
+        if entry is None and not paths and (report := self._undo_loss(dry_run=dry_run, strict=strict)):
+            return report
         with self._restoring() as ws:
             from git_ckpt.restore import revisions, undo
 
             named = None if entry is None else revisions.entry_named(ws.journal, str(entry))
-            aim = partial(undo.undo, ws, entry=named, pathspec=self._pathspec(ws, paths), unsure=unsure)
+            aim: Aim = partial(undo.undo, ws, entry=named, pathspec=self._pathspec(ws, paths), unsure=unsure)
+            if not paths:
+                from git_ckpt.recovery import parts
+
+                aim = parts.mend_first(ws, aim, named, dry_run=dry_run)
             try:
-                return _carry_out(ws, aim, dry_run=dry_run, strict=strict)
+                report = _carry_out(ws, aim, dry_run=dry_run, strict=strict)
             except (UnclearUndoError, NothingToUndoError):
                 # The hints can name an outside change that only this attempt has seen, so its entry must be kept.
                 self._update_journal(ws, scan=True)
                 raise
+        return _with_losses_back(ws, report)
+
+    @explaining_errors()
+    def _undo_loss(self, *, dry_run: bool, strict: bool) -> Report | None:
+        """Recovers, if what `undo` means here is the loss of the repository or of this worktree."""
+        from git_ckpt.recovery import finding, marker, recover
+
+        if self._found and not spares.is_git_directory(self._found.common_dir):
+            self._forget_repository()
+        try:
+            found: Repository | None = self._repo
+        except NoWorkspaceError:
+            found = None
+        if found and marker.read(found.own_dir) and not dry_run:
+            self._forget_repository()
+            return describe_report(recover.finish(found, self._progress))
+        loss = finding.at(self._asked_directory, found)
+        if loss and finding.is_meant_by_undo(loss, found):
+            if strict and not dry_run and not (planned := self._recover(loss, "undo", dry_run=True)).is_exact:
+                raise CkptError(
+                    "the undo would not be exact, so nothing was changed", *(gap.reason for gap in planned.gaps[:5])
+                )
+            return self._recover(loss, "undo", dry_run=dry_run)
+        if found and loss:
+            self._mention_lost_repository(found)
+        return None
+
+    def _recover(self, loss: "Loss", verb: str, *, into: str | None = None, dry_run: bool) -> Report:
+        from git_ckpt.recovery import recover
+
+        self._forget_repository()
+        if dry_run:
+            return describe_report(recover.preview(loss, verb, self._progress, into=into))
+        was_directory_gone = self.directory != self._asked_directory
+        report = describe_report(recover.recover(loss, verb, self._progress, into=into))
+        if was_directory_gone and os.path.isdir(self._asked_directory):
+            self.directory = self._asked_directory
+            report.notes.append(f"Your shell is still in the deleted directory: cd {shlex.quote(self.directory)}")
+        return report
 
     def redo(self, *, dry_run: bool = False, strict: bool = False) -> Report:
         """Reverses the last undo."""
@@ -223,7 +274,8 @@ class RestoringMethods(Base):
 
             named = revisions.entry_named(ws.journal, str(entry))
             aim = partial(undo.revert, ws, entry=named, pathspec=self._pathspec(ws, paths))
-            return _carry_out(ws, aim, dry_run=dry_run, strict=strict)
+            report = _carry_out(ws, aim, dry_run=dry_run, strict=strict)
+        return _with_losses_back(ws, report)
 
     @contextmanager
     def _restoring(self) -> Iterator[Core]:
@@ -243,6 +295,19 @@ def _carry_out(
         companions = (outside, States(ws, put_back=state))
         report = protocol.restore(ws, aim, dry_run=dry_run, strict=strict, resuming=resuming, companions=companions)
     return describe_report(report)
+
+
+@explaining_errors()
+def _with_losses_back(ws: Core, report: Report) -> Report:
+    """Brings back the worktrees and reflogs in a restore's plan. Call it without the lock, which a worktree needs."""
+    from git_ckpt.recovery import parts
+
+    for gap in () if report.dry_run else parts.finish_returning(ws):
+        report.gaps.append(
+            RestoreGap(kind=gap.kind, path=None, reason=gap.reason, entries=[], cause=gap.reason, unsure=False)
+        )
+        report.verdict = "partial"
+    return report
 
 
 def _restore_with_conversation(

@@ -1,6 +1,7 @@
 """`run`: one command, with a checkpoint before and after it."""
 
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import field
@@ -14,7 +15,7 @@ from git_ckpt.api.restoring import Report, describe_report
 from git_ckpt.api.results import NOT_IN_JSON
 from git_ckpt.api.saving import state_problems
 from git_ckpt.errors import CkptError, UsageError
-from git_ckpt.journal.entries import CommandEntry
+from git_ckpt.journal.entries import REWRITES_HISTORY, CommandEntry
 from git_ckpt.platform import files
 
 if TYPE_CHECKING:
@@ -86,6 +87,7 @@ class RunningMethods(ForkMethods):
     def _run_here(
         self, ws: Core, entry: CommandEntry, words: Sequence[str], sandbox: "Sandbox | None", *, observe: bool
     ) -> Ran:
+        from git_ckpt import gate
         from git_ckpt.api import gating
         from git_ckpt.capture import recording
         from git_ckpt.capture.publish import publish
@@ -100,8 +102,16 @@ class RunningMethods(ForkMethods):
             entry, words = sandbox.enclose(ws, entry, words, self.directory)
         # If our own directory is gone, `self.directory` is its parent, where the command must not run.
         directory = None if _is_current(self.directory) else self.directory
+        spare, unfinished = ws.spare.current(), describe_entry(ws.store, ws.journal, entry)
         status = self._run_child(Child(words, directory, before_exec=sandbox.before_exec if sandbox else None)).status
 
+        if spare and spare.note_if_gone():
+            root = shlex.quote(ws.repo.root)
+            self._warn(
+                "no checkpoint was taken after the command: it deleted or replaced the repository, which has a spare",
+                f"'git ckpt recover {root}' brings it back",
+            )
+            return Ran(**vars(unfinished), status=status)
         ws.is_lenient = True  # the command may have broken the settings, and must still be undoable
         try:
             with explaining_errors():
@@ -109,6 +119,8 @@ class RunningMethods(ForkMethods):
                 publish(ws.repo, ws.store, ws.journal)
         except CkptError as error:  # the command has run, and its status is what the caller needs
             self._warn(f"no checkpoint was taken after the command: {error.message}", *error.hints)
+        if any(finding.rule == REWRITES_HISTORY for finding in verdict.effects):
+            self._hint(gate.STILL_HELD)
         ran = Ran(**vars(describe_entry(ws.store, ws.journal, entry)), status=status)
         self._collect_garbage_if_due(ws)
         return ran

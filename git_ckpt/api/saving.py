@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from git_ckpt.api.base import Base, Core, Path, present_state
 from git_ckpt.api.entries import Effect, describe_effect, standing_effects
 from git_ckpt.api.results import NOT_IN_JSON, Result
+from git_ckpt.api.spare_status import SpareStatus, describe_spare
 from git_ckpt.config.settings import KINDS
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import BEGINNING, Capture
@@ -108,6 +109,7 @@ class Scope(Result):
     not_covered: list[str]
     states: list[CapturedState]
     disk: dict[str, int]
+    spare: SpareStatus
     effects: list[Effect]
     checkpoint: str | None = field(metadata=NOT_IN_JSON)
 
@@ -222,6 +224,7 @@ class SavingMethods(Base):
                 not_covered=[*survey.NEVER_COVERED],
                 states=_describe_states(captures.in_scope(ws.journal, ws.config, since if target else None)),
                 disk=disk,
+                spare=describe_spare(ws),
                 effects=[describe_effect(*each) for each in standing_effects(ws.store, ws.journal, since)],
                 checkpoint=target.label if target else None,
             )

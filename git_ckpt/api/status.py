@@ -10,6 +10,7 @@ from git_ckpt.api.base import Base, Core
 from git_ckpt.api.entries import Effect, EntrySummary, describe_effect, standing_effects, summarize_entry
 from git_ckpt.api.results import NOT_IN_JSON, Result
 from git_ckpt.api.saving import Saved, describe_contents
+from git_ckpt.api.spare_status import SpareStatus, describe_spare
 from git_ckpt.config.enabling import enabled_since
 from git_ckpt.errors import CkptError, NothingToUndoError, UnclearUndoError
 from git_ckpt.git.repository import Repository
@@ -70,12 +71,14 @@ class Status(Result):
     running: list[RunningEntry]
     disk: dict[str, int]
     problems: list[str]
+    spare: SpareStatus | None = None  # None if there is no store yet
 
 
 class StatusMethods(Base):
     def status(self) -> Status:
         """It changes no file, and in a repository that has no store it makes none."""
-        if not os.path.isdir((repo := self._journaling_repo()).store_dir):
+        self._mention_lost_repository(repo := self._journaling_repo())
+        if not os.path.isdir(repo.store_dir):
             return _status_without_checkpoints(repo)
         with self._open(lenient=True, follow_hooks=True, mention_settings=False, mention_interrupted=False) as ws:
             with ws.store.locked():
@@ -87,6 +90,9 @@ class StatusMethods(Base):
                     with ws.store.transaction(preview=True):
                         status = _status(ws, ws.store.state(tip), tip.time)
             status.problems += _problems_with_set_up(ws)
+            status.spare = describe_spare(ws)
+        if problem := status.spare.problem:
+            status.problems.append(f"the spare cannot be written, so deleting .git would lose checkpoints: {problem}")
         return status
 
 
@@ -192,7 +198,7 @@ def _preview_undo(ws: Core, current: "State") -> UndoPreview:
     return UndoPreview(
         entries=list(map(summarize_entry, goal.taken_back)),
         paths=[paths.as_text(path) for path, _, _ in ws.store.manifests.changes(current.manifest, goal.state.manifest)],
-        git_state=[*filter(differs.get, differs), *plan.ref_actions(), *plan.file_actions()],
+        git_state=[*filter(differs.get, differs), *plan.ref_actions(), *plan.file_actions(), *goal.returning],
         readings=[],
         refusal=None,
         hints=[],

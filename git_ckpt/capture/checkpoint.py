@@ -2,13 +2,13 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from git_ckpt import paths
 from git_ckpt.attribution import announcements
 from git_ckpt.attribution.changes import attribute
 from git_ckpt.attribution.writes import Interval
-from git_ckpt.capture import borrowing, cached_reads, git_state
+from git_ckpt.capture import borrowing, cached_reads, git_state, losses
 from git_ckpt.capture.contents import Contents
 from git_ckpt.capture.hints import FULL_SCAN, Hints
 from git_ckpt.capture.publish import publish
@@ -74,12 +74,23 @@ def take(ws: Workspace, hints: Hints = FULL_SCAN, witness: Witness = Witness()) 
         orphans = [entry for entry in ws.journal.running() if has_moved or not processes.is_alive(entry.owner)]
         if unseen := [entry.id for entry in orphans if entry.id not in witness.ending]:
             witness = witness._replace(ending=[*witness.ending, *unseen], is_doubtful=True)
-        is_same = state == previous and not start_over
-        checkpoint = tip if tip and is_same else add(ws.store, ws.journal, state, witness, even_if_same=start_over)
+        removed = losses.removed_worktrees(ws.store, ws.journal) if tip else []
+        adopted = losses.record_removals(ws.journal, removed, tip.id) if tip and removed else []
+        witness = witness._replace(ending=[*witness.ending, *(entry.id for entry in adopted)])
+        has_lost_reflogs = ws.spare.has_lost_reflogs()
+        lost = losses.journal_paths(removed, reflogs=has_lost_reflogs)
+
+        if tip and state == previous and not (start_over or lost):
+            checkpoint = tip
+        else:
+            checkpoint = add(ws.store, ws.journal, state, witness, even_if_same=True, lost=lost)
         announcements.apply(ws.store, ws.journal, announced)
-        for entry in orphans:
-            if entry.id in unseen:
-                ws.journal.update(entry, ended=time.time(), after=checkpoint.id)
+        for entry in (*adopted, *(each for each in orphans if each.id in unseen)):
+            ws.journal.update(entry, ended=time.time(), after=checkpoint.id)
+        if has_lost_reflogs:
+            ws.store.after_commit.append(lambda: ws.spare.claim_lost_reflogs(checkpoint.id))
+        if removed or (previous and previous.nested != state.nested):
+            ws.spare.note_git_change()
         if start_over:
             ws.journal.facts.set(START_OVER, None)
         _admit_miss(ws.worktree, ws.store, ws.journal, checkpoint)
@@ -130,9 +141,15 @@ def _admit_miss(worktree: Worktree, store: Store, journal: Journal, checkpoint: 
 
 
 def add(
-    store: Store, journal: Journal, state: State, witness: Witness = Witness(), *, even_if_same: bool = False
+    store: Store,
+    journal: Journal,
+    state: State,
+    witness: Witness = Witness(),
+    *,
+    even_if_same: bool = False,
+    lost: Sequence[bytes] = (),
 ) -> Checkpoint:
-    """Puts a state on the timeline, and records where its changes came from."""
+    """Puts a state on the timeline, and records where its changes came from. Those include what was `lost`."""
     tip, hash = journal.checkpoints.tip(), state.store(store.vault)
     if tip and tip.state == hash and not even_if_same:
         return tip
@@ -141,6 +158,7 @@ def add(
         old = store.state(tip)
         differences = _changed_files(store.manifests, old, state)
         in_git = _changed_heads_and_index(old, state) + git_state.changed_paths(store, journal, tip, old, state)
+        in_git += lost
         if differences or in_git:
             interval = Interval(
                 store.repo.root, store.manifests, old.manifest, tip.time, checkpoint.time, witness.touched

@@ -14,6 +14,7 @@ _VERBS = {
     "undo": ("Undid", "Would undo"),
     "redo": ("Redid", "Would redo"),
     "revert": ("Reverted", "Would revert"),
+    "recover": ("Recovered", "Would recover"),
     "abort": ("Went back to", "Would go back to"),
 }
 _ACTIONS = {"delete": "removed", "create": "brought back"}
@@ -25,6 +26,7 @@ _OBSERVED = {
     "none": "Not observed: commands may also have changed files outside the workspace.",
     "some": "Only partly observed: commands may also have changed files outside the workspace.",
 }
+_PARTS_OF_GIT = ("repository", "worktrees", "logs", "objects", "modules", "lfs", "ckpt")  # that no state holds
 _MOST_ROWS = 20
 _MOST_PROCESSES = 5
 _MOST_CALL = 2000
@@ -59,7 +61,7 @@ def _heading(console: Console, report: api.Report) -> str:
     if report.action == "undo" and not (report.changes_anything or report.is_exact):
         verb = "Cannot undo"
     outcome = ", ".join(_what_changes(report)) or ("nothing to change" if report.is_exact else "nothing was changed")
-    if report.taken_back:
+    if report.taken_back and report.action != "recover":
         first = report.entries[report.taken_back[0]]
         calls = f" and its {count(len(report.taken_back) - 1, 'tool call')}" if first.kind == "prompt" else ""
         after = f"{calls} ({ago(first.began)})"
@@ -79,7 +81,9 @@ def _what_changes(report: api.Report) -> Iterator[str]:
         yield "HEAD"
     if report.refs:
         yield count(len(report.refs), "ref")
-    if any(each.name != "operation" for each in report.git_files):
+    parts = [each.name for each in report.git_files if each.name.partition("/")[0] in _PARTS_OF_GIT]
+    yield from git_state(parts)
+    if any(each.name not in ("operation", *parts) for each in report.git_files):
         yield "git's settings"
     if any(each.name == "operation" for each in report.git_files):
         yield "the operation in progress"
@@ -227,6 +231,11 @@ def _verdict(console: Console, report: api.Report) -> str:
 
 
 def _hints(report: api.Report) -> Iterator[str]:
+    is_recovery = report.action == "recover" or any(each.name == "repository" for each in report.git_files)
+    if is_recovery:
+        if not report.dry_run and any(change.action != "create" for change in report.changes):
+            yield f"the files that were in the way are saved: 'git ckpt restore {report.safety}' brings them back"
+        return
     if report.changes_anything and not report.dry_run and report.action != "abort":
         yield f"'git ckpt {'redo' if report.action == 'undo' else 'undo'}' returns to where you were"
     if report.passed_over:

@@ -13,6 +13,9 @@ OBSERVED = {"full": "observed", "some": "partly observed", "none": "not observed
 _FOLD_OVER = 3
 _MOST_NOT_STORED = 10
 _GIT_STATE = {
+    "logs": "the reflogs",
+    "repository": "the repository",
+    "ckpt/vault": "the vault",
     "index": "the index",
     "HEAD": "HEAD",
     "refs/stash": "the stash",
@@ -95,6 +98,8 @@ def _git_state_phrase(name: str) -> str:
     for prefix, kind in _KINDS_OF_REF.items():
         if name.startswith(prefix):
             return f"{kind} {name.removeprefix(prefix)}"
+    if name.startswith("worktrees/"):  # and the workspace's id, which is its name and a random suffix
+        return f"worktree {name.removeprefix('worktrees/').rpartition('-')[0]}"
     return _GIT_STATE.get(name) or (name if name.startswith("refs/") else f"git's {name}")
 
 
@@ -159,3 +164,13 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[list[str]]:
     """The cells of a table, each but the last padded to the width of its column."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [[*map(str.ljust, row[:-1], widths), row[-1]] for row in rows]
+
+
+def spare_summary(spare: api.SpareStatus) -> str:
+    if not spare.enabled:
+        return "off: deleting .git deletes the checkpoints" + (
+            f"; an old one is in {escape(spare.directory)}" if spare.directory else ""
+        )
+    if spare.directory is None:
+        return "none" if spare.problem else "none yet: the next checkpoint makes it"
+    return f"{format_size(spare.size)} ({format_size(spare.own_size)} of it not shared) in {escape(spare.directory)}"

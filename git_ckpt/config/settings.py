@@ -11,7 +11,7 @@ ACTORS = ("shell", "agents")
 MODES = ("off", "ask", "deny")  # the loosest first
 KINDS = (
     *("push", "publish", "forge", "migration", "database", "http", "cloud", "cluster", "container", "remote"),
-    *("service", "system", "install", "message", "outside", "watched", "mcp", "other", "unknown"),
+    *("service", "system", "install", "message", "outside", "watched", "destructive", "mcp", "other", "unknown"),
 )
 HARMLESS = "none"  # the kind of a rule that says what is no effect
 
@@ -66,6 +66,12 @@ def _text(value: object) -> str:
     if isinstance(value, str) and value.strip() and "\0" not in value:
         return value
     raise ValueError("a string that is not empty")
+
+
+def _directory(value: object) -> str:
+    if isinstance(value, str) and value.startswith(("/", "~/")) and "\0" not in value:
+        return value
+    raise ValueError("a path that begins with / or ~/")
 
 
 def _texts(value: object) -> list[str]:
@@ -160,6 +166,9 @@ SETTINGS = {
     "scope.max_files": Setting(_number(1, 1e9), 5_000_000),
     "vault.max_size": Setting(_size, 5 * GIB, needs_trust=True),
     "vault.keep_free_percent": Setting(_number(0, 100), 10, needs_trust=True),
+    "spare.enabled": Setting(_boolean, True, needs_trust=True),
+    "spare.directory": Setting(_directory, "", needs_trust=True),
+    "spare.max_size": Setting(_size, 5 * GIB, needs_trust=True),
     "gc.max_days": Setting(_number(0, 36_500), 30, needs_trust=True),
     "gc.max_count": Setting(_number(1, 1e9), 20_000, needs_trust=True),
     "gc.auto": Setting(_boolean, True, needs_trust=True),

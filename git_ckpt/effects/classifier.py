@@ -18,6 +18,7 @@ from git_ckpt.effects.places import Places, is_scratch
 from git_ckpt.effects.rulebook import Finding, Table, Usage, Wrapping, built_in, listed, selected, usage_of, user_rules
 from git_ckpt.effects.targets import Target
 from git_ckpt.git.repository import Repository
+from git_ckpt.journal.entries import DELETES_REPOSITORY, DESTRUCTIVE
 
 _MOST_COMMANDS = 2000
 _MOST_DEPTH = 12
@@ -32,6 +33,7 @@ UNPARSED = Finding("unknown", "unparsed", "the line cannot be parsed, so its eff
 _OUTSIDE_WRITE = Finding("outside", "outside-write", "writes outside the workspace")
 _OUTSIDE_DELETE = Finding("outside", "outside-delete", "deletes outside the workspace")
 _WATCHED_DELETE = Finding("watched", "watched-delete", "deletes a watched path, which no checkpoint stores")
+_REPOSITORY_DELETE = Finding(DESTRUCTIVE, DELETES_REPOSITORY, "deletes the repository, or a part of it")
 _CONTAINER_WRITE = Finding("container", "container-write", "changes files in a container")
 _DOWNLOADED = Finding("install", "downloaded-script", "runs a downloaded script")
 _MCP_CALL = Finding("mcp", "mcp-call", "calls an MCP tool that may change something")
@@ -184,7 +186,7 @@ class _Classifier:
         concerns_us = self._concerns_us(command, context)
         trusted_rules: list[Table] = []
         if usage.program == "git-ckpt":  # no user's rule holds these, since they are the way to mend such a rule
-            self._note_ckpt_command(usage)
+            self._note_ckpt_command(usage, command.words)
         else:
             trusted_rules += self._user_rules.trusted.matching(usage.program, usage.arguments)
             if concerns_us:
@@ -200,7 +202,16 @@ class _Classifier:
                     self._add_rule(rule, command, context)
         self._check_paths(command, usage.writes, context)
         self._check_paths(command, usage.deletes, context, is_deletion=True)
+        if context.place == _HERE and usage.program != "git":  # `git clean .` spares it
+            self._check_repository(command, usage, context)
         self._follow_inner_commands(command, usage, context)
+
+    def _check_repository(self, command: Command, usage: Usage, context: _Context) -> None:
+        """Adds a finding if a command deletes the repository, or moves its `.git` away."""
+        moved = [each.text for each in usage.arguments.operands[:-1]] if usage.program == "mv" else []
+        for word in (*usage.deletes, *(word for word in moved if word.rstrip("/").endswith(".git"))):
+            if self._places.takes_repository(path := command.path(word)):
+                self.add(_REPOSITORY_DELETE, context, self._places.shown(path))
 
     def _guess(self, command: Command, usage: Usage, context: _Context) -> list[Table]:
         """The guess for a command that no rule matches. There is none if a user's rule makes an exception for it."""
@@ -209,11 +220,13 @@ class _Classifier:
         guessed = guesses.guess(command, usage.arguments, self._places, is_privileged=context.is_privileged)
         return [guessed] if guessed else []
 
-    def _note_ckpt_command(self, usage: Usage) -> None:
+    def _note_ckpt_command(self, usage: Usage, words: Sequence[str]) -> None:
         if usage.only_asks:
             return
         names = [operand.text for operand in usage.arguments.operands[:2]]
         self.ckpt_commands.update(names[:1], [" ".join(names)])  # both `task` and `task accept`
+        if names[:1] == ["recover"] and any(word.partition("=")[0] == "--forget" for word in words):
+            self.ckpt_commands.add("recover --forget")
         if _RESTORING_COMMANDS.intersection(names[:1]):
             self.findings = {key: each._replace(is_later=False) for key, each in self.findings.items()}
 

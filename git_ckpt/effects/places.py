@@ -19,6 +19,7 @@ _CACHES_IN_HOME = (
     *("Library/Caches", "Library/Developer/Xcode/DerivedData"),
 )
 _STREAMS = ("/dev/null", "/dev/zero", "/dev/std", "/dev/tty", "/dev/fd/", "/dev/pts/", "/proc/self/")
+_VITAL_IN_GIT = ("HEAD", "objects", "refs", "packed-refs", "reftable", "logs", "worktrees", "modules", "lfs", "ckpt")
 _MOST_MATCHES = 200
 
 
@@ -78,6 +79,18 @@ class Places:
         caches = [os.path.join(home, name) for name in _CACHES_IN_HOME]
         configured = os.environ.get("XDG_CACHE_HOME", "")
         return [*caches, os.path.realpath(configured)] if os.path.isabs(configured) else caches
+
+    def takes_repository(self, path: str) -> bool:
+        """Whether deleting this would take the workspace, its `.git`, or a part of that which git cannot do without."""
+        if UNKNOWN in path:
+            return False
+        for each in _existing(_real(path, follow_last=False)):
+            if is_within(f"{self.root}/.git", each) or is_within(self._repo.common_dir, each):
+                return True
+            inside = each.removeprefix(f"{self._repo.common_dir}/")
+            if inside.partition("/")[0] in _VITAL_IN_GIT and not inside.endswith(".lock"):
+                return True
+        return False
 
     def shown(self, path: str) -> str:
         """With `~` for the home directory."""

@@ -23,6 +23,7 @@ from git_ckpt.restore.report import Gap
 from git_ckpt.restore.revisions import Target
 from git_ckpt.restore.verdict import operation_gap
 from git_ckpt.scope import included
+from git_ckpt.spare import objects as spare_objects
 from git_ckpt.store.manifest import EMPTY, as_root
 from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.store.store import Store
@@ -53,6 +54,8 @@ def made(
 
     The two workspaces share one lock, so the caller must not hold it, and never takes it for both at once.
     """
+    if spare := ws.spare.current():
+        spare_objects.bring_back(ws.repo, spare, [*filter(None, [head.commit]), target.state.staged.tree])
     stand_in = "" if head.commit else revisions.commit_of(ws.repo, ws.store, ws.journal, target).parents[0]
     with linked.created(ws.repo, ws.store, directory, head, stand_in) as fork:
         if claim:

@@ -115,6 +115,15 @@ class IndexFile:
             if os.path.samefile(self._lock, self._copy):
                 os.unlink(self._lock)
 
+    def create(self, index: Index) -> None:
+        """Makes the real index where there is none, in one step."""
+        self._make_copy()
+        self._git("read-tree", index.tree)
+        if unusual := index.unusual():
+            self._edit(unusual)
+        files.sync(self._copy)
+        os.rename(self._copy, self._path)
+
     def write(self, edits: Edits) -> None:
         """Edits the real index, holding git's lock only for the swap."""
         seen = self.signature()

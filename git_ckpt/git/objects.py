@@ -10,12 +10,12 @@ import os
 import time
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import IO, BinaryIO, NamedTuple
 
 from git_ckpt.errors import DamageError
-from git_ckpt.git.process import EMAIL, NAME, Dialogue, GitError, nul_split
+from git_ckpt.git.process import EMAIL, NAME, Dialogue, Git, GitError, nul_split
 from git_ckpt.git.repository import Repository
 from git_ckpt.paths import as_bytes, as_text
 from git_ckpt.platform import files, threads
@@ -43,27 +43,58 @@ class Commit(NamedTuple):
 
 
 class ObjectReader:
-    """`tree(oid)` and `subtree(oid, directory)` are cached. Do not change what they return."""
+    """`tree(oid)` and `subtree(oid, directory)` are cached. Do not change what they return.
 
-    def __init__(self, repo: Repository) -> None:
+    Content that git lacks is looked for in the spare. But `commit` and `missing` answer for git alone, since a new
+    commit may name only what git has. `with_spare` is a reader whose every answer covers both.
+    """
+
+    def __init__(self, repo: Repository, git: Git | None = None) -> None:
         self._repo = repo
+        self._git = git or repo.git
+        self._spare: str | None = None
+        self._with_spare: ObjectReader | None = None
         self._process: Dialogue | None = None
         self.tree = lru_cache(maxsize=8192)(self._read_tree)
         self.subtree = lru_cache(maxsize=8192)(self._find_subtree)
         self._ahead: dict[str, bytes] = {}
+
+    def fall_back_on(self, spare: str | None) -> None:
+        """`spare` is a directory of objects."""
+        if spare != self._spare:
+            self.close()
+            self._spare, self._with_spare = spare, None
+
+    @contextmanager
+    def without_spare(self) -> Iterator[None]:
+        """For finding out what git itself has lost."""
+        spare = self._spare
+        self.fall_back_on(None)
+        try:
+            yield
+        finally:
+            self.fall_back_on(spare)
+
+    @property
+    def with_spare(self) -> "ObjectReader":
+        if self._with_spare is None and self._spare and os.path.isdir(self._spare):
+            self._with_spare = ObjectReader(self._repo, self._git.also_reading(self._spare))
+        return self._with_spare or self
 
     def forget_trees(self) -> None:
         self.tree.cache_clear()
         self._ahead.clear()
 
     def close(self) -> None:
+        if self._with_spare:
+            self._with_spare.close()
         if process := self._process:
             self._process = None
             process.close()
 
     def _request(self, name: str) -> tuple[IO[bytes], list[bytes]]:
         """Asks for an object. Returns the pipe to read it from, and its id, type and size, or [] if it is missing."""
-        self._process = self._process or self._repo.git.converse("cat-file", "--batch")
+        self._process = self._process or self._git.converse("cat-file", "--batch")
         pipe = self._process.answers
         with suppress(BrokenPipeError):
             files.write_all(self._process.requests.fileno(), as_bytes(name) + b"\n")
@@ -88,9 +119,12 @@ class ObjectReader:
 
     def chunks(self, oid: str) -> Iterator[bytes]:
         pipe, fields = self._request(oid)
-        if not fields:
+        if fields:
+            yield from self._body(pipe, fields)
+        elif self.with_spare is not self:
+            yield from self.with_spare.chunks(oid)
+        else:
             raise DamageError(f"git object {oid} is missing")
-        yield from self._body(pipe, fields)
 
     def read_many(self, oids: Collection[str]) -> dict[str, bytes]:
         """Fetches small objects in one batch. Use `chunks` for those that the result lacks.
@@ -100,7 +134,7 @@ class ObjectReader:
         if len(oids) < _WORTH_A_BATCH:
             return {}
         request = "\n".join(oids).encode() + b"\n"
-        output = io.BytesIO(self._repo.git.run("cat-file", "--batch", "--buffer", stdin=request, accept=(0, 128)))
+        output = io.BytesIO(self._git.run("cat-file", "--batch", "--buffer", stdin=request, accept=(0, 128)))
         found = {}
         while (header := output.readline()).endswith(b"\n"):
             oid, _, *size = header.split()
@@ -156,7 +190,7 @@ class ObjectReader:
     def differing(self, old: str, new: str, *options: str) -> list[bytes]:
         """The files and gitlinks that differ between two trees."""
         listing = ("-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none")
-        return nul_split(self._repo.git.run("diff-tree", *listing, *options, old, new))
+        return nul_split(self.with_spare._git.run("diff-tree", *listing, *options, old, new))
 
     def ids_in(self, tree: str) -> set[bytes]:
         """The hex id of every file below a tree."""
@@ -167,7 +201,7 @@ class ObjectReader:
         if not oids:
             return set()
         try:
-            answers = self._repo.git.run("cat-file", "--batch-check", stdin="\n".join(oids).encode() + b"\n")
+            answers = self._git.run("cat-file", "--batch-check", stdin="\n".join(oids).encode() + b"\n")
         except GitError:  # git gives up at a corrupt object, so find it by halving
             half = len(oids) // 2
             return self.missing(oids[:half]) | self.missing(oids[half:]) if half else set(oids)

@@ -7,7 +7,8 @@ Its input and output are files rather than pipes, so it never waits for us while
 
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import IO, BinaryIO
 
 from git_ckpt.errors import CkptError
@@ -31,6 +32,8 @@ _QUIET_CONFIG = (
 
 # Every other GIT_* variable is dropped: these only say where git itself and its settings are.
 _KEPT = ("GIT_CONFIG_", "GIT_EXEC_PATH", "GIT_ATTR_NOSYSTEM", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_CKPT_")
+
+_POLL_SECONDS = 0.01
 
 NAME, EMAIL = "git ckpt", "ckpt@localhost"
 
@@ -79,6 +82,16 @@ class Running:
             self._output.seek(0)
             return self._output.read()
 
+    def finish_unless(self, should_stop: Callable[[], bool]) -> bytes | None:
+        """Like `finish`, for a command that only reads. It is ended, and the result is None, once `should_stop()`."""
+        while not should_stop():
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_POLL_SECONDS)
+                return self.finish()
+        with self._output, self._errors, self._process:
+            self._process.kill()
+        return None
+
 
 class Dialogue:
     """A git command that answers one request after another."""
@@ -112,6 +125,17 @@ class Git:
             "GIT_COMMITTER_EMAIL": EMAIL,
             **variables,
         }
+
+    def also_reading(self, objects: str) -> "Git":
+        """The same git, which finds objects in another directory too. It writes none that it finds there."""
+        name = "GIT_ALTERNATE_OBJECT_DIRECTORIES"
+        quoted = '"' + objects.replace("\\", "\\\\").replace('"', '\\"') + '"'  # a colon would divide it
+        directories = ":".join(filter(None, (self._environment.get(name), quoted)))
+        return Git(self._directory, {**self._variables, name: directories})
+
+    def writing_objects_to(self, objects: str) -> "Git":
+        """The same git, with another directory in place of its own objects."""
+        return Git(self._directory, {**self._variables, "GIT_OBJECT_DIRECTORY": objects})
 
     def _spawn(
         self,

@@ -29,6 +29,7 @@ class Refs:
         self._repo = repo
         # git inherits our lock, so that nobody mistakes its lock files for stale ones if we die first.
         self._lock = (lock_fd,)
+        self.changes = 0  # how many times we have changed a ref or a reflog
 
     def list(self, *prefixes: str) -> dict[str, str]:
         """Ref names below the prefixes, each with its commit."""
@@ -132,4 +133,5 @@ class Refs:
                     raise
                 files.remove_if_present(stale[1])
             else:
+                self.changes += 1
                 return

@@ -140,6 +140,12 @@ def git_directories(common_dir: str) -> list[str]:
     return [common_dir, *(f"{linked}/{name}" for name in files.names_in(linked))]
 
 
+def workspace_ids(common_dir: str) -> dict[str, str]:
+    """The git directory of each linked worktree that has been opened as a workspace, by the workspace's id."""
+    ids = {own_dir: files.read_if_present(f"{own_dir}/id") for own_dir in own_directories(common_dir)[1:]}
+    return {id.decode(errors="replace").strip(): os.path.dirname(own_dir) for own_dir, id in ids.items() if id}
+
+
 def discover(directory: str, *, obey_environment: bool = True) -> Repository:
     """The repository whose worktree holds `directory`."""
     return Discovery(directory, obey_environment=obey_environment).finish()

@@ -10,9 +10,12 @@ from git_ckpt.platform import files
 _EXCLUDED = (".env", ".env.*", "node_modules/", ".venv/", "venv/")
 
 
+def state_directory() -> str:
+    return os.path.join(files.home("XDG_STATE_HOME", "~/.local/state"), "git-ckpt")
+
+
 def shadows_directory() -> str:
-    state = files.home("XDG_STATE_HOME", "~/.local/state")
-    return os.path.join(state, "git-ckpt", "shadows")
+    return os.path.join(state_directory(), "shadows")
 
 
 def git_dir_of(root: str) -> str:

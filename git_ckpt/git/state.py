@@ -24,7 +24,8 @@ CONFIG, EXCLUDE = "config", "info/exclude"
 EXCLUDE_MARK = "# git ckpt install: hooks for this machine only"  # above each line of ours
 
 _SHARED_SETTINGS = (CONFIG, "hooks", EXCLUDE, "info/attributes")
-SETTINGS = (*_SHARED_SETTINGS, "config.worktree", "info/sparse-checkout")
+OWN_SETTINGS = ("config.worktree", "info/sparse-checkout")  # each worktree has its own
+SETTINGS = (*_SHARED_SETTINGS, *OWN_SETTINGS)
 
 # An operation is in progress while any of these exists.
 _OPERATION_MARKERS = (
@@ -140,6 +141,8 @@ def write_stash(repo: Repository, current: Sequence[StashEntry], wanted: Sequenc
         kept += 1
     if current and not kept:
         repo.git.run(*_DURABLE, "update-ref", "-d", STASH, current[0].commit)
+    elif not current:  # expiring its reflog empties the stack and leaves the ref, which git would not log again
+        repo.git.run(*_DURABLE, "update-ref", "-d", STASH)
     elif dropped := [f"{STASH}@{{{position}}}" for position in reversed(range(len(current) - kept))]:
         repo.git.run(*_DURABLE, "reflog", "delete", "--updateref", "--rewrite", *dropped)
     for entry in reversed(wanted[: len(wanted) - kept]):

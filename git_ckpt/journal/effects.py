@@ -3,7 +3,7 @@
 import sqlite3
 from typing import NamedTuple
 
-from git_ckpt.journal.entries import RESTORE, Effect, Moment
+from git_ckpt.journal.entries import DESTRUCTIVE, RESTORE, Effect, Moment
 from git_ckpt.journal.rows import ENDED
 
 
@@ -51,12 +51,15 @@ class EffectLog:
         """The unsettled effects of the entries that were running at some time after `since`.
 
         A compensating action is an effect too, but only for a time after the effect that it took back.
+        A destructive command has none once it is undone, or if it failed and changed nothing.
         """
         query = f"""
             SELECT entry, effects.kind, rule, reason FROM effects CROSS JOIN entries ON id = entry
             WHERE workspace = ?1 AND settled IS NULL AND (ended IS NULL OR {ENDED} > (?2, ?3)) AND entry NOT IN (
                 SELECT settled FROM effects CROSS JOIN entries ON id = entry
                 WHERE settled NOT NULL AND {ENDED} > (?2, ?3)
+            ) AND NOT (
+                effects.kind = '{DESTRUCTIVE}' AND (undone NOT NULL OR (coalesce(exit, 0) != 0 AND before IS after))
             ) ORDER BY entry
         """
         return list(map(Effect._make, self._db.execute(query, (self._workspace, *since.order))))

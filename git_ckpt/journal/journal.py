@@ -21,6 +21,8 @@ from git_ckpt.store.database import FORGOTTEN_BEFORE, Facts
 
 E = TypeVar("E", bound=Entry)
 
+PLACE = "place"  # a fact: where the workspace was last opened
+
 
 class Journal:
     """A method covers this workspace only, unless it says otherwise. Iterators read rows as they are asked for."""
@@ -45,6 +47,10 @@ class Journal:
     def is_registered(self, name: str) -> bool:
         query = "SELECT 1 FROM workspaces WHERE id = ? AND name = ?"
         return self._db.execute(query, (self.workspace, _storable(name))).fetchone() is not None
+
+    def roots(self) -> dict[str, str]:
+        """Where each workspace was when it was last opened, by its id."""
+        return self.facts.in_each_workspace(PLACE)
 
     def of_workspace(self, workspace: str) -> "Journal":
         return Journal(self._db, workspace)

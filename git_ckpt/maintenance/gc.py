@@ -130,6 +130,8 @@ def collect(ws: Workspace, *, dry_run: bool = False, automatic: bool = False) ->
             has_room = store.vault.size() <= ws.config["vault.max_size"]
             store.vault.compact(_TOLERATED_WASTE if automatic and has_room else 0)
         store.release_free_pages()
+        if dropped or not automatic:
+            ws.spare.tidy(thorough=True)
         return Collected(len(dropped), kept, forgotten, ended, size_before, store.vault.size())
 
 
@@ -216,7 +218,9 @@ def _choose_dropped(
 ) -> list[Checkpoint]:
     """Those that have expired, that git has pruned or that do not fit in the vault. The others are marked."""
     expired_ids = {each.id for each in expired}
-    pruned = store.objects.missing([each.commit for each in expendable if each.commit and each.id not in expired_ids])
+    pruned = store.objects.with_spare.missing(
+        [each.commit for each in expendable if each.commit and each.id not in expired_ids]
+    )
     dropped = [each for each in expendable if each.id in expired_ids or each.commit in pruned]
     candidates = [each for each in expendable if each.id not in expired_ids and each.commit not in pruned]
     limit = config["vault.max_size"]

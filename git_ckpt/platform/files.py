@@ -177,6 +177,14 @@ def config_home() -> str:
     return home("XDG_CONFIG_HOME", "~/.config")
 
 
+def remembered_directory() -> str:
+    """The current directory or, if it has been removed, the path that the shell still has for it."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return os.environ.get("PWD", "/")
+
+
 def current_directory() -> str:
     """If a restore or an `rm -rf` has removed it, which is just when an undo is wanted, its nearest parent."""
     try:

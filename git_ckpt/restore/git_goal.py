@@ -141,6 +141,16 @@ class GitGoal:
         self._git = self._git._replace(stash=wanted.stash)
         self._set_operation(wanted, target.operation)
 
+    def restore_own(self, target: State) -> None:
+        """Takes the part of a checkpoint's git state that was its worktree's alone, for one that was made anew."""
+        wanted = self._load(target)
+        self.move_head(target.head, wanted)
+        if target.git and self._current.git:
+            for name in changed_settings(self._store.vault, self._git, wanted):
+                if name in git_files.OWN_SETTINGS:
+                    self._set_setting(name, wanted.settings.get(name))
+            self._set_operation(wanted, target.operation)
+
     def report_differences(self, target: State, label: str) -> None:
         """For a restore that leaves refs alone: says how they differ, and which deleted work nothing else reaches."""
         if target.git is None or self._current.git is None or target.git == self._current.git:

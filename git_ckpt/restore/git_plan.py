@@ -31,6 +31,7 @@ class GitPlan:
         self._settings = list(changed_settings(store.vault, self._now, self._wanted))
         self._index_edits: Edits = {}
         self._pruned_tags: list[bytes] = []
+        self.needs_spare: set[str] = set()  # the objects that git has pruned, and that it must be given first
         self.changes_stash = self._now.stash != self._wanted.stash
         self.changes_operation = self._now.operation != self._wanted.operation
 
@@ -61,7 +62,7 @@ class GitPlan:
         return f"The {wanted} is in progress again, as it was then." if wanted else f"No {now} is in progress any more."
 
     def check(self) -> None:
-        """Refuses unless git holds no lock that is needed, and has every object."""
+        """Refuses unless git holds no lock that is needed, and it or the spare has every object."""
         self._index_edits = self._plan_index()
         moves_head = self._goal.head != self._current.head
         git_files.check_unlocked(self._repo, [*self.ref_actions(), *self._settings, *(["HEAD"] if moves_head else [])])
@@ -72,10 +73,19 @@ class GitPlan:
         targets = Targets.load(self._store.vault, {bucket.targets for bucket in buckets})
         needed |= {targets.peeled(value): f"'{name}'" for value, name in values.items()}
         tags = [tag for value in values for tag in targets.tags_from(value)]
-        missing = self._store.objects.missing([*needed, *tags])
+        missing = self._missing([*needed, *tags])
         if lost := sorted(needed[oid] for oid in missing if oid in needed):
             raise CkptError(f"cannot restore {lost[0]}, so nothing was changed: git has pruned its commit")
         self._pruned_tags = [paths.as_bytes(targets.tags[oid]) for oid in missing]
+        if moves_head or self.changes_operation:
+            self._missing([*filter(None, [self._goal.head.commit]), *self._wanted.operation_objects])
+
+    def _missing(self, oids: list[str]) -> set[str]:
+        """Those that neither git nor the spare has."""
+        pruned = self._store.objects.missing(oids)
+        lost = self._store.objects.with_spare.missing(list(pruned))
+        self.needs_spare |= pruned - lost
+        return lost
 
     def _plan_index(self) -> Edits:
         index, vault = self._worktree.index, self._store.vault
@@ -83,7 +93,7 @@ class GitPlan:
             return {}
         index.check_unlocked()
         wanted = self._goal.staged.load(vault)
-        if self._store.objects.missing([wanted.tree]):
+        if self._missing([wanted.tree]):
             raise CkptError("cannot restore the index, so nothing was changed: git has pruned it")
         edits = index.records(wanted, index.changed_paths(self._current.staged.load(vault), wanted))
         blobs = {
@@ -92,7 +102,7 @@ class GitPlan:
             for record in records
             if record.mode != b"160000" and record.tag not in b"NSs"  # git need not have these
         }
-        if missing := self._store.objects.missing(list(blobs)):
+        if missing := self._missing(list(blobs)):
             path = paths.quoted(blobs[min(missing)])
             raise CkptError(f"cannot restore the index, so nothing was changed: what was staged for {path} is missing")
         return edits

@@ -47,6 +47,8 @@ class Goal(NamedTuple):
     notes: Sequence[str] = ()
     whole_repositories: Collection[bytes] = ()  # nested ones that an interrupted restore left half done
     outside: Mapping[bytes, History] = {}  # the changes to outside files that are to be taken back
+    # What comes back that no state holds, by its name in the git directory, with the checkpoint that found it lost.
+    returning: Mapping[str, int] = {}
 
 
 def of_state(verb: str, subject: str, state: State, gaps: Sequence[Gap] = ()) -> Goal:

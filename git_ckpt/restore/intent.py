@@ -18,6 +18,7 @@ from git_ckpt.store.store import Store
 from git_ckpt.store.vault import Vault
 from git_ckpt.worktree import Worktree
 
+RETURNING = "returning"  # a fact: a goal's `returning`, until that has come back
 WAYS_OUT = "'git ckpt restore --continue' finishes it; 'git ckpt restore --abort' goes back to where it began"
 
 

@@ -182,7 +182,7 @@ class Picker:
         """Newest first: the actions that are not undone, and did something that a person could regret."""
         passed_over, seen_turns = self._journal.passed_over(), set()
         for entry in self._journal.undoable_entries():
-            is_undo = isinstance(entry, RestoreEntry) and entry.is_undo_or_redo
+            is_undo = isinstance(entry, RestoreEntry) and (entry.is_undo_or_redo or entry.verb == "recover")
             is_running_restore = entry.kind == RESTORE and entry.ended is None
             if is_undo or is_running_restore or entry.id in passed_over or (entry.turn and entry.turn in seen_turns):
                 continue

@@ -29,6 +29,7 @@ from git_ckpt.restore.plan import Plan
 from git_ckpt.restore.report import Gap, Report
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope import included, survey
+from git_ckpt.spare import objects as spare_objects
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.items import Item, Reason, Tier, same_content
 from git_ckpt.store.manifest import Manifests
@@ -179,7 +180,7 @@ def restore(
 
 
 def _command_line(goal: Goal) -> str:
-    if goal.verb in ("undo", "redo"):
+    if goal.verb in ("undo", "redo", "recover"):
         return f"git ckpt {goal.verb}"
     if goal.verb == "abort":
         return "git ckpt restore --abort"
@@ -258,11 +259,15 @@ class _Restore:
             taken_back=[each.id for each in goal.taken_back],
             turn=goal.turn or entry.id,
         )
+        if goal.returning or goal.verb == "abort":
+            ws.journal.facts.set(intents.RETURNING, dict(goal.returning) or None)
         if goal.turn is None:
             intents.of(ws.store.vault, self.entry.id, self._safety, goal).store(ws.journal)
 
     def carry_out(self) -> list[Gap]:
         ws, goal, was = self._ws, self._goal, self._safety
+        if self._git_plan.needs_spare and (spare := ws.spare.current()):
+            spare_objects.bring_back(ws.repo, spare, self._git_plan.needs_spare)
         creator = Creator(ws.store, self._at_hand, keep_times=may_keep_times(ws.repo, ws.store, was, goal, self._plan))
         applier = Applier(ws.worktree, ws.store, creator, self._saved, self._rescue)
         gaps = applier.run(self._plan.steps, included.passages(was.included))

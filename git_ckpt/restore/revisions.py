@@ -132,7 +132,9 @@ def of_entry(ws: Workspace, entry: Entry, *, before: bool) -> Target:
 def is_gone(objects: ObjectReader, checkpoint: Checkpoint | None) -> bool:
     if checkpoint is None or checkpoint.state is None:
         return True
-    return bool(checkpoint.commit) and objects.commit(str(checkpoint.commit)) is None
+    return bool(checkpoint.commit) and not any(
+        each.commit(str(checkpoint.commit)) for each in (objects, objects.with_spare)
+    )
 
 
 def _of_checkpoint(store: Store, label: str, checkpoint: Checkpoint | None, when: float) -> Target:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from git_ckpt import paths
+from git_ckpt.capture import losses
 from git_ckpt.errors import CkptError
 from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.journal.entries import BACKGROUND, OUTSIDE, RESTORE, Entry, RestoreEntry
@@ -180,6 +181,9 @@ def _taking_back(ws: Workspace, current: State, verb: str, action: Action) -> Go
         takes_unsure=action.takes_unsure,
         notes=notes,
         outside=action.outside,
+        returning={
+            name: at for at, changed in action.steps.items() for name in filter(None, map(losses.name_of, changed))
+        },
     )
 
 

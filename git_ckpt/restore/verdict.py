@@ -8,7 +8,7 @@ from functools import cache
 from git_ckpt import paths
 from git_ckpt.config.enabling import enabled_since
 from git_ckpt.errors import CkptError
-from git_ckpt.journal.entries import HOST, Effect, Entry, GatedEntry, Moment
+from git_ckpt.journal.entries import DESTRUCTIVE, HOST, REWRITES_HISTORY, Effect, Entry, GatedEntry, Moment
 from git_ckpt.journal.journal import Journal
 from git_ckpt.platform import processes
 from git_ckpt.restore.git_plan import GitPlan
@@ -33,6 +33,9 @@ def report_on(store: Store, journal: Journal, safety: State, goal: Goal, plan: P
     changes = _with_origins(journal, goal, file_actions)
     refs = _git_changes(journal, goal, git_plan.ref_actions())
     git_files = _git_changes(journal, goal, git_plan.file_actions())
+    destroyer = Origin(tuple(entry.id for entry in goal.taken_back[-1:]))
+    returning = _git_changes(journal, goal, dict.fromkeys(goal.returning, "create"))
+    git_files += [each if each.origin.entries else each._replace(origin=destroyer) for each in returning]
     involved = {id for change in (*changes, *refs, *git_files) for id in change.origin.entries}
     involved.update(entry.id for entry in goal.taken_back)
     effects = _effects(store, journal, goal, involved)
@@ -67,7 +70,7 @@ def report_on(store: Store, journal: Journal, safety: State, goal: Goal, plan: P
         refs=refs,
         git_files=git_files,
         unsure=goal.unsure,
-        notes=[*filter(None, [git_plan.operation_note()]), *goal.notes, *plan.notes],
+        notes=[*filter(None, [git_plan.operation_note()]), *goal.notes, *plan.notes, *_spare_notes(git_plan)],
         running=list(_left_running(store, goal)),
         observed=_observed(goal.taken_back or journal.commands_since(goal.moment)),
     )
@@ -84,6 +87,12 @@ def _observed(entries: Iterable[Entry]) -> str | None:
         if len(levels) > 1:
             return "some"
     return levels.pop() if levels else None
+
+
+def _spare_notes(git_plan: GitPlan) -> Iterator[str]:
+    if git_plan.needs_spare:
+        yield "git had pruned commits or files that this needs, so they come back from the spare."
+        yield "If that was meant to remove a secret, remove it again, and then run 'git ckpt purge PATH'."
 
 
 def operation_gap(current: State, wanted: State) -> Gap:
@@ -134,12 +143,20 @@ def _effects(store: Store, journal: Journal, goal: Goal, involved: Collection[in
     effects = [each for each in standing_effects(store, journal, goal.moment) if (each.entry, each.rule) not in to_come]
     if goal.verb == "redo":
         return []
+    effects = [each for each in effects if each.kind != DESTRUCTIVE or not _is_brought_back(goal, each)]
     if goal.only_own_effects:
         return [effect for effect in effects if effect.entry in involved]
     if goal.taken_back and effects:  # a later entry that stays as it is keeps its effects to itself
         undone = {entry.id for entry in journal.get_many(each.entry for each in effects).values() if entry.undone}
         return [effect for effect in effects if effect.entry in {*involved, *undone, *journal.passed_over()}]
     return effects
+
+
+def _is_brought_back(goal: Goal, effect: Effect) -> bool:
+    """Whether a restore accounts for what a destructive command did. Refs that it leaves have their own gaps."""
+    if any(entry.id == effect.entry for entry in goal.taken_back):
+        return bool(goal.steps or goal.returning)
+    return effect.rule == REWRITES_HISTORY
 
 
 def _is_in_files(store: Store, journal: Journal, effect: Effect) -> bool:

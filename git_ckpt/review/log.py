@@ -46,7 +46,7 @@ def gone(objects: ObjectReader, journal: Journal, shown: Sequence[Entry]) -> set
     known = journal.checkpoints.between(*bounds)
     commits = {each.id: each.commit for each in known if each.state}
     own = {entry.id: entry.commit for entry in ended if entry.kind == SAVE}
-    pruned = objects.missing([*filter(None, {*commits.values(), *own.values()})])
+    pruned = objects.with_spare.missing([*filter(None, {*commits.values(), *own.values()})])
 
     def is_kept(entry: Entry) -> bool:
         if isinstance(entry, SaveEntry) and entry.dropped:

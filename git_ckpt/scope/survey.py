@@ -69,7 +69,7 @@ def how_to_rebuild(path: bytes, reason: int) -> str:
 
 
 NEVER_COVERED = (
-    "the loss of the git directory itself (a checkpoint is not a backup), and reflogs",
+    "the loss of the disk: a checkpoint is not a backup",
     "whatever else lies beyond the workspace: databases, remotes, services, global installs",
     "files outside it that a command changed, unless its line named them or it was observed",
     "running processes and the environment",

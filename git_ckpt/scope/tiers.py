@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from git_ckpt import paths
 from git_ckpt.config.loader import Config
-from git_ckpt.git import pathspec, rules
+from git_ckpt.git import pathspec, rules, shadow
 from git_ckpt.git.head import NestedRepository, git_dir_in
 from git_ckpt.git.objects import GITLINK, TREE
 from git_ckpt.scan.table import Stat
@@ -162,13 +162,16 @@ class Classifier:
         self.capture = Patterns(config["scope.capture"])
         # In a directory with one of these reasons, a file with an ordinary name needs no test against any pattern.
         self._simple_reasons = () if self._watch or self._skip else (PLAIN, _IGNORED)
+        spares = (shadow.state_directory(), os.path.expanduser(config["spare.directory"]))
+        self._spare_directories = list(filter(None, spares))  # which a home directory that is a workspace holds
         self._nested_tracked: dict[bytes, list[bytes]] = {}
 
     @cached_property
     def _own(self) -> set[bytes]:
         """The git directories, and the workspace itself as an included directory above it would reach it."""
         repo = self._worktree.repo
-        inside = {os.fsencode(os.path.relpath(directory, repo.root)) for directory in (repo.git_dir, repo.common_dir)}
+        ours = (repo.git_dir, repo.common_dir, f"{repo.root}/{paths.RECOVERY_DRAFT}", *self._spare_directories)
+        inside = {os.fsencode(os.path.relpath(directory, repo.root)) for directory in ours}
         return inside | included.own(self._worktree.repo)
 
     def keeps_tier(self, previous: Item, stat: Stat) -> bool:

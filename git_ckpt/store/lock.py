@@ -15,6 +15,9 @@ class Lock:
         self._before_waiting = before_waiting
         self._git_dir, self._opened = os.path.dirname(store_dir), time.time_ns()
         self._depth = 0
+        # The outermost `with` calls these while it holds the lock.
+        self.on_take: Callable[[], None] = lambda: None
+        self.on_release: Callable[[], None] = lambda: None
 
     def try_to_take(self) -> bool:
         """Takes it if that needs no waiting. A `with self.held()` must follow success."""
@@ -32,7 +35,13 @@ class Lock:
             fcntl.flock(self.fd, fcntl.LOCK_EX)
         self._depth += 1
         try:
-            yield
+            if self._depth == 1:
+                self.on_take()
+            try:
+                yield
+            finally:
+                if self._depth == 1:
+                    self.on_release()
         finally:
             self._depth -= 1
             if not self._depth:

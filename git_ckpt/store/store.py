@@ -76,6 +76,7 @@ class Store:
         self.directory = repo.store_dir
         self.progress: Progress = progress or (lambda *_: None)
         self.is_preview = False  # the current transaction will be rolled back
+        self.before_commit: Callable[[], None] = lambda: None
         self.after_commit: list[Callable[[], None]] = []  # run, still under the lock, if this transaction commits
         self.on_forget: list[Callable[[], None]] = []  # called to empty other caches whenever ours are
         self._around_transaction = around_transaction
@@ -138,6 +139,7 @@ class Store:
                 yield
                 if not preview:
                     durable |= self.vault.flush()
+                    self.before_commit()
                     committed = None
                     self.db.execute("COMMIT")
                     if durable:

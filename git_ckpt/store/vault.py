@@ -40,6 +40,12 @@ class Vault:
         """The size of every blob, in the order in which they lie on disk."""
         return dict(self._db.execute("SELECT hash, size FROM blobs ORDER BY pack, offset"))
 
+    def files(self) -> dict[str, int]:
+        """The path of each file below the vault's directory, with how much of it has been committed."""
+        packs = self._db.execute("SELECT 'packs/' || name, size FROM packs")
+        large = self._db.execute("SELECT 'large/' || lower(hex(hash)), size FROM blobs WHERE pack = 0")
+        return dict(packs) | dict(large)
+
     def has(self, hash: bytes) -> bool:
         return self._db.execute("SELECT 1 FROM blobs WHERE hash = ?", (hash,)).fetchone() is not None
 

@@ -93,6 +93,7 @@ int agent_hook(hook *self, char **arguments)
         snprintf(event, sizeof event, "%s", given);
     int is_before = is_before_call(agent, event, payload.data), status = 0;
     find_concerned(&found, payload.data, here);
+    mention_loss(&found);
 
     message_add(&fields, "verb", "agent");
     message_add(&fields, "agent", agent);

@@ -43,12 +43,16 @@ typedef struct {
 typedef struct {
     workspace each[MOST_WORKSPACES];
     int count;
+    char lost_root[PATH_MAX]; /* the first place that the search passed where a repository with a spare is gone */
+    char lost_spare[17];      /* that spare's id */
 } workspaces;
 
 /* Adds the enabled workspaces that hold an absolute path, innermost first. The path need not exist. */
 void find_workspaces(workspaces *found, const char *path, int is_visited);
 /* Adds the workspaces that a shell line's words point into. */
 void find_named(workspaces *found, const char *line, const char *directory);
+/* Says that a repository is gone and how to recover it, if the search found that and nobody has said so yet. */
+void mention_loss(const workspaces *found);
 /* A number in the file where the daemon leaves the settings that we need. */
 long workspace_setting(const workspace *self, const char *key, long otherwise);
 /* Writes "a/b" to `out`, which has PATH_MAX bytes. Returns 0 if it does not fit. */

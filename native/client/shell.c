@@ -202,6 +202,7 @@ int shell_hook(hook *self, char **arguments)
     find_named(&found, line.data, directory);
     if (strcmp(here, directory) != 0)
         find_workspaces(&found, here, 1);
+    mention_loss(&found);
 
     message_add(&fields, "session", option(arguments, "--session"));
     message_add(&fields, "status", option(arguments, "--status"));

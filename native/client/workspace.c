@@ -75,6 +75,51 @@ static int find_shadow(const char *shadows, const char *directory, char *git_dir
     return join(git_dir, shadows, name) && access(git_dir, F_OK) == 0;
 }
 
+static int has_spare(const char *git_dir, const char *id)
+{
+    char text[PATH_MAX];
+    return read_text(git_dir, "ckpt/spare", text) && strcmp(text, id) == 0;
+}
+
+/* git_ckpt/spare/directory.py leaves a file for each repository's place: its spare's id, then its git directory. */
+static void look_for_loss(workspaces *found, const char *places, const char *directory)
+{
+    char name[17], text[PATH_MAX];
+    snprintf(name, sizeof name, "%016" PRIx64, hash_of_path(directory));
+    if (*found->lost_root || !read_text(places, name, text) || strlen(text) < 18 || text[16] != '\n')
+        return;
+    text[16] = '\0';
+    const char *git_dir = text + 17;
+    if (has_spare(git_dir, text) && exists_in(git_dir, "HEAD") && exists_in(git_dir, "objects") &&
+        exists_in(git_dir, "refs") && access(directory, F_OK) == 0)
+        return;
+    strcpy(found->lost_root, directory);
+    memcpy(found->lost_spare, text, sizeof found->lost_spare);
+}
+
+void mention_loss(const workspaces *found)
+{
+    char spares[PATH_MAX], spare[PATH_MAX], marker[PATH_MAX];
+    if (!*found->lost_root)
+        return;
+    for (int i = 0; i < found->count; i++) /* it may only have been moved */
+        if (strcmp(found->each[i].root, found->lost_root) != 0 && has_spare(found->each[i].common, found->lost_spare) &&
+            access(found->lost_root, F_OK) != 0)
+            return;
+    if (!user_path("XDG_STATE_HOME", ".local/state", "git-ckpt/spares", spares) ||
+        !join(spare, spares, found->lost_spare) || !join(marker, spare, "gone"))
+        return;
+    int fd = open(marker, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return;
+    close(fd);
+    fputs("warning: git ckpt: the repository at '", stderr);
+    for (const unsigned char *at = (const unsigned char *)found->lost_root; *at; at++)
+        fputc(*at < ' ' || *at == 127 ? '?' : *at, stderr);
+    fputs("' is gone, but it has a spare\n", stderr);
+    fprintf(stderr, "hint: 'git ckpt undo' there, or 'git ckpt recover %s', brings it back\n", found->lost_spare);
+}
+
 static int find_git_dir(const char *directory, char *git_dir)
 {
     char text[PATH_MAX];
@@ -139,18 +184,21 @@ static void consider(workspaces *found, int inner, const char *directory, const 
 
 void find_workspaces(workspaces *found, const char *path, int is_visited)
 {
-    char directory[PATH_MAX], git_dir[PATH_MAX], shadows[PATH_MAX];
+    char directory[PATH_MAX], git_dir[PATH_MAX], shadows[PATH_MAX], places[PATH_MAX];
     if (path[0] != '/' || strlen(path) >= PATH_MAX)
         return;
     if (!realpath(path, directory))
         strcpy(directory, path);
     int has_shadows = user_path("XDG_STATE_HOME", ".local/state", "git-ckpt/shadows", shadows) &&
                       access(shadows, F_OK) == 0;
+    int has_places = user_path("XDG_STATE_HOME", ".local/state", "git-ckpt/places", places);
     /* The search goes on above a repository, which may be nested in an enabled one. */
     for (int inner = found->count; directory[0] && found->count < MOST_WORKSPACES; *strrchr(directory, '/') = '\0') {
         for (int i = 0; i < inner; i++)
             if (strcmp(found->each[i].root, directory) == 0)
                 return;
+        if (has_places)
+            look_for_loss(found, places, directory);
         if (find_git_dir(directory, git_dir) || (has_shadows && find_shadow(shadows, directory, git_dir)))
             consider(found, inner, directory, git_dir, is_visited);
     }

@@ -13,7 +13,7 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from cases import agents, effects, fork, history, hooks, linux, memory, node, refs, shells, small
+from cases import agents, effects, fork, history, hooks, linux, memory, node, refs, shells, small, spare
 from lab import SLOW_RUNS, Lab
 from report import Row, describe_machine, markdown
 from sandbox import Failed, Sandbox
@@ -32,6 +32,9 @@ CASES = {
         small.small,
         hooks.hook_unchanged,
         hooks.hook_10,
+        spare.spare_hook,
+        spare.spare_disk,
+        spare.recover,
         refs.refs,
         shells.typed_true,
         agents.agent_hook,

@@ -20,7 +20,7 @@ def words(project, *typed):
 
 
 def test_candidates(saved):
-    assert words(saved, "re") == ["restore", "redo", "revert"]
+    assert words(saved, "re") == ["restore", "redo", "revert", "recover"]
     assert words(saved, "restore", "--dry-run", "") == ["before-auth", "latest", "2", "1"]
     assert words(saved, "restore", "--k") == ["--keep-outside"]
     assert words(saved, "restore", "latest", "--", "s") == [":files"]

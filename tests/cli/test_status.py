@@ -6,7 +6,7 @@ from inprocess import in_process  # noqa: F401
 
 
 def screen(project, *options):
-    return re.sub(r"(?m)^(Disk +).*", r"\1...", project.ckpt("status", *options).stdout)
+    return re.sub(r"(?m)^((?:Disk|Spare) +).*", r"\1...", project.ckpt("status", *options).stdout)
 
 
 def test_a_repository_that_was_never_recorded_gets_no_store(project):
@@ -40,6 +40,7 @@ def test_one_screen(project, tmp_path, monkeypatch):
         "           .env, README.md\n"
         f"Effects    #{push} git push -q ../remote main\n"
         "Disk       ...\n"
+        "Spare      ...\n"
     )
     assert screen(project, "-q") == f"Effects    #{push} git push -q ../remote main\n"
     status = project.json("status")

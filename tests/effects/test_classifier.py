@@ -237,9 +237,10 @@ def test_paths_beyond_the_workspace(check, project, home):
 
 
 def test_deleting_a_watched_path(check, project):
-    hits = ["rm -rf *", "rm -rf .", "rm -r d*a", "rm data/sample.csv", "cd src; rm -r ../data", "git clean -xdf"]
+    hits = ["rm -rf *", "rm -r d*a", "rm data/sample.csv", "cd src; rm -r ../data", "git clean -xdf"]
     misses = ["rm -r data/none", "rm -r src", "find . -name '*.pyc' -delete", "git clean -xn", "git clean -xf src"]
     check(dict.fromkeys(hits, "watched-delete") | dict.fromkeys(misses, ""))
+    check({"rm -rf .": "repository-delete watched-delete"})
 
     project.configure('[scope]\nmax_size = "1 KiB"\n')
     project.write("build/big.bin", "x" * 5000)

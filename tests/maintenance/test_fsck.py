@@ -205,6 +205,8 @@ def test_checkpoints_that_the_user_purged_with_git_are_not_damage(project):
     project.git("reflog", "expire", "--expire=now", "--all")
     project.git("gc", "--quiet", "--prune=now")
     assert_sound(project)
+    assert project.json("gc")["dropped"] == 0  # the spare still has them
+    project.ckpt("recover", "--forget", ".")
     assert project.json("gc")["dropped"] == 2
 
 

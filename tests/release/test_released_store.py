@@ -1,6 +1,7 @@
 """What the release stored opens whole with today's code. A change to a stored format adds its checks here."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,22 @@ def test_everything_is_listed_as_the_release_listed_it(store):
             assert_holds(json.loads(store[name].ckpt(*line.split(), "--json").stdout), released, f"{name}: {line}")
     refs = store.project.git("for-each-ref", "--format=%(refname) %(objectname)", "refs/ckpt").splitlines()
     assert {ref for ref in EXPECTED["refs"] if "/auto " not in ref} <= set(refs)
+
+
+def test_it_gains_a_spare_at_its_next_checkpoint(store):
+    project = store.project
+    project.ckpt("save", "next")
+    files, refs, log = project.snapshot(), project.git("for-each-ref"), project.json("log")
+    shutil.rmtree(project / ".git")
+
+    project.ckpt("recover")
+    assert project.snapshot() == files
+    assert {ref for ref in refs.splitlines() if not ref.endswith("/auto")} <= set(
+        project.git("for-each-ref").splitlines()
+    )
+    assert [entry["id"] for entry in project.json("log")][-len(log) :] == [entry["id"] for entry in log]
+    assert project.json("fsck", "--dry-run")["ok"]
+    project.git("fsck")
 
 
 def test_it_needs_no_repair(store):

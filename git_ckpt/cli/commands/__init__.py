@@ -21,6 +21,7 @@ GROUPS = {
         ("difftool", "comparing", "open a comparison in git's configured diff tool"),
         ("redo", "restoring", "reverse the last undo"),
         ("revert", "restoring", "take back one entry, and keep later work"),
+        ("recover", "recover", "bring back a repository or worktree that was deleted"),
         ("drop", "saving", "forget a checkpoint"),
     ),
     "Recording": (

@@ -7,7 +7,7 @@ from git_ckpt import api
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.parser import Parser
-from git_ckpt.cli.words import count, path_of, shorten
+from git_ckpt.cli.words import count, path_of, shorten, spare_summary
 from git_ckpt.sizes import format_size
 
 _PROMISES = {
@@ -53,6 +53,10 @@ def _lines(console: Console, scope: api.Scope, everything: bool) -> Iterator[str
     yield from _unsettled(scope)
     yield ""
     yield "On disk: " + ", ".join(f"{name} {format_size(size)}" for name, size in scope.disk.items())
+    yield f"Spare: {spare_summary(scope.spare)}"
+    if scope.spare.holds:
+        yield f"  It holds {scope.spare.holds}. It does not cover:"
+        yield from (f"  - {escape(each)}" for each in scope.spare.not_covered)
     yield from _effects(scope)
     yield "Never covered:"
     yield from (f"  - {each}" for each in scope.not_covered)

@@ -7,7 +7,7 @@ from git_ckpt import api
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.parser import Parser
-from git_ckpt.cli.words import ago, count, fold, git_state, shorten
+from git_ckpt.cli.words import ago, count, fold, git_state, shorten, spare_summary
 from git_ckpt.sizes import format_size
 
 _LABEL = 11  # columns
@@ -33,6 +33,7 @@ def run(args: Namespace, console: Console) -> int:
             [f"#{each.entry} {escape(each.title)} ({ago(each.began)})" for each in status.running], "log"
         ),
         "Disk": [_disk(status)] if status.disk else [],
+        "Spare": [spare_summary(status.spare)] if status.spare else [],
         "Problems": list(map(escape, status.problems)),
     }
     for label, lines in sections.items():
@@ -41,7 +42,7 @@ def run(args: Namespace, console: Console) -> int:
             continue
         for position, line in enumerate(lines):
             lead = console.paint(f"{'' if position else label:<{_LABEL}}", "red" if is_trouble else "bold")
-            shown = line if label == "Problems" else shorten(line, max(69, console.width - _LABEL))
+            shown = line if label in ("Spare", "Problems") else shorten(line, max(69, console.width - _LABEL))
             console.write(f"{lead}{shown}\n")
     return DONE
 

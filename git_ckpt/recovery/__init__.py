@@ -1,0 +1,1 @@
+"""Brings back a repository or a worktree that is gone, and the parts of a git directory that no checkpoint holds."""

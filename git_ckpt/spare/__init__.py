@@ -1,0 +1,1 @@
+"""The spare: what is kept outside the repository, so that its checkpoints survive it."""
