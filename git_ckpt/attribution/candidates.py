@@ -11,14 +11,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from git_ckpt import paths
-from git_ckpt.attribution import conduct as conducts
 from git_ckpt.attribution.changes import Candidate
 from git_ckpt.attribution.conduct import Conduct, Reach
+from git_ckpt.attribution.lines import conduct_of_line
 from git_ckpt.attribution.timing import Claim, Judge, Run
 from git_ckpt.attribution.writes import Interval, Write
 from git_ckpt.journal import origins
 from git_ckpt.journal.checkpoints import Checkpoint
-from git_ckpt.journal.entries import BACKGROUND, FOREGROUND, RESTORE, SHELL, CommandEntry, Entry, OutsideEntry
+from git_ckpt.journal.entries import BACKGROUND, FOREGROUND, RESTORE, SHELL, TOOL, CommandEntry, Entry, OutsideEntry
 from git_ckpt.journal.journal import E, Journal
 from git_ckpt.journal.origins import End, Outside, Witness
 from git_ckpt.journal.redact import is_whole_line
@@ -34,17 +34,17 @@ Candidates = tuple[Candidate, ...]
 
 def conduct_of(root: str, entry: Entry) -> Conduct:
     if entry.kind == RESTORE:
-        return conducts.of_anything()
+        return Conduct(Reach.ANYTHING)
     is_label = isinstance(entry, CommandEntry) and entry.is_label
     if entry.source != SHELL or is_label or not is_whole_line(entry.command):
         return Conduct()
-    return _conduct_of_line(entry.command, os.path.normpath(os.path.join(root, entry.directory)), root, entry.began)
+    return _cached_conduct(entry.command, os.path.normpath(os.path.join(root, entry.directory)), root, entry.began)
 
 
 @lru_cache(32)
-def _conduct_of_line(line: str, directory: str, root: str, _began: float) -> Conduct:
+def _cached_conduct(line: str, directory: str, root: str, _began: float) -> Conduct:
     """The time is only part of the cache's key: the scripts that a line runs may differ from one run to the next."""
-    return conducts.of_line(line, directory, root)
+    return conduct_of_line(line, directory, root)
 
 
 class _Claimant(NamedTuple):
@@ -81,6 +81,10 @@ def weigh(
     """Groups a checkpoint's changes by their candidates. `entries` are those that were running, and may have acted."""
     claimants = [_claimant(root, journal, checkpoint, entry, writes, witness) for entry in entries]
     grouped: dict[Candidates, list[bytes]] = defaultdict(list)
+    sole = claimants[0] if len(claimants) == 1 and not (claimants[0].is_left_running or witness.is_doubtful) else None
+    # The usual case is one command, whose changes are nearly all its own. There can be a great many of them.
+    if sole:
+        grouped[(sole.entry.id,)], writes = sole.judge.own_and_rest()
     for write in writes:
         claims = [each.judge.claim(write) for each in claimants]
         if max(claims) == Claim.DOUBTFUL:
@@ -109,6 +113,7 @@ def _claimant(
         has_finished=end is not None and not end.was_stopped,
         was_seen_to_begin=not entry.missed,
         is_left_running=is_left_running,
+        may_have_waited=entry.kind == TOOL,
     )
     recent = _recent_paths(journal, checkpoint, entry) if is_left_running else set()
     return _Claimant(entry, conduct, Judge(conduct, run, writes), is_left_running, is_ending, recent)
@@ -171,7 +176,14 @@ def review(store: Store, journal: Journal, entry: E, end: End) -> E:
     }
     everyone = (each for by_path in found.values() for candidates in by_path.values() for each in candidates)
     heard_editor = any(isinstance(each, OutsideEntry) and each.editor for each in everyone)
-    run = Run(entry.began, end.time, not end.was_stopped, heard_editor=heard_editor, is_left_running=was_left_running)
+    run = Run(
+        entry.began,
+        end.time,
+        not end.was_stopped,
+        heard_editor=heard_editor,
+        is_left_running=was_left_running,
+        may_have_waited=entry.kind == TOOL,
+    )
     judge = Judge(conduct, run, list(writes))
     own = [write for write in writes if judge.claim(write) >= Claim.LIKELY]
 

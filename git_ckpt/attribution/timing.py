@@ -23,6 +23,7 @@ _START_UP = 3.0  # the longest that a tool takes to begin writing
 _MANY = 10  # files; an editor's "save all" writes fewer
 _SERIES = 3  # new files
 _FEW = 3
+_BULK, _SAMPLE = 1000, 200
 
 
 class Claim(IntEnum):
@@ -43,6 +44,7 @@ class Run(NamedTuple):
     has_finished: bool = False  # it ended by itself, at `until`
     was_seen_to_begin: bool = True
     is_left_running: bool = False  # its person has gone on to other things
+    may_have_waited: bool = False  # it started only once a person had allowed it, as an agent's call may
     heard_editor: bool = False  # an editor announced a save meanwhile, and so would have announced others
 
 
@@ -68,6 +70,22 @@ class Judge:
             return Claim.LIKELY if is_short_job or self._is_brief or conduct.reach == Reach.ANYTHING else Claim.DOUBTFUL
         return Claim.POSSIBLE if self._is_brief and not conduct.is_endless else Claim.NONE
 
+    def own_and_rest(self) -> tuple[list[bytes], list[Write]]:
+        """The paths that are the command's if nothing else was running, and the other writes."""
+        conduct = self._conduct
+        if self._is_brief and not (conduct.only_reads or conduct.idles):
+            return [write.path for write in self._writes], []
+        judge, in_question = self, self._writes
+        if len(self._writes) > _BULK and conduct.reach >= Reach.UNKNOWN and not conduct.is_endless:
+            # Nobody fills new directories with so many files by hand. A sample of them is enough to judge the rest by.
+            bulk = [write for write in self._writes if write.is_in_new_directory]
+            if len(bulk) > _BULK:
+                in_question = [write for write in self._writes if not write.is_in_new_directory]
+                judge = Judge(conduct, self._run, [*in_question, *bulk[:: len(bulk) // _SAMPLE]])
+        rest = [write for write in in_question if judge.claim(write) <= Claim.DOUBTFUL]
+        not_own = set(rest)
+        return [write.path for write in self._writes if write not in not_own], rest
+
     def claim(self, write: Write) -> Claim:
         conduct = self._conduct
         if conduct.only_reads:
@@ -91,7 +109,18 @@ class Judge:
         if write.is_deletion or write.is_output or write.path not in self._conduct.early_targets:
             return False
         burst = self._burst_of[write]
-        return not (write in self._opening or len(burst) >= _MANY or (burst is self._bursts[0] and len(burst) > 1))
+        if write in self._opening or len(burst) >= _MANY or (burst is self._bursts[0] and len(burst) > 1):
+            return False
+        return not (self._run.may_have_waited and burst is self._late_start)
+
+    @cached_property
+    def _late_start(self) -> list[Write] | None:
+        """The first burst with a target in it, unless something shows that the line started on time."""
+        targets = [write for write in self._sources if write.path in self._conduct.early_targets]
+        times = (time for write in targets for time in (write.time, write.directory_time))
+        if any(abs(time - self._run.began) <= _AT_ONCE for time in times if time):
+            return None
+        return self._burst_of[targets[0]]
 
     def _claim_to_unnamed(self, write: Write) -> Claim:
         """For a line that names all that it writes. An alias or a hard link could still take it further."""

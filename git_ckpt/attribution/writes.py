@@ -47,6 +47,7 @@ class Interval:
         self._ended = ended
         self._touched = touched  # every name that the daemon saw change, however briefly it existed
         self._ctimes: dict[bytes, float | None] = {}
+        self._existed: dict[bytes, bool] = {}
 
     def _ctime(self, path: bytes) -> float | None:
         if path not in self._ctimes:
@@ -64,8 +65,15 @@ class Interval:
                 return min(ctime, self._ended)
         return self._began
 
+    def directory_time_of(self, path: bytes) -> float | None:
+        """When a name last came or went beside a path, if that was in this interval."""
+        ctime = self._ctime(paths.parent(path))
+        return ctime if ctime and ctime >= self._began else None
+
     def existed(self, path: bytes) -> bool:
-        return self._manifests.lookup(self._before, path) is not None
+        if path not in self._existed:
+            self._existed[path] = self._manifests.lookup(self._before, path) is not None
+        return self._existed[path]
 
     def was_saved_by_editor(self, path: bytes) -> bool:
         directory, name = paths.split(path)
@@ -98,12 +106,20 @@ class Write:
     def is_modification(self) -> bool:
         return not (self.is_creation or self.is_deletion)
 
+    @property
+    def is_in_new_directory(self) -> bool:
+        return self._old is None and not self._interval.existed(self.path.rpartition(b"/")[0])
+
     def is_renamed_to(self, other: "Write") -> bool:
         return self.is_deletion and other.is_creation and same_content(self._old, other._new)
 
     @cached_property
     def time(self) -> float:
         return self._interval.time_of(self.path)
+
+    @property
+    def directory_time(self) -> float | None:
+        return self._interval.directory_time_of(self.path)
 
     @cached_property
     def is_output(self) -> bool:

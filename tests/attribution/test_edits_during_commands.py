@@ -145,6 +145,14 @@ def test_a_slow_generator_that_other_hooks_cut_into_pieces_is_undone_whole(scene
     assert actions(project.json("undo")) == dict.fromkeys(pages, "delete")
 
 
+def test_edits_are_found_among_the_thousand_files_of_an_archive(scene, project):
+    with scene.running("tar xf big.tar"):
+        for part in range(3):
+            scene.does(f"mkdir -p tree/{part}; cd tree/{part}; seq 400 | xargs touch")
+            scene.edits("README.md") if part == 0 else scene.passes(2)
+    assert {path for path, found in scene.origins().items() if found != {"tar xf big.tar"}} == {"README.md"}
+
+
 SAVES = {
     "vim": "mv README.md README.md~; echo mine > README.md; rm README.md~",
     "jetbrains": "echo mine > README.md___jb_tmp___; mv README.md___jb_tmp___ README.md",
@@ -180,6 +188,19 @@ def test_an_edit_during_an_agents_test_run_outlives_its_turn(scene, project):
     report = project.json("undo")
     assert (actions(report), report["unsure"]) == ({"src/util.py": "modify"}, ["README.md"])
     assert actions(project.json("undo", "--unsure", report["taken_back"][0])) == {"README.md": "modify"}
+
+
+@pytest.mark.parametrize("is_edited_again", [False, True])
+def test_an_agents_line_may_start_long_after_its_hook(scene, project, is_edited_again):
+    edit = "sed -i s/util/u/ src/util.py"
+    with api.open(project.root) as workspace, workspace.turn("fix it") as turn:
+        scene.types("true")
+        with turn.tool("shell", command=f"{edit} && pytest"):
+            scene.passes(0.1 if is_edited_again else 20)  # while the agent asks for permission
+            scene.does(edit)
+            scene.edits("src/util.py" if is_edited_again else "README.md")
+    found = scene.origins()["src/util.py"]
+    assert found == ({f"{edit} && pytest", "outside"} if is_edited_again else {f"{edit} && pytest"})
 
 
 def test_a_label_is_not_read_as_a_shell_line(scene, project):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from git_ckpt.attribution import conduct
+from git_ckpt.attribution.lines import conduct_of_line
 from git_ckpt.attribution.timing import Claim, Judge, Run
 from git_ckpt.attribution.writes import Interval, Write
 from git_ckpt.store.items import Item, Kind, Reason
@@ -170,7 +170,7 @@ def test_claims(root, case):
     line, seconds, stopped, words = re.fullmatch(r"(.*?) ([\d.]+)(!?) ([\d.+]+:.*)", case).groups()
     interval = GivenTimes()
     wanted = dict(each for word in words.split() for each in expand(interval, word))
-    judge = Judge(conduct.of_line(line, root, root), Run(0, float(seconds), has_finished=not stopped), list(wanted))
+    judge = Judge(conduct_of_line(line, root, root), Run(0, float(seconds), has_finished=not stopped), list(wanted))
     found = {write.path: WORDS.get(judge.claim(write), "own") for write in wanted}
     assert found == {write.path: word for write, word in wanted.items()}
 
@@ -195,4 +195,4 @@ def test_claims(root, case):
     ],
 )
 def test_a_line_that_could_write_is_never_taken_for_a_reader(root, line):
-    assert not conduct.of_line(line, root, root).only_reads
+    assert not conduct_of_line(line, root, root).only_reads
