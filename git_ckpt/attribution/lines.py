@@ -120,6 +120,8 @@ class _Follower:
             globs = self._globs_for(path)
             if path == UNKNOWN or not globs.isdisjoint(("", "**")):
                 self._computes_paths = True
+                if re.fullmatch(r"[\w.-]*\w", name := os.path.basename(word)):  # as in `$OUT/report.txt`
+                    self._add_anywhere([name])
                 continue
             # `sed -i.bak` and `gzip` add a suffix.
             suffixes = ("", "/**", ".*", "~") if with_contents else ("",)
@@ -327,8 +329,7 @@ class _Follower:
             if script.ends_waiting or is_endless:
                 self._idles(is_endless=is_endless)
             self._conduct.idles |= script.waits
-        guesses_by_mention = script.computes_paths and not (is_endless or is_named_so)
-        self._late += (f"**/{name}" for name in (script.mentioned if guesses_by_mention else script.written))
+        self._late += (f"**/{name}{below}" for name in script.written for below in ("", "/**"))
 
 
 def _copies(command: Command, usage: Usage) -> Sequence[str]:

@@ -226,12 +226,11 @@ class Judge:
         """For a script that works out its paths: all but a few writes that are unlike the rest."""
 
         def sort_of(write: Write) -> object:
-            if write.is_output:
-                return "output"
             return _sort_of(write) if write.is_creation else write.is_deletion
 
-        sizes = Counter(map(sort_of, self._writes))
-        enough = min(max(sizes.values()), _FEW + 1)
+        sizes = Counter(map(sort_of, self._sources))
+        has_outputs = len(self._sources) < len(self._writes)  # which would explain the script's loop
+        enough = _MANY if has_outputs else min(max(sizes.values()), _FEW + 1)
         return {write for write in self._sources if sizes[sort_of(write)] >= enough}
 
     def _deletions(self, own: set[Write]) -> set[Write]:
@@ -257,7 +256,9 @@ class Judge:
             # A known generator makes files of all sorts.
             return self._conduct.reach < Reach.ANYTHING or not run[0].is_creation
 
-        middle = (write for write in self._sources if run[0].time + _AT_ONCE < write.time < run[-1].time - _AT_ONCE)
+        # A command may begin and finish with other work, such as updating an index of what it made.
+        first, last = run[0].time + _AT_ONCE, run[-1].time - (_AT_ONCE if self._run.has_finished else 0)
+        middle = (write for write in self._sources if first < write.time < last)
         return set(filter(is_unlike, middle))
 
 

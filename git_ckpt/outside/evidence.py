@@ -120,6 +120,8 @@ def _correct_origins(
     is_whole: bool,
     is_guest: bool,
 ) -> None:
+    from git_ckpt.attribution.candidates import conduct_of
+
     written = set(map(zones.relative, (*seen.written, *(file.path for file in files))))
     directories: set[bytes] = set()  # a watched or skipped one changes as a whole
     for path in written:
@@ -127,10 +129,11 @@ def _correct_origins(
             directories.add(path)
     # The observer does not tell parallel calls apart, so timing has to.
     disputed = _shared_with_parallel_calls(journal, entry) if is_guest else set()
+    is_editor = conduct_of(zones.inside[0], entry).runs_editor  # its processes write what a person types
 
     def wrote(path: bytes) -> bool | None:
         if path in written or path in directories:
-            return None if path in disputed else True
+            return None if path in disputed or is_editor else True
         return False if is_whole else None
 
     origins.apply_observation(journal, entry, wrote)

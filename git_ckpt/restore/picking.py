@@ -116,7 +116,8 @@ class Picker:
             raise UnclearUndoError(
                 f"the last change may be your own edit, so nothing was changed: {self._describe(chosen)}",
                 [each.first.id for each in (chosen, earlier) if each],
-                f"'git ckpt undo --unsure' or 'git ckpt undo {chosen.first.id}' takes it back",
+                f"'git ckpt undo --unsure' or 'git ckpt undo {chosen.first.id}' takes it back: "
+                + paths.listed(chosen.unsure_paths),
                 *([self._reading(earlier)] if earlier else []),
             )
         return chosen

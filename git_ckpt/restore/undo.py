@@ -62,9 +62,9 @@ def _kept_as_unsure(journal: Journal, entry: Entry | None, is_wanted: Callable[[
 
 
 def _just_undone(journal: Journal) -> list[Entry]:
-    """The entries of the last undo, if no command has changed anything since."""
+    """The entries of the last undo, if it was the caller's and no command has changed anything since."""
     last = next((each for each in journal.entries_of(RestoreEntry) if each.ended is not None), None)
-    if last is None or last.verb != "undo" or last.undone:
+    if last is None or last.verb != "undo" or last.undone or last.caller != picking.find_caller(journal).name:
         return []
     later = (each for each in journal.entries(after=last.id) if each.kind != OUTSIDE and each.role != BACKGROUND)
     if any(action_of(journal, [each]).has_changes for each in later):

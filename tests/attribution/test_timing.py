@@ -27,6 +27,11 @@ FILES = {
     "patch.py": "path = Path('src/app.py')\ntime.sleep(4)\npath.write_text('')\ntime.sleep(4)\n",
     "each.py": "for name in names:\n    time.sleep(1)\n    open(name, 'w').write('')\n",
     "poll.py": "while True:\n    time.sleep(1)\n    open(target, 'w').write('')\n",
+    "bundler.py": "while not done():\n    open('out.js', 'w').write(open('src/app.py').read())\n    time.sleep(1)\n",
+    "mirror.py": "while on:\n  sleep(1)\n  for name in names:\n    if getmtime(name) > t: shutil.copy(name, to)\n",
+    "tidy.py": "sleep(3)\nrmtree('old')\nos.rename('a.txt', 'b.txt')\nshutil.copy('src/app.py', 'c.txt')\nsleep(3)",
+    "joined.py": "sleep(3)\nwith (ROOT / 'api' / f'v{n}.ts').open('w') as file: ...\nsleep(3)\n",
+    "elsewhere.sh": 'cd "$(dirname "$0")"; sleep 3; date > "$OUT/stamp.txt"; sleep 3',
     "numbered.js": "for (let n = 0; n < 2; n++) { await sleep(3000); fs.writeFileSync(`parts/p${n}.json`, '') }",
 }
 IGNORED = re.compile(r"(build|node_modules|scratch)/|\.env$")
@@ -95,6 +100,12 @@ CASES = """
     python each.py                        9    1+1:src/m{5}.py=  3.5:+notes.txt?
     python each.py                        4!   1:+gen/a.ts=  2:+gen/b.ts=  2.5:src/app.py?  3:+gen/c.ts=
     python each.py                        9    1+0.2:+gen/f{30}.ts=  3.1:src/app.py?  4.1:+notes.txt?  6.9:src/index.ts=
+    python each.py                        60   9+9:build/epoch{5}=  20+10:src/m{2}.py?
+    python bundler.py                     9    4:src/app.py?  5:out.js=
+    python mirror.py                      9    4:src/app.py?  5:build/app.py=
+    python tidy.py                        6!   1:src/app.py?  3:-old/x=  3:-a.txt=  3.5:+b.txt=  4:c.txt=
+    python joined.py                      6    1:src/app.py?  3:+api/v2.ts=
+    sh elsewhere.sh                       6    1:src/app.py?  3:logs.d/stamp.txt=
     node numbered.js                      7    3:+parts/p0.json=  4:src/app.py?
 
     npm install left-pad                  90   9:+node_modules/p{30}/i.js=  9:src/app.py?

@@ -75,6 +75,13 @@ def test_an_editor_that_is_started_from_the_hooked_shell_is_a_person(project, ne
     assert (shell.status, project.read("README.md"), project.read("work.txt")) == (1, "# project\nmine\n", "wanted\n")
 
 
+def test_what_the_observer_sees_an_editor_write_is_still_a_persons(project, needs):
+    needs("vim")
+    project.ckpt("run", "--observe", "--", "vim", "--not-a-term", "-c", "normal Omine", "-c", "wq", "README.md")
+    assert "'README.md'" in project.ckpt("undo", status=1).stderr
+    assert project.read("README.md") == "mine\n# project\n"
+
+
 @pytest.mark.parametrize("editor", EDITORS)
 def test_install_doctor_and_uninstall(project, needs, editor, home, tmp_path):
     needs(editor)
