@@ -1,5 +1,6 @@
 """`gc`, `fsck`, `purge` and `doctor`: looking after the store and the set-up."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import field
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from git_ckpt.ipc import control
 from git_ckpt.paths import as_text
 from git_ckpt.sizes import format_size
 from git_ckpt.spare import directory as spares
+from git_ckpt.spare.git_files import REPLACED
 from git_ckpt.spare.guard import is_run_by_agent
 
 if TYPE_CHECKING:
@@ -207,6 +209,8 @@ class MaintenanceMethods(Base):
                     f"an earlier spare of this place is not purged, and lasts {spares.DAYS_KEPT} days",
                     f"a person can remove it with 'git ckpt recover --forget {spare.id}'",
                 )
+        if os.path.isdir(replaced := f"{repo.common_dir}/{REPLACED}"):
+            self._warn(f"'{replaced}' holds what a recovery found in its way, and is not purged")
 
     def _unhook_all_worktrees(self) -> list[str]:
         """Stops the daemons, and takes our hooks out of the agents' settings. Returns the files that changed."""

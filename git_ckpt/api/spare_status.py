@@ -36,8 +36,14 @@ def describe_spare(ws: Core) -> SpareStatus:
         not_covered=list(_not_covered(ws, record, os.path.realpath(spare.directory)))
         if spare and record and is_on
         else [],
-        problem=problem_in(ws.store.directory) if is_on else None,
+        problem=_problem(ws) if is_on else None,
     )
+
+
+def _problem(ws: Core) -> str | None:
+    if os.stat(ws.repo.common_dir).st_uid != os.geteuid():
+        return None if os.geteuid() == 0 else "the repository belongs to another user"
+    return problem_in(ws.store.directory)
 
 
 def _not_covered(ws: Core, record: Record, directory: str) -> Iterator[str]:

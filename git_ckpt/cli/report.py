@@ -26,7 +26,7 @@ _OBSERVED = {
     "none": "Not observed: commands may also have changed files outside the workspace.",
     "some": "Only partly observed: commands may also have changed files outside the workspace.",
 }
-_PARTS_OF_GIT = ("repository", "worktrees", "logs", "objects", "modules", "lfs", "ckpt")  # that no state holds
+_PARTS_OF_GIT = ("repository", "worktrees", "logs", "objects", "modules", "lfs", "annex", "ckpt")  # that no state holds
 _MOST_ROWS = 20
 _MOST_PROCESSES = 5
 _MOST_CALL = 2000

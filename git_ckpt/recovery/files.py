@@ -8,20 +8,24 @@ from functools import partial
 from git_ckpt import paths
 from git_ckpt.capture import losses, recording
 from git_ckpt.git.index import Index
-from git_ckpt.journal.entries import RESTORE
-from git_ckpt.recovery import git_directory
+from git_ckpt.git.process import GitError
+from git_ckpt.journal.entries import RESTORE, RestoreEntry
+from git_ckpt.recovery import checkout, git_directory
 from git_ckpt.recovery import marker as markers
 from git_ckpt.recovery.marker import Marker
 from git_ckpt.restore import goals, intent, protocol
 from git_ckpt.restore.git_goal import GitGoal
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.merge import Merge
-from git_ckpt.restore.report import Gap, Report
+from git_ckpt.restore.report import Changed, Gap, Origin, Report
 from git_ckpt.scope import included
 from git_ckpt.spare import objects
+from git_ckpt.store.items import Tier
+from git_ckpt.store.manifest import EMPTY, as_root
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
+_MANY_FILES = 1000
 REPOSITORY = "repository"  # what a report calls the git directory as a whole
 
 
@@ -37,15 +41,51 @@ def bring_back(ws: Workspace, marker: Marker, *, dry_run: bool = False) -> Repor
             _fill_index(ws, target, marker)
         with ws.store.transaction():
             _end_lost_entries(ws, marker)
+        head_start = None
+        if target and not dry_run and _is_worth_a_head_start(ws, target):
+            marker = marker._replace(keep_after=None)  # or a second attempt would take a half-written file for an edit
+            marker.write(ws.worktree.own_dir)
+            head_start = _head_start(ws, target, marker.verb)
         # A restore that the loss or a kill has interrupted is simply planned again.
         aim = partial(_goal, ws, marker, target, checkpoint.time if checkpoint else time.time())
-        report = protocol.restore(ws, aim, dry_run=dry_run, resuming=True)
+        if head_start:
+            report = protocol.restore(ws, lambda current: aim(current)._replace(turn=head_start.id), resuming=True)
+            report = _from_the_beginning(ws, report, head_start)
+        else:
+            report = protocol.restore(ws, aim, dry_run=dry_run, resuming=True)
         with ws.store.transaction():
             ws.journal.facts.set(intent.RETURNING, None)
             ws.journal.facts.set(losses.REMOVAL_SEEN, None)
         markers.remove(ws.worktree.own_dir)
         ws.spare.note_git_change()
         return report
+
+
+def _is_worth_a_head_start(ws: Workspace, target: State) -> bool:
+    """If the worktree is empty, and has many files to get. The index must hold nothing but a tree."""
+    is_large = ws.store.manifests.totals(as_root(target.manifest)).files[Tier.GIT] >= _MANY_FILES
+    return (
+        is_large and os.listdir(ws.repo.root) == [".git"] and ws.worktree.index.read() == Index(target.staged.tree, b"")
+    )
+
+
+def _head_start(ws: Workspace, target: State, verb: str) -> RestoreEntry:
+    """It is journaled as the first attempt of a restore, which the next one ends and finishes."""
+    with ws.store.transaction():
+        entry = recording.begin(ws, RestoreEntry(command=f"git ckpt {verb}", verb=verb), os.getpid())
+        entry = ws.journal.update(entry, turn=entry.id)
+    ws.store.progress("Checking out", 0, 0)
+    with suppress(GitError):  # the restore does the rest, or says why it cannot
+        checkout.check_out(ws.repo, target.staged.tree)
+    return entry
+
+
+def _from_the_beginning(ws: Workspace, report: Report, head_start: RestoreEntry) -> Report:
+    """The report of both attempts together: every path that is there now has been created."""
+    origin = Origin(tuple(entry.id for entry in report.taken_back))
+    now = ws.store.state(ws.journal.checkpoints.newest()).manifest
+    changes = [Changed(path, "create", origin) for path, _, _ in ws.store.manifests.changes(EMPTY, now)]
+    return report._replace(entry=head_start.id, changes=changes)
 
 
 def _fill_index(ws: Workspace, target: State | None, marker: Marker) -> None:

@@ -1,12 +1,12 @@
 """The goals of `undo`, `redo` and `revert`: each takes back one action, and keeps later work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from git_ckpt import paths
 from git_ckpt.capture import losses
 from git_ckpt.errors import CkptError
 from git_ckpt.git.pathspec import Pathspec
-from git_ckpt.journal.entries import BACKGROUND, OUTSIDE, RESTORE, Entry, RestoreEntry
+from git_ckpt.journal.entries import BACKGROUND, DELETES_REPOSITORY, OUTSIDE, RESTORE, Entry, RestoreEntry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.restore import bystanders, goals, picking
 from git_ckpt.restore.actions import Action, action_of, unsure_remainder
@@ -119,8 +119,19 @@ def redo(ws: Workspace, current: State) -> Goal:
         goal = _taking_back(ws, current, "redo", action)
         marks = {last.id: True} if last.is_partial else {each.id: False for each in again}
         redone = again or list(ws.journal.get_many(last.taken_back).values())
-        return goal._replace(taken_back=redone, marks=marks, only_own_effects=True)
+        gaps = [*goal.gaps, *_never_redone(ws.journal, redone)]
+        return goal._replace(taken_back=redone, marks=marks, only_own_effects=True, gaps=gaps)
     raise CkptError("nothing to redo", "'git ckpt redo' reverses a 'git ckpt undo'")
+
+
+def _never_redone(journal: Journal, entries: Sequence[Entry]) -> Iterator[Gap]:
+    """No restore deletes a repository or a worktree."""
+    for entry in entries:
+        lost = filter(None, map(losses.name_of, journal.changes.paths_of(entry.id)))
+        if any(name.startswith(losses.WORKTREES) for name in lost):
+            yield Gap("worktree", None, f"the worktree that #{entry.id} removed is not removed again", is_final=True)
+        if any(effect.rule == DELETES_REPOSITORY for effect in journal.effects.of_entry(entry.id)):
+            yield Gap("worktree", None, f"what #{entry.id} deleted in .git is not deleted again", is_final=True)
 
 
 def revert(ws: Workspace, current: State, entry: Entry, pathspec: Pathspec | None = None) -> Goal:

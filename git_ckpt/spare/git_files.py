@@ -6,6 +6,7 @@ holds it already.
 
 import os
 import re
+from collections.abc import Collection
 from contextlib import suppress
 
 from git_ckpt.spare import mirror
@@ -18,7 +19,11 @@ _LEFT_OUT_AT_TOP = {"objects", "index", REPLACED}
 _OWN_DIRECTORY = re.compile(r"(/worktrees/[^/]+)?/ckpt(-copy-\w+)?")
 _SCRATCH = {"ckpt-index", "ckpt-empty", "gc.pid", "fsmonitor--daemon"}
 _OURS_KEPT = {"id", "enabled", "disabled", "config.toml", "trusted.json", "installed", "hook-settings", RECOVERING}
-_REPOSITORIES = ("modules", "lfs")  # what these hold is in no checkpoint, so it stays when the repository loses it
+_REPOSITORIES = (
+    "modules",
+    "lfs",
+    "annex",
+)  # what these hold is in no checkpoint, so it stays when the repository loses it
 
 
 def is_immutable(path: str) -> bool:
@@ -26,8 +31,13 @@ def is_immutable(path: str) -> bool:
     return "/objects/" in path and "/info/" not in path and "/refs/" not in path
 
 
-def update(git_dir: str, spare: Spare) -> None:
-    _update_directory(git_dir, spare.git, "")
+def update(git_dir: str, spare: Spare, *, with_repositories: bool) -> None:
+    """Without `with_repositories`, it leaves out submodules and LFS, which can have thousands of directories."""
+    _update_directory(git_dir, spare.git, "", () if with_repositories else _REPOSITORIES)
+
+
+def has_repositories(git_dir: str) -> bool:
+    return any(os.path.isdir(f"{git_dir}/{name}") for name in _REPOSITORIES)
 
 
 def _is_wanted(inside: str, entry: os.DirEntry[str]) -> bool:
@@ -50,7 +60,7 @@ def _is_submodule(inside: str, entry: os.DirEntry[str]) -> bool:
     return "/modules/" in inside and os.path.exists(f"{os.path.dirname(entry.path)}/HEAD")
 
 
-def _update_directory(git_dir: str, copy: str, inside: str) -> None:
+def _update_directory(git_dir: str, copy: str, inside: str, put_off: Collection[str] = ()) -> None:
     source, target = git_dir + inside, copy + inside
     status = os.stat(source)
     entries = {entry.name: entry for entry in os.scandir(source) if _is_wanted(inside, entry)}
@@ -71,7 +81,7 @@ def _update_directory(git_dir: str, copy: str, inside: str) -> None:
         for name in directories:
             os.makedirs(f"{target}/{name}", 0o700, exist_ok=True)
         mirror.stamp(target, status)
-    for name in directories:
+    for name in set(directories).difference(put_off):
         with suppress(FileNotFoundError):
             _update_directory(git_dir, copy, f"{inside}/{name}")
 
@@ -106,5 +116,5 @@ def lost_repositories(git_dir: str, spare: Spare) -> list[str]:
         if os.path.isdir(path := f"{spare.git}/modules")
         else []
     )
-    held = [name for name in (*submodules, "lfs") if os.path.isdir(f"{spare.git}/{name}")]
+    held = [name for name in (*submodules, "lfs", "annex") if os.path.isdir(f"{spare.git}/{name}")]
     return [name for name in held if not os.path.lexists(f"{git_dir}/{name}")]

@@ -46,14 +46,16 @@ class Updater:
         self._vault_sizes: dict[str, int] | None = None  # as the spare has them; None if that is not known
         self._ref_changes = 0
         self._is_git_stale = False
+        self._wants_repositories = False  # the next update of git's files includes submodules and LFS, even in a hook
+        self._has_put_off = False  # an update has left those out
         self._reflog_inode: object = None
         self._retry_at = 0.0
 
         store.lock.on_take = self._replica.watch
         store.lock.on_release = self._update_if_changed
         store.before_commit = self._replica.new_revision
-        if id := directory.id_in(store.directory):
-            store.objects.fall_back_on(Spare(id).objects)
+        if spare := self.current():
+            store.objects.fall_back_on(spare.objects)
 
     def close(self) -> None:
         with suppress(sqlite3.Error):
@@ -62,13 +64,17 @@ class Updater:
     def current(self) -> Spare | None:
         """This repository's spare, if it has one that can be used. It may be out of date, if spares are off."""
         with suppress(CkptError, OSError):
-            if found := directory.of_store(self._repo.common_dir):
+            if self._is_owner() and (found := directory.of_store(self._repo.common_dir)):
                 return found[0]
         return None
 
+    def _is_owner(self) -> bool:
+        """Under sudo, the files would be root's, in a spare that is the user's or that the user cannot find."""
+        return os.stat(self._repo.common_dir).st_uid == os.geteuid()
+
     def note_git_change(self) -> None:
         """For a change in the git directory that moves none of our refs, such as a commit in a submodule."""
-        self._is_git_stale = True
+        self._is_git_stale = self._wants_repositories = True
 
     # After each change
 
@@ -108,6 +114,7 @@ class Updater:
         if not self._replica.copy_changes(spare.store):  # it has missed an update, and so may the rest have
             known, sizes = None, self._store.vault.files()
             self._add_vault_files(spare, sizes)
+            self.note_git_change()
             self._update_git(spare)
             self._replica.copy_everything(spare.store)
         self._replica.forget_changes()
@@ -137,8 +144,10 @@ class Updater:
             spare.write(record._replace(uncopied=uncopied))
             self._attached_to = self._attachment(spare)
         reflogs.set_aside_if_expired(repo, spare)
-        git_files.update(repo.common_dir, spare)
-        self._is_git_stale = False
+        with_repositories = self.is_patient or self._wants_repositories
+        git_files.update(repo.common_dir, spare, with_repositories=with_repositories)
+        self._has_put_off = not with_repositories and git_files.has_repositories(repo.common_dir)
+        self._is_git_stale = self._wants_repositories = False
 
     # Which spare is ours
 
@@ -157,8 +166,7 @@ class Updater:
             return None
         if self._spare and self._attached_to == self._attachment(self._spare):
             return self._spare
-        # Under sudo, the files would be root's, in a spare that is the user's or that the user cannot find.
-        if os.stat(self._repo.common_dir).st_uid != os.geteuid() or not self._journal.checkpoints.highest_id():
+        if not self._is_owner() or not self._journal.checkpoints.highest_id():
             return None
 
         spare = self._own_spare()
@@ -176,7 +184,8 @@ class Updater:
         spare.mark_place(record)
         self._store.objects.fall_back_on(spare.objects)
         self._spare, self._attached_to, self._vault_sizes = spare, self._attachment(spare), None
-        self._is_git_stale |= record != old or problem_in(store_dir) is not None
+        if record != old or problem_in(store_dir):
+            self.note_git_change()
         return spare
 
     def _own_spare(self) -> Spare | None:
@@ -232,7 +241,8 @@ class Updater:
             record = spare.read()
             dropped = objects.dropped_by_git(self._repo, spare)
             has_packs_to_follow = thorough and objects.own_packs(spare, objects.KEPT)
-            if not (record and (dropped or has_packs_to_follow or record.uncopied or cutting.stand_ins(spare, ()))):
+            is_incomplete = self._has_put_off or (record and record.uncopied) or cutting.stand_ins(spare, ())
+            if not (dropped or has_packs_to_follow or is_incomplete):
                 return
             # If objects were deleted and not pruned, these files may be all that is left of them.
             if (dropped and not cutting.is_connected(self._repo.git, should_stop)) or not self._store.try_lock():

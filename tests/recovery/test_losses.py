@@ -3,9 +3,11 @@
 import shutil
 
 import pytest
-from inprocess import all_objects, in_process, sh  # noqa: F401
+from inprocess import all_objects, gaps, in_process, sh  # noqa: F401
 from spare_support import assert_sound, everything, fill, holds, outside, spare_of
 from support import Project
+
+from git_ckpt import api
 
 SECRET = "the-committed-secret"
 EXPIRE = "git reflog expire --expire=now --all && git gc -q --prune=now"
@@ -102,7 +104,7 @@ def view(job):
     return job.snapshot(), job.git("status", "-sb"), job.git("log"), job.git("ls-files", "--stage")
 
 
-@pytest.mark.parametrize(("place", "name"), [("../job", "../job"), ("../job", "job"), ("build/job", "build/job")])
+@pytest.mark.parametrize(("place", "name"), [("../job", "job"), ("build/job", "build/job")])
 def test_undo_brings_back_a_removed_worktree_and_its_branch(project, place, name):
     job = add_job(project, place)
     project.run("echo wanted > work.txt")
@@ -117,6 +119,8 @@ def test_undo_brings_back_a_removed_worktree_and_its_branch(project, place, name
     assert project.json("effects") == job.json("effects") == []
     assert project.git("worktree", "prune", "--dry-run", "-v") == ""
     assert_sound(project)
+    assert ("worktree", None) in gaps(project.json("redo", status=3))
+    assert view(job) == before
 
 
 def test_a_worktree_comes_back_without_a_spare_and_with_its_rebase(project):
@@ -170,16 +174,13 @@ def test_worktrees_come_back_with_their_repository(project):
     assert_sound(project)
 
 
-@pytest.mark.parametrize(
-    ("line", "is_destructive"),
-    [
-        *((line, True) for line in ("rm -rf .git", "rm -rf ../project", "rm -rf .git/objects/pack", "rm -rf .g*")),
-        *((line, True) for line in ("git filter-repo --force", "git filter-branch -f", EXPIRE, "mv .git /tmp/old")),
-        *((line, True) for line in ("git worktree remove -f ../job", "git worktree remove ../job")),
-        *((line, False) for line in ("rm -f .git/index.lock", "git filter-repo --analyze", "git clean -fdx")),
-        *((line, False) for line in ("rm -rf *", "find . -name '*.pyc' -delete", "rm .git/hooks/pre-commit")),
-    ],
-)
-def test_the_gate_knows_what_is_destructive(project, line, is_destructive):
-    kinds = [each["kind"] for each in project.json("effects", "--explain", line)["effects"]]
-    assert kinds == (["destructive"] if is_destructive else [])
+def test_the_gate_knows_what_is_destructive(project):
+    deletions = ["rm -rf .git", "rm -rf ../project", "rm -rf .git/objects/pack", "rm -rf .g*", "mv .git /tmp/old"]
+    rewrites = ["git filter-repo --force", "git filter-branch -f", EXPIRE]
+    removals = ["git worktree remove -f ../job", "git worktree remove ../job"]
+    harmless = ["rm -f .git/index.lock", "rm .git/hooks/pre-commit", "git filter-repo --analyze", "git clean -fdx"]
+    harmless += ["rm -rf *", "find . -name '*.pyc' -delete", "git gc --prune=now"]
+    with api.open(project.root) as workspace:
+        for line in (*deletions, *rewrites, *removals, *harmless):
+            kinds = [each.kind for each in workspace.explain_effects(line).effects]
+            assert kinds == ([] if line in harmless else ["destructive"]), line

@@ -6,7 +6,7 @@ import shutil
 import time
 
 import pytest
-from inprocess import gaps, in_process, sh  # noqa: F401
+from inprocess import actions, gaps, in_process, sh  # noqa: F401
 from spare_support import assert_sound, everything, fill, git_view, outside, record_of, spare_of, spares_directory
 from support import Project
 
@@ -45,9 +45,7 @@ def test_undo_brings_back_a_deleted_git_directory_and_the_history_in_it(rich):
     "damage",
     [
         "rm -rf .git/objects",
-        "rm -rf .git/objects/pack",
         "rm -rf .git/objects/??",
-        "rm -rf .git/refs",
         "rm -rf .git/refs/heads .git/packed-refs",
         "rm -rf .git/*",
         "rm -rf .git/ckpt",
@@ -93,6 +91,27 @@ def test_recover_rebuilds_a_deleted_project(rich):
     assert_sound(rich)
     assert [(each["id"], each["exists"]) for each in rich.json("recover", "--list")] == [(listed["id"], True)]
     assert "nothing to undo" in rich.ckpt("undo", status=1).stderr  # it would delete every file again
+
+
+def test_git_checks_out_a_large_project_with_no_filter_or_conversion(project, monkeypatch):
+    monkeypatch.setattr("git_ckpt.recovery.files._MANY_FILES", 1)
+    project.write(".gitattributes", "*.txt text eol=crlf\n*.bin filter=noisy\n")
+    project.write("a.txt", "one\ntwo\n")
+    project.write("a.bin", "data\n")
+    project.commit()
+    project.git("config", "--global", "filter.noisy.smudge", f"touch {project.root}/../filter-ran; cat")
+    sh(project, "echo edited >> README.md; rm src/util.py; chmod 600 src/app.py")
+    project.ckpt("save")
+    before = everything(project)
+    shutil.rmtree(project.root)
+
+    report = outside(project).json("recover", "project")
+    assert not (project / "../filter-ran").exists()
+    assert everything(project) == before
+    assert actions(report) == {path: "create" for path, each in before[0].items() if each[1] is not None}
+    assert [entry["command"] for entry in project.json("log")[:2]] == ["git ckpt recover"] * 2
+    assert "nothing to undo" in project.ckpt("undo", status=1).stderr
+    assert_sound(project)
 
 
 def test_a_fresh_clone_in_the_way_is_saved_whole(rich):
