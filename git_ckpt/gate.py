@@ -26,7 +26,7 @@ from git_ckpt.effects.places import Places
 from git_ckpt.effects.rulebook import Finding
 from git_ckpt.effects.targets import Expansion, Target
 from git_ckpt.errors import CkptError
-from git_ckpt.journal.entries import REMOVES_WORKTREE, TOOL, Effect, Entry, GatedEntry
+from git_ckpt.journal.entries import TOOL, Effect, Entry, GatedEntry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.journal.redact import PRIVATE, redact
 from git_ckpt.platform import files, processes
@@ -52,6 +52,7 @@ _HELD = "held"  # the fact that maps each held command's key to its entry and ti
 _MOST_HELD = 50
 
 _VARIABLE = re.compile(r"\$\{?[A-Za-z_]")
+_REMOVES_WORKTREE = re.compile(r"\bworktree\s+remove\b")
 _NEVER_FOR_AGENTS = {"approve", "trust", "task accept", "recover --forget"}
 _WAYS_AROUND_THE_GATE = {"disable", "uninstall", "purge", "compensate"}
 STILL_HELD = "checkpoints and the spare keep what a rewrite removes, until 'git ckpt purge PATH'"
@@ -194,9 +195,9 @@ def review(
     return verdict
 
 
-def prepare(ws: Workspace, verdict: Verdict, command: str) -> None:
-    """Saves what a command may destroy in other worktrees. Call it before `begin`, without the lock."""
-    if verdict.action != DENY and any(finding.rule.startswith(REMOVES_WORKTREE) for finding in verdict.effects):
+def prepare(ws: Workspace, command: str) -> None:
+    """Saves what a command may destroy in other worktrees. They need the lock, so call it before the transaction."""
+    if _REMOVES_WORKTREE.search(command) and not ws.store.lock.is_held:
         from git_ckpt.maintenance import worktrees
 
         worktrees.checkpoint_before_removal(ws.repo, ws.journal, command)

@@ -38,7 +38,7 @@ def begin(hook: Hook) -> Fields:
     verdict = _verdict(hook)
     if gate.needs_environment(ws.config, verdict) and hook.can_ask_for_environment():
         return ASK_FOR_ENVIRONMENT
-    gate.prepare(ws, verdict, _line(hook))
+    gate.prepare(ws, _line(hook))
     with ws.store.transaction():
         entry = _new_entry(hook)
         earlier = _running_entry(hook)

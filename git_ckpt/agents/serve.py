@@ -3,6 +3,7 @@
 import json
 import os
 
+from git_ckpt import gate
 from git_ckpt.agents import conversations, events, turns
 from git_ckpt.agents.adapters import adapter_for
 from git_ckpt.agents.conversations import Conversation
@@ -44,6 +45,8 @@ def answer(hook: Hook) -> Fields:
     elif turns.needs_environment(hook, event):
         return ASK_FOR_ENVIRONMENT
     else:
+        if event.kind == events.BEFORE and event.call:
+            gate.prepare(hook.ws, event.call.command)
         reply = _handle(hook, event)
     if reply == Answer():
         return {}

@@ -17,7 +17,7 @@ def begin(ws: Workspace, ask: Ask, words: Sequence[str], entry: CommandEntry) ->
 
 
 def open_entry(ws: Workspace, verdict: gate.Verdict, entry: CommandEntry) -> CommandEntry:
-    gate.prepare(ws, verdict, entry.command)
+    gate.prepare(ws, entry.command)
     with ws.store.transaction(durable=True):
         return gate.begin(ws, verdict, entry, lambda entry: recording.begin(ws, entry, os.getpid()))
 

@@ -20,6 +20,7 @@ from git_ckpt.workspace import Workspace
 TIMEOUT = 20  # seconds
 _ANNOUNCEMENT_SECONDS = 10
 _SETTINGS = f'[hooks]\ndeadline = {TIMEOUT}\n[gate]\nshell = "off"\nagents = "off"\n[scope]\ninclude = []\n'
+_SETTINGS += "[spare]\nenabled = false\n"  # it would outlive the scratch repository by two weeks
 
 
 class Probe:

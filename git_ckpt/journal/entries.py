@@ -15,9 +15,9 @@ SAVE, COMMAND, TOOL, PROMPT, RESTORE, OUTSIDE = "save", "command", "tool", "prom
 AGENT, SHELL, CKPT = "agent", "shell", "ckpt"
 # Roles. A host only runs other entries, or only runs `git ckpt`, so no change is ever credited to it.
 FOREGROUND, BACKGROUND, HOST = "", "background", "host"
-# The kind of effect that undoing its entry takes back, and its rules.
+# The kind of effect that undoing its entry takes back, and some of its rules.
 DESTRUCTIVE = "destructive"
-REWRITES_HISTORY, REMOVES_WORKTREE, DELETES_REPOSITORY = "git-rewrite", "git-worktree-remove", "repository-delete"
+REWRITES_HISTORY, EXPIRES_REFLOGS, DELETES_REPOSITORY = "git-rewrite", "git-reflog-expire", "repository-delete"
 
 
 class Capture(NamedTuple):

@@ -65,7 +65,10 @@ def bring_back_worktree(common_dir: str, workspace: str, root: str, verb: str, p
     if git_dir and worktree.is_present(common_dir, workspace) and markers.read(ours_in(git_dir)) is None:
         return []
     try:
-        report = recover(Loss(root, workspace, common_dir, None), verb, progress)
+        # If only git's record of it was lost, its files may be newer than its last checkpoint.
+        marker = _marker_for(Loss(root, workspace, common_dir, None), verb)._replace(keep_after=0)
+        worktree.reattach(common_dir, workspace, root, marker)
+        report = finish(discover(root, obey_environment=False), progress)
     except CkptError as error:
         return [Gap("worktree", None, f"{error.message}; 'git ckpt recover {root}' tries again")]
     return [
@@ -110,7 +113,8 @@ def _marker_for(loss: Loss, verb: str, *, is_copy: bool = False) -> Marker:
     ending = finding.ending_of(loss)
     if ending.checkpoint is None and not loss.spare:
         raise CkptError(f"the worktree that was at '{loss.root}' has no checkpoint left")
-    marker = Marker(verb, ending.checkpoint, ending.destroyer.id if ending.destroyer and not is_copy else None)
+    is_taken_back = ending.is_certain or not is_copy  # the original may still be there, and the command at work
+    marker = Marker(verb, ending.checkpoint, ending.destroyer.id if ending.destroyer and is_taken_back else None)
     if verb != "undo" or _holds_another_repository(loss):
         return marker
     # `undo` takes back only the accident. Unless that is known to be the last command, any edit may be a person's.

@@ -6,9 +6,19 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 from git_ckpt import paths
+from git_ckpt.capture.losses import WORKTREES
 from git_ckpt.config.enabling import enabled_since
 from git_ckpt.errors import CkptError
-from git_ckpt.journal.entries import DESTRUCTIVE, HOST, REWRITES_HISTORY, Effect, Entry, GatedEntry, Moment
+from git_ckpt.journal.entries import (
+    DESTRUCTIVE,
+    EXPIRES_REFLOGS,
+    HOST,
+    REWRITES_HISTORY,
+    Effect,
+    Entry,
+    GatedEntry,
+    Moment,
+)
 from git_ckpt.journal.journal import Journal
 from git_ckpt.platform import processes
 from git_ckpt.restore.git_plan import GitPlan
@@ -70,7 +80,7 @@ def report_on(store: Store, journal: Journal, safety: State, goal: Goal, plan: P
         refs=refs,
         git_files=git_files,
         unsure=goal.unsure,
-        notes=[*filter(None, [git_plan.operation_note()]), *goal.notes, *plan.notes, *_spare_notes(git_plan)],
+        notes=[*filter(None, [git_plan.operation_note()]), *goal.notes, *plan.notes, *_notes_on_losses(goal, git_plan)],
         running=list(_left_running(store, goal)),
         observed=_observed(goal.taken_back or journal.commands_since(goal.moment)),
     )
@@ -89,7 +99,9 @@ def _observed(entries: Iterable[Entry]) -> str | None:
     return levels.pop() if levels else None
 
 
-def _spare_notes(git_plan: GitPlan) -> Iterator[str]:
+def _notes_on_losses(goal: Goal, git_plan: GitPlan) -> Iterator[str]:
+    if any(name.startswith(WORKTREES) for name in goal.returning):
+        yield "A removed worktree comes back as it was at its own last checkpoint."
     if git_plan.needs_spare:
         yield "git had pruned commits or files that this needs, so they come back from the spare."
         yield "If that was meant to remove a secret, remove it again, and then run 'git ckpt purge PATH'."
@@ -156,7 +168,7 @@ def _is_brought_back(goal: Goal, effect: Effect) -> bool:
     """Whether a restore accounts for what a destructive command did. Refs that it leaves have their own gaps."""
     if any(entry.id == effect.entry for entry in goal.taken_back):
         return bool(goal.steps or goal.returning)
-    return effect.rule == REWRITES_HISTORY
+    return effect.rule in (REWRITES_HISTORY, EXPIRES_REFLOGS)
 
 
 def _is_in_files(store: Store, journal: Journal, effect: Effect) -> bool:

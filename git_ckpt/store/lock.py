@@ -19,6 +19,11 @@ class Lock:
         self.on_take: Callable[[], None] = lambda: None
         self.on_release: Callable[[], None] = lambda: None
 
+    @property
+    def is_held(self) -> bool:
+        """By this process."""
+        return self._depth > 0
+
     def try_to_take(self) -> bool:
         """Takes it if that needs no waiting. A `with self.held()` must follow success."""
         try:

@@ -19,11 +19,12 @@ RC = {"bash": ".bashrc", "zsh": ".zshrc", "fish": ".config/fish/config.fish"}
 
 
 @pytest.fixture(autouse=True)
-def temporary(tmp_path, monkeypatch):
+def temporary(tmp_path, monkeypatch, home):
     (directory := tmp_path / "tmp").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(directory))
     yield
     assert list(directory.iterdir()) == []
+    assert not any(str(directory) in record.read_text() for record in home.glob(".local/state/**/spare.json"))
 
 
 def doctor(project, status, **options):

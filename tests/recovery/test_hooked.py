@@ -59,7 +59,9 @@ def test_filter_repo_and_a_worktree_that_removes_itself(terminal, enabled, needs
     term.run("echo wanted >> README.md", "cd ../job")
     files, head = job.snapshot(), enabled.git("rev-parse", "HEAD")
 
-    term.run("git worktree remove --force .", "cd ../project", "git ckpt undo")
+    term.run("git worktree remove --force .", "git ckpt undo")
+    assert (term.status, job.snapshot()) == (0, files), term.screen
+    term.run(f"cd {job.root}", "git worktree remove --force .", "cd ../project", "git ckpt undo")
     assert (term.status, job.snapshot()) == (0, files), term.screen
     assert "git ckpt purge" in term.run("git filter-repo --quiet --force --invert-paths --path README.md")
     term.run("git ckpt undo")
@@ -79,16 +81,22 @@ def test_what_a_begin_hook_made_safe_is_in_the_spare_when_it_returns(enabled):
     assert everything(enabled) == before
 
 
-def test_an_agent_is_told_and_its_call_is_undone(enabled):
-    def hook(event):
-        call = {"tool_name": "Bash", "tool_use_id": "1", "tool_input": {"command": "rm -rf .git"}}
-        payload = {"hook_event_name": event, "session_id": "s", "cwd": str(enabled.root), **call}
-        return enabled.ckpt("hook", "claude", stdin=json.dumps(payload))
+def test_an_agent_is_told_and_its_calls_are_undone(enabled):
+    def call(command):
+        """Returns the warnings of the hook after it."""
+        tool = {"tool_name": "Bash", "tool_use_id": command, "tool_input": {"command": command}}
+        payload = {"session_id": "s", "cwd": str(enabled.root), **tool}
+        enabled.ckpt("hook", "claude", stdin=json.dumps({"hook_event_name": "PreToolUse", **payload}))
+        enabled.call("sh", "-c", command)
+        return enabled.ckpt("hook", "claude", stdin=json.dumps({"hook_event_name": "PostToolUse", **payload})).stderr
 
-    before = everything(fill(enabled))
-    hook("PreToolUse")
-    shutil.rmtree(enabled / ".git")
-    assert "git ckpt undo" in hook("PostToolUse").stderr
+    fill(enabled).git("worktree", "add", "-q", "../job")
+    enabled.write("../job/.env", "KEY=job\n")
+    before = everything(enabled)
 
+    call("git worktree remove --force job")
+    enabled.ckpt("undo")
+    assert enabled.read("../job/.env") == "KEY=job\n"
+    assert "git ckpt undo" in call("rm -rf .git")
     assert "rm -rf .git" in enabled.ckpt("undo").stdout
     assert everything(enabled) == before

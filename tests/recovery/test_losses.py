@@ -83,6 +83,15 @@ def test_undo_takes_back_expired_reflogs_and_a_prune(project):
     assert_sound(project)
 
 
+def test_a_checkpoint_that_git_has_pruned_is_restored_exactly(project):
+    project.run("echo first > draft.txt")
+    project.run("echo second > draft.txt")
+    project.run(EXPIRE)
+
+    project.ckpt("restore", "1")
+    assert project.read("draft.txt") == "first\n"
+
+
 def test_an_ordinary_gc_is_nothing_to_undo(project):
     project.run("echo unwanted > junk.txt")
     project.run("git gc -q --prune=now")
@@ -120,6 +129,17 @@ def test_undo_brings_back_a_removed_worktree_and_its_branch(project, place, name
     assert project.git("worktree", "prune", "--dry-run", "-v") == ""
     assert_sound(project)
     assert ("worktree", None) in gaps(project.json("redo", status=3))
+    assert view(job) == before
+
+
+def test_a_worktree_that_git_only_forgot_keeps_its_newer_files(project):
+    job = add_job(project)
+    job.ckpt("save")
+    job.write("new.txt", "newer\n")
+    before = view(job)
+    project.run("rm -rf .git/worktrees")
+
+    project.ckpt("undo")
     assert view(job) == before
 
 
