@@ -20,13 +20,13 @@ _MOST_COMMANDS = 300
 _MOST_DEPTH = 8
 _MOST_SCRIPT = 32 << 10  # bytes
 
-
 _PLAIN_KINDS = ("reader", "waiter", "file tool")  # nothing that these are given is a command to follow
 _PACKAGE_MANAGERS = ("npm", "pnpm", "yarn", "bun")
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "fish", "source", ".")
 _INTERPRETERS = ("python", "pypy", "node", "tsx", "ts-node", "ruby", "perl", "php")
 _SHELL_SCRIPT = re.compile(r"#!.*\b(?:ba|z|da|k|fi)?sh\b")
 _LOOP = re.compile(r"\b(?:for|while|until)\s")
+_LOOP_THAT_WAITS = re.compile(r"\bdo\b(?:(?!\bdone\b).)*\b(?:sleep|read|wait|inotifywait)\b", re.DOTALL)
 # A last loop that neither reads a list nor counts.
 _ENDLESS_LOOP = re.compile(
     r"\b(?:while|until)\s+(?!read\b|IFS=|\(\(|[^;\n]* -(?:lt|le|gt|ge) ).*\bdone\W*\Z", re.DOTALL
@@ -62,22 +62,23 @@ class _Follower:
         self._has_worked = False
         self._has_worked_slowly = False
         self._has_loop = False
+        self._waits_in_loop = False  # so its work may go on for as long as it waits
         self._computes_paths = False
         self._commands_left = _MOST_COMMANDS
 
     def finish(self) -> Conduct:
         conduct = self._conduct
         if self._computes_paths:
-            is_series = (self._has_loop or not conduct.idles) and not conduct.is_endless
-            conduct.reach = max(conduct.reach, Reach.SERIES if is_series else Reach.UNKNOWN)
-        idles_at_an_end = (conduct.begins_idle or conduct.ends_idle) and not self._has_loop
+            is_series = self._has_loop or not conduct.idles
+            conduct.reach = max(conduct.reach, Reach.SERIES if is_series and not conduct.is_endless else Reach.UNKNOWN)
+        idles_at_an_end = (conduct.begins_idle or conduct.ends_idle) and not self._waits_in_loop
         if conduct.is_endless or idles_at_an_end:  # its writer runs for only a part of the time
             conduct.reach = min(conduct.reach, Reach.BURST)
         targets = [*self._early, *self._late]
         if self._has_loop:  # a counter has been followed only through the first round
             targets = [re.sub(r"\d+", ANY_NUMBER, glob) for glob in targets]
         conduct.targets = Globs(targets)
-        if conduct.idles and not self._has_loop:
+        if conduct.idles and not self._waits_in_loop:
             conduct.early_targets = Globs(set(self._early).difference(self._late))
         conduct.edited = Globs(self._edited)
         return conduct
@@ -153,6 +154,7 @@ class _Follower:
             variables["@"] = " ".join(arguments[1:])
         followed = syntax.follow(text, outer.directory, variables, outer.stdin)
         self._has_loop |= bool(_LOOP.search(text))
+        self._waits_in_loop |= bool(_LOOP_THAT_WAITS.search(text))
         for action in followed.actions:
             if action.is_redirection:
                 self._writes(action.command, action.command.words, with_contents=False)
@@ -231,9 +233,8 @@ class _Follower:
 
     def _find(self, command: Command, presumed: str, depth: int) -> None:
         words, found = command.words, paths_found_by(command.words)
-        self.works(Reach.TARGETS)
-        if "-delete" in words:
-            self._writes(command, found)
+        # It deletes only some of what is below its starting points, so those are no targets.
+        self.works(Reach.UNKNOWN if "-delete" in words else Reach.TARGETS, is_instant=True)
         for start, action in enumerate(words[:-1], 1):
             if action in ("-exec", "-execdir", "-ok", "-okdir"):
                 self._has_loop = True
@@ -326,6 +327,7 @@ class _Follower:
             self._acts_as(presumed if not writes_blindly else "unknown")
             self._computes_paths |= script.computes_paths
             self._has_loop |= script.computes_paths_in_loop
+            self._waits_in_loop |= script.computes_paths_in_loop and script.waits
             if script.ends_waiting or is_endless:
                 self._idles(is_endless=is_endless)
             self._conduct.idles |= script.waits

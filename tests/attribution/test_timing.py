@@ -93,6 +93,10 @@ CASES = """
     n=0; while true; do echo > g$n; n=$((n+1)); sleep 1; done  9!  0+1:+g{9}=  5.5:src/app.py?
     git ls-files | xargs sed -i s/a/b/    9    4:src/app.py=
     find . -name '*.py' -exec sed -i x {} ';'  9  2+2:src/m{3}.py=
+    find src -exec sed -i x {} + ; sleep 9  9  0:src/m{3}.py=  4:src/app.py?
+    find src -name '*.bak' -delete; pytest  9  0:-src/a.bak=  4:src/app.py?
+    for f in src/*; do sed -i x $f; done; npm run dev  60!  0:src/m{3}.py=  9:src/app.py?  20:+src/new.py?
+    sleep 3; git ls-files | xargs sed -i x; sleep 3  6  3:src/m{3}.py=  5:other.py?
     ./test                                9    4:-src/app.py=
     sh steps.sh src/app.py                6    2:+one.txt=  3:other.py?  4:src/app.py=
     python report.py                      8    2:src/app.py?  4:+report.txt=
