@@ -95,4 +95,5 @@ def resume(store: Store, journal: Journal, current: State, *, abort: bool) -> Go
         turn=intent.entry,
         gaps=([] if abort else gaps) + excluded_gaps(current, filter(concerned.__contains__, goal.included)),
         whole_repositories=repositories,
+        returning={} if abort else journal.facts.get(RETURNING) or {},
     )

@@ -168,6 +168,8 @@ def _is_brought_back(goal: Goal, effect: Effect) -> bool:
     """Whether a restore accounts for what a destructive command did. Refs that it leaves have their own gaps."""
     if any(entry.id == effect.entry for entry in goal.taken_back):
         return bool(goal.steps or goal.returning)
+    if goal.marks.get(effect.entry):  # an interrupted undo of it is being finished
+        return True
     return effect.rule in (REWRITES_HISTORY, EXPIRES_REFLOGS)
 
 

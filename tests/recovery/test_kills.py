@@ -26,6 +26,7 @@ class Replaced:
     """A new repository with a commit and a file of its own is in the way."""
 
     words, cwd = ("recover", "project"), ""
+    fault = "kill-all"
     # Between the two renames, the repository that was in the way exists only in the draft.
     delicate = ("rename", "/project/.git")
 
@@ -47,6 +48,7 @@ class Replaced:
 
 class RemovedWorktree:
     words, cwd = ("undo",), "project"
+    fault = "kill"  # a git that is killed too leaves its lock on the branch, for a person to remove
     delicate = ("rename", "/job/.git")
 
     def prepare(self, top):
@@ -87,5 +89,5 @@ def test_a_killed_recovery_can_be_run_again(library, tmp_path, scenario):
     chosen = points if SAMPLE == "all" else [delicate[-1], *random.Random(SEED).sample(points, int(SAMPLE))]
     for point in chosen:
         print(point)
-        attempt("kill-all", point.number)
+        attempt(scenario.fault, point.number)
         scenario.check(top)
