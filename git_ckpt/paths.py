@@ -11,7 +11,7 @@ INDEX = b".git/index"
 HEAD = b".git/HEAD"
 OPERATION = b".git/operation"  # a merge, rebase or the like in progress
 
-# A restore writes each file inside a directory of this name first, beside the place where it belongs.
+# A restore drafts a new path inside a directory of this name, beside the place where it belongs.
 TEMPORARY = b".git-ckpt-tmp"
 # A recovery puts the new git directory together in here, beside the place where it belongs.
 RECOVERY_DRAFT = ".git-ckpt-recovery"

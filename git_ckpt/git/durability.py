@@ -34,7 +34,7 @@ def sync_state(repo: Repository, since: int) -> None:
     places += [*ref_places(repo), *(f"{each}/reftable" for each in git_dirs)]
     if repo.is_linked:
         places.append(f"{repo.root}/.git")
-    changed = [place for place in places if _has_changed(place, since)]
+    changed = [place for place in places if files.has_changed_since(place, since)]
     changed += [path for place in changed for path in _changed_in(place, since)]
     changed += [path for git_dir in git_dirs for path in _changed_in(git_dir, since) if "sharedindex." in _name(path)]
     directories = [os.path.dirname(path) for path in changed]
@@ -55,15 +55,8 @@ def _name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def _has_changed(path: str, since: int) -> bool:
-    try:
-        return os.lstat(path).st_ctime_ns >= since
-    except OSError:
-        return False
-
-
 def _changed_in(directory: str, since: int) -> list[str]:
     """The paths in a directory that have changed. There are none in what is no directory."""
     with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-        return [path for name in os.listdir(directory) if _has_changed(path := f"{directory}/{name}", since)]
+        return [path for name in os.listdir(directory) if files.has_changed_since(path := f"{directory}/{name}", since)]
     return []

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from git_ckpt.git.process import GitError
@@ -44,24 +44,22 @@ class Refs:
                 self._mend_reflog(ref)
         script = "".join(f"start\nupdate {ref} {oid}\nprepare\ncommit\n" for ref, oid in updates)
         options = ["--create-reflog"] if logged else []
-        self._change("update-ref", "--no-deref", "-m", "checkpoint", *options, "--stdin", stdin=script)
-        self._sync({ref for ref, _ in updates})
+        with self._syncing({ref for ref, _ in updates}):
+            self._change("update-ref", "--no-deref", "-m", "checkpoint", *options, "--stdin", stdin=script)
 
     def delete(self, *refs: str) -> None:
-        self._change("update-ref", "--no-deref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in refs))
-        self._sync(refs)
+        with self._syncing(refs):
+            self._change("update-ref", "--no-deref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in refs))
 
-    def _sync(self, refs: Collection[str]) -> None:
-        """git syncs at most a ref's content: never its name, its reflog or a directory above them."""
-        top = self._repo.common_dir
-        if self._repo.settings.get("extensions.refstorage") == "reftable":
-            files.sync_all([f"{top}/reftable/tables.list", f"{top}/reftable"])
-            return
-        names = [
-            name for ref in refs for name in (ref, f"logs/{ref}") if name == ref or os.path.exists(f"{top}/{name}")
-        ]
-        above = [name[:at] for name in names for at, character in enumerate(name) if character == "/"]
-        files.sync_all([f"{top}/{name}" for name in dict.fromkeys([*names, *above, "."])])
+    @contextmanager
+    def _syncing(self, refs: Collection[str]) -> Iterator[None]:
+        """Then syncs what has changed of these refs. git syncs at most their content, and never names or reflogs."""
+        began = files.clock(self._lock[0])
+        yield
+        names = ["packed-refs", "reftable/tables.list", *refs, *(f"logs/{ref}" for ref in refs)]
+        directories = [name[:at] for name in names for at, character in enumerate(name) if character == "/"]
+        places = [f"{self._repo.common_dir}/{name}" for name in dict.fromkeys([*names, *directories, "."])]
+        files.sync_all([place for place in places if files.has_changed_since(place, began)])
 
     def logged(self, ref: str) -> Sequence[Logged]:
         """A ref's reflog, newest first."""
@@ -91,8 +89,8 @@ class Refs:
         positions = [each.position for done, each in enumerate(reversed(unwanted)) if done * len(log) < effort]
         for start in range(0, len(positions), 1000):
             selectors = [f"{ref}@{{{position}}}" for position in positions[start : start + 1000]]
-            self._change("reflog", "delete", "--rewrite", *selectors)
-            self._sync([ref])
+            with self._syncing([ref]):
+                self._change("reflog", "delete", "--rewrite", *selectors)
 
     def unlog_broken(self, ref: str) -> None:
         """Removes the reflog entries whose objects git has lost."""
@@ -100,8 +98,8 @@ class Refs:
 
     def _expire(self, ref: str, *options: str) -> None:
         # Without --rewrite, the next entry would still name a commit as its old value, and so keep it.
-        self._change("reflog", "expire", "--rewrite", "--expire-unreachable=never", *options, ref)
-        self._sync([ref])
+        with self._syncing([ref]):
+            self._change("reflog", "expire", "--rewrite", "--expire-unreachable=never", *options, ref)
 
     def keep_reflogs(self) -> None:
         """Plain `git gc` would expire automatic checkpoints after 30 days, whatever our settings say."""

@@ -27,7 +27,7 @@ def remove_temporaries(common_dir: str) -> None:
         with suppress(OSError):
             if os.path.samefile(f"{directory}/index.lock", f"{directory}/ckpt-index"):
                 os.unlink(f"{directory}/index.lock")
-        for name in ("ckpt-index", "ckpt-index.lock", "ckpt/table.new", "ckpt/id.new"):
+        for name in ("ckpt-index", "ckpt-index.lock", "ckpt/table.new", "ckpt/id.new", "ckpt/draft"):
             with suppress(FileNotFoundError, NotADirectoryError):
                 os.unlink(f"{directory}/{name}")
     _remove_stale_locks(common_dir)

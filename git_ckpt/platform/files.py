@@ -108,6 +108,14 @@ def clock(fd: int) -> int:
     return now
 
 
+def has_changed_since(path: str, when: int) -> bool:
+    """`when` is a reading of `clock`. False for a path that is not there."""
+    try:
+        return os.lstat(path).st_ctime_ns >= when
+    except OSError:
+        return False
+
+
 def replace(path: str, *parts: bytes, durable: bool = True) -> None:
     """Replaces a private file in one step. Only one process at a time may write a given path."""
     temporary = path + ".new"

@@ -3,8 +3,8 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
 from git_ckpt import paths
 from git_ckpt.capture.hints import Written
@@ -23,7 +23,7 @@ _OPEN_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _OVERTAKEN = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY, errno.EEXIST, errno.EISDIR)
 # Errors which mean that this one path may not be changed, as with an immutable file or a mount that we could not see.
 _FORBIDDEN = (errno.EPERM, errno.EBUSY, errno.ETXTBSY)
-_DRAFT = b"new"
+_DRAFT = b"draft"
 
 
 class Applier:
@@ -46,13 +46,19 @@ class Applier:
         self._creator = creator
         self._saved = saved
         self._rescue = rescue
+        self._own_dir = -1  # a descriptor, during `run`
         self.written: list[Written] = []  # the directories that were created whole
 
     def run(self, steps: Sequence[Step], passages: Collection[bytes] = ()) -> list[Gap]:
         """`passages` are the directories that lead to included roots."""
         gaps = []
-        cursor = _Cursor(self._worktree.root_fd, passages)
-        try:
+        with ExitStack() as opened:
+            self._own_dir = os.open(self._worktree.own_dir, os.O_RDONLY)
+            opened.callback(os.close, self._own_dir)
+            with suppress(FileNotFoundError):
+                os.unlink(_DRAFT, dir_fd=self._own_dir)  # left by a restore that was killed
+            cursor = _Cursor(self._worktree.root_fd, passages)
+            opened.callback(cursor.close)
             for done, step in enumerate(steps):
                 self._store.progress("Restoring", done, len(steps))
                 try:
@@ -64,8 +70,6 @@ class Applier:
                         raise OSError(error.errno, error.strerror, step.path) from None
                     elif error.errno != errno.ENOENT or step.want:  # otherwise it is gone, as it should be
                         gaps.append(Gap("changed", step.path, "something else changed it during the restore"))
-        finally:
-            cursor.close()
         return gaps
 
     def _step(self, cursor: "_Cursor", step: Step) -> None:
@@ -75,8 +79,11 @@ class Applier:
             return
         parent_path, name = paths.split(path)
         parent = cursor.enter(parent_path)
-        if op in (Op.WRITE, Op.CREATE) and want:
-            self._put_in_place(parent, step, want)
+        if op is Op.WRITE and want:
+            self._write(parent, step, want)
+        elif op is Op.CREATE and want:
+            with _discarded_on_failure(parent.drafts()):
+                self._create_directory(parent, step, want)
         elif op is Op.OVERWRITE and want:
             self._check_saved(parent.fd, path)
             self._creator.overwrite(parent.fd, name, want)
@@ -103,24 +110,32 @@ class Applier:
         if not is_saved and not self._rescue(path):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
 
-    def _put_in_place(self, parent: "_Directory", step: Step, want: Item) -> None:
-        """Drafts a file, or a whole directory, and then renames it. A directory replaces only an empty one."""
-        name, drafts = paths.split(step.path)[1], parent.drafts()
-        attributes = (ownership.read(parent.fd, name) if step.now else None) or ownership.for_new_path(parent.fd)
-        try:
-            if step.op is Op.WRITE:
-                self._creator.file(drafts, _DRAFT, want, attributes)
-                self._check_saved(parent.fd, step.path)
-                os.rename(_DRAFT, name, src_dir_fd=drafts, dst_dir_fd=parent.fd)
-            else:
-                self._create_directory(parent, step, want, attributes)
-        except BaseException:
-            with suppress(OSError):
-                _discard(drafts, _DRAFT)
-            raise
+    def _write(self, parent: "_Directory", step: Step, want: Item) -> None:
+        replaced = ownership.read(parent.fd, paths.split(step.path)[1]) if step.now else None
+        # A file that takes over another's attributes inherits nothing from its directory. So it can be drafted in
+        # our own, which saves making and removing a temporary.
+        if replaced and os.fstat(parent.fd).st_dev == os.fstat(self._own_dir).st_dev:
+            try:
+                self._write_by_way_of(self._own_dir, parent.fd, step.path, want, replaced)
+                return
+            except OSError as error:
+                if error.errno != errno.EXDEV:  # one file system can be mounted twice
+                    raise
+        self._write_by_way_of(
+            parent.drafts(), parent.fd, step.path, want, replaced or ownership.for_new_path(parent.fd)
+        )
 
-    def _create_directory(self, parent: "_Directory", step: Step, want: Item, owner: Attributes | None) -> None:
-        drafts = parent.drafts()
+    def _write_by_way_of(
+        self, drafts: int, parent: int, path: bytes, want: Item, attributes: Attributes | None
+    ) -> None:
+        with _discarded_on_failure(drafts):
+            self._creator.file(drafts, _DRAFT, want, attributes)
+            self._check_saved(parent, path)
+            os.rename(_DRAFT, paths.split(path)[1], src_dir_fd=drafts, dst_dir_fd=parent)
+
+    def _create_directory(self, parent: "_Directory", step: Step, want: Item) -> None:
+        """The rename at the end replaces nothing but an empty directory."""
+        drafts, owner = parent.drafts(), ownership.for_new_path(parent.fd)
         os.mkdir(_DRAFT, 0o700, dir_fd=drafts)
         top = os.open(_DRAFT, _OPEN_DIRECTORY, dir_fd=drafts)
         try:
@@ -228,6 +243,16 @@ class _Cursor:
         with ExitStack() as deepest_first:
             for directory in self._open:
                 deepest_first.callback(directory.close)
+
+
+@contextmanager
+def _discarded_on_failure(drafts: int) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            _discard(drafts, _DRAFT)
+        raise
 
 
 def _make_directory(parent: int, name: bytes) -> None:

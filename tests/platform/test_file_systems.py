@@ -109,6 +109,12 @@ def test_what_a_mount_forbids_is_a_gap_and_the_rest_is_restored(disks, hooked):
 
 
 @with_disks
+def test_a_directory_that_is_mounted_from_the_same_disk_is_restored(disks, hooked):
+    disks.mount(hooked / "src", "--bind", hooked / "src")
+    round_trip(hooked, "echo edited > src/app.py; rm src/util.py")
+
+
+@with_disks
 def test_a_full_mount_is_refused_before_anything_changes(disks, hooked):
     hooked.write("data/large", bytes(200_000))
     hooked.ckpt("save", "before")

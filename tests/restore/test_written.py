@@ -57,7 +57,7 @@ def test_a_change_once_it_is_in_place_is_a_gap(deleted, monkeypatch, script, pat
 def test_a_change_under_its_temporary_name_is_a_gap_and_a_new_file_is_saved(deleted, monkeypatch):
     monkeypatch.setattr(Worktree, "clock", lambda _: 2**62)
     with monkeypatch.context() as patch:
-        script = "cd .git-ckpt-tmp/.git/new/many; printf xx > 7.js; echo new > new"
+        script = "cd .git-ckpt-tmp/.git/draft/many; printf xx > 7.js; echo new > new"
         after(patch, Creator, "tree", lambda: sh(deleted, script))
         report = deleted.json("restore", "whole", status=3)
     assert gaps(report) == [("changed", "node_modules/many/7.js")]
