@@ -96,7 +96,7 @@ def take(ws: Workspace, hints: Hints = FULL_SCAN, witness: Witness = Witness()) 
         _admit_miss(ws.worktree, ws.store, ws.journal, checkpoint)
         borrows_anew = start_over or not previous or previous.borrowed != state.borrowed
         if (borrows_anew or not borrowing.has_synced_before(ws.journal)) and not ws.store.is_preview:
-            borrowing.sync_all(ws.store, ws.journal)
+            borrowing.sync_all(ws.store, ws.journal, state.manifest)
         # Only a ref keeps git from pruning the objects of the index, HEAD or a branch once the user moves on.
         if borrows_anew:
             ws.store.after_commit.append(lambda: publish(ws.repo, ws.store, ws.journal, start_over=start_over))

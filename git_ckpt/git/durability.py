@@ -16,15 +16,25 @@ from git_ckpt.platform import files
 _ESSENTIAL = ("HEAD", "index", "config", "config.worktree", "commondir", "gitdir", "shallow")
 
 
-def sync_objects(repo: Repository, since: int, already_synced: Collection[str] = ()) -> None:
-    """Syncs loose objects and packs, also those of alternates. `already_synced` holds ids of loose objects."""
-    unsynced = []
+def sync_objects(repo: Repository, since: int, already_synced: Collection[str] = ()) -> set[str]:
+    """Syncs loose objects and packs, also those of alternates. `already_synced` holds ids of loose objects.
+
+    Returns the ids of those that an earlier power cut has left empty.
+    """
+    unsynced: list[str] = []
+    emptied: set[str] = set()
     for objects in _object_directories(f"{repo.common_dir}/objects"):
         for directory in _changed_in(objects, since):
             prefix = _name(directory)
             found = [path for path in _changed_in(directory, since) if prefix + _name(path) not in already_synced]
             unsynced += [*found, directory, objects] if found else []
+            emptied.update(prefix + _name(path) for path in found if _is_empty(path))
     files.sync_all(dict.fromkeys(unsynced))
+    return {oid for oid in emptied if len(oid) == 2 * repo.oid_size}
+
+
+def _is_empty(path: str) -> bool:
+    return files.signature(path)[1:2] == (0,)
 
 
 def sync_state(repo: Repository, since: int) -> None:

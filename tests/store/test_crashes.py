@@ -180,8 +180,9 @@ def test_every_fault_leaves_a_sound_store_and_a_way_on(project, tmp_path, librar
         case = faults.copy_of(project, tmp_path / "case")
         try:
             done, made = faults.run(library, case, scenario.words, fault, point.number)
-            # The count varies by a few, as object ids decide which directories are new.
-            if len(made) >= point.number:
+            # The count varies by a few, as object ids decide which directories are new, and threads interleave.
+            later = made[point.number - 1 :]
+            if any(fault != "eacces" or not each.path.startswith("./.git/") for each in later):
                 reached, point = reached + 1, made[point.number - 1]
                 assert done.returncode in STATUSES[fault], done.stderr
             if point.who == "git" and (fault == "kill-all" or point.call == "unlink"):

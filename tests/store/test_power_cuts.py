@@ -108,3 +108,16 @@ def test_a_restore_that_the_cut_interrupts_can_be_finished(disks):
     assert cut.state() == whole
     cut.ckpt("undo")
     assert cut.read("README.md") == "only copy\n"
+
+
+@with_disks
+def test_a_save_does_not_lean_on_a_blob_that_an_earlier_cut_emptied(disks):
+    project = project_on(disk := disks.new("ext4"))
+    project.ckpt("save")
+    project.sh("echo staged too late > late; git add late; sync late .git/index .git")
+    cut = ForkedProject(disks.after_power_cut(disk) / "project")
+    assert "is empty" in cut.call("git", "show", ":late", status=128).stderr
+    cut.ckpt("save", "after")
+    cut.sh("rm late")
+    cut.ckpt("restore", "after")
+    assert cut.read("late") == "staged too late\n"
