@@ -26,15 +26,23 @@ def sync_objects(repo: Repository, since: int, already_synced: Collection[str] =
     for objects in _object_directories(f"{repo.common_dir}/objects"):
         for directory in _changed_in(objects, since):
             prefix = _name(directory)
-            found = [path for path in _changed_in(directory, since) if prefix + _name(path) not in already_synced]
-            unsynced += [*found, directory, objects] if found else []
-            emptied.update(prefix + _name(path) for path in found if _is_empty(path))
+            for path, size in _new_objects(directory, since):
+                if prefix + _name(path) not in already_synced:
+                    unsynced += (path, directory, objects)
+                    if size == 0:
+                        emptied.add(prefix + _name(path))
     files.sync_all(dict.fromkeys(unsynced))
     return {oid for oid in emptied if len(oid) == 2 * repo.oid_size}
 
 
-def _is_empty(path: str) -> bool:
-    return files.signature(path)[1:2] == (0,)
+def _new_objects(directory: str, since: int) -> Iterator[tuple[str, int]]:
+    """Each with its size. A copied or moved file has only a new ctime, but so has one that the spare has linked."""
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        for name in os.listdir(directory):
+            with suppress(FileNotFoundError):
+                status = os.lstat(path := f"{directory}/{name}")
+                if status.st_mtime_ns >= since or (status.st_ctime_ns >= since and status.st_nlink == 1):
+                    yield path, status.st_size
 
 
 def sync_state(repo: Repository, since: int) -> None:

@@ -7,6 +7,8 @@ from disks import with_disks
 from forked import ForkedProject, around
 from hook_client import Session
 
+from git_ckpt import api
+from git_ckpt.platform import files as platform_files
 from git_ckpt.restore.apply import Applier
 
 
@@ -121,3 +123,20 @@ def test_a_save_does_not_lean_on_a_blob_that_an_earlier_cut_emptied(disks):
     cut.sh("rm late")
     cut.ckpt("restore", "after")
     assert cut.read("late") == "staged too late\n"
+
+
+def test_an_object_is_synced_only_once(project, monkeypatch):
+    project.write("new", "one\n")
+    synced = []
+    monkeypatch.setattr(platform_files, "sync_all", synced.extend)
+    with api.Workspace(project.root) as workspace:
+        workspace.save()
+        workspace.save()
+        old = {str(path) for path in (project / ".git/objects").glob("??/*")}
+        assert old.intersection(synced)
+        synced.clear()
+        project.git("add", project.write("staged", "two\n"))
+        workspace.save()
+    staged = project.git("rev-parse", ":staged")
+    assert str(project / ".git/objects" / staged[:2] / staged[2:]) in synced
+    assert len(old.intersection(synced)) <= 2  # the commits that labelled the two saves
