@@ -68,7 +68,10 @@ class Judge:
             # It could run git, but so could a person who has left it in one terminal as a server.
             is_short_job = self._run.has_finished and self._run.until - self._run.began <= _SHORT_JOB
             return Claim.LIKELY if is_short_job or self._is_brief or conduct.reach == Reach.ANYTHING else Claim.DOUBTFUL
-        return Claim.POSSIBLE if self._is_brief and not conduct.is_endless else Claim.NONE
+        if conduct.is_endless:
+            return Claim.NONE
+        # A file tool may have been given a path in the git directory that its line does not show.
+        return Claim.POSSIBLE if self._is_brief else Claim.NONE if conduct.idles else Claim.DOUBTFUL
 
     def own_and_rest(self) -> tuple[list[bytes], list[Write]]:
         """The paths that are the command's if nothing else was running, and the other writes."""

@@ -85,9 +85,10 @@ def move_head(git: Git, goal: Head) -> None:
     if goal.branch is None:
         git.run("update-ref", "-m", _REFLOG_MESSAGE, "--no-deref", "HEAD", str(goal.commit))
         return
-    if goal.commit is None:
+    commit = resolve(git, goal.branch)
+    if commit and goal.commit is None:
         git.run("update-ref", "-d", goal.branch)
-    elif resolve(git, goal.branch) != goal.commit:
+    elif goal.commit and commit != goal.commit:
         git.run("update-ref", "-m", _REFLOG_MESSAGE, goal.branch, goal.commit)
     if read_head(git).branch != goal.branch:
         git.run("symbolic-ref", "-m", _REFLOG_MESSAGE, "HEAD", goal.branch)

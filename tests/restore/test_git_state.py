@@ -173,6 +173,15 @@ def test_a_fetch_that_prunes_tags_is_not_passed_over(project):
     assert (git_state(project), project.read("work.txt")) == (before, "wanted\n")
 
 
+def test_an_unborn_branch_whose_name_is_below_another_is_redone(project):
+    project.git("branch", "crowded")
+    project.run("git symbolic-ref HEAD refs/heads/crowded/inner")
+    after = git_state(project)
+    project.ckpt("undo")
+    project.ckpt("redo")
+    assert git_state(project) == after
+
+
 def test_a_push_that_no_rule_recognised_still_stands(project):
     project.write("../ship", "git commit -q --allow-empty -m shipped && git push -q\n")
     project.run(". ../ship")
