@@ -71,7 +71,7 @@ def report_on(store: Store, journal: Journal, safety: State, goal: Goal, plan: P
         head_was=safety.head,
         head_now=goal.state.head,
         index_restored=goal.state.staged != safety.staged,
-        is_mix=bool(goal.unsure or store.manifests.changes(goal.source.manifest, goal.state.manifest)),
+        is_mix=bool(goal.kept or store.manifests.changes(goal.source.manifest, goal.state.manifest)),
         changes=changes,
         kept=goal.kept,
         gaps=gaps,

@@ -145,6 +145,14 @@ def test_a_slow_generator_that_other_hooks_cut_into_pieces_is_undone_whole(scene
     assert actions(project.json("undo")) == dict.fromkeys(pages, "delete")
 
 
+def test_an_edit_that_came_before_the_commands_first_write_still_makes_a_mix(scene, project):
+    with scene.running("npm install"):
+        scene.saves("README.md")
+        project.write("package-lock.json", "")
+    report = project.json("undo")
+    assert (report["kept"], report["unsure"], report["mix"]) == (["README.md"], [], True)
+
+
 def test_edits_are_found_among_the_thousand_files_of_an_archive(scene, project):
     with scene.running("tar xf big.tar"):
         for part in range(3):
