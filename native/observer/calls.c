@@ -32,9 +32,6 @@
 #ifndef __NR_move_mount
 #define __NR_move_mount 429
 #endif
-#ifndef __NR_openat2
-#define __NR_openat2 437
-#endif
 #ifndef __NR_fchmodat2
 #define __NR_fchmodat2 452
 #endif

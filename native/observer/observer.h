@@ -16,7 +16,12 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/types.h>
+
+#ifndef __NR_openat2 /* the running kernel may be newer than the headers */
+#define __NR_openat2 437
+#endif
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define OBSERVER_FAILED 125 /* the exit status, as with env and timeout */

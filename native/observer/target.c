@@ -5,9 +5,11 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+#define RESOLVE_NO_SYMLINKS 0x04
 #define SMALLEST_PAGE 4096
 #define MOST_SYMLINKS 40 /* the kernel's limit */
 
@@ -84,6 +86,31 @@ static void drop_last_name(char *path)
         *slash = '\0';
 }
 
+/* Most paths have no symlink, "." or ".." in them, and the kernel can confirm that in a single walk. `out` holds the
+ * directory that the path starts from. Returns false, and leaves that as it was, if the long way is needed. */
+static bool resolve_plain(const char *path, bool follow, place *out)
+{
+    size_t used = strlen(out->path);
+    path += path[0] == '/' ? 1 : strncmp(path, "./", 2) == 0 ? 2 : 0;
+    if (!path[0] || used + strlen(path) + 2 > PATH_MAX)
+        return false;
+    char *added = out->path + used, *last = stpcpy(stpcpy(added, "/"), path) - 1;
+    if (*last != '/' && *last != '.' && !strstr(added, "//") && !strstr(added, "./")) {
+        struct { uint64_t flags, mode, resolve; } how = {O_PATH | O_NOFOLLOW | O_CLOEXEC, 0, RESOLVE_NO_SYMLINKS};
+        int fd = (int)syscall(__NR_openat2, AT_FDCWD, out->path, &how, sizeof how);
+        out->exists = fd >= 0;
+        /* If it is the parent that is missing, the call will fail, and the path is logged for nothing. */
+        if (fd < 0 && errno == ENOENT)
+            return true;
+        bool is_found = fd >= 0 && fstat(fd, &out->st) == 0 && !(follow && S_ISLNK(out->st.st_mode));
+        close(fd);
+        if (is_found)
+            return true;
+    }
+    *added = '\0';
+    return false;
+}
+
 /* realpath will not do: the last name need not exist, and /proc/self (so /dev/fd too) is the thread's. */
 bool target_resolve(pid_t thread, int directory, const char *path, bool follow, place *out)
 {
@@ -94,6 +121,8 @@ bool target_resolve(pid_t thread, int directory, const char *path, bool follow, 
         return false;
     if (strcmp(found, "/") == 0)
         found[0] = '\0';
+    if (resolve_plain(path, follow, out))
+        return true;
     bool has_status = false;
     for (int links = 0; *(rest += strspn(rest, "/"));) {
         size_t size = strcspn(rest, "/"), used = strlen(found);

@@ -71,11 +71,11 @@ class Lab:
 
     def clone(self, box: Sandbox) -> Sandbox:
         # No hard links: git renews the mtime of a pack whose objects are written again.
-        box.run("git", "-c", "checkout.workers=0", "clone", "--no-hardlinks", self._input("linux"), ".")
+        box.run("git", "-c", "checkout.workers=0", "clone", "--no-hardlinks", self.input("linux"), ".")
         return self._refreshed(box)
 
     def copy_node(self, box: Sandbox) -> Sandbox:
-        box.run("cp", "-a", f"{self._input('node')}/.", ".")
+        box.run("cp", "-a", f"{self.input('node')}/.", ".")
         return self._refreshed(box)
 
     def generate(self, box: Sandbox, count: int) -> Sandbox:
@@ -92,7 +92,7 @@ class Lab:
         rounds = [{label: trial() for label, trial in trials.items()} for _ in range(runs or self.runs)]
         return {label: statistics.median(times[label] for times in rounds) for label in trials}
 
-    def _input(self, name: str) -> Path:
+    def input(self, name: str) -> Path:
         check((self.data / name).is_dir(), f"{self.data / name} is missing: run prepare.py")
         return self.data / name
 

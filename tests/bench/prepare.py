@@ -1,4 +1,4 @@
-"""Build the benchmark's real inputs: DIR/linux and DIR/node. An input that exists is kept."""
+"""Build the benchmark's real inputs: DIR/linux, DIR/node and DIR/npm. An input that exists is kept."""
 
 import argparse
 import json
@@ -40,11 +40,23 @@ def build_node(box: Sandbox) -> None:
     (box.cwd / ".gitignore").write_text("node_modules/\n")
     (box.cwd / "src").mkdir()
     (box.cwd / "src/index.js").write_text('console.log("hello");\n')
-    # npm alone gets the caller's way to the registry.
+    _npm(box, "install")
+    commit_everything(box)
+
+
+def build_npm_cache(box: Sandbox) -> None:
+    """All that an offline install of DIR/node needs."""
+    for name in ("package.json", "package-lock.json"):
+        shutil.copy(box.cwd.parent / "node" / name, box.cwd)
+    _npm(box, "ci", "--cache", "cache")
+    shutil.rmtree(box.cwd / "node_modules")
+
+
+def _npm(box: Sandbox, *words: str) -> None:
+    """npm alone gets the caller's way to the registry."""
     network = {name: value for name, value in os.environ.items() if name.lower() in NETWORK_VARIABLES}
     registry = Sandbox(box.cwd, os.environ).run("npm", "config", "get", "registry").stdout.strip()
-    box.setting(**network).run("npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--registry", registry)
-    commit_everything(box)
+    box.setting(**network).run("npm", *words, "--ignore-scripts", "--no-audit", "--no-fund", "--registry", registry)
 
 
 def build(box: Sandbox, target: Path, builder: Callable[[Sandbox], None]) -> None:
@@ -69,6 +81,7 @@ def main() -> None:
         try:
             build(box, data / "linux", build_linux)
             build(box, data / "node", build_node)
+            build(box, data / "npm", build_npm_cache)
         except (Failed, OSError) as error:
             sys.exit(f"error: {error}")
 

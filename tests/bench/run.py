@@ -13,7 +13,7 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from cases import agents, effects, fork, history, hooks, linux, memory, node, refs, shells, small, spare
+from cases import agents, effects, fork, history, hooks, linux, memory, node, observer, refs, shells, small, spare
 from lab import SLOW_RUNS, Lab
 from report import Row, describe_machine, markdown
 from sandbox import Failed, Sandbox
@@ -43,6 +43,11 @@ CASES = {
         memory.memory_linux,
         memory.memory_big_file,
         memory.scale,
+        observer.observed_npm,
+        observer.observed_build,
+        observer.observed_pytest,
+        observer.observed_tar,
+        observer.observer_memory,
         history.history,
     )
 }
