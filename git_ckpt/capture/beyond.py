@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
 
-from git_ckpt.capture import budget, retention
+from git_ckpt.capture import budget, losses, retention
 from git_ckpt.journal.entries import RESTORE, Entry, GatedEntry, ToolEntry
-from git_ckpt.journal.journal import E
+from git_ckpt.journal.journal import E, Journal
 from git_ckpt.journal.redact import PRIVATE, redact
 from git_ckpt.paths import as_text
 from git_ckpt.platform import observation, processes
@@ -141,9 +141,17 @@ def catch_up(ws: Workspace, entry: E, beginning_in: int | None = None) -> E:
             if each.file_effects and not each.observed and _left_a_job(ws, each):
                 each = journal.update(each, file_effects=())
             files = outcome.compare(zones(), each, journal.outside_files.of_entry(each.id), ws.config["scope.max_size"])
+            if files:
+                is_lost = _removed_a_worktree(journal, each)
+                files = [*outcome.without_dead_pointers(ws.store.vault, zones(), files, is_registered_again=is_lost)]
             journal.outside_files.set(each.id, files)
             outcome.record_effects(journal, zones(), each, files, ws.config["journal.redact"])
     return journal.refreshed(entry)
+
+
+def _removed_a_worktree(journal: Journal, entry: Entry) -> bool:
+    lost = filter(None, map(losses.name_of, journal.changes.paths_of(entry.id)))
+    return any(name.startswith(losses.WORKTREES) for name in lost)
 
 
 def _left_a_job(ws: Workspace, entry: Entry) -> bool:

@@ -5,7 +5,7 @@ The files get here in two ways, which differ only in how their old content was s
 
 import os
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from git_ckpt import paths
@@ -15,6 +15,7 @@ from git_ckpt.journal.outside_files import OutsideFile, Pending, Unsaved, Versio
 from git_ckpt.journal.redact import PRIVATE, redact
 from git_ckpt.outside import named, versions
 from git_ckpt.outside.zones import Zone, Zones
+from git_ckpt.store.vault import Vault
 
 WRITE, DELETE = FILE_RULES = ("outside-write", "outside-delete")
 _REASONS = {WRITE: "writes outside the workspace", DELETE: "deletes outside the workspace"}
@@ -136,19 +137,46 @@ def _incidental(zones: Zones, changed: Files) -> list[bytes]:
 def _is_our_worktree(zones: Zones, dot_git: bytes) -> bool:
     with suppress(OSError):
         if (version := versions.look(dot_git)) and stat.S_ISREG(version.mode):
-            target = next(versions.content(dot_git, version), b"").removeprefix(b"gitdir: ").strip()
-            git_dir = os.path.realpath(os.path.join(paths.parent(dot_git), target.partition(b"\0")[0]))
-            return zones.of(git_dir) is Zone.INSIDE
+            return zones.of(_git_dir_of(dot_git, next(versions.content(dot_git, version), b""))) is Zone.INSIDE
     return False
+
+
+def _git_dir_of(dot_git: bytes, content: bytes) -> bytes:
+    target = content.removeprefix(b"gitdir: ").partition(b"\0")[0].strip()
+    return os.path.realpath(os.path.join(paths.parent(dot_git), target))
+
+
+def without_dead_pointers(
+    vault: Vault, zones: Zones, files: Iterable[OutsideFile], *, is_registered_again: bool
+) -> Iterator[OutsideFile]:
+    """The `.git` file of a removed worktree of ours is no use, since the directory that it names is gone.
+
+    If undo registers that worktree again, it gets a new one. Otherwise this one is a gap.
+    """
+    for file in files:
+        old = file.old if file.path.endswith(b"/.git") and not (file.new or file.unsaved) else None
+        if old and stat.S_ISREG(old.mode) and vault.has(hash := bytes.fromhex(old.hash)):
+            git_dir = _git_dir_of(file.path, next(vault.chunks(hash), b""))
+            if zones.of(git_dir) is Zone.INSIDE and not os.path.exists(git_dir):
+                if is_registered_again:
+                    continue
+                file = file.without_content(Unsaved.UNREGISTERED)
+        yield file
 
 
 def _folded(zones: Zones, files: Iterable[OutsideFile]) -> list[OutsideFile]:
     """A git directory or an agent's state is named once, and not for each file in it."""
     folded: Files = {}
     for file in sorted(files, key=lambda each: each.path):
-        top = zones.top_of(file.path) if file.unsaved in _NAMED_AS_ONE else file.path
+        top = file.path
+        if file.unsaved in _NAMED_AS_ONE:
+            if any(each in folded and folded[each].unsaved is file.unsaved for each in paths.ancestors(file.path)):
+                continue
+            if isinstance(zones.of(file.path), Unsaved):  # a bare repository is not recognised once it is gone
+                top = zones.top_of(file.path)
         either = file.old or file.new
-        folded.setdefault(top, file if top == file.path else file._replace(path=top, old=either, new=either))
+        named_top = folded.get(top, file._replace(path=top, old=either, new=either))
+        folded[top] = file if top == file.path else named_top._replace(unsaved=file.unsaved)
     return list(folded.values())
 
 

@@ -48,9 +48,9 @@ _CREDENTIALS = """
 """
 _HISTORY = "$HISTFILE $XDG_DATA_HOME/fish $XDG_DATA_HOME/atuin"
 
-# Globs for any one name in a path.
+# Globs for any one name in a path. One that ends in a slash is for what lies below the name: a `.git` can be a file.
 PRIVATE_NAMES = {
-    "*.git": Unsaved.REPOSITORY,
+    **dict.fromkeys(("?*.git", ".git/"), Unsaved.REPOSITORY),
     ".claude.json*": Unsaved.AGENT_STATE,
     **dict.fromkeys((".git-credentials*", ".netrc", ".pgpass"), Unsaved.CREDENTIALS),
     **dict.fromkeys((".*_history*", ".zhistory*", ".lesshs*", ".viminf*"), Unsaved.HISTORY),
@@ -107,6 +107,8 @@ class Zones:
     def _decide(self, path: bytes) -> tuple[Zone | Unsaved, bytes]:
         if path not in self._known:
             above = self._decide(paths.parent(path))
+            if above[0] is Zone.SAVED and paths.parent(path).endswith(b"/.git"):
+                above = Unsaved.REPOSITORY, paths.parent(path)
             own = None if above[0] is Zone.INSIDE else self._begins_at(os.fsdecode(path), above[0])
             self._known[path] = (own, path) if own else above
         return self._known[path]
@@ -119,7 +121,7 @@ class Zones:
         name = os.path.basename(path)
         if name in SKIPPED_NAMES:
             return Zone.SKIPPED
-        if all(os.path.exists(f"{path}/{each}") for each in ("HEAD", "objects", "refs")):  # a bare repository
+        if all(os.path.exists(f"{path}/{each}") for each in ("HEAD", "objects", "refs")):  # whatever it is called
             return Unsaved.REPOSITORY
         return next((reason for pattern, reason in self._names if pattern.match(name)), None)
 

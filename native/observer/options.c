@@ -93,14 +93,20 @@ static size_t longest_match(const list *among, const char *path)
     return longest;
 }
 
+/* A glob that ends in a slash matches only a name that is not the last. */
 static bool has_name(const list *among, const char *path)
 {
-    char names[PATH_MAX], *rest;
-    snprintf(names, sizeof names, "%s", path);
-    for (char *name = strtok_r(names, "/", &rest); name; name = strtok_r(NULL, "/", &rest))
-        for (size_t i = 0; i < among->count; i++)
-            if (fnmatch(among->each[i], name, 0) == 0)
+    char name[PATH_MAX];
+    for (size_t size; *(path += strspn(path, "/")); path += size) {
+        size = strcspn(path, "/");
+        for (size_t i = 0; i < among->count; i++) {
+            const char *glob = among->each[i];
+            bool wants_slash = glob[0] && glob[strlen(glob) - 1] == '/' && path[size];
+            *(char *)mempcpy(name, path, size + wants_slash) = '\0';
+            if (fnmatch(glob, name, 0) == 0)
                 return true;
+        }
+    }
     return false;
 }
 

@@ -195,6 +195,37 @@ def test_what_is_never_saved_is_named(project, out, home, run):
     assert not holds(project, "top-secret")
 
 
+def observed_line(project, line):
+    return project.json("run", "--observe", "--", *line.split())
+
+
+@pytest.mark.parametrize(
+    ("run", "line", "is_whole"),
+    [
+        (named, "rm -r ../job", True),
+        (observed, "rm -r ../job", True),
+        (observed_line, "git worktree remove -f ../job", True),
+        (observed, "git worktree remove -f ../job", False),  # nothing foresaw it, so the worktree has no checkpoint
+    ],
+)
+def test_a_linked_worktree_comes_back(project, tmp_path, run, line, is_whole):
+    project.git("worktree", "add", "--quiet", "../job")
+    job = Project(tmp_path / "job")
+    job.write("uncommitted", "work")
+    run(project, line)
+    report = project.json("undo", status=0 if is_whole else 3)
+    assert job.read("uncommitted") == "work"
+    if is_whole:
+        assert job.git("status", "--short", "--branch") == "## job\n?? uncommitted"
+    else:
+        assert gaps(report) == [("outside", f"{job.root}/.git")]
+
+
+def test_a_new_worktree_is_no_effect(project):
+    entry = observed(project, "git worktree add --quiet ../job")
+    assert (entry["outside_files"], entry["effects"]) == ([], [])
+
+
 def holds(project, text):
     return any(text.encode() in path.read_bytes() for path in (project / ".git").rglob("*") if path.is_file())
 
