@@ -83,7 +83,7 @@ REFS = (
     "git notes remove light",
     "git update-ref -d refs/notes/commits",
     "git pack-refs --all",
-    PRUNE,
+    "git gc -q --prune=now",
 )
 STASHES = (
     "echo {number} >> {file}; git stash push -m 'stash {number}'",

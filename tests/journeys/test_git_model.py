@@ -108,7 +108,8 @@ class History:
         """What may come between a command and its undo, and must make no difference."""
         if self.chance(0.12):
             self.counts["prunes"] += 1
-            self.record(commands.PRUNE)
+            self.transcript.append(f"{commands.PRUNE}  # not recorded, or it would be what undo takes back")
+            self.project.sh(commands.PRUNE)
         if self.main is not self.project and self.chance(0.15):
             self.transcript.append("git -C ../main commit --allow-empty -m elsewhere  # not recorded")
             self.main.git("commit", "--allow-empty", "-m", "elsewhere", env=self.environment())
