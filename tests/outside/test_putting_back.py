@@ -1,5 +1,6 @@
 """Outside files come back, whether the observer saved them or the line named them."""
 
+import itertools
 import os
 import sqlite3
 import subprocess
@@ -9,6 +10,8 @@ import pytest
 from inprocess import actions, gaps, in_process, sh  # noqa: F401
 from support import Project
 
+from git_ckpt import gate
+from git_ckpt.outside import named as named_files
 from git_ckpt.restore import outside_apply
 
 NOT_OBSERVED = "Not observed: commands may also have changed files outside the workspace."
@@ -245,6 +248,23 @@ def test_budgets(project, out, run):
     out.write("big", "b" * 200_000)
     (file,) = run(project, "rm ../out/big")["outside_files"]
     assert file["unsaved"] == "it was over budget, and was not saved" and not holds(project, "b" * 1000)
+
+
+def test_a_tree_with_too_many_files_to_save_is_not_removed_from_where_it_went(project, out, monkeypatch):
+    monkeypatch.setattr(named_files, "MOST_FILES", 3)
+    named(project, "rm ../out/a.txt; mv ../out/dir ../out/moved")
+    report = project.json("undo", status=3)
+    assert (actions(report), len(report["effects"])) == ({f"{out.root}/a.txt": "create"}, 2)
+    assert out.read("moved/deep/d.txt") == "dir/deep/d.txt\n"
+
+
+def test_what_is_read_once_the_command_may_be_running_is_not_believed(project, out, monkeypatch):
+    begin = gate.begin
+    answers = itertools.chain([False], itertools.repeat(True))
+    monkeypatch.setattr(gate, "begin", lambda *arguments: begin(*arguments, is_late=lambda: next(answers)))
+    named(project, "rm ../out/a.txt ../out/b.txt")
+    report = project.json("undo", status=3)
+    assert (actions(report), len(report["effects"])) == ({f"{out.root}/a.txt": "create"}, 1)
 
 
 def test_gc_fsck_and_purge_know_them(project, out):

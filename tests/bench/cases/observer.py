@@ -72,8 +72,8 @@ def _compare(lab: Lab, work: str, set_up: Callable[[Sandbox], None], line: str, 
     if not present(Ckpt) or not installed(program):
         return [Row(f"Observed: {work}", problem=f"skipped: git-ckpt or {program} is missing")]
     samples: dict[str, list[tuple[float, float]]] = {"--observe": [], "--no-observe": []}
-    for _ in range(lab.slow_runs):
-        for option, times in samples.items():
+    for number in range(lab.slow_runs):
+        for option, times in sorted(samples.items(), reverse=number % 2 == 0):  # the first to run warms the caches
             with lab.temporary_tree() as box:
                 set_up(box)
                 (box.cwd / "README").touch()
