@@ -6,7 +6,7 @@ All the worktrees of a repository share one database, so entry numbers are uniqu
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
@@ -14,7 +14,7 @@ from git_ckpt.journal import rows
 from git_ckpt.journal.changes import ChangeLog
 from git_ckpt.journal.checkpoints import Checkpoint, Checkpoints
 from git_ckpt.journal.effects import EffectLog
-from git_ckpt.journal.entries import COMMAND, OUTSIDE, PROMPT, RESTORE, SAVE, TOOL, Entry, GatedEntry, Moment
+from git_ckpt.journal.entries import COMMAND, HOST, OUTSIDE, PROMPT, RESTORE, SAVE, TOOL, Entry, Moment
 from git_ckpt.journal.outside_files import OutsideFiles
 from git_ckpt.store.commits import auto_ref, saved_ref
 from git_ckpt.store.database import FORGOTTEN_BEFORE, Facts
@@ -264,10 +264,21 @@ class Journal:
         is_unbroken = hooks_on_since is not None and max(hooks_on_since, self.forgotten_before()) <= since.time
         return "full" if hooked and is_unbroken else "some"
 
-    def commands_since(self, since: Moment) -> Iterator[GatedEntry]:
-        """Newest first: the commands and tool calls that were running at some time after a moment."""
-        condition = f"+kind IN (?, ?) AND (ended IS NULL OR {rows.ENDED} > (?, ?))"
-        return cast("Iterator[GatedEntry]", self._newest_first(condition, COMMAND, TOOL, *since.order))
+    def observed(self, since: Moment, among: Collection[int] = ()) -> str | None:
+        """Whether the commands after a moment, or else those `among` some entries, were observed.
+
+        It is `full`, `some` or `none`, or None if there were no commands. An edit tool says what it writes, so it does
+        not count. Nor does a command that never ran, or that only ran other entries.
+        """
+        which = f"id IN ({', '.join(map(str, among))})" if among else f"(ended IS NULL OR {rows.ENDED} > (?, ?))"
+        query = f"""
+            SELECT DISTINCT coalesce(json_extract(details, '$.observed'), 'none') FROM entries
+            WHERE workspace = ? AND {which} AND +kind IN ('{COMMAND}', '{TOOL}') AND role != '{HOST}'
+            AND json_type(details, '$.files') IS NULL
+            AND coalesce(json_extract(details, '$.gate'), '') NOT IN ('denied', 'declined')
+        """
+        levels = [level for (level,) in self._db.execute(query, (self.workspace, *(() if among else since.order)))]
+        return "some" if len(levels) > 1 else next(iter(levels), None)
 
     def forgotten_before(self) -> float:
         """The time before which gc has deleted entries."""

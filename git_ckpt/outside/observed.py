@@ -8,6 +8,7 @@ since the last mark goes to the guests that were running, or else to the owner.
 import os
 import shutil
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 
@@ -185,6 +186,11 @@ class Logs:
     def _remove(self, names: Collection[str]) -> None:
         for name in names:
             shutil.rmtree(os.path.join(self._directory, name), ignore_errors=True)
+        # Without the directory, later entries need not load this package.
+        if not (_followed(self._journal) or shell_prefix.is_log_awaited(self._journal)):
+            shutil.rmtree(os.path.join(self._directory, shell_prefix.EXEMPTIONS), ignore_errors=True)
+            with suppress(OSError):
+                os.rmdir(self._directory)
 
 
 def _may_join(entry: Entry) -> bool:

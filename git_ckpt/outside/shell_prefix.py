@@ -17,6 +17,7 @@ from git_ckpt.platform import files
 from git_ckpt.store.hashes import hash_of
 
 _OPTIONS_FILE, _OPTIONS_HEADER = "observer-options", "git-ckpt-observer-options 1"
+EXEMPTIONS = "exempt"  # a directory beside the logs: a symlink to the name of each setuid program that is about to run
 _AWAITED = "awaited_logs"  # a fact: each call whose log has yet to be found, with the hash of its command
 
 
@@ -31,7 +32,7 @@ def write_options(own_dir: str, plan: Plan) -> None:
 
 def await_log(journal: Journal, own_dir: str, call: ToolEntry, command: str, privileged: str | None) -> None:
     """Notes a call that is about to run. If its line names a `privileged` program, it runs unobserved."""
-    exemptions = os.path.join(observer.logs_in(own_dir), "exempt")
+    exemptions = os.path.join(observer.logs_in(own_dir), EXEMPTIONS)
     os.makedirs(exemptions, 0o700, exist_ok=True)
     running = {str(entry.id) for entry in journal.running()} - {str(call.id)}
     for name in set(files.names_in(exemptions)) - running:

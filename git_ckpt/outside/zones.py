@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from enum import Enum
 from fnmatch import translate
+from itertools import chain, takewhile
 
 from git_ckpt import paths
 from git_ckpt.journal.outside_files import Unsaved
@@ -105,12 +106,14 @@ class Zones:
         return self._decide(path)[1]
 
     def _decide(self, path: bytes) -> tuple[Zone | Unsaved, bytes]:
-        if path not in self._known:
-            above = self._decide(paths.parent(path))
-            if above[0] is Zone.SAVED and paths.parent(path).endswith(b"/.git"):
-                above = Unsaved.REPOSITORY, paths.parent(path)
-            own = None if above[0] is Zone.INSIDE else self._begins_at(os.fsdecode(path), above[0])
-            self._known[path] = (own, path) if own else above
+        undecided = takewhile(lambda each: each not in self._known, chain([path], paths.ancestors(path)))
+        for each in reversed(list(undecided)):
+            parent = paths.parent(each)
+            above = self._known[parent]
+            if above[0] is Zone.SAVED and parent.endswith(b"/.git"):
+                above = Unsaved.REPOSITORY, parent
+            own = None if above[0] is Zone.INSIDE else self._begins_at(os.fsdecode(each), above[0])
+            self._known[each] = (own, each) if own else above
         return self._known[path]
 
     def _begins_at(self, path: str, above: Zone | Unsaved) -> Zone | Unsaved | None:

@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 
 from git_ckpt import paths
@@ -12,10 +12,8 @@ from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import (
     DESTRUCTIVE,
     EXPIRES_REFLOGS,
-    HOST,
     REWRITES_HISTORY,
     Effect,
-    Entry,
     GatedEntry,
     Moment,
 )
@@ -82,21 +80,8 @@ def report_on(store: Store, journal: Journal, safety: State, goal: Goal, plan: P
         unsure=goal.unsure,
         notes=[*filter(None, [git_plan.operation_note()]), *goal.notes, *plan.notes, *_notes_on_losses(goal, git_plan)],
         running=list(_left_running(store, goal)),
-        observed=_observed(goal.taken_back or journal.commands_since(goal.moment)),
+        observed=journal.observed(goal.moment, [entry.id for entry in goal.taken_back]),
     )
-
-
-def _observed(entries: Iterable[Entry]) -> str | None:
-    """An edit tool says what it writes, so it needs no observer. Nor does what never ran, or only ran other entries."""
-    levels = set()
-    for entry in entries:
-        if not isinstance(entry, GatedEntry) or entry.gate in ("denied", "declined"):
-            continue
-        if entry.role != HOST and not entry.named_paths:
-            levels.add(entry.observed or "none")
-        if len(levels) > 1:
-            return "some"
-    return levels.pop() if levels else None
 
 
 def _notes_on_losses(goal: Goal, git_plan: GitPlan) -> Iterator[str]:

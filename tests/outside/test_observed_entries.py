@@ -48,7 +48,7 @@ def test_only_what_its_processes_wrote_is_the_commands(project):
     assert (sorted(actions(report)), report["unsure"]) == (entry.paths, [])
     assert not any(change["unsure"] for change in report["changes"])
     assert project.read("src/app.py") == "a person's edit" and (project / "another").exists()
-    assert os.listdir(project / ".git/ckpt/observer") == []
+    assert not (project / ".git/ckpt/observer").exists()
 
 
 def test_work_that_is_handed_to_another_process(project):
@@ -91,6 +91,13 @@ def test_a_run_that_was_killed(project, notes):
     script = project.write("../script.sh", ": > ../notes.txt; kill -9 $(cat ../pid)")
     project.call("sh", "-c", f"echo $$ > ../pid; exec git-ckpt run --observe -- sh {script}", status=-9)
     assert (project.json("undo")["observed"], notes.read_text()) == ("full", "notes\n")
+
+
+def test_odd_names_and_a_very_deep_directory(project, tmp_path):
+    script = project.write("../script.sh", f"cd ..; echo x > '\udcff\n\x1b*'; mkdir -p {'d/' * 1100}")
+    project.ckpt("run", "--observe", "--", "sh", script)
+    assert "\x1b" not in project.ckpt("log").stdout + project.ckpt("effects").stdout + project.ckpt("undo").stdout
+    assert sorted(os.listdir(tmp_path)) == ["home", "project", "script.sh"]
 
 
 def test_the_setting(project):
@@ -154,7 +161,7 @@ def test_the_hooks_of_a_wrapped_agent_divide_what_was_seen(project, notes, tmp_p
         assert (report["observed"], report["verdict"], notes.read_text()) == ("full", "exact", text)
     assert "nothing to undo" in project.ckpt("undo", status=1).stderr
     assert project.read("README.md") == "a person's edit" and (tmp_path / "between").exists()
-    assert os.listdir(project / ".git/ckpt/observer") == []
+    assert not (project / ".git/ckpt/observer").exists()
 
 
 class Prefixed(Claude):
@@ -194,7 +201,7 @@ def test_claudes_calls(project, notes):
 
     filters = "grep Seccomp_filters /proc/self/status; cat"  # the line of a hook or an MCP server
     assert claude.start(filters, stdin="x").stdout == project.call("sh", "-c", filters, stdin="x").stdout
-    assert os.listdir(project / ".git/ckpt/observer") == ["exempt"]
+    assert not (project / ".git/ckpt/observer").exists()
 
 
 def test_a_call_that_cannot_be_observed_runs_and_says_so(project, privileged):
@@ -214,7 +221,7 @@ def test_a_call_that_cannot_be_observed_runs_and_says_so(project, privileged):
     for unusable in ("", options[:-1], options.replace("options 1", "options 2")):
         project.write(".git/ckpt/observer-options", unusable)
         assert claude.start(tool_line("echo ran")).stdout == "ran\n"
-        assert os.listdir(project / ".git/ckpt/observer") == ["exempt"]
+        assert not (project / ".git/ckpt/observer").exists()
 
 
 @pytest.mark.parametrize("settings", ['{"model": "x"}\n', '{\n  "env": {"A": "b"}\n}\n', '{"env": { }}'])
