@@ -49,7 +49,8 @@ class History:
             self.main.sh("git switch -q elsewhere; git worktree add -q ../linked main")
             self.project = ForkedProject(directory / "linked")
         self.project.sh(commands.UNTRACKED)
-        self.main.configure("[hooks]\ndeadline = 60\n")  # however busy this machine is
+        # However busy this machine is. Without the spare, only our refs keep a prune from taking what undo needs.
+        self.main.configure("[hooks]\ndeadline = 60\n[spare]\nenabled = false\n")
         self.project.ckpt("enable")
         self.session = Session(self.project) if hooked else None
         self.viewer = Viewer(self.project)
