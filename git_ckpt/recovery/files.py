@@ -14,9 +14,11 @@ from git_ckpt.recovery import checkout, git_directory
 from git_ckpt.recovery import marker as markers
 from git_ckpt.recovery.marker import Marker
 from git_ckpt.restore import goals, intent, protocol
+from git_ckpt.restore.actions import action_of
 from git_ckpt.restore.git_goal import GitGoal
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.merge import Merge
+from git_ckpt.restore.outside import OutsideRestore
 from git_ckpt.restore.report import Changed, Gap, Origin, Report
 from git_ckpt.scope import included
 from git_ckpt.spare import objects
@@ -48,11 +50,13 @@ def bring_back(ws: Workspace, marker: Marker, *, dry_run: bool = False) -> Repor
             head_start = _head_start(ws, target, marker.verb)
         # A restore that the loss or a kill has interrupted is simply planned again.
         aim = partial(_goal, ws, marker, target, checkpoint.time if checkpoint else time.time())
-        if head_start:
-            report = protocol.restore(ws, lambda current: aim(current)._replace(turn=head_start.id), resuming=True)
-            report = _from_the_beginning(ws, report, head_start)
-        else:
-            report = protocol.restore(ws, aim, dry_run=dry_run, resuming=True)
+        with OutsideRestore(ws) as outside:
+            restore = partial(protocol.restore, ws, resuming=True, companions=[outside])
+            if head_start:
+                report = restore(lambda current: aim(current)._replace(turn=head_start.id))
+                report = _from_the_beginning(ws, report, head_start)
+            else:
+                report = restore(aim, dry_run=dry_run)
         with ws.store.transaction():
             ws.journal.facts.set(intent.RETURNING, None)
             ws.journal.facts.set(losses.REMOVAL_SEEN, None)
@@ -157,6 +161,7 @@ def _goal(ws: Workspace, marker: Marker, target: State | None, when: float, curr
         kept=kept,
         notes=notes,
         returning=returning,
+        outside=action_of(ws.journal, [destroyer]).outside if destroyer and marker.verb == "undo" else {},
     )
 
 

@@ -44,11 +44,13 @@ class OutsideRestore:
 
     def plan(self, goal: Goal, entry: RestoreEntry, report: Report) -> Report:
         ws = self._ws
-        histories = _interrupted(ws.journal, goal.turn, is_abort=goal.verb == "abort") if goal.turn else goal.outside
+        histories = goal.outside
+        if goal.turn and not histories:
+            histories = _interrupted(ws.journal, goal.turn, is_abort=goal.verb == "abort")
         if not histories:
             return report
         zones = beyond.zones_of(ws)
-        plan = OutsidePlan(ws.store.vault, beyond.saver_for(ws), zones, histories, resuming=bool(goal.turn))
+        plan = OutsidePlan(ws.store.vault, beyond.saver_for(ws), zones, histories, resuming=not goal.outside)
         gaps = list(plan.gaps.values())
         if goal.verb == "revert" and (conflicts := [gap.path for gap in gaps if gap.kind == "conflict" and gap.path]):
             first = goal.taken_back[0]

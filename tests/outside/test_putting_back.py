@@ -224,6 +224,12 @@ def test_a_linked_worktree_comes_back(project, tmp_path, run, line, is_whole):
         assert gaps(report) == [("outside", f"{job.root}/.git")]
 
 
+def test_a_line_that_deletes_the_repository_too(project, out):
+    project.ckpt("run", "--", "rm", "-rf", "../out/a.txt", ".git")
+    assert actions(project.json("undo")) == {f"{out.root}/a.txt": "create"}
+    assert (out.read("a.txt"), project.git("log", "--format=%s")) == ("a.txt\n", "start")
+
+
 def test_a_new_worktree_is_no_effect(project):
     entry = observed(project, "git worktree add --quiet ../job")
     assert (entry["outside_files"], entry["effects"]) == ([], [])
