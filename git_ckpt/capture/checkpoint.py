@@ -157,7 +157,7 @@ def add(
     if tip and tip.state:
         old = store.state(tip)
         differences = _changed_files(store.manifests, old, state)
-        in_git = _changed_heads_and_index(old, state) + git_state.changed_paths(store, journal, tip, old, state)
+        in_git = changed_heads_and_index(old, state) + git_state.changed_paths(store, journal, tip, old, state)
         in_git += lost
         if differences or in_git:
             interval = Interval(
@@ -173,7 +173,7 @@ def _changed_files(manifests: Manifests, old: State, new: State) -> list[Differe
     return manifests.changes(old.manifest, new.manifest)
 
 
-def _changed_heads_and_index(old: State, new: State) -> list[bytes]:
+def changed_heads_and_index(old: State, new: State) -> list[bytes]:
     changed = [root + b"/.git" for root, head in new.nested.items() if not old.nested.get(root, head).matches(head)]
     if old.staged != new.staged:
         changed.append(paths.INDEX)

@@ -24,7 +24,7 @@ from git_ckpt.scan.table import StatTable
 from git_ckpt.store import database
 from git_ckpt.store.manifest import Node
 from git_ckpt.store.state import State
-from git_ckpt.store.vault import Vault, reindex
+from git_ckpt.store.vault import Vault
 from git_ckpt.workspace import Workspace
 
 HEADER, RECORD = struct.Struct("<4sI9q"), struct.Struct("<BBHqq32s32s")
@@ -195,7 +195,7 @@ def test_vault_packs(project):
         for data in mutations(valid, 1000):
             pack.write_bytes(data)
             try:
-                reindex(vault)
+                vault.reindex()
             except NewerFormatError:
                 continue
             survivors = {hash for hash, blob in blobs.items() if hash + struct.pack("<I", len(blob)) + blob in data[4:]}

@@ -7,7 +7,7 @@ from inprocess import all_objects, in_process, sh  # noqa: F401
 from store_support import age, assert_sound, corrupt, hash_of, in_git, in_store
 from support import Project
 
-from git_ckpt.capture.checkpoint import changed_paths
+from git_ckpt.capture.checkpoint import changed_heads_and_index
 from git_ckpt.git.head import NO_HEAD, Head
 from git_ckpt.git.repository import discover
 from git_ckpt.store.git_state import BUCKETS, GitState, load_refs
@@ -60,9 +60,9 @@ def test_a_nested_head_is_data_and_equals_the_sentence_of_format_1(project, scri
         document.update(format=1, nested={"lib": sentence.format((commit or "")[:7])})
         released = State.load(vault, vault.put(json.dumps(document).encode()))
         assert released.git is None
-        assert changed_paths(ws.store.manifests, released, state) == []
+        assert changed_heads_and_index(released, state) == []
         for moved in (Head("f" * 40, branch), Head(commit, "refs/heads/other"), NO_HEAD):
-            assert changed_paths(ws.store.manifests, released, state._replace(nested={b"lib": moved})) == [b"lib/.git"]
+            assert changed_heads_and_index(released, state._replace(nested={b"lib": moved})) == [b"lib/.git"]
 
 
 def test_gc_keeps_a_saves_git_state_until_the_save_is_dropped(busy):
