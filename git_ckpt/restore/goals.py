@@ -122,14 +122,47 @@ def carry_over(merge: Merge, base: State, ours: State, theirs: State, selected: 
 
 
 def take_back(
-    store: Store, journal: Journal, merge: Merge, state: State, steps: Mapping[int, Collection[bytes]]
+    store: Store,
+    journal: Journal,
+    merge: Merge,
+    state: State,
+    steps: Mapping[int, Collection[bytes]],
+    entries: Sequence[Entry] = (),
 ) -> State:
-    """Reverses, newest first, the change that each checkpoint found in the given paths."""
+    """Reverses, newest first, the change that each checkpoint found in the given paths. `entries` made them."""
     for id in sorted(steps, reverse=True):
         before, after = (included.fitted(store.manifests, each, state) for each in around(store, journal, id))
         earlier = carry_over(merge, after, state, before, steps[id].__contains__)
-        state = earlier._replace(unsettled=earlier.unsettled | state.unsettled)
+        start = max((each.before for each in entries if each.before and each.before < id), default=id)
+        doubts = {each for each in earlier.unsettled if not _was_settled(store, journal, each, start, id, steps)}
+        state = earlier._replace(unsettled=state.unsettled | doubts)
     return state
+
+
+def _was_settled(
+    store: Store, journal: Journal, doubt: bytes, start: int, step: int, steps: Mapping[int, Collection[bytes]]
+) -> bool:
+    """Whether an unsettled path of the checkpoint before `step` ends up as an earlier one, from `start` on, knew it.
+
+    A hook that comes in the middle of a command races its writes. That is no gap if all of them are taken back.
+    """
+    top = unsettled.top_of(doubt)
+
+    def overlaps(path: bytes) -> bool:
+        return paths.is_within(path, top) or paths.is_within(top, path)
+
+    found = journal.checkpoints.get(step)
+    checkpoint = journal.checkpoints.get(found.previous) if found else None
+    while checkpoint and checkpoint.id > start:
+        changed = {path for row in journal.changes.at(checkpoint.id) for path in row.paths if overlaps(path)}
+        if not changed.issubset(steps.get(checkpoint.id, ())):
+            return False
+        checkpoint = journal.checkpoints.get(checkpoint.previous)
+        if checkpoint is None or checkpoint.state is None:
+            return False
+        if not any(overlaps(unsettled.top_of(each)) for each in store.state(checkpoint).unsettled):
+            return True
+    return False
 
 
 def around(store: Store, journal: Journal, id: int) -> tuple[State, State]:

@@ -156,7 +156,9 @@ def revert(ws: Workspace, current: State, entry: Entry, pathspec: Pathspec | Non
 def _taking_back(ws: Workspace, current: State, verb: str, action: Action) -> Goal:
     merge, git = Merge(ws.worktree, ws.store), GitGoal(ws.store, current)
     gaps = goals.missed_gaps([action.first]) + goals.excluded_gaps(current, action.paths)
-    state = goals.take_back(ws.store, ws.journal, merge, current._replace(unsettled=frozenset()), action.steps)
+    state = goals.take_back(
+        ws.store, ws.journal, merge, current._replace(unsettled=frozenset()), action.steps, action.entries
+    )
     source = current
     for checkpoint in sorted(action.steps, reverse=True):
         source, after = goals.around(ws.store, ws.journal, checkpoint)

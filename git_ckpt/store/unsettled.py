@@ -25,6 +25,11 @@ def is_names(path: bytes) -> bool:
     return paths.split(path)[1] == _NAMES
 
 
+def top_of(unsettled_path: bytes) -> bytes:
+    """The path at or below which the doubt lies."""
+    return paths.parent(unsettled_path) if is_names(unsettled_path) else unsettled_path
+
+
 def covering(manifests: Manifests, state: State, path: bytes) -> bytes | None:
     """The one of a state's unsettled paths that makes its record of `path` unreliable, if any does."""
     if not state.unsettled:
@@ -40,7 +45,7 @@ def among(manifests: Manifests, state: State, other: State, selected: Callable[[
     """Those of a state's unsettled paths that matter when only some paths are taken from it into `other`."""
     found = set(filter(selected, state.unsettled))
     for each in state.unsettled - found:
-        top = paths.parent(each) if is_names(each) else each
+        top = top_of(each)
         nodes = {below(manifests.lookup(side.manifest, top)) for side in (state, other)}
         inside = (path for node in nodes for path, _ in manifests.walk(node, directory=top))
         if any(selected(path) and covering(manifests, state, path) == each for path in inside):

@@ -4,6 +4,7 @@ import pytest
 from inprocess import actions, in_process  # noqa: F401
 
 from git_ckpt import api
+from git_ckpt.capture import checkpoint
 
 pytest_plugins = "scenes"
 
@@ -151,6 +152,27 @@ def test_an_edit_that_came_before_the_commands_first_write_still_makes_a_mix(sce
         project.write("package-lock.json", "")
     report = project.json("undo")
     assert (report["kept"], report["unsure"], report["mix"]) == (["README.md"], [], True)
+
+
+@pytest.mark.parametrize("raced", ["in the middle", "at the start"])
+def test_a_checkpoint_that_the_command_raced_is_a_gap_only_at_its_start(scene, project, monkeypatch, raced):
+    settled_state, doubts = checkpoint.settled_state, {b"node_modules/."} if raced == "at the start" else set()
+
+    def racing(*arguments, **options):
+        return settled_state(*arguments, **options)._replace(unsettled=frozenset(doubts))
+
+    monkeypatch.setattr(checkpoint, "settled_state", racing)
+    with scene.running("npm install"):
+        doubts.add(b"node_modules/.")
+        project.write("node_modules/one/index.js", "")
+        scene.saves("README.md")
+        scene.saves("notes")
+        project.write("node_modules/two/index.js", "")
+        doubts.clear()
+    monkeypatch.setattr(checkpoint, "settled_state", settled_state)
+    report = project.json("undo", status=None)
+    is_exact = raced == "in the middle"
+    assert (report["verdict"] == "exact", (project / "node_modules/two").exists()) == (is_exact, not is_exact)
 
 
 def test_edits_are_found_among_the_thousand_files_of_an_archive(scene, project):
