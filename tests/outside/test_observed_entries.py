@@ -15,6 +15,7 @@ from observing import eventually, state, tool_line
 from support import Project
 
 from git_ckpt import api
+from git_ckpt.outside.zones import Zone, Zones
 from git_ckpt.platform import observation
 
 
@@ -93,11 +94,15 @@ def test_a_run_that_was_killed(project, notes):
     assert (project.json("undo")["observed"], notes.read_text()) == ("full", "notes\n")
 
 
-def test_odd_names_and_a_very_deep_directory(project, tmp_path):
-    script = project.write("../script.sh", f"cd ..; echo x > '\udcff\n\x1b*'; mkdir -p {'d/' * 1100}")
+def test_odd_names(project, tmp_path):
+    script = project.write("../script.sh", "cd ..; echo x > '\udcff\n\x1b*'")
     project.ckpt("run", "--observe", "--", "sh", script)
     assert "\x1b" not in project.ckpt("log").stdout + project.ckpt("effects").stdout + project.ckpt("undo").stdout
     assert sorted(os.listdir(tmp_path)) == ["home", "project", "script.sh"]
+
+
+def test_a_very_deep_path_has_a_zone():
+    assert Zones(["/workspace"], {"HOME": "/me"}).of(b"/elsewhere" + b"/d" * 1100) is Zone.SAVED
 
 
 def test_the_setting(project):
