@@ -11,115 +11,26 @@ from typing import Protocol
 from git_ckpt import paths
 from git_ckpt.capture import checkpoint, recording
 from git_ckpt.capture.checkpoint import pin
-from git_ckpt.capture.hints import Hints, Written
 from git_ckpt.errors import CkptError
-from git_ckpt.git.repository import Repository
-from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import RESTORE, RestoreEntry
-from git_ckpt.journal.origins import Witness
-from git_ckpt.platform import files, threads
+from git_ckpt.platform import threads
 from git_ckpt.restore import intent as intents
 from git_ckpt.restore import preflight, verdict
 from git_ckpt.restore.apply import Applier, sync_changed
 from git_ckpt.restore.creating import Creator
 from git_ckpt.restore.git_plan import GitPlan
 from git_ckpt.restore.goals import Goal
+from git_ckpt.restore.mtimes import may_keep_times
 from git_ckpt.restore.picking import find_caller
 from git_ckpt.restore.plan import Plan
 from git_ckpt.restore.report import Gap, Report
+from git_ckpt.restore.verify import read_back
 from git_ckpt.scan.table import Stat
-from git_ckpt.scope import included, survey
+from git_ckpt.scope import included
 from git_ckpt.spare import objects as spare_objects
 from git_ckpt.store.database import INTENT
-from git_ckpt.store.items import Item, Reason, Tier, same_content
-from git_ckpt.store.manifest import Manifests
 from git_ckpt.store.state import State
-from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
-
-# Whether restored ignored files may get their recorded mtimes. `make` must never trust a stale output.
-
-
-def may_keep_times(repo: Repository, store: Store, current: State, goal: Goal, plan: Plan) -> bool:
-    """Not if changed outputs stay behind: an old mtime on a generated header would make them look fresh."""
-    if not any(step.want and (step.contents or step.want.tier == Tier.VAULT) for step in plan.steps):
-        return False  # no mtime is at stake
-    left = store.manifests.changes(goal.source.manifest, goal.state.manifest)
-    return (
-        not any(gap.kind == "watched" for gap in plan.gaps)
-        and all(store.objects.lookup(current.staged.tree, path) for path, _, _ in left)  # tracked, so no output
-        and not _skipped_outputs_changed(repo, store.manifests, current, goal.time)
-    )
-
-
-def _skipped_outputs_changed(repo: Repository, manifests: Manifests, current: State, since: float) -> bool:
-    """Whether a skipped build directory, such as cargo's, has been written to."""
-
-    for root in survey.roots(manifests, current, Tier.SKIPPED):
-        if paths.split(root.path)[1] in survey.OUTPUT_DIRECTORIES:
-            for directory, _, names in os.walk(os.path.join(os.fsencode(repo.root), root.path)):
-                changed = (files.signature(os.fsdecode(os.path.join(directory, name))) for name in names)
-                if any(each and each[-1] > since * 1e9 for each in changed):
-                    return True
-    return False
-
-
-# Reads back all that a restore touched, which also makes the checkpoint after it.
-
-
-def read_back(
-    ws: Workspace,
-    entry: int,
-    goal: State,
-    plan: Plan,
-    git_plan: GitPlan,
-    written: Sequence[Written],
-    known_gaps: Sequence[Gap],
-) -> tuple[Checkpoint, list[Gap]]:
-    touched = plan.touched
-    witness = Witness(restore=entry, restored=touched.keys() | git_plan.journal_paths())
-    hints = Hints(
-        is_complete=True,
-        paths=[step.path for step in plan.steps] + plan.respelled(),
-        included=goal.included,
-        written=[each for each in written if _is_plainly_ignored(ws.store.manifests, goal, each)],
-    )
-    after = checkpoint.take(ws, hints, witness)
-    state = ws.store.state(after)
-    differing = [path for path, _, _ in ws.store.manifests.diff(goal.manifest, state.manifest) if path in touched]
-    if demoted := [
-        path
-        for path in differing
-        if (item := ws.store.manifests.lookup(state.manifest, path)) and item.tier == Tier.WATCHED
-    ]:
-        state = pin(ws.worktree, ws.store, state, demoted)[0]
-        after = checkpoint.add(ws.store, ws.journal, state, witness)
-
-    failed = {gap.path for gap in known_gaps}
-    gaps = [
-        Gap("changed", path, "it does not read back as it was written")
-        for path in differing
-        if failed.isdisjoint((path, *paths.ancestors(path)))
-        and not _is_done(ws.store.manifests, state, path, touched[path])
-    ]
-    return after, gaps + git_plan.verify(state)
-
-
-def _is_plainly_ignored(manifests: Manifests, goal: State, written: Written) -> bool:
-    """As `node_modules` is. In any other directory, tiers and blob ids have to be worked out afresh."""
-    if written.item.reason != Reason.IGNORED or manifests.totals(written.item).files[Tier.GIT]:
-        return False
-    return not any(paths.is_within(root, written.path) for root in goal.nested)
-
-
-def _is_done(manifests: Manifests, state: State, path: bytes, want: Item | None) -> bool:
-    found = manifests.lookup(state.manifest, path)
-    if found is None and want:  # a restored .ckpt.toml may have it skipped from now on
-        return manifests.nearest(state.manifest, path)[1].is_skipped
-    if found and want and (found.is_skipped or want.is_directory):
-        return found.is_skipped or (found.is_directory and found.mode == want.mode)
-    return same_content(found, want)
-
 
 # The kinds of gap whose cause a person can remove, such as a later edit or an open database.
 _MAY_PASS = ("conflict", "database", "denied", "blocked", "changed", "head", "ref", "index", "operation", "config")
@@ -194,6 +105,8 @@ def _cause(error: Exception) -> str:
 
 
 class _Restore:
+    """One restore. Making it takes the safety checkpoint and the plan, and changes no file."""
+
     def __init__(self, ws: Workspace, aim: Aim) -> None:
         self._ws = ws
         for crashed in ws.journal.running():  # we hold the lock, so no restore is really running
@@ -297,6 +210,7 @@ class _Restore:
         return gaps
 
     def _rescue(self, path: bytes) -> bool:
+        """Saves a file that has changed since the safety checkpoint. Says whether it may now be replaced."""
         ws = self._ws
         with ws.store.transaction(durable=True):
             self._saved.pop(path, None)

@@ -31,7 +31,8 @@ THEIRS = """\
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-def test_install_is_private_repeatable_and_reversed(project, home, agent):
+def test_install_is_private_repeatable_and_reversed(project, home, tmp_path, monkeypatch, agent):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))  # for the spare, which outlasts the hooks
     before = project.snapshot(), project.read(".git/info/exclude"), snapshot(home)
     first = project.json("install", agent, cwd="src")
     assert (first["changed"], first["shared"], first["enabled"]) == (True, False, True)

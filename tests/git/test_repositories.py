@@ -252,7 +252,7 @@ def test_a_worktree_inside_the_workspace_is_left_alone(project):
     project.ckpt("save", "before")
     project.sh("git worktree add -q trees/inner; echo work > trees/inner/README.md; echo edited > README.md")
     inner = snapshot(project / "trees/inner", times=True)
-    project.ckpt("restore", "before", status=3)
+    assert any(note.startswith("'trees' stays") for note in project.json("restore", "before")["notes"])
     assert (snapshot(project / "trees/inner", times=True), project.read("README.md")) == (inner, "# project\n")
 
 
