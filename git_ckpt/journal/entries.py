@@ -4,10 +4,11 @@ Like a commit, an entry is both a change and a state: it names the checkpoints b
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import ClassVar, NamedTuple
 
 from git_ckpt.paths import as_bytes
+from git_ckpt.records import FrozenRecord
 
 # Kinds.
 SAVE, COMMAND, TOOL, PROMPT, RESTORE, OUTSIDE = "save", "command", "tool", "prompt", "restore", "outside"
@@ -74,8 +75,7 @@ class Effect(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Entry:
+class Entry(FrozenRecord):
     """The fields that every kind of entry has."""
 
     kind: ClassVar[str]
@@ -114,7 +114,6 @@ class Entry:
         return {capture.blob for capture in self.states.values() if capture.blob}
 
 
-@dataclass(frozen=True, kw_only=True)
 class SaveEntry(Entry):
     kind = SAVE
 
@@ -123,7 +122,6 @@ class SaveEntry(Entry):
     dropped: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
 class OutsideEntry(Entry):
     """Changes that no recorded command made. With `missed`, it marks a hook that got no checkpoint."""
 
@@ -135,7 +133,6 @@ class OutsideEntry(Entry):
     editor: str = ""  # the editor that announced them
 
 
-@dataclass(frozen=True, kw_only=True)
 class GatedEntry(Entry):
     """Something that runs, and so passes through the approval gate."""
 
@@ -149,7 +146,6 @@ class GatedEntry(Entry):
     file_effects: Sequence[str] = ()  # the rules of the effects that are wholly in its outside files
 
 
-@dataclass(frozen=True, kw_only=True)
 class CommandEntry(GatedEntry):
     """A line typed into a hooked shell, or a program that `git ckpt` ran."""
 
@@ -165,7 +161,6 @@ class CommandEntry(GatedEntry):
     compensates: int | None = None  # the entry whose effect it settles
 
 
-@dataclass(frozen=True, kw_only=True)
 class AgentEntry(Entry):
     source: str = AGENT
     agent: str = ""
@@ -180,7 +175,6 @@ class AgentEntry(Entry):
         return super().blobs | {hash for hash in (stored.request, stored.before, stored.after) if hash}
 
 
-@dataclass(frozen=True, kw_only=True)
 class PromptEntry(AgentEntry):
     """The beginning of an agent's turn. Its `command` is the prompt."""
 
@@ -189,7 +183,6 @@ class PromptEntry(AgentEntry):
     may_end_unheard: bool = False  # its agent sends no event when the user interrupts a turn
 
 
-@dataclass(frozen=True, kw_only=True)
 class ToolEntry(AgentEntry, GatedEntry):
     """One of an agent's tool calls."""
 
@@ -204,7 +197,6 @@ class ToolEntry(AgentEntry, GatedEntry):
         return [as_bytes(path) for path in self.files]
 
 
-@dataclass(frozen=True, kw_only=True)
 class RestoreEntry(Entry):
     """A restore, undo, redo or revert."""
 

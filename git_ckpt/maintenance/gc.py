@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from git_ckpt.capture import retention
 from git_ckpt.capture.publish import publish
@@ -23,11 +23,13 @@ from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import SAVE, SaveEntry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.maintenance import leftovers, worktrees
-from git_ckpt.restore.revisions import Target, published
 from git_ckpt.store.commits import auto_ref
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
+
+if TYPE_CHECKING:
+    from git_ckpt.restore.revisions import Target
 
 _LAST_GC = "last_gc"  # a fact of the repository: the time, and the newest checkpoint's id then
 _REMOVED_SINCE = "removed_since"  # a fact of a workspace: when a gc first found its worktree gone
@@ -246,7 +248,7 @@ def _reuse_saved_commits(
             journal.checkpoints.set_commit(checkpoint.id, saved[checkpoint.state])
 
 
-def drop(repo: Repository, store: Store, journal: Journal, target: Target) -> None:
+def drop(repo: Repository, store: Store, journal: Journal, target: "Target") -> None:
     """Drops one checkpoint. Its content stays until a gc finds that nothing else needs it."""
     checkpoint, entry = target.checkpoint, target.entry
     if target.ref:
@@ -263,6 +265,8 @@ def drop(repo: Repository, store: Store, journal: Journal, target: Target) -> No
         raise CkptError(f"cannot drop checkpoint {target.label}: a restore is unfinished")
     if checkpoint.id == journal.checkpoints.newest().id:
         raise CkptError(f"cannot drop checkpoint {target.label}: it is the newest, and the next is built on it")
+    from git_ckpt.restore.revisions import published
+
     commit = published(repo, store, journal, target)
     with store.transaction():
         journal.checkpoints.mark_gone(checkpoint.id)

@@ -18,6 +18,7 @@ SEARCH_ONLY = getattr(os, "O_PATH", 0)
 _FICLONE = 0x40049409
 _SECOND = 10**9
 _COARSEST_TICK = 2 * _SECOND  # FAT's
+_LONGEST_PATH = 1023  # bytes, which every system takes
 _MOST_SYNCED_SINGLY = 500  # for more files than this, flushing the whole file system is quicker
 
 Signature = tuple[int, ...]
@@ -63,12 +64,19 @@ def sync(path: str, flags: int = 0) -> None:
 
 def sync_all(paths: Collection[str]) -> None:
     """Flushes some files and directories. Those that are gone, and links, are passed over."""
-    if len(paths) <= _MOST_SYNCED_SINGLY:
+    if len(paths) <= _MOST_SYNCED_SINGLY and all(path == _within_path_limit(path) for path in paths):
         with suppress(PermissionError):  # one cannot be opened, so its whole file system has to do
             for path in paths:
                 _sync_if_present(path)
             return
-    sync_file_systems({os.path.dirname(path) for path in paths})
+    sync_file_systems(map(_within_path_limit, {os.path.dirname(path) for path in paths}))
+
+
+def _within_path_limit(path: str) -> str:
+    """The path, or its nearest ancestor that is short enough to be given to the system."""
+    while len(os.fsencode(path)) > _LONGEST_PATH:
+        path = os.path.dirname(path)
+    return path
 
 
 def _sync_if_present(path: str) -> None:

@@ -85,8 +85,10 @@ def test_saving_disturbs_nothing_of_the_users(dirty):
     sh(dirty, "git config commit.gpgsign true; touch .git/index.lock")
 
     def theirs():
-        names = ("index", "index.lock", "HEAD", "refs/heads/main", "refs/stash", "logs/HEAD")
-        return dirty.snapshot(times=True), [(dirty / ".git" / name).stat().st_ctime_ns for name in names]
+        names = ("index", "index.lock", "HEAD", "refs/heads/main", "refs/stash")
+        reflog = (dirty / ".git/logs/HEAD").stat()  # the spare links it, which changes only its ctime
+        changed = [(dirty / ".git" / name).stat().st_ctime_ns for name in names]
+        return dirty.snapshot(times=True), changed, (reflog.st_ino, reflog.st_size, reflog.st_mtime_ns)
 
     before = theirs()
     dirty.ckpt("save", "a")

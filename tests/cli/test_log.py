@@ -62,6 +62,8 @@ def test_an_outside_edit_is_listed_at_once_and_only_once(journaled):
 
 
 def test_purged_checkpoints_are_marked_gone(journaled):
+    journaled.configure("[spare]\nenabled = false\n")
+    journaled.ckpt("recover", "--forget", ".")
     journaled.git("reflog", "expire", "--expire=now", "--all")
     journaled.git("gc", "-q", "--prune=now")
     assert [entry["id"] for entry in journaled.json("log") if not entry["gone"]] == [6, 1]

@@ -28,6 +28,7 @@ class Shell:
         self._calls += 1
         self._deadline = time.clock_gettime(time.CLOCK_MONOTONIC) + 1000
         fields = {"verb": verb, "line": line, "session": os.getpid(), "call": self._calls, "status": 0}
+        fields["environment"] = 1  # as after the daemon has asked for it
         request = {key: str(value) for key, value in {**fields, "deadline": int(self._deadline * 1000)}.items()}
 
         def serve():
