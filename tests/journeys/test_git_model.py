@@ -110,7 +110,7 @@ class History:
         if self.chance(0.12):
             self.counts["prunes"] += 1
             self.transcript.append(f"{commands.PRUNE}  # not recorded, or it would be what undo takes back")
-            self.project.sh(commands.PRUNE)
+            self.project.call("sh", "-c", commands.PRUNE)  # the expiry may fail, as when HEAD has no reflog
         if self.main is not self.project and self.chance(0.15):
             self.transcript.append("git -C ../main commit --allow-empty -m elsewhere  # not recorded")
             self.main.git("commit", "--allow-empty", "-m", "elsewhere", env=self.environment())
@@ -203,6 +203,7 @@ class History:
         self.undo_and_redo(depth=3 if self.chance(0.05) else 1, redo=not changed or self.chance(0.7))
 
     def finish(self):
+        self.project.ckpt("daemon", "stop")  # git's fsck takes a ref that moves while it runs for a broken one
         self.project.git("fsck", "--no-dangling", "--no-progress")
         self.project.ckpt("fsck")
 
