@@ -142,7 +142,7 @@ class Plan:
 
     def _explain_staying(self, directory: bytes, name: bytes, reason: int) -> None:
         """For a skipped path in a directory that should go."""
-        if reason in (Reason.EDITOR, Reason.WORKTREE):
+        if reason in (Reason.EDITOR, Reason.WORKTREE, Reason.OWN):
             self.notes.append(f"{paths.quoted(directory)} stays, to hold {paths.quoted(name)} ({WORDS[reason]}).")
         else:
             why = f"it keeps its directory from going, and is never deleted ({WORDS[reason]})"

@@ -168,11 +168,12 @@ class Classifier:
 
     @cached_property
     def _own(self) -> set[bytes]:
-        """The git directories, and the workspace itself as an included directory above it would reach it."""
+        """The git directories and the spares. An included directory can reach these, and the workspace itself too."""
         repo = self._worktree.repo
         ours = (repo.git_dir, repo.common_dir, f"{repo.root}/{paths.RECOVERY_DRAFT}", *self._spare_directories)
         inside = {os.fsencode(os.path.relpath(directory, repo.root)) for directory in ours}
-        return inside | included.own(self._worktree.repo)
+        spares = {os.fsencode(os.path.realpath(directory)) for directory in self._spare_directories}
+        return inside | spares | included.own(repo)
 
     def keeps_tier(self, previous: Item, stat: Stat) -> bool:
         """Whether an edited file keeps its tier, given that no rule has changed."""

@@ -202,14 +202,32 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_checkpoint_is_refused_before_any_file_is_touched(project, damage):
+def save_and_damage(project, damage):
+    """Returns the state that was saved as `before`."""
     project.write("build/large", "x" * 5_000_000)
     project.sh("echo half > staged; git add staged; echo whole > staged")
     project.ckpt("save", "before")
+    saved = project.state()
     project.sh("echo edited | tee README.md src/app.py .env new; git rm -qf staged; git add src; rm -r build node_m*")
     project.ckpt("save", "after")
     DAMAGE[damage](project)
+    return saved
+
+
+@pytest.mark.parametrize(
+    "damage", ["git blob missing", "staged blob missing", "index tree missing", "index subtree missing"]
+)
+def test_the_spare_supplies_an_object_that_git_has_lost(project, damage):
+    saved = save_and_damage(project, damage)
+    project.ckpt("restore", "before")
+    assert project.state() == saved
+    assert project.git("show", ":staged") == "half"
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_checkpoint_is_refused_before_any_file_is_touched(project, damage):
+    project.configure("[spare]\nenabled = false\n")
+    save_and_damage(project, damage)
     before = project.snapshot(times=True), project.index()
     for options in (["--dry-run"], []):
         assert project.ckpt("restore", "before", *options, status=1).stderr.startswith("error: ")
@@ -521,6 +539,7 @@ def test_a_rebase_never_meets_a_lock_of_ours(project):
 
 
 def test_after_a_purge_saved_checkpoints_restore_and_automatic_ones_are_gone(project):
+    project.configure("[spare]\nenabled = false\n")
     project.sh("echo staged > README.md; git add -A; echo unstaged > README.md")
     before = project.state()
     project.ckpt("save", "before")
