@@ -9,6 +9,7 @@ import re
 import shutil
 import sys
 from collections import Counter
+from functools import cache
 from shlex import quote
 
 import model
@@ -265,13 +266,16 @@ class Workspace(RuleBasedStateMachine):
         ]
         if files:
             path, name = files[pick % len(files)], f"s{len(self.history.checkpoints)}"
+            write_once = cache(lambda content: self.project.write(path, content))  # a raced scan is repeated
             races = [
-                around(StatTable, "scan", before=lambda: self.project.write(path, "first")),
-                around(Contents, "store", after=lambda: self.project.write(path, "later")),
+                around(StatTable, "scan", before=lambda: write_once("first")),
+                around(Contents, "store", after=lambda: write_once("later")),
             ]
-            first = self.now._replace(files={**self.now.files, path: (self.now.files[path][0], b"first")})
-            self.ckpt("save", name, prepare=races)
-            self.history.remember(name, first)
+            assert self.ckpt("save", name, prepare=races)["unsettled"] == []
+            saved = self.project.ckpt("show", f"{name}:{path}").stdout.encode()
+            assert saved in (b"first", b"later")  # the workspace was in each of those states
+            files = {**self.now.files, path: (self.now.files[path][0], saved)}
+            self.history.remember(name, self.now._replace(files=files))
             assert self.look().files[path][1] == b"later"
             self.check_save()
 
@@ -317,6 +321,7 @@ class Workspace(RuleBasedStateMachine):
                 self.history.push(step)
 
     def take_back(self, command, step):
+        """Returns its own step. None if the checkpoint is gone, or if a conflict left nothing that could be done."""
         before = self.now
         report, own = self.change(command)
         if self.is_excused(report, str(step.id)):
@@ -328,7 +333,7 @@ class Workspace(RuleBasedStateMachine):
         assert found.keys() <= expected.keys()
         for path, item in expected.items():
             assert item is model.ANY or found.get(path) == item, path
-        return own
+        return None if report["gaps"] and self.now == before else own
 
     @after_work(undos=st.integers(1, 3), redos=st.integers(0, 2))
     def undo_and_redo(self, undos, redos):
@@ -339,9 +344,12 @@ class Workspace(RuleBasedStateMachine):
             elif own := self.take_back("undo", history.done[-1]):
                 history.undone.append((history.done.pop(), own))
         for _ in range(min(redos, len(history.undone))):
-            step, undo = history.undone.pop()
-            assert self.take_back("redo", undo)
-            history.push(step)
+            step, undo = history.undone[-1]
+            if self.take_back("redo", undo):
+                history.undone.pop()
+                history.push(step)
+            else:  # an undo's checkpoints are never excused, so a later edit must be in the way
+                assert self.now != undo.after
 
     @after_work(ours=st.booleans(), loses_table=st.booleans())
     def gc(self, ours, loses_table):
