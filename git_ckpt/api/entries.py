@@ -37,6 +37,7 @@ class EntryEffect(Result):
     kind: str
     reason: str
     settled: int | None  # the entry that took it back
+    stands: bool  # it is neither settled, nor something that an undo has taken back or can take back with the files
 
 
 class ChangedRef(Result):
@@ -135,7 +136,6 @@ class Gap(Result):
 
 def describe_entry(store: Store, journal: Journal, entry: stored.Entry, *, is_gone: bool = False) -> Entry:
     changed = journal.changes.paths_of(entry.id)
-    effects = journal.effects.of_entry(entry.id)
     git_state = [paths.git_state_name(path) for path in changed if paths.is_git_state(path)]
     command = entry if isinstance(entry, stored.GatedEntry) else stored.CommandEntry()
     return Entry(
@@ -153,7 +153,7 @@ def describe_entry(store: Store, journal: Journal, entry: stored.Entry, *, is_go
         head=paths.HEAD in changed,
         refs=_describe_refs(store, journal, entry, [name for name in git_state if name.startswith("refs/")]),
         git_files=[name for name in git_state if not name.startswith("refs/") and name not in ("index", "HEAD")],
-        effects=[EntryEffect(kind=each.kind, reason=each.reason, settled=by) for each, by in effects.items()],
+        effects=_describe_own_effects(store, journal, entry),
         outside_files=[
             OutsideFile(
                 path=paths.as_text(file.path),
@@ -175,6 +175,18 @@ def describe_entry(store: Store, journal: Journal, entry: stored.Entry, *, is_go
         title=title_of(entry),
         is_host=entry.role == stored.HOST,
     )
+
+
+def _describe_own_effects(store: Store, journal: Journal, entry: stored.Entry) -> list[EntryEffect]:
+    if not (effects := journal.effects.of_entry(entry.id)):
+        return []
+    from git_ckpt.restore import verdict
+
+    standing = verdict.standing_effects(store, journal, journal.moment_before(entry), entry.id)
+    return [
+        EntryEffect(kind=each.kind, reason=each.reason, settled=by, stands=each in standing)
+        for each, by in effects.items()
+    ]
 
 
 def _describe_refs(store: Store, journal: Journal, entry: stored.Entry, names: list[str]) -> list[ChangedRef]:

@@ -47,19 +47,21 @@ class EffectLog:
         """
         return list(map(EffectStatus._make, self._db.execute(query, (RESTORE, entry or 0, entry or 2**62))))
 
-    def standing(self, since: Moment) -> list[Effect]:
-        """The unsettled effects of the entries that were running at some time after `since`.
+    def standing(self, since: Moment, entry: int | None = None) -> list[Effect]:
+        """The unsettled effects of the entries that were running at some time after `since`, or only those of one.
 
         A compensating action is an effect too, but only for a time after the effect that it took back.
         A destructive command has none once it is undone, or if it failed and changed nothing.
         """
         query = f"""
             SELECT entry, effects.kind, rule, reason FROM effects CROSS JOIN entries ON id = entry
-            WHERE workspace = ?1 AND settled IS NULL AND (ended IS NULL OR {ENDED} > (?2, ?3)) AND entry NOT IN (
+            WHERE entry BETWEEN ?4 AND ?5 AND workspace = ?1 AND settled IS NULL
+            AND (ended IS NULL OR {ENDED} > (?2, ?3)) AND entry NOT IN (
                 SELECT settled FROM effects CROSS JOIN entries ON id = entry
                 WHERE settled NOT NULL AND {ENDED} > (?2, ?3)
             ) AND NOT (
                 effects.kind = '{DESTRUCTIVE}' AND (undone NOT NULL OR (coalesce(exit, 0) != 0 AND before IS after))
             ) ORDER BY entry
         """
-        return list(map(Effect._make, self._db.execute(query, (self._workspace, *since.order))))
+        values = (self._workspace, *since.order, entry or 0, entry or 2**62)
+        return list(map(Effect._make, self._db.execute(query, values)))

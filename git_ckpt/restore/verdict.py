@@ -123,9 +123,9 @@ def _left_running(store: Store, goal: Goal) -> Iterator[LeftRunning]:
 # Effects
 
 
-def standing_effects(store: Store, journal: Journal, since: Moment) -> list[Effect]:
-    """The effects after a moment that no restore of files takes back."""
-    return [effect for effect in journal.effects.standing(since) if not _is_in_files(store, journal, effect)]
+def standing_effects(store: Store, journal: Journal, since: Moment, entry: int | None = None) -> list[Effect]:
+    """The effects after a moment that no restore of files takes back: everyone's, or one entry's."""
+    return [effect for effect in journal.effects.standing(since, entry) if not _is_in_files(store, journal, effect)]
 
 
 def _effects(store: Store, journal: Journal, goal: Goal, involved: Collection[int]) -> list[Effect]:

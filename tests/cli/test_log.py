@@ -102,6 +102,15 @@ def test_an_undo_names_what_it_took_back(journaled):
     assert journaled.ckpt("log", "-n", 1).stdout.splitlines()[0].endswith(" git ckpt undo: #6")
 
 
+def test_a_destructive_command_is_marked_only_until_it_is_undone(project):
+    project.git("worktree", "add", "--quiet", "../job")
+    project.ckpt("save", cwd="../job")
+    project.ckpt("run", "--", "git", "worktree", "remove", "--force", "../job")
+    assert "effect: destructive" in project.ckpt("log").stdout
+    project.ckpt("undo")
+    assert "effect:" not in project.ckpt("log").stdout
+
+
 def test_quiet_shows_only_what_went_wrong(journaled):
     assert rows(text := journaled.ckpt("log", "-q").stdout) == [2] and "changed nothing" not in text
     assert journaled.ckpt("scope", "-q").stdout == journaled.ckpt("list", "-q").stdout == ""

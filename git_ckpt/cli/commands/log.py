@@ -123,7 +123,7 @@ def _troubles(entry: api.Entry) -> list[str]:
         "gone": entry.gone,
         f"gate: {entry.details.get('gate')}": entry.details.get("gate"),
         f"saved as {entry.details.get('kept')}": entry.details.get("kept"),
-        **{f"effect: {effect.kind}": True for effect in entry.effects if not effect.settled},
+        **{f"effect: {effect.kind}": True for effect in entry.effects if effect.stands},
     }
     return [mark for mark, applies in marks.items() if applies]
 
