@@ -56,7 +56,12 @@ def test_scope_is_computed_from_the_checkpoint(project):
         "",
     ]
     document = project.json("scope")
-    assert lines[10:] == ["Never covered:", *(f"  - {each}" for each in document["not_covered"]), ""]
+    assert lines[10].startswith("Spare: ")
+    assert lines[lines.index("Never covered:") :] == [
+        "Never covered:",
+        *(f"  - {each}" for each in document["not_covered"]),
+        "",
+    ]
     assert [tier["files"] for tier in document["tiers"].values()] == [4, 1, 0, 1]
     for word in ("backup", "reflogs", "processes", "environment", "beyond", "owners", "hard links", "mmap"):
         assert word in " ".join(document["not_covered"])

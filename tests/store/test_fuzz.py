@@ -66,8 +66,9 @@ def forge(project):
 
 
 def surroundings(project):
-    """All that no restore may write: what is beside the workspace, and git's own hooks and settings."""
-    beside = {path: found for path, found in snapshot(project.root.parent).items() if not path.startswith("project")}
+    """All that no restore may write: what is beside the workspace and its spare, and git's own hooks and settings."""
+    ours = ("project", "home/.local/state/git-ckpt/spares/")
+    beside = {path: found for path, found in snapshot(project.root.parent).items() if not path.startswith(ours)}
     return beside, snapshot(project / ".git/hooks"), project.read(".git/config")
 
 
