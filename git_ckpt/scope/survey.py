@@ -72,6 +72,7 @@ NEVER_COVERED = (
     "the loss of the disk: a checkpoint is not a backup",
     "whatever else lies beyond the workspace: databases, remotes, services, global installs",
     "files outside it that a command changed, unless its line named them or it was observed",
+    "reflogs other than the stash's, unless a recorded command expired them",
     "running processes and the environment",
     "changes to owners, extended attributes and ACLs, and which files are hard links to each other",
     "a submodule's index and HEAD; another nested repository's, unless its whole directory comes back",
