@@ -9,6 +9,7 @@ from git_ckpt.errors import CkptError
 from git_ckpt.git.index import IndexFile
 from git_ckpt.git.repository import Repository
 from git_ckpt.platform import files, threads
+from git_ckpt.scan.early import EarlyScan
 from git_ckpt.scan.table import StatTable
 from git_ckpt.store.commits import MAIN
 from git_ckpt.store.store import Store
@@ -22,6 +23,7 @@ class Worktree:
         self._store = store
         self._table: StatTable | None = None
         self._loading_table: Callable[[], StatTable] | None = None
+        self._loading_since = 0
         os.makedirs(self.own_dir, 0o700, exist_ok=True)
         self.root_fd = os.open(repo.root, os.O_RDONLY | os.O_DIRECTORY)
         store.on_forget.append(self._forget_table)
@@ -55,6 +57,12 @@ class Worktree:
             self._table = loading() if loading else self._load_table()
         return self._table
 
+    def scanned_ahead_at(self) -> int | None:
+        """When the scan began that the next checkpoint will use, if there is one. This does not wait for it."""
+        if self._table is None and self._loading_table:
+            return self._loading_since
+        return self.table.now if self.table.ahead is not None else None
+
     def _load_table(self) -> StatTable:
         return StatTable.load(self.root_fd, f"{self.own_dir}/table")
 
@@ -68,18 +76,21 @@ class Worktree:
                 self._table.save(f"{self.own_dir}/table")
 
     @contextmanager
-    def scanning_ahead(self) -> Iterator[None]:
-        """Holds the lock, and starts the next checkpoint's scan on a thread while Python loads the code for it."""
+    def scanning_ahead(self, early: EarlyScan | None = None) -> Iterator[None]:
+        """Holds the lock, and has the next checkpoint's scan run on a thread while Python loads the code for it."""
 
         def scanned() -> StatTable:
             table = self._load_table()
-            table.now = self.clock()
-            table.ahead = table.scan()
+            table.scan_ahead(self._loading_since)
             return table
 
         with self._store.locked():
             if self._table is None:
-                self._loading_table = threads.meanwhile(scanned)
+                if early and early.counts(self.repo, self._store.lock.fd):
+                    self._loading_since, self._loading_table = early.began, early.wait
+                else:
+                    self._loading_since = self.clock()
+                    self._loading_table = threads.meanwhile(scanned)
             try:
                 yield
             finally:

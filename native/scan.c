@@ -133,6 +133,11 @@ static void *work(void *argument)
     return NULL;
 }
 
+static int by_path(const void *a, const void *b)
+{
+    return strcmp((*(ckpt_directory *const *)a)->path, (*(ckpt_directory *const *)b)->path);
+}
+
 /* Fills the job with the given directories, or with all those in the table. */
 static int choose(scan_job *job, ckpt_table *table, const char *paths, size_t count)
 {
@@ -145,6 +150,8 @@ static int choose(scan_job *job, ckpt_table *table, const char *paths, size_t co
     for (size_t i = 0; !paths && i < table->bucket_count; i++)
         for (ckpt_directory *each = table->buckets[i]; each; each = each->next)
             job->directories[job->count++] = each;
+    if (!paths) /* the kernel is quicker with neighbours in a row */
+        qsort(job->directories, job->count, sizeof *job->directories, by_path);
     return 0;
 }
 

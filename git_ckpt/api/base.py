@@ -13,6 +13,7 @@ from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.repository import Discovery, NoWorkspaceError, Repository, discover
 from git_ckpt.ipc import control
 from git_ckpt.platform import files, ownership
+from git_ckpt.scan.early import EarlyScan
 from git_ckpt.spare import directory as spares
 from git_ckpt.spare.git_files import RECOVERING
 from git_ckpt.store.database import INTENT
@@ -56,8 +57,9 @@ class Base:
         ask: Ask | None = None,
         runner: Runner = run_and_wait,
         discovery: Discovery | None = None,
+        early_scan: EarlyScan | None = None,
     ) -> None:
-        """`discovery` is a search for the repository at `path` that the caller has already started."""
+        """`discovery` and `early_scan` are work on the repository at `path` that the caller has already started."""
         absolute = path if os.path.isabs(path) else os.path.join(files.current_directory(), path)
         self.directory = os.path.realpath(absolute)  # the paths that methods take are relative to it
         # The same, unless the current directory is gone: that one is then its nearest parent.
@@ -73,6 +75,7 @@ class Base:
         self._ask: Ask = ask or (lambda _: None)
         self._runner = runner
         self._discovery = discovery
+        self._early_scan = early_scan
         self._began = time.time_ns()
         self._found: Repository | None = None
         self._cores: dict[str, Core] = {}  # by root; they stay open between calls, with their caches
@@ -268,10 +271,13 @@ class Base:
 
     def _collect_garbage_if_due(self, ws: Core) -> None:
         """A failure here is a warning, because the method itself has done its work."""
-        from git_ckpt.maintenance import gc
+        from git_ckpt.maintenance import schedule
 
-        if failure := gc.run_if_due(ws):
-            self._warn(f"old checkpoints were not thinned: {failure.message}", *failure.hints)
+        if schedule.is_due(ws.store, ws.journal, ws.config):
+            from git_ckpt.maintenance import gc
+
+            if failure := gc.run_if_due(ws):
+                self._warn(f"old checkpoints were not thinned: {failure.message}", *failure.hints)
         ws.spare.tidy()
 
 

@@ -280,7 +280,10 @@ class RestoringMethods(Base):
     @contextmanager
     def _restoring(self) -> Iterator[Core]:
         """Import the restore's code inside the `with`, so that it loads while the workspace is scanned."""
-        with self._open(lenient=True, follow_hooks=True, mention_interrupted=False) as ws, ws.worktree.scanning_ahead():
+        with (
+            self._open(lenient=True, follow_hooks=True, mention_interrupted=False) as ws,
+            ws.worktree.scanning_ahead(self._early_scan),
+        ):
             yield ws
 
 

@@ -117,7 +117,7 @@ class Scope(Result):
 class SavingMethods(Base):
     def save(self, name: str | None = None, message: str = "", *, force: bool = False) -> NewSave:
         """Saves the whole workspace. With `force`, it replaces a checkpoint of the same name."""
-        with self._open() as ws, ws.worktree.scanning_ahead():
+        with self._open() as ws, ws.worktree.scanning_ahead(self._early_scan):
             from git_ckpt.capture import recording
 
             saved = recording.save(ws, name, message, force=force)

@@ -51,8 +51,7 @@ def settled_state(ws: Workspace, previous: State | None, hints: Hints, *, start_
 
 def _moment(worktree: Worktree, hints: Hints) -> int:
     """The time, on the file system's clock, whose state the pass is to find."""
-    table = worktree.table
-    began = table.now if table.ahead is not None else hints.as_of or worktree.clock()
+    began = worktree.scanned_ahead_at() or hints.as_of or worktree.clock()
     return min(began, hints.overtaken_at() or began)
 
 

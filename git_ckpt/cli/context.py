@@ -15,13 +15,15 @@ def open_workspace(console: Console) -> api.Workspace:
 
         return child.in_foreground(console, program)
 
+    started = ahead.take()
     workspace = api.Workspace(
         progress=console.progress,
         on_warning=lambda message, hints: console.warn(message, *hints),
         on_hint=console.hint,
         ask=console.confirm,
         runner=in_foreground,
-        discovery=ahead.take(),
+        discovery=started.discovery,
+        early_scan=started.scan,
     )
     console.git_config = lambda: workspace.git_config
     return workspace

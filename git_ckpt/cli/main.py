@@ -99,7 +99,7 @@ def run() -> NoReturn:
     gc.set_threshold(2_000_000)
     processes.keep_exit_statuses()
     if sys.argv[1:2] in ([name] for name, _, _ in GROUPS["Everyday"]):
-        ahead.start()
+        ahead.start(sys.argv[1])
     manual.link_pages(sys.argv[0])
     status = main(sys.argv[1:])
     os._exit(status)  # everything is written, and the interpreter's teardown would only cost time

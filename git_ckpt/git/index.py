@@ -7,7 +7,6 @@ and, under a tag of our own, intent-to-add (`N`).
 
 import os
 import re
-import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -145,6 +144,8 @@ class IndexFile:
             files.remove_if_present(self._copy)
 
     def _make_copy(self) -> None:
+        import shutil
+
         self.remove_own_lock()
         files.remove_if_present(self._copy)
         files.remove_if_present(f"{self._copy}.lock")
@@ -256,6 +257,8 @@ class Staging:
         return self
 
     def __exit__(self, *_: object) -> None:
+        import shutil
+
         shutil.rmtree(self._directory, ignore_errors=True)
 
     def git(self, *arguments: str, names: Iterable[bytes] | None = None) -> str:

@@ -170,8 +170,15 @@ class Discovery:
         self._places = self._git.start("rev-parse", "--show-object-format", *_WHERE)
         # Through `PWD`, an `includeIf` could match a symlinked path here that it would not match in the daemon.
         self._settings = self._git.start(*_LIST_SETTINGS, env={"PWD": ""}) if with_settings else None
+        self._found: Repository | None = None
 
     def finish(self) -> Repository:
+        """It may be called again, unless it has failed."""
+        if self._found is None:
+            self._found = self._wait()
+        return self._found
+
+    def _wait(self) -> Repository:
         try:
             try:
                 object_format, *places = os.fsdecode(self._places.finish()).removesuffix("\n").split("\n")

@@ -23,6 +23,7 @@ from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import SAVE, SaveEntry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.maintenance import leftovers, worktrees
+from git_ckpt.maintenance.schedule import LAST_GC, is_due
 from git_ckpt.store.commits import auto_ref
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.store import Store
@@ -31,7 +32,6 @@ from git_ckpt.workspace import Workspace
 if TYPE_CHECKING:
     from git_ckpt.restore.revisions import Target
 
-_LAST_GC = "last_gc"  # a fact of the repository: the time, and the newest checkpoint's id then
 _REMOVED_SINCE = "removed_since"  # a fact of a workspace: when a gc first found its worktree gone
 _TOLERATED_WASTE = 0.2  # the fraction of a pack that an automatic gc leaves unused, to save rewriting it
 _REFLOG_EFFORT = 2_000_000  # lines, which take git a second or two
@@ -44,18 +44,6 @@ class Collected(NamedTuple):
     worktrees: list[str]  # removed ones whose automatic checkpoints have now gone
     size_before: int  # of the vault
     size: int
-
-
-def is_due(store: Store, journal: Journal, config: Config) -> bool:
-    """Once a day, or sooner if a tenth of gc.max_count has been added."""
-    if not config["gc.auto"]:
-        return False
-    oldest = journal.checkpoints.oldest_in_repository()
-    if oldest is None:
-        return False
-    last_time, last_id = store.facts.get(_LAST_GC) or (oldest.time, oldest.id)
-    added = journal.checkpoints.highest_id() - last_id
-    return bool(abs(time.time() - last_time) > DAY or added >= max(config["gc.max_count"] / 10, 10))
 
 
 class _GivingWay(Exception):
@@ -77,13 +65,13 @@ def run_if_due(ws: Workspace, is_in_the_way: Callable[[], bool] = lambda: False)
     try:
         if is_due(ws.store, ws.journal, ws.config) and ws.store.try_lock():
             with ws.store.locked():
-                last_run = ws.store.facts.get(_LAST_GC)
+                last_run = ws.store.facts.get(LAST_GC)
                 ws.store.progress = progress
                 _note_run(ws.store, ws.journal)
                 try:
                     collect(ws, automatic=True)
                 except _GivingWay:
-                    ws.store.facts.set(_LAST_GC, last_run)
+                    ws.store.facts.set(LAST_GC, last_run)
     except (CkptError, OSError, sqlite3.Error) as error:
         return explain(error) or CkptError(str(error))
     finally:
@@ -92,7 +80,7 @@ def run_if_due(ws: Workspace, is_in_the_way: Callable[[], bool] = lambda: False)
 
 
 def _note_run(store: Store, journal: Journal) -> None:
-    store.facts.set(_LAST_GC, [time.time(), journal.checkpoints.highest_id()])
+    store.facts.set(LAST_GC, [time.time(), journal.checkpoints.highest_id()])
     retention.note_clock(store, journal)
 
 

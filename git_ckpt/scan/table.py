@@ -110,6 +110,11 @@ class StatTable:
             table._file, table._saved = signature, (table.manifest, {*table.suspects})
         return table
 
+    def scan_ahead(self, now: int) -> None:
+        """Scans in full, and keeps the results for the next call that asks for them."""
+        self.now = now
+        self.ahead = self.scan()
+
     def save(self, path: str) -> None:
         """Adds what has changed to the file, or writes it afresh. The caller keeps other writers out."""
         assert self.manifest is not None

@@ -4,7 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from git_ckpt.platform import ownership
 
@@ -51,6 +51,8 @@ class Lock:
             self._depth -= 1
             if not self._depth:
                 try:
+                    with suppress(OSError):
+                        os.utime(self.fd)  # tells an `EarlyScan` that it may be out of date
                     ownership.hand_back(self._git_dir, self._opened)
                 finally:
                     fcntl.flock(self.fd, fcntl.LOCK_UN)

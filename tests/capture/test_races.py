@@ -42,7 +42,7 @@ class Racer:
             self.act(self.READ)
             return read(*arguments)
 
-        def no_scan_ahead(worktree):
+        def no_scan_ahead(worktree, early):
             return worktree._store.locked()
 
         monkeypatch.setattr(StatTable, "scan", scan_one_by_one)

@@ -15,7 +15,7 @@ from support import Project
 from git_ckpt.capture import recording
 from git_ckpt.git.repository import discover
 from git_ckpt.journal.entries import PromptEntry, Transcript
-from git_ckpt.maintenance import gc
+from git_ckpt.maintenance import gc, schedule
 from git_ckpt.workspace import Workspace
 
 CURRENT_GIT = os.environ.get("GIT_CKPT_TEST_GIT")
@@ -244,9 +244,9 @@ def test_an_automatic_gc_gives_way_to_a_hook_and_is_then_still_due(project):
     age(project, 2)
     with Workspace(discover(str(project.root))) as ws:
         assert gc.run_if_due(ws, lambda: True) is None
-        assert gc.is_due(ws.store, ws.journal, ws.config) and ws.store.vault.has(hash_of("private-one"))
+        assert schedule.is_due(ws.store, ws.journal, ws.config) and ws.store.vault.has(hash_of("private-one"))
         assert gc.run_if_due(ws) is None
-        assert not gc.is_due(ws.store, ws.journal, ws.config) and not ws.store.vault.has(hash_of("private-one"))
+        assert not schedule.is_due(ws.store, ws.journal, ws.config) and not ws.store.vault.has(hash_of("private-one"))
 
 
 @pytest.fixture
