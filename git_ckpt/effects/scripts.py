@@ -100,11 +100,12 @@ class Makefile:
         targets: list[str] = []
         text = re.sub(r"(?ms)^define\s.*?(?:^endef|\Z)", "", text.replace("\r\n", "\n").replace("\\\n", " "))
         for line in text.split("\n"):
-            if line.startswith("\t"):
+            if line.startswith("\t") and targets:
                 for target in targets:
                     self._recipes[target].append(line)
-            elif match := re.match(r" *(?:export +|override +)?([\w.-]+)\s*(:{0,3}|[?+!])=\s*([^#]*)", line):
+            elif match := re.match(r"\s*(?:export +|override +)?([\w.-]+)\s*(:{0,3}|[?+!])=\s*([^#]*)", line):
                 self._assign(*match.groups())
+                targets = []  # an assignment ends a rule, so a line that is indented after it is no recipe
             elif match := re.match(r"([^:#=]+)::?([^#;=]*)(?:;(.*)|#.*)?$", line):
                 targets = match[1].split()
                 for target in targets:
@@ -154,9 +155,9 @@ def _expand(text: str, variables: Mapping[str, str]) -> str:
 
 @lru_cache(64)
 def _recipes(makefile: Makefile, words: Sequence[str]) -> Sequence[str]:
-    """`words` are goals and assignments."""
+    """`words` are goals and assignments. One like `$(build)=drivers` may expand to a goal, or to another Makefile."""
     parts = [word.partition("=") for word in words]
-    goals = [name for name, equals, _ in parts if not equals]
+    goals = [name for name, equals, _ in parts if not equals or UNKNOWN in name]
     return list(makefile.lines(goals, {name: value for name, equals, value in parts if equals}))
 
 

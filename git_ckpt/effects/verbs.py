@@ -6,7 +6,7 @@ The word lists are in rules/guesses.toml.
 import os
 import re
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from git_ckpt.effects.command import UNKNOWN, Arguments, Command, word_matcher
@@ -56,7 +56,8 @@ def words_of(name: str) -> list[str]:
     return [part for word in _WORD.findall(name[:LONGEST_WORD]) for part in _split_off_verb(word.lower())]
 
 
-def _split_off_verb(word: str) -> list[str]:
+@lru_cache(1024)
+def _split_off_verb(word: str) -> Sequence[str]:
     """Splits a word such as `deletetable` or `userdel`. Any other is returned whole."""
     is_noun = has_noun([word], "remote_objects") or has_noun([word], "not_verbs")
     if is_noun or _is_verb(word) or word.endswith(("ed", "er", "ers", "ion", "ions")):
@@ -168,6 +169,7 @@ def _in_name(command: Command, arguments: Arguments) -> Verb | None:
     return None
 
 
+@lru_cache(256)
 def is_named_like(program: str, word_list: str) -> bool:
     """Whether a program's name fits one of a list of patterns."""
     return _name_matcher(word_list)(program.lower())

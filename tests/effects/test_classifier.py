@@ -281,6 +281,12 @@ def test_scripts_are_read_as_they_are_now(check, project):
     check({"npm test": ""})
 
 
+def test_a_makefile_is_read_as_make_reads_it(check, project):
+    rules = "ship:\n\tgit push\nsub:\n\t$(MAKE) $(build)=docs\nshow:\n\tgit $(DO)\n"
+    project.write("Makefile", rules + "X = 1\nifdef X\n\tDO := push\nendif\n")
+    check({"make ship": "git-push", "make sub": "", "make show": "git-push", "make show DO=log": ""})
+
+
 def test_git_aliases(check, project, ws):
     for name, value in {"up": "push -u", "ship": "!npm publish", "push": "status", "a": "b", "b": "a"}.items():
         project.git("config", f"alias.{name}", value)
