@@ -7,11 +7,12 @@ import os
 
 from git_ckpt.git.process import Git, configured
 from git_ckpt.git.repository import Repository
-from git_ckpt.platform import files
+from git_ckpt.platform import files, threads
 from git_ckpt.spare import mirror
 
 _NO_CONVERSION = b"* -text -eol -filter -ident -working-tree-encoding\n"
-_SETTINGS = ("checkout.workers=0", "core.autocrlf=false", "core.sparseCheckout=false", "core.bare=false")
+_WORKERS = 2 * threads.COUNT  # each spends part of its time waiting for the file system
+_SETTINGS = (f"checkout.workers={_WORKERS}", "core.autocrlf=false", "core.sparseCheckout=false", "core.bare=false")
 
 
 def check_out(repo: Repository, tree: str) -> None:
