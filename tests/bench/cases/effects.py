@@ -9,7 +9,7 @@ UNDER_A_MILLISECOND = Target("under 1 ms", allowance=0.001)
 # Each call gets another number, so that nothing of the line is remembered.
 LINES = {
     "an ordinary line": "git status --short src/{0} && npm test -- {0} 2>&1 | tail -{0}",
-    "a line with effects": "sudo env A=1 sh -c 'git push origin b{0} && rm -r ~/.cache/app{0}'",
+    "a line with effects": "sudo env A=1 sh -c 'git push origin b{0} && rm -r ~/.config/app{0}'",
 }
 # Prints the median time of the call that the daemon makes for each line, and how many effects it found.
 TIMER = """

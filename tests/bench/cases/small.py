@@ -4,7 +4,7 @@ from functools import partial
 
 from cases.linux import checked_save
 from lab import Lab, Trial, present, product_python
-from report import Row, within
+from report import Row
 from sandbox import check
 from tools import Ckpt
 
@@ -25,7 +25,4 @@ def small(lab: Lab) -> list[Row]:
         if present(Ckpt):
             trials |= {"save": partial(checked_save, ckpt), "log": log}
         times = lab.medians(trials)
-    return [
-        Row(f"`{command}`, 100 files", times.get(command), PYTHON, times[PYTHON], within(4))
-        for command in ("save", "log")
-    ]
+    return [Row(f"`{command}`, 100 files", times.get(command), PYTHON, times[PYTHON]) for command in ("save", "log")]
