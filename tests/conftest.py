@@ -48,11 +48,6 @@ def needs():
     return find
 
 
-def pytest_xdist_auto_num_workers():
-    """One more than there are cores, because a test spends part of its time waiting for the disk or a terminal."""
-    return os.cpu_count() + 1
-
-
 _IN_CI = os.environ.get("CI", "").lower() in ("1", "true")
 
 
