@@ -5,6 +5,7 @@ import shutil
 import signal
 
 import pytest
+from forked import ForkedProject
 from support import Project, isolated_environment, stop_daemons
 
 # A shell starts a background job deaf to these, and each program that we run would be so too.
@@ -27,9 +28,10 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def empty(tmp_path):
+def empty(tmp_path, request):
     """A repository with no commit."""
-    return Project.create(tmp_path / "project")
+    kind = ForkedProject if request.node.get_closest_marker("in_forks") else Project
+    return kind.create(tmp_path / "project")
 
 
 @pytest.fixture

@@ -75,8 +75,10 @@ def around(owner, name, *, before=None, after=None):
 
 
 class ForkedProject(Project):
-    def ckpt(self, *words, status=0, cwd="", env=None, prepare=()):
-        """Each of `prepare` is called in the child first."""
+    def ckpt(self, *words, status=0, cwd="", env=None, prepare=(), **options):
+        """Each of `prepare` is called in the child first. Any other option needs a new process."""
+        if options:
+            return super().ckpt(*words, status=status, cwd=cwd, env=env, **options)
 
         def command():
             for step in prepare:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 # Where this Python's `git-ckpt` is comes first.
 PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+IS_LONG_RUN = bool(os.environ.get("GIT_CKPT_TEST_LONG"))  # every combination, and not a sample
 
 
 def isolated_environment(home):

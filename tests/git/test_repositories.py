@@ -1,12 +1,16 @@
-"""Repositories as they really are, each on the system's git and on the one that GIT_CKPT_TEST_GIT names."""
+"""Repositories as they really are, on the system's git and on the one that GIT_CKPT_TEST_GIT names.
+
+Half of the cases run on each, and with GIT_CKPT_TEST_LONG=1 all run on both.
+"""
 
 import os
 import re
 import shutil
+import zlib
 
 import pytest
 from forked import ForkedProject, changes_of, gaps_of, gits_own, round_trip
-from support import snapshot
+from support import IS_LONG_RUN, snapshot
 
 CURRENT_GIT = os.environ.get("GIT_CKPT_TEST_GIT")  # read now: each test's environment is cleared
 
@@ -18,9 +22,9 @@ WORK = """
 """
 
 
-@pytest.fixture(autouse=True, params=["system", "current"])
+@pytest.fixture(autouse=True, params=["system", "current"] if IS_LONG_RUN else ["either"])
 def git(request, home, monkeypatch):
-    if request.param == "current":
+    if request.param == "current" or (request.param == "either" and zlib.crc32(request.node.name.encode()) % 2):
         (home / "bin").mkdir()
         (home / "bin/git").symlink_to(CURRENT_GIT or pytest.skip("needs a current git in GIT_CKPT_TEST_GIT"))
         monkeypatch.setenv("PATH", str(home / "bin"), prepend=os.pathsep)

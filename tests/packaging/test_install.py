@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import Project
+from support import IS_LONG_RUN, Project
 
 CHECKOUT = Path(__file__).parents[2]
 # Installers need the machine's own settings to reach their index. What they install does not get them.
@@ -90,7 +90,7 @@ USUAL = [(with_pip, "wheel", "3.10"), (with_uv, "url", "3.13")]
 
 
 @pytest.mark.xdist_group("install")
-@pytest.mark.parametrize(("installer", "form", "version"), EVERY_WAY if MACHINE.get("GIT_CKPT_TEST_LONG") else USUAL)
+@pytest.mark.parametrize(("installer", "form", "version"), EVERY_WAY if IS_LONG_RUN else USUAL)
 def test_an_installation_works(built, tmp_path, needs, installer, form, version):
     directory = tmp_path / "installed here"
     no_compiler = {"CC": "false"} if form == "wheel" else {}

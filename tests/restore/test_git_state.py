@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from forked import ForkedProject, around, gaps_of
-from support import snapshot
+from support import IS_LONG_RUN, snapshot
 
 from git_ckpt.git import state as git_files
 
@@ -39,7 +39,10 @@ def git_state(project):
     )
 
 
-@pytest.fixture(params=["files", "reftable", "linked"])
+KINDS = ["files", "reftable", "linked"]
+
+
+@pytest.fixture(params=KINDS)
 def repository(request, tmp_path, monkeypatch):
     options = []
     if request.param == "reftable":
@@ -82,10 +85,12 @@ REGRETS = [
 ]
 
 
-def test_each_regret_is_one_undo_away_and_one_redo_from_coming_back(repository):
+def test_each_regret_is_one_undo_away_and_one_redo_from_coming_back(repository, request):
+    """Each kind of repository takes its share of them, or all in a long run."""
+    kind = KINDS.index(request.node.callspec.params["repository"])
     repository.run("echo wanted > work.txt")
     before = git_state(repository)
-    for line in REGRETS:
+    for line in REGRETS if IS_LONG_RUN else REGRETS[kind :: len(KINDS)]:
         repository.run(line)
         after = git_state(repository)
         assert after != before, line

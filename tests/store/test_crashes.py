@@ -12,7 +12,7 @@ import pytest
 from inprocess import git_state, in_process, sh  # noqa: F401
 from store_support import assert_sound, in_store, vault_files
 
-SAMPLE = os.environ.get("CKPT_FAULTS", "2")
+SAMPLE = os.environ.get("CKPT_FAULTS", "1")
 SEED = os.environ.get("CKPT_SEED", "0")
 STATUSES = {
     "kill": {-signal.SIGKILL},
