@@ -11,6 +11,11 @@ Every command loads this package, so its modules import the core's larger parts 
 """
 
 from git_ckpt.api.base import Ask, OnHint, OnWarning, Path
+from git_ckpt.api.blaming import Blame as Blame
+from git_ckpt.api.blaming import BlamedCommit as BlamedCommit
+from git_ckpt.api.blaming import BlamedLine as BlamedLine
+from git_ckpt.api.blaming import BlamingMethods
+from git_ckpt.api.blaming import EntryRange as EntryRange
 from git_ckpt.api.browsing import BrowsingMethods
 from git_ckpt.api.browsing import ForkPlan as ForkPlan
 from git_ckpt.api.browsing import NameKind as NameKind
@@ -126,6 +131,7 @@ class Workspace(
     SavingMethods,
     RecoveringMethods,
     ReviewingMethods,
+    BlamingMethods,
     BrowsingMethods,
     RunningMethods,
     RecordingMethods,

@@ -226,6 +226,12 @@ def title_of(entry: stored.Entry) -> str:
     return entry.command
 
 
+def prompt_of(journal: Journal, entry: stored.AgentEntry) -> str | None:
+    """The text of the prompt that an entry follows from. Only its beginning is left once gc has deleted its entry."""
+    prompt = journal.get(entry.turn)
+    return prompt.command if isinstance(prompt, stored.PromptEntry) else entry.prompt
+
+
 def describe_effect(effect: stored.Effect, entry: stored.Entry) -> Effect:
     return Effect(entry=effect.entry, kind=effect.kind, command=entry.command, reason=effect.reason)
 

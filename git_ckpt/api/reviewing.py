@@ -16,6 +16,7 @@ from git_ckpt.api.results import MERGED_INTO_JSON, NOT_IN_JSON, Result
 from git_ckpt.api.saving import TIERS, Contents, describe_contents
 from git_ckpt.errors import CkptError
 from git_ckpt.journal import entries as stored
+from git_ckpt.journal.journal import Selection
 from git_ckpt.paths import as_bytes, as_text
 from git_ckpt.store.manifest import Difference
 from git_ckpt.store.state import State
@@ -73,12 +74,14 @@ def _sleep(seconds: float) -> bool:
 
 
 class ReviewingMethods(Base):
-    def log(self, paths: Sequence[Path] = (), *, max_count: int | None = None) -> list[Entry]:
+    def log(
+        self, paths: Sequence[Path] = (), *, max_count: int | None = None, before: int | None = None
+    ) -> list[Entry]:
         """The journal, newest first: all of it, or the entries that changed `paths`."""
-        with closing(self.iterate_log(paths)) as entries:
+        with closing(self.iterate_log(paths, before=before)) as entries:
             return list(islice(entries, max_count))
 
-    def iterate_log(self, paths: Sequence[Path] = ()) -> Generator[Entry, None, None]:
+    def iterate_log(self, paths: Sequence[Path] = (), *, before: int | None = None) -> Generator[Entry, None, None]:
         """The same, read only as far as it is asked for. Finish or close it before the next call."""
         from git_ckpt.review import log
 
@@ -86,7 +89,7 @@ class ReviewingMethods(Base):
             pathspec = self._pathspec(ws, paths)
             self._update_journal(ws, scan=bool(pathspec))
             ws.worktree.save_table()
-            entries, size = log.iterate(ws.journal, pathspec), _FIRST_BATCH
+            entries, size = log.iterate(ws.journal, pathspec, Selection(before)), _FIRST_BATCH
             while batch := list(islice(entries, size)):  # git is asked once for each batch
                 yield from _describe_entries(ws, batch, pathspec)
                 size *= 4

@@ -88,9 +88,15 @@ class Running:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(_POLL_SECONDS)
                 return self.finish()
-        with self._output, self._errors, self._process:
-            self._process.kill()
+        self.cancel()
         return None
+
+    def cancel(self) -> None:
+        """Ends a command that only reads, unless it has finished."""
+        with self._process:
+            self._process.kill()
+        self._output.close()
+        self._errors.close()
 
 
 class Dialogue:

@@ -1,7 +1,9 @@
 """The timeline: each state that a workspace was seen in, in order."""
 
+import json
 import sqlite3
 import time
+from collections.abc import Collection
 from typing import NamedTuple
 
 from git_ckpt.journal.entries import RESTORE
@@ -48,6 +50,18 @@ class Checkpoints:
         """Newest first: up to `most` of those taken in the given time before a checkpoint."""
         condition = "workspace = ? AND id < ? AND time > ? ORDER BY id DESC LIMIT ?"
         return self._select(condition, self._workspace, checkpoint.id, checkpoint.time - seconds, most)
+
+    def live_around(self, ids: Collection[int], until: float) -> list[Checkpoint]:
+        """Oldest first, the live checkpoints that are nearest to some others: the last before each, and the first from
+        it on. Also all that were taken until a time, and the first after that.
+        """
+        live = "FROM checkpoints WHERE workspace = ?1 AND state NOT NULL"
+        condition = f"""id IN (
+            SELECT (SELECT id {live} AND id < value ORDER BY id DESC) FROM json_each(?2)
+            UNION SELECT (SELECT id {live} AND id >= value ORDER BY id) FROM json_each(?2)
+            UNION SELECT id {live} AND id <= coalesce((SELECT id {live} AND time > ?3 ORDER BY id), 1e18)
+        ) ORDER BY id"""
+        return self._select(condition, self._workspace, json.dumps(list(ids)), until)
 
     def last_published(self) -> Checkpoint | None:
         return self._first("workspace = ? AND commit_id NOT NULL ORDER BY id DESC", self._workspace)

@@ -3,12 +3,13 @@
 All the worktrees of a repository share one database, so entry numbers are unique across them.
 """
 
+import json
 import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from git_ckpt.journal import rows
 from git_ckpt.journal.changes import ChangeLog
@@ -22,6 +23,16 @@ from git_ckpt.store.database import FORGOTTEN_BEFORE, Facts
 E = TypeVar("E", bound=Entry)
 
 PLACE = "place"  # a fact: where the workspace was last opened
+
+
+class Selection(NamedTuple):
+    """Conditions on entries. One that is None holds for all."""
+
+    before: int | None = None  # an entry's number
+    since: float | None = None  # it had not ended by this time
+    until: float | None = None  # it had begun by this time
+    source: str | None = None
+    agent: str | None = None
 
 
 class Journal:
@@ -129,6 +140,19 @@ class Journal:
         """Newest first: all entries, or those with a number above `after`."""
         return self._newest_first("id > ?", after)
 
+    def entries_matching(self, selection: Selection, among: Collection[int] | None = None) -> Iterator[Entry]:
+        """Newest first."""
+        conditions = {
+            "id IN (SELECT value FROM json_each(?))": None if among is None else json.dumps(list(among)),
+            "id < ?": selection.before,
+            "coalesce(ended, 1e18) >= ?": selection.since,
+            "began <= ?": selection.until,
+            "source = ?": selection.source,
+            "json_extract(details, '$.agent') = ?": selection.agent,
+        }
+        given = {condition: value for condition, value in conditions.items() if value is not None}
+        return self._newest_first(" AND ".join(given) or "1", *given.values())
+
     def entries_of(self, cls: type[E], *, after: int = 0) -> Iterator[E]:
         """The same for one kind of entry."""
         return cast("Iterator[E]", self._newest_first("kind = ? AND id > ?", cls.kind, after))
@@ -234,6 +258,11 @@ class Journal:
     def moment_of(self, checkpoint: Checkpoint) -> Moment:
         query = "SELECT coalesce(max(id), 0) FROM entries WHERE before < ? AND workspace = ?"
         return Moment(self._db.execute(query, (checkpoint.id, checkpoint.workspace)).fetchone()[0], checkpoint.time)
+
+    def last_ended_at(self, checkpoint: int) -> int:
+        """The number of the newest entry that had ended by a checkpoint, or 0."""
+        query = "SELECT coalesce(max(id), 0) FROM entries WHERE after <= ? AND +workspace = ?"
+        return int(self._db.execute(query, (checkpoint, self.workspace)).fetchone()[0])
 
     def moment_at(self, when: float) -> Moment:
         """For a checkpoint that the journal does not know, of which only the time is left to go by."""

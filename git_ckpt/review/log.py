@@ -9,20 +9,20 @@ from git_ckpt.git.objects import ObjectReader
 from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.git.state import STASH
 from git_ckpt.journal.entries import SAVE, Entry, SaveEntry
-from git_ckpt.journal.journal import Journal
+from git_ckpt.journal.journal import Journal, Selection
 from git_ckpt.store.git_state import GitState, ref_changes
 from git_ckpt.store.store import Store
 
 
 def entries(journal: Journal, pathspec: Pathspec | None = None, most: int | None = None) -> list[Entry]:
     """Newest first."""
-    return list(islice(iterate(journal, pathspec), most))
+    return list(islice(iterate(journal, pathspec, Selection()), most))
 
 
-def iterate(journal: Journal, pathspec: Pathspec | None) -> Iterator[Entry]:
+def iterate(journal: Journal, pathspec: Pathspec | None, selection: Selection) -> Iterator[Entry]:
     """The same, read only as far as they are asked for."""
     if not pathspec:
-        return journal.entries()
+        return journal.entries_matching(selection)
     ids = {
         entry
         for prefix in {spec.prefix for spec in pathspec.included} or {b""}
@@ -34,7 +34,7 @@ def iterate(journal: Journal, pathspec: Pathspec | None) -> Iterator[Entry]:
         for id, path, _ in journal.outside_files.paths()
         if pathspec.matches(path) and (entry := journal.get(id)) and entry.workspace == journal.workspace
     )
-    return (entry for id in sorted(ids, reverse=True) if (entry := journal.get(id)))
+    return journal.entries_matching(selection, among=ids)
 
 
 def gone(objects: ObjectReader, journal: Journal, shown: Sequence[Entry]) -> set[int]:

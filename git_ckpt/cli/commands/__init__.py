@@ -18,6 +18,7 @@ GROUPS = {
         ("browse", "browse", "look through the timeline, and pick a point to go back to"),
         ("list", "saving", "list saved checkpoints"),
         ("show", "comparing", "show an entry and its changes, or one file of a checkpoint"),
+        ("blame", "blame", "say which entry and prompt wrote each line of a file"),
         ("difftool", "comparing", "open a comparison in git's configured diff tool"),
         ("redo", "restoring", "reverse the last undo"),
         ("revert", "restoring", "take back one entry, and keep later work"),

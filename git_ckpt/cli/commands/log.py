@@ -38,6 +38,7 @@ def configure(parser: Parser, command: str) -> None:
     parser.set_defaults(takes_rest=True)
     parser.add_argument("paths", nargs="*", metavar="PATH", help="only entries that changed these")
     parser.add_argument("-n", "--max-count", type=_whole_number, metavar="N", help="show only the newest N entries")
+    parser.add_argument("--before", type=_whole_number, metavar="ENTRY", help="only entries with a lower number")
     parser.add_argument("--all", action="store_true", help="every entry, also those that changed nothing")
     parser.add_argument("-f", "--follow", action="store_true", help="go on printing entries as they come, oldest first")
 
@@ -55,9 +56,9 @@ def run(args: Namespace, console: Console) -> int:
         if args.follow:
             return _follow(workspace, console, paths, most, has_row)
         if args.json:
-            console.json(workspace.log(paths, max_count=most))
+            console.json(workspace.log(paths, max_count=most, before=args.before))
             return DONE
-        with closing(workspace.iterate_log(paths)) as journal:
+        with closing(workspace.iterate_log(paths, before=args.before)) as journal:
             entries = _up_to(journal, most, has_row)
     console.page(_lines(console, list(filter(has_row, entries)) if args.quiet else entries, has_row))
     if not entries and most != 0:

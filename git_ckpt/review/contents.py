@@ -1,0 +1,54 @@
+"""Reads many versions of files, some of which may be lost."""
+
+from collections.abc import Iterator, Sequence
+
+from git_ckpt.errors import DamageError, NewerFormatError
+from git_ckpt.journal.checkpoints import Checkpoint
+from git_ckpt.sizes import MIB
+from git_ckpt.store.items import Item
+from git_ckpt.store.state import State
+from git_ckpt.store.store import Blobs, Store
+
+MOST_READ = 64 * MIB  # of one file
+_BATCH_FILES, _BATCH_BYTES = 400, 16 * MIB
+
+
+def state_of(store: Store, checkpoint: Checkpoint | None) -> State | None:
+    """None if the checkpoint is gone, or cannot be read."""
+    try:
+        return store.state(checkpoint) if checkpoint and checkpoint.state else None
+    except (DamageError, NewerFormatError):
+        return None
+
+
+def read_each(blobs: Blobs, items: Sequence[Item | None]) -> Iterator[bytes | None]:
+    """The content of each item, or None if it is not stored, lost or too large. Where no file is, it is empty."""
+    for batch in _batches(items):
+        found = blobs.read_many([item for item in batch if item and _is_readable(item)])
+        for item in batch:
+            if item is None or item.is_directory:
+                yield b""
+            elif not _is_readable(item):
+                yield None
+            else:
+                yield found[item.hash] if item.hash in found else _read(blobs, item)
+
+
+def _is_readable(item: Item) -> bool:
+    return item.is_stored and not item.is_directory and item.size <= MOST_READ
+
+
+def _read(blobs: Blobs, item: Item) -> bytes | None:
+    try:
+        return blobs.read(item)
+    except DamageError:
+        return None
+
+
+def _batches(items: Sequence[Item | None]) -> Iterator[Sequence[Item | None]]:
+    start = size = 0
+    for end, item in enumerate(items, 1):
+        size += item.size if item else 0
+        if end - start == _BATCH_FILES or size >= _BATCH_BYTES or end == len(items):
+            yield items[start:end]
+            start, size = end, 0
