@@ -39,6 +39,8 @@ from git_ckpt.api.entries import Gap as Gap
 from git_ckpt.api.entries import OutsideFile as OutsideFile
 from git_ckpt.api.forks import Fork as Fork
 from git_ckpt.api.forks import ForkMethods
+from git_ckpt.api.hunks import Hunk as Hunk
+from git_ckpt.api.hunks import HunkMethods
 from git_ckpt.api.maintenance import Collected as Collected
 from git_ckpt.api.maintenance import Damage as Damage
 from git_ckpt.api.maintenance import Diagnosis as Diagnosis
@@ -132,6 +134,7 @@ class Workspace(
     RecoveringMethods,
     ReviewingMethods,
     BlamingMethods,
+    HunkMethods,
     BrowsingMethods,
     RunningMethods,
     RecordingMethods,

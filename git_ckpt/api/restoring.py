@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import field
 from functools import cache, partial
@@ -266,14 +266,32 @@ class RestoringMethods(Base):
             return _carry_out(ws, partial(undo.redo, ws), dry_run=dry_run, strict=strict)
 
     def revert(
-        self, entry: int | str, paths: Sequence[Path] = (), *, dry_run: bool = False, strict: bool = False
+        self,
+        entry: int | str,
+        paths: Sequence[Path] = (),
+        *,
+        hunks: Sequence[str] | None = None,
+        edited: Mapping[str, str] | None = None,
+        dry_run: bool = False,
+        strict: bool = False,
     ) -> Report:
-        """Takes back one entry, or a prompt's whole turn, and keeps later work. With `paths`, only in those."""
+        """Takes back one entry, or a prompt's whole turn, and keeps later work. With `paths`, only in those.
+
+        With `hunks`, only the hunks that have those ids in `list_hunks`. `edited` adds hunks by id, each with a text
+        to take back in place of its own, as `e` in `git restore -p` makes one.
+        """
+        ids = [hunks] if isinstance(hunks, str) else hunks or ()
+        if (hunks is not None or edited is not None) and not (ids or edited):
+            raise UsageError("no hunk was chosen, so there is nothing to revert")
         with self._restoring() as ws:
             from git_ckpt.restore import revisions, undo
 
-            named = revisions.entry_named(ws.journal, str(entry))
-            aim = partial(undo.revert, ws, entry=named, pathspec=self._pathspec(ws, paths))
+            named, pathspec = revisions.entry_named(ws.journal, str(entry)), self._pathspec(ws, paths)
+            aim: Aim = partial(undo.revert, ws, entry=named, pathspec=pathspec)
+            if ids or edited:
+                from git_ckpt.restore.hunks import revert
+
+                aim = partial(revert, ws, entry=named, pathspec=pathspec, ids=ids, edited=edited or {})
             report = _carry_out(ws, aim, dry_run=dry_run, strict=strict)
         return _with_losses_back(ws, report)
 

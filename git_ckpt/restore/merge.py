@@ -129,10 +129,15 @@ class Merge:
             return ours
         if same_content(ours, base) or not all(item is None or item.is_stored for item in (base, theirs)):
             return theirs  # which, if watched, the plan will report as a gap
-        if base and ours and theirs and (merged := self._contents(base, ours, theirs)):
-            return merged._replace(mode=theirs.mode if ours.mode == base.mode else ours.mode)
+        if base and ours and theirs and (merged := self.file(base, ours, theirs)):
+            return merged
         self.conflicts.add(path)
         return ours
+
+    def file(self, base: Item, ours: Item, theirs: Item) -> Item | None:
+        """Merges one file's content and mode. None for a conflict."""
+        merged = self._contents(base, ours, theirs)
+        return merged and merged._replace(mode=theirs.mode if ours.mode == base.mode else ours.mode)
 
     def _contents(self, base: Item, ours: Item, theirs: Item) -> Item | None:
         sides = (ours, base, theirs)

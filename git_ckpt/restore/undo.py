@@ -41,7 +41,7 @@ def undo(
         )
     else:
         action = _named_action(ws.store, ws.journal, entry, is_wanted, unsure=unsure)
-    goal = _taking_back(ws, current, "undo", action)
+    goal = taking_back(ws, current, "undo", action)
     marks = {each.id: True for each in action.entries} if action.is_whole else {}
     return goal._replace(marks=marks, only_own_effects=bool(entry or pathspec))
 
@@ -116,7 +116,7 @@ def redo(ws: Workspace, current: State) -> Goal:
         if last.verb != "undo" or last.undone or not (again or last.is_partial):
             continue
         action = action_of(ws.journal, ws.journal.of_turn(last.turn) if last.turn else [last])
-        goal = _taking_back(ws, current, "redo", action)
+        goal = taking_back(ws, current, "redo", action)
         marks = {last.id: True} if last.is_partial else {each.id: False for each in again}
         redone = again or list(ws.journal.get_many(last.taken_back).values())
         gaps = [*goal.gaps, *_never_redone(ws.journal, redone)]
@@ -135,25 +135,33 @@ def _never_redone(journal: Journal, entries: Sequence[Entry]) -> Iterator[Gap]:
 
 
 def revert(ws: Workspace, current: State, entry: Entry, pathspec: Pathspec | None = None) -> Goal:
-    if not picking.can_be_undone(entry):
-        raise CkptError(f"entry {entry.id} is still running")
-    action = bystanders.leave_out(ws.store, ws.journal, action_of(ws.journal, _with_its_turn(ws.journal, entry)))
-    if pathspec:
-        action = action.limited_to(_files_in(pathspec))
+    action = action_to_revert(ws, entry, pathspec)
     if not action.has_changes:
         action = action.including_unsure()
     _require_something_done(ws.store, ws.journal, action, "none of these paths" if pathspec else "nothing")
-    goal = _taking_back(ws, current, "revert", action)
+    return as_revert(entry, taking_back(ws, current, "revert", action))
+
+
+def action_to_revert(ws: Workspace, entry: Entry, pathspec: Pathspec | None) -> Action:
+    if not picking.can_be_undone(entry):
+        raise CkptError(f"entry {entry.id} is still running")
+    action = bystanders.leave_out(ws.store, ws.journal, action_of(ws.journal, _with_its_turn(ws.journal, entry)))
+    return action.limited_to(_files_in(pathspec)) if pathspec else action
+
+
+def as_revert(entry: Entry, goal: Goal) -> Goal:
+    """Unlike an undo, a revert refuses if there is a conflict, and marks no entry as undone."""
     if conflicts := [gap.path for gap in goal.gaps if gap.kind == "conflict" and gap.path]:
         raise CkptError(
             f"cannot revert entry {entry.id}: later changes conflict with it in {paths.listed(conflicts)}",
             "nothing was changed",
+            f"'git ckpt revert {entry.id} -p' offers the hunks that do not conflict",
             f"'git ckpt restore {entry.id}^ -- PATH' takes a file back whole, later changes included",
         )
     return goal._replace(only_own_effects=True)
 
 
-def _taking_back(ws: Workspace, current: State, verb: str, action: Action) -> Goal:
+def taking_back(ws: Workspace, current: State, verb: str, action: Action) -> Goal:
     merge, git = Merge(ws.worktree, ws.store), GitGoal(ws.store, current)
     gaps = goals.missed_gaps([action.first]) + goals.excluded_gaps(current, action.paths)
     state = goals.take_back(

@@ -25,6 +25,10 @@ def configure(parser: Parser, command: str) -> None:
     elif command == "revert":
         parser.usage = "%(prog)s ENTRY [<options>] [-- PATH...]"
         parser.add_argument("entry", metavar="ENTRY", help="its number in 'git ckpt log'")
+        choice = parser.exclusive_group()
+        choice.add_argument("-p", "--patch", action="store_true", help="choose hunks, as in 'git restore -p'")
+        choice.add_argument("--list-hunks", action="store_true", help="print the hunks with their ids")
+        choice.add_argument("--hunk", action="append", metavar="ID", help="only this hunk; may be repeated")
     parser.add_argument("-n", "--dry-run", action="store_true", help="print the plan, and change nothing")
     if command == "restore":
         _configure_restore(parser)
@@ -49,13 +53,17 @@ def _configure_restore(parser: Parser) -> None:
 def run(args: Namespace, console: Console) -> int:
     if args.command == "restore":
         return _restore(args, console)
+    if args.command == "revert" and (args.patch or args.list_hunks):
+        from git_ckpt.cli import hunks
+
+        return hunks.revert_chosen(args, console) if args.patch else hunks.show_list(args, console)
     with context.open_workspace(console) as workspace:
         if args.command == "undo":
             done = workspace.undo(args.entry, args.rest, unsure=args.unsure, dry_run=args.dry_run, strict=args.strict)
         elif args.command == "redo":
             done = workspace.redo(dry_run=args.dry_run, strict=args.strict)
         else:
-            done = workspace.revert(args.entry, args.rest, dry_run=args.dry_run, strict=args.strict)
+            done = workspace.revert(args.entry, args.rest, hunks=args.hunk, dry_run=args.dry_run, strict=args.strict)
     return report.show(console, done)
 
 
