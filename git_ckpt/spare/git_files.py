@@ -67,7 +67,8 @@ def _update_directory(git_dir: str, copy: str, inside: str, put_off: Collection[
     directories = [name for name, entry in entries.items() if entry.is_dir(follow_symlinks=False)]
     is_log = inside.startswith("/logs")
     # git replaces a ref by renaming, and a linked reflog grows with its source. So here, only the names can change.
-    names_say_all = inside.startswith("/refs") or is_immutable(f"{inside}/") or (is_log and _can_link(status, copy))
+    has_linked_logs = inside.startswith("/logs/") and _has_links(target)
+    names_say_all = inside.startswith("/refs") or is_immutable(f"{inside}/") or has_linked_logs
 
     if not (names_say_all and mirror.has_stamp(target, status)):
         os.makedirs(target, 0o700, exist_ok=True)
@@ -86,11 +87,10 @@ def _update_directory(git_dir: str, copy: str, inside: str, put_off: Collection[
             _update_directory(git_dir, copy, f"{inside}/{name}")
 
 
-def _can_link(source: os.stat_result, copy: str) -> bool:
-    """Going by HEAD's reflog, which is updated before those of the refs."""
-    with suppress(FileNotFoundError):
-        found = os.stat(f"{copy}/logs/HEAD")
-        return found.st_dev == source.st_dev and found.st_nlink > 1
+def _has_links(directory: str) -> bool:
+    """Whether the files in one of the spare's directories are hard links, going by the first."""
+    with suppress(FileNotFoundError), os.scandir(directory) as entries:
+        return next((entry.stat().st_nlink > 1 for entry in entries if entry.is_file(follow_symlinks=False)), True)
     return False
 
 
@@ -101,7 +101,9 @@ def _outlives_its_source(inside: str, old: os.DirEntry[str]) -> bool:
 
 
 def _update_file(entry: os.DirEntry[str], target: str, *, is_log: bool, inside: str) -> None:
-    if is_log and not entry.is_symlink():
+    if inside == "/logs" and not entry.is_symlink():
+        mirror.extend(entry.path, target)  # Claude Code refuses to add a worktree if HEAD's reflog is a hard link
+    elif is_log and not entry.is_symlink():
         mirror.link_or_extend(entry.path, target)
     elif is_immutable(f"{inside}/") and not entry.is_symlink():
         mirror.link_or_copy(entry.path, target)

@@ -83,13 +83,31 @@ def link_or_copy(source: str, target: str) -> None:
 
 def link_or_extend(source: str, target: str, size: int | None = None) -> None:
     """For a file that is appended to. Only its first `size` bytes count, if that is given."""
-    if link(source, target):
-        return
+    if not link(source, target):
+        extend(source, target, size)
+
+
+def _begins_with(source_fd: int, copy_fd: int) -> bool:
+    end = os.fstat(copy_fd).st_size
+    start = max(end - _OVERLAP, 0)
+    return os.pread(source_fd, end - start, start) == os.pread(copy_fd, end - start, start)
+
+
+def has_only_grown(source: str, target: str) -> bool:
+    """Whether a file is its copy, or its copy with more at the end."""
+    try:
+        with open(source, "rb") as original, open(target, "rb") as copied:
+            return _begins_with(original.fileno(), copied.fileno())
+    except FileNotFoundError:
+        return False
+
+
+def extend(source: str, target: str, size: int | None = None) -> None:
+    """Appends to a copy what its source has gained. A link to the source is replaced by a copy."""
     with open(source, "rb") as reader, open(os.open(target, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as writer:
         size = os.fstat(reader.fileno()).st_size if size is None else size
         done = os.fstat(writer.fileno()).st_size
-        start = max(done - _OVERLAP, 0)
-        if os.pread(reader.fileno(), done - start, start) != os.pread(writer.fileno(), done - start, start):
+        if os.path.sameopenfile(reader.fileno(), writer.fileno()) or not _begins_with(reader.fileno(), writer.fileno()):
             copy(source, target)
             return
         writer.seek(done)

@@ -1,6 +1,6 @@
 """Notices that reflogs were expired early, keeps them as they were, and puts their lines back.
 
-git rewrites a reflog under a new inode, so until its next update the spare still has the old one.
+git rewrites a reflog under a new inode, so until its next update the spare still has the old one, linked or copied.
 """
 
 import os
@@ -40,7 +40,7 @@ def _time_of(line: bytes) -> int:
 def set_aside_if_expired(repo: Repository, spare: Spare) -> None:
     """Keeps the spare's reflogs for good, if HEAD's has lost lines that git would not have expired by itself."""
     old, new = f"{spare.git}/logs/HEAD", f"{repo.common_dir}/logs/HEAD"
-    if files.signature(old)[:2] in ((), files.signature(new)[:2]):
+    if mirror.has_only_grown(new, old):
         return
     if any(time.time() - _time_of(line) < _GIT_KEEPS for line in _missing_lines(old, new)):
         mirror.copy_tree(f"{spare.git}/logs", f"{spare.lost_reflogs}/{_UNCLAIMED}", lambda _: False)
