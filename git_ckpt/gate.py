@@ -197,7 +197,7 @@ def review(
 
 def prepare(ws: Workspace, command: str) -> None:
     """Saves what a command may destroy in other worktrees. They need the lock, so call it before the transaction."""
-    if _REMOVES_WORKTREE.search(command) and not ws.store.lock.is_held:
+    if _REMOVES_WORKTREE.search(command) and not ws.store.locks.worktree.is_held:
         from git_ckpt.maintenance import worktrees
 
         worktrees.checkpoint_before_removal(ws.repo, ws.journal, command)

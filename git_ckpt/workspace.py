@@ -46,7 +46,7 @@ class Workspace:
             self.close = opened.pop_all().close
 
     def _register(self) -> None:
-        with self.store.locked():
+        with self.store.transaction():
             self.journal.register(os.path.basename(self.repo.root))
             self.journal.facts.set(PLACE, self.repo.root)
 

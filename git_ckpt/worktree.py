@@ -24,7 +24,6 @@ class Worktree:
         self._table: StatTable | None = None
         self._loading_table: Callable[[], StatTable] | None = None
         self._loading_since = 0
-        os.makedirs(self.own_dir, 0o700, exist_ok=True)
         self.root_fd = os.open(repo.root, os.O_RDONLY | os.O_DIRECTORY)
         store.on_forget.append(self._forget_table)
 
@@ -48,7 +47,7 @@ class Worktree:
 
     def clock(self) -> int:
         """The time that the file system would stamp on a file now, which can lag behind the system's clock."""
-        return files.clock(self._store.lock.fd)
+        return self._store.clock()
 
     @property
     def table(self) -> StatTable:
@@ -86,7 +85,7 @@ class Worktree:
 
         with self._store.locked():
             if self._table is None:
-                if early and early.counts(self.repo, self._store.lock.fd):
+                if early and early.counts(self.repo, self._store.locks.worktree.fd):
                     self._loading_since, self._loading_table = early.began, early.wait
                 else:
                     self._loading_since = self.clock()

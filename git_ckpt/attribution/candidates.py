@@ -17,7 +17,6 @@ from git_ckpt.attribution.lines import conduct_of_line
 from git_ckpt.attribution.timing import Claim, Judge, Run
 from git_ckpt.attribution.writes import Interval, Write
 from git_ckpt.journal import origins
-from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import BACKGROUND, FOREGROUND, RESTORE, SHELL, TOOL, CommandEntry, Entry, OutsideEntry
 from git_ckpt.journal.journal import E, Journal
 from git_ckpt.journal.origins import End, Outside, Witness
@@ -72,14 +71,14 @@ class _Claimant(NamedTuple):
 def weigh(
     root: str,
     journal: Journal,
-    checkpoint: Checkpoint,
+    now: float,
     entries: Sequence[Entry],
     writes: Sequence[Write],
     git_state: Sequence[bytes],
     witness: Witness,
 ) -> dict[Candidates, list[bytes]]:
     """Groups a checkpoint's changes by their candidates. `entries` are those that were running, and may have acted."""
-    claimants = [_claimant(root, journal, checkpoint, entry, writes, witness) for entry in entries]
+    claimants = [_claimant(root, journal, now, entry, writes, witness) for entry in entries]
     grouped: dict[Candidates, list[bytes]] = defaultdict(list)
     sole = claimants[0] if len(claimants) == 1 and not (claimants[0].is_left_running or witness.is_doubtful) else None
     # The usual case is one command, whose changes are nearly all its own. There can be a great many of them.
@@ -102,25 +101,25 @@ def weigh(
 
 
 def _claimant(
-    root: str, journal: Journal, checkpoint: Checkpoint, entry: Entry, writes: Sequence[Write], witness: Witness
+    root: str, journal: Journal, now: float, entry: Entry, writes: Sequence[Write], witness: Witness
 ) -> _Claimant:
     conduct = conduct_of(root, entry)
     is_ending, is_left_running = entry.id in witness.ending, entry.role == BACKGROUND
     end = witness.end if witness.end and witness.end.entry == entry.id else None
     run = Run(
         began=entry.began,
-        until=end.time if end else checkpoint.time,
+        until=end.time if end else now,
         has_finished=end is not None and not end.was_stopped,
         was_seen_to_begin=not entry.missed,
         is_left_running=is_left_running,
         may_have_waited=entry.kind == TOOL,
     )
-    recent = _recent_paths(journal, checkpoint, entry) if is_left_running else set()
+    recent = _recent_paths(journal, now, entry) if is_left_running else set()
     return _Claimant(entry, conduct, Judge(conduct, run, writes), is_left_running, is_ending, recent)
 
 
-def _recent_paths(journal: Journal, checkpoint: Checkpoint, entry: Entry) -> set[bytes]:
-    recent = journal.checkpoints.leading_to(checkpoint, _RECENT_CHECKPOINTS, _RECENT_SECONDS)
+def _recent_paths(journal: Journal, now: float, entry: Entry) -> set[bytes]:
+    recent = journal.checkpoints.since(now - _RECENT_SECONDS, _RECENT_CHECKPOINTS)
     rows = journal.changes.since(recent[-1].id - 1) if recent else ()
     return {path for _, id, changed in rows if id == entry.id for path in changed}
 

@@ -4,7 +4,7 @@ The plain cases are decided here. Timing is weighed only if a command was runnin
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from git_ckpt.attribution.writes import Interval, Write
 from git_ckpt.journal import origins
@@ -19,12 +19,13 @@ Candidate = int | Outside  # an entry's number, or an outside entry that is yet 
 
 def attribute(
     journal: Journal,
-    checkpoint: Checkpoint,
+    now: float,
     interval: Interval,
     files: Sequence[Difference],
     git_state: Sequence[bytes],
     witness: Witness,
-) -> None:
+) -> dict[Candidate, list[bytes]]:
+    """The paths that each candidate may have changed, for the checkpoint that is being taken. It writes nothing."""
     running = journal.running()
     parents = {entry.parent for entry in running}
     active = [entry for entry in running if entry.role != HOST and entry.id not in parents]
@@ -48,13 +49,16 @@ def attribute(
         from git_ckpt.attribution import candidates
 
         writes = [Write(interval, *difference) for difference in files]
-        grouped = candidates.weigh(interval.root, journal, checkpoint, commands, writes, git_state, witness)
+        grouped = candidates.weigh(interval.root, journal, now, commands, writes, git_state, witness)
         for group, paths in grouped.items():
             for candidate in group:
                 by_candidate[candidate] += paths
     else:
         by_candidate[Outside()] = [*(path for path, _, _ in files), *git_state]
+    return by_candidate
 
+
+def record(journal: Journal, checkpoint: Checkpoint, by_candidate: Mapping[Candidate, list[bytes]]) -> None:
     for candidate, paths in by_candidate.items():
         if paths:
             id = candidate if isinstance(candidate, int) else origins.add_outside(journal, checkpoint, candidate)

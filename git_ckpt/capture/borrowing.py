@@ -1,7 +1,8 @@
 """Makes what a checkpoint borrows from git outlast a power cut, at a cost that follows what git has written."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from git_ckpt import paths
 from git_ckpt.git import durability
@@ -24,21 +25,25 @@ def has_synced_before(journal: Journal) -> bool:
 
 def sync_all(store: Store, journal: Journal, manifest: bytes) -> None:
     """Call it after the workspace was found to hold `manifest`, in the transaction that records that."""
-    if emptied := durability.sync_objects(store.repo, _advance(store, store.facts, _OBJECTS)):
-        _write_again(store, manifest, emptied)
-    durability.sync_state(store.repo, _advance(store, journal.facts, _STATE))
+    with _since_last(store, store.facts, _OBJECTS) as since:
+        if emptied := durability.sync_objects(store.repo, since):
+            _write_again(store, manifest, emptied)
+    with _since_last(store, journal.facts, _STATE) as since:
+        durability.sync_state(store.repo, since)
 
 
 def sync_objects(store: Store, own: Collection[str]) -> None:
     """`own` are objects that we have just written, and so synced. After this call they no longer count as new."""
-    durability.sync_objects(store.repo, _advance(store, store.facts, _OBJECTS), own)
+    with _since_last(store, store.facts, _OBJECTS) as since:
+        durability.sync_objects(store.repo, since, own)
 
 
-def _advance(store: Store, facts: Facts, key: str) -> int:
-    """Sets a fact to the present time. Returns the time from which the caller must sync before it commits."""
-    now, since = files.clock(store.lock.fd), facts.get(key) or 0
+@contextmanager
+def _since_last(store: Store, facts: Facts, key: str) -> Iterator[int]:
+    """Gives the time from which the caller must sync, and afterwards sets the fact to the time when it began."""
+    now, since = store.clock(), facts.get(key) or 0
+    yield since if since <= now else 0  # if the clock has stepped back, no timestamp says what is new
     facts.set(key, now)
-    return since if since <= now else 0  # if the clock has stepped back, no timestamp says what is new
 
 
 def _write_again(store: Store, manifest: bytes, emptied: Collection[str]) -> None:

@@ -5,8 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 from git_ckpt import paths
-from git_ckpt.attribution import announcements
-from git_ckpt.attribution.changes import attribute
+from git_ckpt.attribution import announcements, changes
 from git_ckpt.attribution.writes import Interval
 from git_ckpt.capture import borrowing, cached_reads, git_state, losses
 from git_ckpt.capture.contents import Contents
@@ -74,10 +73,16 @@ def take(ws: Workspace, hints: Hints = FULL_SCAN, witness: Witness = Witness()) 
         orphans = [entry for entry in ws.journal.running() if has_moved or not processes.is_alive(entry.owner)]
         if unseen := [entry.id for entry in orphans if entry.id not in witness.ending]:
             witness = witness._replace(ending=[*witness.ending, *unseen], is_doubtful=True)
+        borrows_anew = start_over or not previous or previous.borrowed != state.borrowed
+        if (borrows_anew or not borrowing.has_synced_before(ws.journal)) and not ws.store.is_preview:
+            borrowing.sync_all(ws.store, ws.journal, state.manifest)
+        has_lost_reflogs = ws.spare.has_lost_reflogs()
         removed = losses.removed_worktrees(ws.store, ws.journal) if tip else []
+        if removed:  # another worktree may be about to record them
+            ws.store.start_writing()
+            removed = losses.removed_worktrees(ws.store, ws.journal)
         adopted = losses.record_removals(ws.journal, removed, tip.id) if tip and removed else []
         witness = witness._replace(ending=[*witness.ending, *(entry.id for entry in adopted)])
-        has_lost_reflogs = ws.spare.has_lost_reflogs()
         lost = losses.journal_paths(removed, reflogs=has_lost_reflogs)
 
         if tip and state == previous and not (start_over or lost):
@@ -94,9 +99,6 @@ def take(ws: Workspace, hints: Hints = FULL_SCAN, witness: Witness = Witness()) 
         if start_over:
             ws.journal.facts.set(START_OVER, None)
         _admit_miss(ws.worktree, ws.store, ws.journal, checkpoint)
-        borrows_anew = start_over or not previous or previous.borrowed != state.borrowed
-        if (borrows_anew or not borrowing.has_synced_before(ws.journal)) and not ws.store.is_preview:
-            borrowing.sync_all(ws.store, ws.journal, state.manifest)
         # Only a ref keeps git from pruning the objects of the index, HEAD or a branch once the user moves on.
         if borrows_anew:
             ws.store.after_commit.append(lambda: publish(ws.repo, ws.store, ws.journal, start_over=start_over))
@@ -153,17 +155,17 @@ def add(
     tip, hash = journal.checkpoints.tip(), state.store(store.vault)
     if tip and tip.state == hash and not even_if_same:
         return tip
-    checkpoint = journal.checkpoints.add(hash)
+    now, by_candidate = time.time(), {}
     if tip and tip.state:
         old = store.state(tip)
         differences = _changed_files(store.manifests, old, state)
         in_git = changed_heads_and_index(old, state) + git_state.changed_paths(store, journal, tip, old, state)
         in_git += lost
         if differences or in_git:
-            interval = Interval(
-                store.repo.root, store.manifests, old.manifest, tip.time, checkpoint.time, witness.touched
-            )
-            attribute(journal, checkpoint, interval, differences, in_git, witness)
+            interval = Interval(store.repo.root, store.manifests, old.manifest, tip.time, now, witness.touched)
+            by_candidate = changes.attribute(journal, now, interval, differences, in_git, witness)
+    checkpoint = journal.checkpoints.add(hash, now)
+    changes.record(journal, checkpoint, by_candidate)
     return checkpoint
 
 

@@ -54,7 +54,7 @@ def begin(ws: Workspace, entry: E, pid: int, hints: Hints = FULL_SCAN) -> E:
     """Takes a checkpoint and opens an entry, which process `pid` is carrying out."""
     with ws.store.transaction():
         enclosing = origins.enclosing(ws.journal.running(), processes.lineage(pid))
-        if enclosing and entry.hooked:
+        if enclosing and entry.hooked and enclosing[0].role != HOST:
             # The enclosing command is an agent or a shell, whose own commands are journaled one by one.
             # It is not to blame for what changes between them.
             ws.journal.update(enclosing[0], role=HOST)

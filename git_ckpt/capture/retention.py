@@ -29,6 +29,7 @@ _CLOCK_READINGS = "clock_readings"  # a fact of the repository: the time at the 
 _READINGS_KEPT = 4
 _NO_ROOM = "no_room"  # a fact: how many bytes could not be freed, and until when not to try again
 _RETRY_SECONDS = 300
+_PATIENCE = 0.5  # seconds for which a checkpoint that needs room waits for other worktrees to finish theirs
 
 # A blob that an entry lists, and that begins with this line, lists further blobs: one hex hash a line.
 BLOB_LIST = b"ckpt-blobs 1\n"
@@ -245,7 +246,7 @@ def keep_within(marks: Marks, candidates: list[Checkpoint], size: float) -> list
 def make_room(store: Store, journal: Journal, needed: int) -> None:
     """Drops the oldest automatic checkpoints to free `needed` bytes. If they cannot free that many, none goes."""
     size = store.vault.size()
-    if needed > size or _has_just_failed(journal, needed):
+    if needed > size or _has_just_failed(journal, needed) or not store.locks.try_to_be_alone(_PATIENCE):
         return
     try:
         marks, expendable = mark_kept(store, journal)

@@ -51,7 +51,7 @@ def _index_info(rows: Iterable[tuple[bytes, Record]]) -> bytes:
 
 
 class IndexFile:
-    """The workspace's index. Whoever calls anything but `signature` holds the repository's lock."""
+    """The workspace's index. Whoever calls anything but `signature` holds the worktree's lock."""
 
     def __init__(self, repo: Repository, objects: ObjectReader) -> None:
         self._repo = repo
@@ -243,7 +243,7 @@ class Staging:
     def __init__(self, repo: Repository, tree: str) -> None:
         self._repo = repo
         self._tree = tree
-        self._directory = f"{repo.store_dir}/staging"  # beside the vault, since a git-crypt file is in the clear here
+        self._directory = f"{repo.own_dir}/staging"  # beside the vault, since a git-crypt file is in the clear here
         self.root = os.fsencode(f"{self._directory}/files")
 
     def __enter__(self) -> "Staging":

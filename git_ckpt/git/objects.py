@@ -237,8 +237,9 @@ class ObjectWriter:
     def __init__(self, repo: Repository, directory: str | None = None) -> None:
         self._format, self._hasher = repo.object_format, repo.hasher
         self._objects = directory or f"{repo.common_dir}/objects"
-        # If we are killed, our next batch reuses these names, and git gc would remove them too.
-        self._temporaries = [f"{self._objects}/tmp_obj_ckpt{lane}" for lane in range(_LOOSE_AT_ONCE)]
+        # If we are killed, our gc removes files with these names, and so would git's.
+        stem = f"{self._objects}/tmp_obj_ckpt{os.urandom(4).hex()}"
+        self._temporaries = [f"{stem}{lane}" for lane in range(_LOOSE_AT_ONCE)]
         self._shared = repo.settings.get("core.sharedrepository", "umask") not in ("umask", "false", "0")
         self.written: set[str] = set()  # the ids of all that were added
         self._held: list[tuple[str, bytes, bytes]] = []

@@ -1,5 +1,6 @@
-"""Our refs, under `refs/ckpt/`. Whoever changes them holds the repository's lock."""
+"""Our refs, under `refs/ckpt/`. Whoever changes one holds the lock of the worktree or the task that has it."""
 
+import fcntl
 import math
 import os
 import re
@@ -25,10 +26,11 @@ class Logged(NamedTuple):
 
 
 class Refs:
-    def __init__(self, repo: Repository, lock_fd: int) -> None:
+    def __init__(self, repo: Repository, held_locks: Callable[[], Sequence[int]]) -> None:
         self._repo = repo
-        # git inherits our lock, so that nobody mistakes its lock files for stale ones if we die first.
-        self._lock = (lock_fd,)
+        self._held_locks = (
+            held_locks  # git inherits them, so that nobody carries on before it has ended if we die first
+        )
         self.changes = 0  # how many times we have changed a ref or a reflog
 
     def list(self, *prefixes: str) -> dict[str, str]:
@@ -54,7 +56,7 @@ class Refs:
     @contextmanager
     def _syncing(self, refs: Collection[str]) -> Iterator[None]:
         """Then syncs what has changed of these refs. git syncs at most their content, and never names or reflogs."""
-        began = files.clock(self._lock[0])
+        began = files.clock(self._held_locks()[-1])
         yield
         names = ["packed-refs", "reftable/tables.list", *refs, *(f"logs/{ref}" for ref in refs)]
         directories = [name[:at] for name in names for at, character in enumerate(name) if character == "/"]
@@ -106,7 +108,7 @@ class Refs:
         for key in EXPIRY:
             if self._repo.settings.get(key.lower()) != "never":
                 with suppress(GitError):  # a locked or read-only config must not cost a save. The next one retries.
-                    self._repo.git.run("config", "--local", key, "never", keep_open=self._lock)
+                    self._repo.git.run("config", "--local", key, "never", keep_open=self._held_locks())
                     files.sync_all([f"{self._repo.common_dir}/config"])  # which git has replaced, and not synced
                     self._repo.settings[key.lower()] = "never"
 
@@ -120,16 +122,33 @@ class Refs:
                 log.truncate(start + tail.rfind(b"\n") + 1)
 
     def _change(self, *arguments: str, stdin: str = "") -> None:
-        while True:
-            try:
-                self._repo.git.run(*_DURABLE, *arguments, stdin=os.fsencode(stdin), keep_open=self._lock)
-            except GitError as error:
-                # git has already waited for brief holders such as `pack-refs`, and our other processes are
-                # waiting for us. So a lock file on one of our refs was left by a process that died.
-                stale = re.search(rf"Unable to create '(.*/{NAMESPACE}.*\.lock)': File exists", error.stderr, re.DOTALL)
-                if not stale or not os.path.exists(stale[1]):
-                    raise
-                files.remove_if_present(stale[1])
-            else:
-                self.changes += 1
-                return
+        try:
+            self._run_holding(fcntl.LOCK_SH, arguments, stdin)
+        except GitError as error:
+            if not _lock_file_in(error):
+                raise
+            self._run_holding(fcntl.LOCK_EX, arguments, stdin)
+        self.changes += 1
+
+    def _run_holding(self, mode: int, arguments: Sequence[str], stdin: str) -> None:
+        """Each git of ours that changes a ref shares `refs.lock`. To have it alone shows that no other is running."""
+        with open(f"{self._repo.store_dir}/refs.lock", "ab") as lock:
+            fcntl.flock(lock, mode)
+            inherited = [*self._held_locks(), lock.fileno()]
+            while True:
+                try:
+                    self._repo.git.run(*_DURABLE, *arguments, stdin=os.fsencode(stdin), keep_open=inherited)
+                except GitError as error:
+                    # git has already waited for brief holders such as `pack-refs`. So the file's owner has died.
+                    stale = _lock_file_in(error) if mode == fcntl.LOCK_EX else None
+                    if not stale or not os.path.exists(stale):
+                        raise
+                    files.remove_if_present(stale)
+                else:
+                    return
+
+
+def _lock_file_in(error: GitError) -> str | None:
+    """The lock file on one of our refs that stopped git, if one did."""
+    found = re.search(rf"Unable to create '(.*/{NAMESPACE}.*\.lock)': File exists", error.stderr, re.DOTALL)
+    return found[1] if found else None

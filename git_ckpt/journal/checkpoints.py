@@ -46,10 +46,10 @@ class Checkpoints:
     def at_time(self, when: float) -> Checkpoint | None:
         return self._first("workspace = ? AND time <= ? ORDER BY id DESC", self._workspace, when)
 
-    def leading_to(self, checkpoint: Checkpoint, most: int, seconds: float) -> list[Checkpoint]:
-        """Newest first: up to `most` of those taken in the given time before a checkpoint."""
-        condition = "workspace = ? AND id < ? AND time > ? ORDER BY id DESC LIMIT ?"
-        return self._select(condition, self._workspace, checkpoint.id, checkpoint.time - seconds, most)
+    def since(self, time: float, most: int) -> list[Checkpoint]:
+        """Newest first: up to `most` of those taken after a time."""
+        newest = self._select("workspace = ? ORDER BY id DESC LIMIT ?", self._workspace, most)
+        return [each for each in newest if each.time > time]
 
     def live_around(self, ids: Collection[int], until: float) -> list[Checkpoint]:
         """Oldest first, the live checkpoints that are nearest to some others: the last before each, and the first from
@@ -72,9 +72,9 @@ class Checkpoints:
     def has_live(self) -> bool:
         return self._first("workspace = ? AND state NOT NULL", self._workspace) is not None
 
-    def add(self, state: bytes) -> Checkpoint:
+    def add(self, state: bytes, when: float | None = None) -> Checkpoint:
         tip = self.tip()
-        row = (self._workspace, tip.id if tip else None, time.time(), state, None)
+        row = (self._workspace, tip.id if tip else None, when or time.time(), state, None)
         id = self._db.execute("INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
         assert id is not None
         return Checkpoint(id, *row)

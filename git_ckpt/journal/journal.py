@@ -4,7 +4,6 @@ All the worktrees of a repository share one database, so entry numbers are uniqu
 """
 
 import json
-import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -18,7 +17,7 @@ from git_ckpt.journal.effects import EffectLog
 from git_ckpt.journal.entries import COMMAND, HOST, OUTSIDE, PROMPT, RESTORE, SAVE, TOOL, Entry, Moment
 from git_ckpt.journal.outside_files import OutsideFiles
 from git_ckpt.store.commits import auto_ref, saved_ref
-from git_ckpt.store.database import FORGOTTEN_BEFORE, Facts
+from git_ckpt.store.database import FORGOTTEN_BEFORE, Database, Facts
 
 E = TypeVar("E", bound=Entry)
 
@@ -38,7 +37,7 @@ class Selection(NamedTuple):
 class Journal:
     """A method covers this workspace only, unless it says otherwise. Iterators read rows as they are asked for."""
 
-    def __init__(self, db: sqlite3.Connection, workspace: str) -> None:
+    def __init__(self, db: Database, workspace: str) -> None:
         self._db = db
         self.workspace = workspace  # its id
         self.auto_ref = auto_ref(workspace)

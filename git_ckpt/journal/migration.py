@@ -2,17 +2,25 @@
 
 import sqlite3
 from bisect import bisect_left
+from contextlib import closing, nullcontext
 from itertools import groupby
 
 from git_ckpt.journal.changes import encode
 from git_ckpt.journal.journal import Journal
 from git_ckpt.store import database
+from git_ckpt.store.lock import WORKTREE_LOCK, FileLock
 from git_ckpt.store.store import Store
 
 
 def open_journal(store: Store, workspace: str) -> Journal:
     if database.version(store.db) != database.FORMAT:
-        with store.locked():
+        # Releases with older formats do all their work under the main worktree's lock.
+        is_upgrade = database.version(store.db) > 0
+        with (
+            closing(FileLock(f"{store.directory}/{WORKTREE_LOCK}")) as old_lock,
+            old_lock.held() if is_upgrade else nullcontext(),
+            store.locks.write.held(),
+        ):
             version = database.version(store.db)  # another process may have got there first
             if version == 0:
                 from git_ckpt.journal import rebuild

@@ -1,6 +1,5 @@
 """Creates the journal. If an earlier one was lost, what the refs and the vault still know is put into it."""
 
-import sqlite3
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from git_ckpt.journal.entries import SaveEntry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.store import database
 from git_ckpt.store.commits import Saved, describe, owner_of, state_hash
-from git_ckpt.store.database import Facts, PrivatePaths
+from git_ckpt.store.database import Database, Facts, PrivatePaths
 from git_ckpt.store.items import Item, Reason, Tier
 from git_ckpt.store.manifest import Manifests
 from git_ckpt.store.state import State
@@ -46,7 +45,7 @@ def create(store: Store) -> None:
     store.db.execute("COMMIT")
 
 
-def _fill_from_refs(db: sqlite3.Connection, vault: Vault, refs: Refs, objects: ObjectReader) -> None:
+def _fill_from_refs(db: Database, vault: Vault, refs: Refs, objects: ObjectReader) -> None:
     """Fills an empty journal: every published checkpoint, and an entry for each save under its old number.
 
     Otherwise a gc would take those checkpoints for strays, and a new save could get an old one's number and ref.
@@ -105,7 +104,7 @@ def _checkpoints_among(objects: ObjectReader, oids: list[str]) -> Iterator[tuple
             yield commit, state
 
 
-def _add_save(db: sqlite3.Connection, workspace: str, save: Saved, state: bytes) -> None:
+def _add_save(db: Database, workspace: str, save: Saved, state: bytes) -> None:
     """Adds the entry of a save under its old number, unless that is missing, absurd or taken."""
     if save.id is None or save.id >= 1 << 53 or db.execute("SELECT 1 FROM entries WHERE id = ?", (save.id,)).fetchone():
         return
@@ -126,7 +125,7 @@ def _add_save(db: sqlite3.Connection, workspace: str, save: Saved, state: bytes)
     db.execute("UPDATE sqlite_sequence SET seq = ? WHERE name = 'entries'", (save.id,))
 
 
-def _remember_private(db: sqlite3.Connection, vault: Vault, state: bytes) -> None:
+def _remember_private(db: Database, vault: Vault, state: bytes) -> None:
     """What was in the vault must not go to git just because the journal no longer says that it was ignored."""
     manifests = Manifests(vault)
 

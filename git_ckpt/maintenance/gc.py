@@ -65,6 +65,8 @@ def run_if_due(ws: Workspace, is_in_the_way: Callable[[], bool] = lambda: False)
     try:
         if is_due(ws.store, ws.journal, ws.config) and ws.store.try_lock():
             with ws.store.locked():
+                if not ws.store.locks.try_to_be_alone():
+                    return None
                 last_run = ws.store.facts.get(LAST_GC)
                 ws.store.progress = progress
                 _note_run(ws.store, ws.journal)
@@ -87,7 +89,7 @@ def _note_run(store: Store, journal: Journal) -> None:
 def collect(ws: Workspace, *, dry_run: bool = False, automatic: bool = False) -> Collected:
     """An `automatic` gc is one that nobody asked for. It does less work, and doubts a clock that has leapt."""
     store, journal = ws.store, ws.journal
-    with store.locked():
+    with store.alone():
         size_before = store.vault.size()
         clock = time.time()
         now = retention.believed_time(store, journal) if automatic else clock

@@ -14,14 +14,14 @@ _LOCK_SECONDS = 1  # git itself waits a tenth of this for the lock on a ref
 
 
 def remove_all(repo: Repository, vault: Vault) -> None:
-    """Call it under the lock, outside a transaction."""
+    """Call it while the store is `alone`, outside a transaction."""
     vault.remove_strays()
     remove_temporaries(repo.common_dir)
 
 
 def remove_temporaries(common_dir: str) -> None:
-    """Those in the git directories. They are only written under the lock, so while we hold it none is in use."""
-    for temporary in glob(f"{escape(common_dir)}/objects/tmp_obj_ckpt?"):
+    """Those in the git directories. They are only written under a lock, so while we are alone none is in use."""
+    for temporary in glob(f"{escape(common_dir)}/objects/tmp_obj_ckpt*"):
         files.remove_if_present(temporary)
     for directory in git_directories(common_dir):
         with suppress(OSError):

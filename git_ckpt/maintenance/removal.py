@@ -46,7 +46,7 @@ def remove(repo: Repository, unhook: Callable[[], None]) -> None:
     files.replace(f"{store}/disabled", durable=False)  # or a hook could start another daemon
     unhook()
     with lock.holding(store) as held:
-        refs = Refs(repo, held.fd)
+        refs = Refs(repo, held.for_children)
         if names := refs.list(NAMESPACE):
             refs.delete(*names)
         if any(key.startswith(f"{_SECTION}.") for key in repo.settings):

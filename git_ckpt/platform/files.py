@@ -140,13 +140,17 @@ def replace(path: str, *parts: bytes, durable: bool = True) -> None:
         sync(os.path.dirname(path))
 
 
-def nameless_file() -> BinaryIO:
-    """A temporary file. Where the system can, it is in memory, so that it works on a full disk."""
-    if hasattr(os, "memfd_create"):
+def nameless_file(near: str | None = None) -> BinaryIO:
+    """A temporary file. Where the system can, it is in memory, so that it works on a full disk.
+
+    For one that may be large, `near` is a directory to put it in, if that may be written.
+    """
+    is_on_disk = near is not None and os.access(near, os.W_OK)
+    if hasattr(os, "memfd_create") and not is_on_disk:
         return open(os.memfd_create("git-ckpt"), "w+b")
     import tempfile
 
-    return tempfile.TemporaryFile()
+    return tempfile.TemporaryFile(dir=near if is_on_disk else None)
 
 
 def clone(source: int, target: int) -> bool:

@@ -1,6 +1,6 @@
 """Starts a command's scan before its code is loaded, because each takes about half of the command's time.
 
-The store's lock is not held yet. So the scan counts only if nobody has held the lock since it began: they could have
+The worktree's lock is not held yet. So the scan counts only if nobody has held the lock since it began: they could have
 recorded a newer state. Whoever releases the lock stamps its file, which is how that shows.
 """
 
@@ -16,7 +16,7 @@ class EarlyScan:
 
     def __init__(self, repo: Repository) -> None:
         self._repo = repo
-        with open(f"{repo.store_dir}/lock", "rb") as lock:
+        with open(f"{repo.own_dir}/lock", "rb") as lock:
             self.began = files.clock(lock.fileno())
         self._root_fd = os.open(repo.root, os.O_RDONLY | os.O_DIRECTORY)  # stays open until the command exits
         self.wait = threads.meanwhile(self._scan)

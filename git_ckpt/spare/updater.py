@@ -1,6 +1,7 @@
-"""Brings the spare up to date whenever the store's lock is about to be released, and never fails because of it.
+"""Brings the spare up to date after each commit, and never fails because of it.
 
-So whatever a hook or a command has made safe is in the spare by the time that it returns. git's objects and files
+So whatever a hook or a command has made safe is in the spare by the time that it returns. The journal's rows and the
+vault's files are copied under the write lock. git's objects and files take longer, and have a lock of their own. They
 are looked at only after our refs have moved: a checkpoint that names anything new of git's is published at once.
 """
 
@@ -51,9 +52,10 @@ class Updater:
         self._reflog_inode: object = None
         self._retry_at = 0.0
 
-        store.lock.on_take = self._replica.watch
-        store.lock.on_release = self._update_if_changed
+        store.before_writing = self._before_writing
         store.before_commit = self._replica.new_revision
+        store.before_others_write = self._update_store_if_changed
+        store.locks.on_release = self._update_git_if_stale
         if spare := self.current():
             store.objects.fall_back_on(spare.objects)
 
@@ -78,15 +80,29 @@ class Updater:
 
     # After each change
 
-    def _update_if_changed(self) -> None:
-        self._is_git_stale |= self._ref_changes != self._store.refs.changes
-        self._ref_changes = self._store.refs.changes
-        if self._store.in_transaction or not (self._is_git_stale or self._replica.changed_tables()):
-            return
-        with self._never_failing():
-            if self.is_patient or time.monotonic() >= self._retry_at:
-                self._update()
+    def _before_writing(self) -> None:
+        self._replica.watch()
+        if self._has_moved_refs():  # git's objects go in before the rows that say that they are published
+            self._update_git_if_stale()
+
+    def _has_moved_refs(self) -> bool:
+        return self._ref_changes != self._store.refs.changes
+
+    def _may_try(self) -> bool:
+        return self.is_patient or time.monotonic() >= self._retry_at
+
+    def _update_store_if_changed(self) -> None:
+        if self._replica.changed_tables() and self._may_try():
+            with self._never_failing():
+                self._update_store()
         self._replica.forget_changes()
+
+    def _update_git_if_stale(self) -> None:
+        self._is_git_stale |= self._has_moved_refs()
+        self._ref_changes = self._store.refs.changes
+        if self._is_git_stale and self._may_try():
+            with self._never_failing():
+                self._update()
 
     @contextmanager
     def _never_failing(self) -> Iterator[None]:
@@ -102,6 +118,13 @@ class Updater:
                 file.write(os.fsencode((explain(error) or CkptError(str(error))).message))
 
     def _update(self) -> Spare | None:
+        with self._store.locks.write.held():
+            spare = self._update_store()
+        if spare and self._is_git_stale:
+            self._update_git(spare)
+        return spare
+
+    def _update_store(self) -> Spare | None:
         """What a checkpoint needs goes in before the journal names it, and comes out only afterwards."""
         spare = self._attach()
         if spare is None:
@@ -109,8 +132,6 @@ class Updater:
         changed, known = self._replica.changed_tables(), self._vault_sizes
         sizes = self._store.vault.files() if known is None or "packs" in changed or "blobs" in changed else known
         self._add_vault_files(spare, {name: size for name, size in sizes.items() if (known or {}).get(name) != size})
-        if self._is_git_stale:
-            self._update_git(spare)
         if not self._replica.copy_changes(spare.store):  # it has missed an update, and so may the rest have
             known, sizes = None, self._store.vault.files()
             self._add_vault_files(spare, sizes)
@@ -131,6 +152,10 @@ class Updater:
         vault_files.add(self._store.directory, spare, sizes)
 
     def _update_git(self, spare: Spare) -> None:
+        with self._store.locks.spare.held():
+            self._copy_from_git(spare)
+
+    def _copy_from_git(self, spare: Spare) -> None:
         repo, record, withheld = self._repo, spare.read(), Withheld.load(spare)
         if record is None:
             raise CkptError("it was removed meanwhile")
@@ -180,7 +205,8 @@ class Updater:
             self._repo.common_dir, directory.stamp_in(store_dir), self._roots(), old.uncopied if old else []
         )
         if record != old:
-            spare.write(record)
+            with self._store.locks.spare.held():
+                spare.write(record)
         spare.mark_place(record)
         self._store.objects.fall_back_on(spare.objects)
         self._spare, self._attached_to, self._vault_sizes = spare, self._attachment(spare), None
@@ -216,9 +242,12 @@ class Updater:
         inode = files.signature(f"{self._repo.common_dir}/logs/HEAD")[:1]
         if inode == self._reflog_inode:
             return False
+        if self._store.is_preview:
+            return False
         with self._never_failing():
             if spare := self.current():
-                reflogs.set_aside_if_expired(self._repo, spare)
+                with self._store.locks.spare.held():
+                    reflogs.set_aside_if_expired(self._repo, spare)
                 if reflogs.has_unclaimed(spare):
                     return True
         self._reflog_inode = inode
@@ -227,7 +256,8 @@ class Updater:
     def claim_lost_reflogs(self, checkpoint: int) -> None:
         self.note_git_change()
         if spare := self.current():
-            reflogs.claim(spare, checkpoint)
+            with self._store.locks.spare.held():
+                reflogs.claim(spare, checkpoint)
 
     # Work that no hook waits for
 
@@ -248,6 +278,8 @@ class Updater:
             if (dropped and not cutting.is_connected(self._repo.git, should_stop)) or not self._store.try_lock():
                 return
             with self._store.locked():
+                if not self._store.locks.try_to_be_alone():
+                    return
                 self.note_git_change()
                 if self._update_patiently() and (record := spare.read()):
                     dropped |= cutting.stand_ins(spare, record.uncopied)
@@ -269,7 +301,7 @@ class Updater:
 
     def follow_purge(self) -> None:
         """Takes all that a purge has dropped out of the spare, even if spares are off now. A failure is raised."""
-        with self._store.locked():
+        with self._store.alone():
             self.note_git_change()
             self._vault_sizes = None
             if not self._config()["spare.enabled"] and (outdated := self.current()):

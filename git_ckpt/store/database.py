@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import sqlite3
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from git_ckpt.errors import NewerFormatError
@@ -12,12 +14,69 @@ from git_ckpt.platform import files
 FORMAT = 3
 FILE_NAME = "journal.db"
 
+ROWS_AT_ONCE = 500  # more new blobs than this are indexed in several transactions, so that others can write in between
+
 INTENT = "intent"  # the fact that holds an unfinished restore
 FORGOTTEN_BEFORE = "forgotten_before"  # the fact that holds the time before which gc has forgotten entries
 
+_WRITES = re.compile(r"\s*(INSERT|REPLACE|UPDATE|DELETE)\b")
 
-def connect(directory: str) -> sqlite3.Connection:
-    db = sqlite3.connect(f"{directory}/{FILE_NAME}", isolation_level=None, timeout=30)
+
+class Postponed:
+    """The small writes that a scan makes as it goes. They wait here, so that it can run without the write lock."""
+
+    def __init__(self) -> None:
+        self.facts: dict[tuple[str, str], str | None] = {}  # by workspace and key
+        self.private: set[bytes] = set()
+        self.reasons: dict[bytes, int] = {}
+        self.replaced_reasons: dict[bytes, int] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.facts or self.private or self.reasons or self.replaced_reasons)
+
+    def write(self, db: "Database") -> None:
+        for (workspace, key), text in self.facts.items():
+            Facts(db, workspace).set_text(key, text)
+        for path in self.private:
+            PrivatePaths(db).add(path)
+        ContentReasons(db).add(self.reasons)
+        ContentReasons(db).replace(self.replaced_reasons)
+
+
+class Database(sqlite3.Connection):
+    """A connection that begins to write as late as it can, because only one process at a time can."""
+
+    # Entered for a statement that writes, unless writing has begun. It takes the lock and begins.
+    around_write: Callable[[], AbstractContextManager[object]] = nullcontext
+    postponed: Postponed | None = None  # there is one from the start of a transaction until it begins to write
+    _copy: sqlite3.Connection | None = None
+
+    @property
+    def is_writing(self) -> bool:
+        return self.in_transaction or self._copy is not None
+
+    def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
+        if not self.is_writing and _WRITES.match(sql):
+            with self.around_write():
+                return sqlite3.Connection.execute(self._copy or self, sql, parameters)
+        return sqlite3.Connection.execute(self._copy or self, sql, parameters)
+
+    def executemany(self, sql: str, parameters: Iterable[Any], /) -> sqlite3.Cursor:
+        with nullcontext() if self.is_writing else self.around_write():
+            return sqlite3.Connection.executemany(self._copy or self, sql, parameters)
+
+    def work_on_copy(self) -> None:
+        """From now on every statement goes to a copy in memory, which nobody else sees or waits for."""
+        copy = sqlite3.connect(":memory:", isolation_level=None)
+        self.backup(copy)
+        self._copy = copy
+
+    def discard_copy(self) -> None:
+        self._copy = None
+
+
+def connect(directory: str) -> Database:
+    db = sqlite3.connect(f"{directory}/{FILE_NAME}", isolation_level=None, timeout=30, factory=Database)
     try:
         if (found := version(db)) > FORMAT:
             raise NewerFormatError("this repository's journal", found)
@@ -53,61 +112,90 @@ def make_durable(directory: str) -> None:
 class Facts:
     """Small named JSON values. They belong to one workspace, or to the repository if none is given."""
 
-    def __init__(self, db: sqlite3.Connection, workspace: str = "") -> None:
+    def __init__(self, db: Database, workspace: str = "") -> None:
         self._db = db
         self._workspace = workspace
 
+    def _postponed(self) -> dict[tuple[str, str], str | None]:
+        return {} if self._db.postponed is None else self._db.postponed.facts
+
     def get(self, key: str) -> Any:
         query = "SELECT value FROM facts WHERE workspace = ? AND key = ?"
-        row = self._db.execute(query, (self._workspace, key)).fetchone()
+        if (place := (self._workspace, key)) in self._postponed():
+            return json.loads(self._postponed()[place] or "null")
+        row = self._db.execute(query, place).fetchone()
         return json.loads(row[0]) if row else None
 
     def set(self, key: str, value: object) -> None:
         """Setting None removes the fact."""
-        if value is None:
+        self.set_text(key, None if value is None else json.dumps(value))
+
+    def set_text(self, key: str, text: str | None) -> None:
+        if self._db.postponed is not None:
+            self._db.postponed.facts[self._workspace, key] = text
+        elif text is None:
             self._db.execute("DELETE FROM facts WHERE workspace = ? AND key = ?", (self._workspace, key))
         else:
-            self._db.execute("REPLACE INTO facts VALUES (?, ?, ?)", (self._workspace, key, json.dumps(value)))
+            self._db.execute("REPLACE INTO facts VALUES (?, ?, ?)", (self._workspace, key, text))
 
     def with_prefix(self, prefix: str) -> dict[str, Any]:
         query = "SELECT key, value FROM facts WHERE workspace = ? AND instr(key, ?) = 1"
-        return {key: json.loads(value) for key, value in self._db.execute(query, (self._workspace, prefix))}
+        texts = dict(self._db.execute(query, (self._workspace, prefix)))
+        for (workspace, key), text in self._postponed().items():
+            if workspace == self._workspace and key.startswith(prefix):
+                texts[key] = text
+        return {key: json.loads(text) for key, text in texts.items() if text}
 
     def in_each_workspace(self, key: str) -> dict[str, Any]:
         """One fact of every workspace that has it, by the workspace's id."""
-        rows = self._db.execute("SELECT workspace, value FROM facts WHERE key = ?", (key,))
-        return {workspace: json.loads(value) for workspace, value in rows}
+        texts = dict(self._db.execute("SELECT workspace, value FROM facts WHERE key = ?", (key,)))
+        texts.update((workspace, text) for (workspace, name), text in self._postponed().items() if name == key)
+        return {workspace: json.loads(text) for workspace, text in texts.items() if text}
 
 
 class PrivatePaths:
     """The paths that have been ignored, and so stay out of git's objects until they are tracked."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def add(self, path: bytes) -> None:
-        self._db.execute("INSERT OR IGNORE INTO private VALUES (?)", (path,))
+        if self._db.postponed is not None:
+            self._db.postponed.private.add(path)
+        else:
+            self._db.execute("INSERT OR IGNORE INTO private VALUES (?)", (path,))
 
     def __contains__(self, path: bytes) -> bool:
+        if self._db.postponed is not None and path in self._db.postponed.private:
+            return True
         return self._db.execute("SELECT 1 FROM private WHERE path = ?", (path,)).fetchone() is not None
 
 
 class ContentReasons:
     """For a file's content, the `Reason` of the tier in which it was first stored."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def get(self, hash: bytes) -> int | None:
+        postponed = self._db.postponed or Postponed()
+        if hash in postponed.replaced_reasons:
+            return postponed.replaced_reasons[hash]
         row = self._db.execute("SELECT reason FROM content WHERE hash = ?", (hash,)).fetchone()
-        return int(row[0]) if row else None
+        return int(row[0]) if row else postponed.reasons.get(hash)
 
     def add(self, reasons: Mapping[bytes, int]) -> None:
         """Content that has a reason already keeps it."""
-        self._db.executemany("INSERT OR IGNORE INTO content VALUES (?, ?)", sorted(reasons.items()))
+        if self._db.postponed is not None:
+            self._db.postponed.reasons = {**reasons, **self._db.postponed.reasons}
+        else:
+            self._db.executemany("INSERT OR IGNORE INTO content VALUES (?, ?)", sorted(reasons.items()))
 
     def replace(self, reasons: Mapping[bytes, int]) -> None:
-        self._db.executemany("REPLACE INTO content VALUES (?, ?)", reasons.items())
+        if self._db.postponed is not None:
+            self._db.postponed.replaced_reasons.update(reasons)
+        else:
+            self._db.executemany("REPLACE INTO content VALUES (?, ?)", reasons.items())
 
     def remove(self, hashes: Iterable[bytes]) -> None:
         self._db.executemany("DELETE FROM content WHERE hash = ?", ((hash,) for hash in hashes))

@@ -62,6 +62,6 @@ def set_aside_if_damaged(repo: Repository) -> str | None:
 def has_unfinished_restore(directory: str) -> bool:
     """Whether any workspace is in the middle of a restore. False if the journal cannot be read."""
     if os.path.exists(path := f"{directory}/{database.FILE_NAME}"):
-        with suppress(sqlite3.Error, ValueError), closing(sqlite3.connect(path)) as db:
+        with suppress(sqlite3.Error, ValueError), closing(sqlite3.connect(path, factory=database.Database)) as db:
             return bool(database.Facts(db).in_each_workspace(database.INTENT))
     return False

@@ -1,69 +1,155 @@
-"""The one lock of a repository's store. The kernel frees it if we die, so it is never stale."""
+"""The store's locks. They are `flock`s, which the kernel frees if we die, so they are never stale.
+
+docs/internals/locks.md says what each one guards, and in which order they are taken.
+"""
 
 import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from git_ckpt.platform import ownership
 
+WORKTREE_LOCK = "lock"  # in each worktree's own directory
+_POLL_SECONDS = 0.01
 
-class Lock:
-    def __init__(self, store_dir: str, before_waiting: Callable[[], None] = lambda: None) -> None:
-        self.fd = os.open(f"{store_dir}/lock", os.O_RDWR | os.O_CREAT, 0o600)
+
+class FileLock:
+    """It may be nested, and only the outermost `with` releases it. Its file is opened when it is first needed."""
+
+    def __init__(self, path: str, before_waiting: Callable[[], None] = lambda: None) -> None:
+        self._path = path
         self._before_waiting = before_waiting
-        self._git_dir, self._opened = os.path.dirname(store_dir), time.time_ns()
+        self._fd: int | None = None
         self._depth = 0
-        # The outermost `with` calls these while it holds the lock.
-        self.on_take: Callable[[], None] = lambda: None
-        self.on_release: Callable[[], None] = lambda: None
+
+    @property
+    def fd(self) -> int:
+        if self._fd is None:
+            self._fd = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        return self._fd
 
     @property
     def is_held(self) -> bool:
-        """By this process."""
+        """Through this object."""
         return self._depth > 0
 
-    def try_to_take(self) -> bool:
-        """Takes it if that needs no waiting. A `with self.held()` must follow success."""
+    def close(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None
+
+    def try_to_take(self, mode: int = fcntl.LOCK_EX) -> bool:
+        """Takes it if that needs no waiting. A `with self.held(mode)` must follow success."""
         try:
-            fcntl.flock(self.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self.fd, mode | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
         return True
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Waits for the lock. It may be nested, and only the outermost `with` releases it."""
-        if not self._depth and not self.try_to_take():
+    def held(self, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
+        if not self._depth and not self.try_to_take(mode):
             self._before_waiting()
-            fcntl.flock(self.fd, fcntl.LOCK_EX)
+            fcntl.flock(self.fd, mode)
         self._depth += 1
         try:
-            if self._depth == 1:
-                self.on_take()
-            try:
-                yield
-            finally:
-                if self._depth == 1:
-                    self.on_release()
+            yield
         finally:
             self._depth -= 1
             if not self._depth:
+                fcntl.flock(self.fd, fcntl.LOCK_UN)
+
+
+class Locks:
+    """Those that one open store uses. `own_dir` is its worktree's."""
+
+    def __init__(self, store_dir: str, own_dir: str, before_waiting: Callable[[], None] = lambda: None) -> None:
+        self._repository = FileLock(f"{store_dir}/repository.lock", before_waiting)
+        self.worktree = FileLock(f"{own_dir}/{WORKTREE_LOCK}", before_waiting)
+        self.tasks = FileLock(f"{store_dir}/tasks.lock", before_waiting)
+        self.write = FileLock(f"{store_dir}/write.lock")
+        self.spare = FileLock(f"{store_dir}/spare.lock")
+        self.is_alone = False  # nobody else holds any worktree's lock, or can take one
+        self.on_release: Callable[[], None] = lambda: None  # the outermost `locked` calls it last
+        self._before_waiting = before_waiting
+        self._git_dir, self._opened = os.path.dirname(store_dir), time.time_ns()
+
+    def close(self) -> None:
+        for lock in (self._repository, self.worktree, self.tasks, self.write, self.spare):
+            lock.close()
+
+    def for_children(self) -> tuple[int, int]:
+        """The descriptors with which a child process keeps our locks, if we die first."""
+        return self._repository.fd, self.worktree.fd
+
+    def try_lock(self) -> bool:
+        """Takes the worktree's lock if that needs no waiting. A `with self.locked()` must follow success."""
+        if self.worktree.is_held:
+            return True
+        if not self._repository.try_to_take(fcntl.LOCK_SH):
+            return False
+        if self.worktree.try_to_take():
+            return True
+        fcntl.flock(self._repository.fd, fcntl.LOCK_UN)
+        return False
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Holds this worktree's lock, and a share of the repository's. It may be nested."""
+        if self.worktree.is_held:
+            yield
+            return
+        with self._repository.held(fcntl.LOCK_SH), self.worktree.held():
+            try:
                 try:
-                    with suppress(OSError):
-                        os.utime(self.fd)  # tells an `EarlyScan` that it may be out of date
-                    ownership.hand_back(self._git_dir, self._opened)
+                    yield
                 finally:
-                    fcntl.flock(self.fd, fcntl.LOCK_UN)
+                    self.on_release()
+            finally:
+                self.is_alone = False
+                with suppress(OSError):
+                    os.utime(self.worktree.fd)  # tells an `EarlyScan` that it may be out of date
+                ownership.hand_back(self._git_dir, self._opened)
+
+    def try_to_be_alone(self, patience: float = 0) -> bool:
+        """Inside `locked`, and until the outermost one ends, keeps every other worktree out.
+
+        It fails if another is at work for all of `patience` seconds. Nobody is held up while it waits.
+        """
+        assert self.worktree.is_held
+        give_up_at = time.monotonic() + patience
+        while not self.is_alone:
+            # A failed try loses our share. The write lock keeps others from trying until we have it back.
+            with self.write.held():
+                self.is_alone = self._repository.try_to_take(fcntl.LOCK_EX)
+                if not self.is_alone:
+                    fcntl.flock(self._repository.fd, fcntl.LOCK_SH)
+            if not self.is_alone:
+                if self.write.is_held or time.monotonic() >= give_up_at:  # the others may be waiting to write
+                    return False
+                time.sleep(_POLL_SECONDS)
+        return True
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Waits until no worktree is at work, and keeps them all out. The caller holds no lock, or is alone already."""
+        assert self.is_alone or not self.worktree.is_held
+        while True:
+            with self.locked():
+                if self.try_to_be_alone():
+                    yield
+                    return
+            self._before_waiting()
+            time.sleep(_POLL_SECONDS)
 
 
 @contextmanager
-def holding(store_dir: str) -> Iterator[Lock]:
-    """For work on a store in which no workspace can be opened."""
-    lock = Lock(store_dir)
-    try:
-        with lock.held():
-            yield lock
-    finally:
-        os.close(lock.fd)
+def holding(store_dir: str) -> Iterator[Locks]:
+    """Keeps everyone else out of a store in which no workspace can be opened."""
+    with ExitStack() as stack:
+        locks = Locks(store_dir, store_dir)
+        stack.callback(locks.close)
+        stack.enter_context(locks.alone())
+        yield locks

@@ -1,13 +1,14 @@
 """The vault's packs: files to which small blobs are appended, each after its hash and its size.
 
 The database says how long each pack is. Bytes past that are a failed transaction's, and the next writer cuts them off.
+Whoever appends to a pack, or replaces it, holds an `flock` on it. So each worktree that is at work has one to itself.
 """
 
+import fcntl
 import os
 import sqlite3
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 
 from git_ckpt.platform import files
 from git_ckpt.store.hashes import hash_of
@@ -16,35 +17,81 @@ MAGIC = b"CKP1"
 RECORD = struct.Struct("<32sI")
 _PACK_SIZE = 64 << 20
 _MOST_OPEN = 64
+_MOST_TRIED = 32  # of the newest packs, when one is wanted to append to
 
 Bytes = bytes | memoryview
 
 
-class Packs:
-    """Reads any pack, and appends to one at a time. `on_create` is called with the path of each new file."""
+class OpenPack:
+    """A pack that we are appending to. `size` is how much it holds already."""
 
-    def __init__(self, directory: str, db: sqlite3.Connection, on_create: Callable[[str], None]) -> None:
-        self.directory = directory
-        self._db = db
-        self._on_create = on_create
-        self._writing: tuple[int, int] | None = None  # a pack's id and descriptor
-        self._size = 0  # of the pack being written, with the buffer
+    def __init__(self, name: str, fd: int, size: int = 0, *, is_scratch: bool = False) -> None:
+        self.name = name
+        self.is_scratch = is_scratch  # a preview's: it has no name on disk, and no limit
+        self.size = size
+        self._fd = fd
+        self._synced = size
         self._buffer: list[Bytes] = []
         self._buffered = 0
-        self._reading: dict[int, int] = {}  # descriptors, by pack id
+        if not size:
+            self._buffer.append(MAGIC)
+            self.size = self._buffered = len(MAGIC)
 
     @property
-    def is_writing(self) -> bool:
-        return self._writing is not None
+    def is_full(self) -> bool:
+        return self.size >= _PACK_SIZE and not self.is_scratch
+
+    def append(self, hash: bytes, data: Bytes) -> int:
+        """Returns the offset of the blob's content."""
+        offset = self.size + RECORD.size
+        self._buffer += (RECORD.pack(hash, len(data)), data)
+        self._buffered += RECORD.size + len(data)
+        self.size = offset + len(data)
+        if self._buffered >= files.CHUNK:
+            self._write_buffer()
+        return offset
+
+    def read(self, offset: int, size: int) -> bytes:
+        self._write_buffer()
+        return os.pread(self._fd, size, offset)
+
+    def sync(self) -> None:
+        self._write_buffer()
+        if self._synced < self.size and not self.is_scratch:
+            os.fsync(self._fd)
+            self._synced = self.size
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+    def _write_buffer(self) -> None:
+        if self._buffer:
+            files.write_all(self._fd, b"".join(self._buffer))
+            self._buffer = []
+            self._buffered = 0
+
+
+class Packs:
+    """Reads any pack, and opens one to append to. Only `record` writes to the database."""
+
+    def __init__(self, directory: str, db: sqlite3.Connection) -> None:
+        self.directory = directory
+        self._db = db
+        self._reading: dict[int, int] = {}  # descriptors, by pack id
+        self._scratch: dict[int, OpenPack] = {}  # by pack id
 
     def read(self, pack: int, offset: int, size: int) -> bytes:
-        if self._buffer:
-            self._write_buffer()
         if pack not in self._reading:
+            if pack in self._scratch:
+                return self._scratch[pack].read(offset, size)
             if len(self._reading) >= _MOST_OPEN:
-                self._close_readers()
+                self.close_readers()
             self._reading[pack] = os.open(self.path_of(pack), os.O_RDONLY)
         return os.pread(self._reading[pack], size, offset)
+
+    def close_readers(self) -> None:
+        while self._reading:
+            os.close(self._reading.popitem()[1])
 
     def path_of(self, pack: int) -> str:
         row = self._db.execute("SELECT name FROM packs WHERE id = ?", (pack,)).fetchone()
@@ -52,81 +99,66 @@ class Packs:
             raise FileNotFoundError
         return f"{self.directory}/{row[0]}"
 
-    def next_place(self) -> tuple[int, int]:
-        """The pack and the offset that `append` will give a blob."""
-        if self._writing is None or self._size >= _PACK_SIZE:
-            self.seal()
-            self._writing = self._reopen_newest() or self._create()
-        return self._writing[0], self._size + RECORD.size
-
-    def append(self, hash: bytes, data: Bytes) -> None:
-        self._buffer += (RECORD.pack(hash, len(data)), data)
-        self._buffered += RECORD.size + len(data)
-        self._size += RECORD.size + len(data)
-        if self._buffered >= files.CHUNK:
-            self._write_buffer()
-
-    def start_new_pack(self) -> None:
-        self.seal()
-        self._writing = self._create()
-
-    def _reopen_newest(self) -> tuple[int, int] | None:
-        """The id and a descriptor of the newest pack, unless it is full, missing or shorter than recorded."""
-        newest = self._db.execute("SELECT id, name, size FROM packs ORDER BY id DESC LIMIT 1").fetchone()
-        if newest is None:
-            return None
-        pack, name, size = newest
-        path = f"{self.directory}/{name}"
-        with suppress(FileNotFoundError):
-            size_on_disk = os.stat(path).st_size
-            if size >= _PACK_SIZE or size_on_disk < size:
-                return None
-            if size_on_disk > size:
-                os.truncate(path, size)
-            self._size = size
-            return pack, os.open(path, os.O_WRONLY | os.O_APPEND)
+    def reopen_any(self) -> OpenPack | None:
+        """One of the newest packs that has room, and that nobody else is using."""
+        query = "SELECT name FROM (SELECT * FROM packs ORDER BY id DESC LIMIT ?) WHERE size < ?"
+        for (name,) in self._db.execute(query, (_MOST_TRIED, _PACK_SIZE)).fetchall():
+            if pack := self.try_to_reopen(name):
+                return pack
         return None
 
-    def _create(self) -> tuple[int, int]:
-        # A random name, so that no later database can mistake another's pack for its own.
-        name = f"{os.urandom(8).hex()}.pack"
+    def try_to_reopen(self, name: str) -> OpenPack | None:
+        """Locks a pack. None if someone else has it, or if it is missing or shorter than recorded."""
+        try:
+            fd = os.open(f"{self.directory}/{name}", os.O_RDWR | os.O_APPEND)
+        except FileNotFoundError:
+            return None
+        pack = None
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # Until we had the lock, its last writer could still commit.
+            row = self._db.execute("SELECT size FROM packs WHERE name = ?", (name,)).fetchone()
+            size_on_disk = os.fstat(fd).st_size
+            if row and row[0] <= size_on_disk:
+                if row[0] < size_on_disk:
+                    os.ftruncate(fd, row[0])
+                pack = OpenPack(name, fd, row[0])
+        except BlockingIOError:
+            pass
+        finally:
+            if pack is None:
+                os.close(fd)
+        return pack
+
+    def create(self) -> OpenPack:
+        name = _new_name()
         os.makedirs(self.directory, 0o700, exist_ok=True)
-        pack = self._db.execute("INSERT INTO packs (name, size) VALUES (?, 0)", (name,)).lastrowid
-        assert pack is not None
-        fd = os.open(f"{self.directory}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        self._on_create(f"{self.directory}/{name}")
-        self._buffer = [MAGIC]
-        self._buffered = self._size = len(MAGIC)
-        return pack, fd
+        fd = os.open(f"{self.directory}/{name}", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        return OpenPack(name, fd)
 
-    def _write_buffer(self) -> None:
-        if self._buffer and self._writing:
-            files.write_all(self._writing[1], b"".join(self._buffer))
-            self._buffer = []
-            self._buffered = 0
+    def create_scratch(self) -> OpenPack:
+        with files.nameless_file(near=os.path.dirname(os.path.dirname(self.directory))) as file:
+            return OpenPack(_new_name(), os.dup(file.fileno()), is_scratch=True)
 
-    def seal(self) -> None:
-        """Puts what was appended on disk, and records the pack's new size."""
-        if self._writing:
-            self._write_buffer()
-            pack, fd = self._writing
-            os.fsync(fd)
-            self._db.execute("UPDATE packs SET size = ? WHERE id = ?", (self._size, pack))
-            self._writing = None
-            os.close(fd)
+    def record(self, pack: OpenPack) -> int:
+        """Records the size of a pack, all of which is on disk. Returns its id."""
+        if not self._db.execute("UPDATE packs SET size = ? WHERE name = ?", (pack.size, pack.name)).rowcount:
+            self._db.execute("INSERT INTO packs (name, size) VALUES (?, ?)", (pack.name, pack.size))
+        id: int = self._db.execute("SELECT id FROM packs WHERE name = ?", (pack.name,)).fetchone()[0]
+        if pack.is_scratch:
+            self._scratch[id] = pack
+        return id
 
-    def close(self) -> None:
-        """Discards whatever has not been sealed."""
-        if self._writing:
-            os.close(self._writing[1])
-        self._writing = None
-        self._buffer = []
-        self._buffered = 0
-        self._close_readers()
+    def close(self, pack: OpenPack) -> None:
+        """Discards whatever has not been recorded."""
+        self._scratch = {id: each for id, each in self._scratch.items() if each is not pack}
+        pack.close()
 
-    def _close_readers(self) -> None:
-        while self._reading:
-            os.close(self._reading.popitem()[1])
+
+def _new_name() -> str:
+    """It is random, so that no later database can mistake another's pack for its own."""
+    return f"{os.urandom(8).hex()}.pack"
 
 
 def whole_records(pack: memoryview) -> Iterator[tuple[bytes, int, int]]:

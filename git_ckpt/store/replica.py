@@ -10,7 +10,7 @@ import sqlite3
 from contextlib import closing, suppress
 
 from git_ckpt.platform import files
-from git_ckpt.store.database import FILE_NAME, Facts, version
+from git_ckpt.store.database import FILE_NAME, Database, Facts, version
 
 _REVISION = "revision"  # a fact of the repository
 _MOST_NOTED = 400_000  # key values; beyond that, copying everything is quicker
@@ -56,14 +56,14 @@ class _Table:
 
 
 class Replica:
-    """Whoever calls anything here holds the store's lock."""
+    """Whoever calls anything here holds the write lock, so rows reach the copy in the order of their commits."""
 
-    def __init__(self, db: sqlite3.Connection, store_dir: str) -> None:
+    def __init__(self, db: Database, store_dir: str) -> None:
         self._db = db
         self._original = f"{store_dir}/{FILE_NAME}"
         self._tables: list[_Table] = []
         self._began_at: list[str | None] = []  # the revision before our first transaction since the last update
-        self._copy: sqlite3.Connection | None = None
+        self._copy: Database | None = None
         self._copy_inode: files.Signature = ()
 
     def watch(self) -> None:
@@ -135,18 +135,18 @@ class Replica:
             copy.close()
 
 
-def _connect(path: str) -> sqlite3.Connection:
-    db = sqlite3.connect(path, isolation_level=None, timeout=1)
+def _connect(path: str) -> Database:
+    db = sqlite3.connect(path, isolation_level=None, timeout=1, factory=Database)
     db.execute("PRAGMA synchronous = NORMAL")
     db.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
     db.execute("PRAGMA journal_size_limit = 0")
     return db
 
 
-def open_existing(directory: str) -> sqlite3.Connection:
+def open_existing(directory: str) -> Database:
     """The database in a directory, for a caller that has no store open there."""
     os.stat(path := f"{directory}/{FILE_NAME}")  # SQLite would create it
-    return sqlite3.connect(path, isolation_level=None, timeout=30)
+    return sqlite3.connect(path, isolation_level=None, timeout=30, factory=Database)
 
 
 def revision_in(directory: str) -> str | None:

@@ -1,9 +1,9 @@
-"""All that the worktrees of one repository share: the database, the vault, git's objects, our refs and the lock."""
+"""All that the worktrees of one repository share: the database, the vault, git's objects, our refs and the locks."""
 
 import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, Protocol, TypeVar, cast
 
 from git_ckpt.errors import CkptError, DamageError
@@ -14,7 +14,7 @@ from git_ckpt.platform import files
 from git_ckpt.store import database
 from git_ckpt.store.hashes import hash_of, verified
 from git_ckpt.store.items import Item
-from git_ckpt.store.lock import Lock
+from git_ckpt.store.lock import Locks
 from git_ckpt.store.manifest import Manifests
 from git_ckpt.store.state import State
 from git_ckpt.store.vault import Vault
@@ -64,7 +64,7 @@ class Blobs:
 
 
 class Store:
-    """Every change is made under the one lock. `around_transaction` is entered for the length of each transaction."""
+    """Every change is made under the worktree's lock. `around_transaction` is entered for each transaction."""
 
     def __init__(
         self,
@@ -76,26 +76,33 @@ class Store:
         self.directory = repo.store_dir
         self.progress: Progress = progress or (lambda *_: None)
         self.is_preview = False  # the current transaction will be rolled back
+        self.before_writing: Callable[[], None] = lambda: None  # called just before the write lock is taken
         self.before_commit: Callable[[], None] = lambda: None
-        self.after_commit: list[Callable[[], None]] = []  # run, still under the lock, if this transaction commits
+        self.before_others_write: Callable[[], None] = lambda: None  # after each commit, with the write lock still held
+        self.after_commit: list[Callable[[], None]] = []  # run, under the worktree's lock, if this transaction commits
         self.on_forget: list[Callable[[], None]] = []  # called to empty other caches whenever ours are
         self._around_transaction = around_transaction
+        self._is_in_transaction = False
+        self._write_lock = ExitStack()  # holds it while a transaction is writing
         self._memo: dict[str, tuple[object, Any]] = {}
 
         os.makedirs(self.directory, 0o700, exist_ok=True)
         if os.stat(self.directory).st_mode & 0o077:  # someone made it by hand, to put config.toml in it
             os.chmod(self.directory, 0o700)
+        os.makedirs(repo.own_dir, 0o700, exist_ok=True)
         self.db = database.connect(self.directory)
+        self.db.around_write = self._writing
         self._changes_synced = self.db.total_changes
         self._database_inode = self._inode_of_database()
-        self.lock = Lock(self.directory, lambda: self.progress("Waiting for another git ckpt", 0, 0))
-        self.locked = self.lock.held
-        self.try_lock = self.lock.try_to_take
-        self.vault = Vault(f"{self.directory}/vault", self.db)
+        self.locks = Locks(self.directory, repo.own_dir, lambda: self.progress("Waiting for another git ckpt", 0, 0))
+        self.locked = self.locks.locked
+        self.try_lock = self.locks.try_lock
+        self.alone = self.locks.alone
+        self.vault = Vault(f"{self.directory}/vault", self.db, self._committing_at_once)
         self.manifests = Manifests(self.vault)
         self.objects = ObjectReader(repo)
         self.blobs = Blobs(self.vault, self.objects, repo.oid_size)
-        self.refs = Refs(repo, self.lock.fd)
+        self.refs = Refs(repo, self.locks.for_children)
         self.facts = database.Facts(self.db)
         self.private = database.PrivatePaths(self.db)
         self.content_reasons = database.ContentReasons(self.db)
@@ -104,7 +111,11 @@ class Store:
         self.objects.close()
         self.vault.finish(None)
         self.db.close()
-        os.close(self.lock.fd)
+        self.locks.close()
+
+    def clock(self) -> int:
+        """The time that the file system would stamp on a file now, which can lag behind the system's clock."""
+        return files.clock(self.locks.worktree.fd)
 
     def _inode_of_database(self) -> files.Signature:
         return files.signature(f"{self.directory}/{database.FILE_NAME}")[:1]
@@ -116,54 +127,133 @@ class Store:
 
     @property
     def in_transaction(self) -> bool:
-        return self.db.in_transaction
+        return self._is_in_transaction or self.db.in_transaction
 
     @contextmanager
     def transaction(self, *, durable: bool = False, preview: bool = False) -> Iterator[None]:
         """Makes changes to the journal and the vault all or nothing. An inner transaction joins the outer one.
 
-        New content is on disk when this ends; `durable` syncs the journal even if there is none. A `preview`
-        is always rolled back, which lets a dry run do all that the real run would.
+        Other worktrees have to wait from its first write to the journal until it ends, so do long work before that.
+        New content is on disk when it ends; `durable` syncs the journal even if there is none. A `preview` takes no
+        lock and is always discarded, which lets a dry run do all that the real run would.
         """
         if self.in_transaction:
             with self._nested_preview() if preview else nullcontext():
                 yield
-            return
-        with self.locked(), self._around_transaction():
-            if self.is_outdated:  # with the old index's pack sizes, we would truncate newer blobs
-                raise CkptError("the journal was deleted or replaced meanwhile", "try again")
-            self.db.execute("BEGIN IMMEDIATE")
-            self.is_preview = preview
-            committed: bool | None = False  # None while the outcome is unknown
-            try:
+        elif preview:
+            with self._around_transaction(), self._preview():
                 yield
-                if not preview:
-                    durable |= self.vault.flush()
-                    self.before_commit()
-                    committed = None
-                    self.db.execute("COMMIT")
-                    if durable:
-                        self.sync()
-                    committed = True
-            finally:
-                self.is_preview = False
-                follow_ups = self.after_commit
-                self.after_commit = []
-                if not committed:
-                    with suppress(sqlite3.Error):  # after some errors SQLite has rolled back by itself
-                        self.db.execute("ROLLBACK")
-                    self.forget_caches()
-                self.vault.finish(committed)
-            if committed:
+        else:
+            with self.locked(), self._around_transaction():
+                try:
+                    with self._real_transaction(durable=durable):
+                        yield
+                finally:
+                    follow_ups, self.after_commit = self.after_commit, []
                 for follow_up in follow_ups:
                     follow_up()
+
+    def start_writing(self) -> None:
+        """The first write does this. Call it sooner to read, and then change, what other worktrees also change."""
+        if self.db.is_writing:
+            return
+        postponed = self.db.postponed
+        assert postponed is not None
+        if self.is_preview:
+            self.db.work_on_copy()
+        else:
+            self.vault.prepare()
+            while len(postponed.reasons) > database.ROWS_AT_ONCE:
+                some = dict(postponed.reasons.popitem() for _ in range(database.ROWS_AT_ONCE))
+                with self._committing_at_once():
+                    self.content_reasons.add(some)
+            self._begin()
+        self.db.postponed = None
+        postponed.write(self.db)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self.transaction():
+            self.start_writing()
+            yield
+
+    def _check_is_current(self) -> None:
+        if self.is_outdated:  # with the old index's pack sizes, we would truncate newer blobs
+            raise CkptError("the journal was deleted or replaced meanwhile", "try again")
+
+    def _begin(self) -> None:
+        self.before_writing()
+        self._write_lock.enter_context(self.locks.write.held())
+        self._check_is_current()
+        self.db.execute("BEGIN IMMEDIATE")
+
+    def _stop_writing(self) -> None:
+        with suppress(sqlite3.Error):
+            self.db.rollback()  # which does nothing after a commit
+        self._write_lock.close()
+
+    @contextmanager
+    def _real_transaction(self, *, durable: bool) -> Iterator[None]:
+        self._check_is_current()
+        self._is_in_transaction, self.db.postponed = True, database.Postponed()
+        committed: bool | None = False  # None while the outcome is unknown
+        try:
+            yield
+            if self.db.is_writing or self.db.postponed or self.vault.has_added:
+                self.start_writing()
+                durable |= self.vault.flush()
+                self.before_commit()
+                committed = None
+                self.db.execute("COMMIT")
+                self.before_others_write()
+                self._write_lock.close()
+            if durable:
+                self._sync()
+            committed = True
+        finally:
+            self._is_in_transaction, self.db.postponed = False, None
+            self._stop_writing()
+            if not committed:
+                self.forget_caches()
+            self.vault.finish(committed)
+
+    @contextmanager
+    def _committing_at_once(self) -> Iterator[None]:
+        """In a transaction that has not written yet, commits a few rows that do no harm if the rest is rolled back."""
+        postponed, self.db.postponed = self.db.postponed, None
+        try:
+            self._begin()
+            yield
+            self.before_commit()
+            self.db.execute("COMMIT")
+            self.before_others_write()
+        finally:
+            self._stop_writing()
+            self.db.postponed = postponed
+        os.sched_yield()  # to whoever was waiting for the lock, which we may be about to take again
+
+    @contextmanager
+    def _preview(self) -> Iterator[None]:
+        self._is_in_transaction = self.is_preview = True
+        self.db.postponed = database.Postponed()
+        try:
+            with self.vault.previewing():
+                yield
+        finally:
+            self._is_in_transaction = self.is_preview = False
+            self.db.postponed = None
+            self.db.discard_copy()
+            self.after_commit = []
+            self.forget_caches()
 
     @contextmanager
     def _nested_preview(self) -> Iterator[None]:
         """Rolls back what is done inside it, and leaves the outer transaction as it was."""
         was_preview = self.is_preview
         follow_ups = self.after_commit.copy()
-        with self.vault.rolled_back():
+        self.start_writing()
+        self.vault.index()
+        with self.vault.previewing():
             self.db.execute("SAVEPOINT preview")
             self.is_preview = True
             try:
@@ -171,20 +261,25 @@ class Store:
             finally:
                 self.is_preview = was_preview
                 self.after_commit = follow_ups
-                if self.in_transaction:  # after some errors SQLite has rolled all of it back by itself
+                if self.db.is_writing:  # after some errors SQLite has rolled all of it back by itself
                     self.db.execute("ROLLBACK TO preview")
                     self.db.execute("RELEASE preview")
                 self.forget_caches()
 
     def sync(self) -> None:
         """Puts on disk every transaction that has been committed through this store."""
-        if self.db.total_changes != self._changes_synced and not self.in_transaction:
+        if not self.in_transaction:
+            self._sync()
+
+    def _sync(self) -> None:
+        if self.db.total_changes != self._changes_synced:
             database.make_durable(self.directory)
             self._changes_synced = self.db.total_changes
 
     def release_free_pages(self) -> None:
         """Shrinks the database's file after rows were deleted."""
-        self.db.executescript("PRAGMA incremental_vacuum")
+        with self.locks.write.held():
+            self.db.executescript("PRAGMA incremental_vacuum")
 
     def forget_caches(self) -> None:
         self.manifests.forget()

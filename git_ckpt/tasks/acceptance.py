@@ -35,6 +35,7 @@ def unaccepted(store: Store, name: str, task: Task) -> list[str]:
 
 def accept(store: Store, name: str, accepted: Iterable[tuple[str, str]]) -> None:
     with store.transaction():
+        store.start_writing()
         digests = _accepted_digests(store, name).union(_digest(*pair) for pair in accepted)
         store.facts.set(f"accepted:{name!a}", sorted(digests))
 

@@ -14,7 +14,7 @@ _FIELD_GROUPS = (("goal",), ("next",), ("check",), ("status", "outcome", "manual
 
 def merge(repo: Repository, store: Store, label: str, prefer: str | None = None) -> Revision:
     """`label` names either version. Where both changed a field, `prefer` must be `ours` or `theirs`."""
-    with store.locked():
+    with store.locked(), store.locks.tasks.held():
         theirs = storage.find(repo, store, label)
         if not theirs.remote:
             diverged = storage.diverged_versions(repo, store.refs, theirs)

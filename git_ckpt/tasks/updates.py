@@ -67,7 +67,7 @@ def _take_checkpoint(ws: Workspace, name: str, action: str) -> str:
 
 
 def save(ws: Workspace, label: str, edit: Edit, *, reopen: bool = False) -> Revision:
-    with ws.store.locked():
+    with ws.store.locked(), ws.store.locks.tasks.held():
         if "/" in label or storage.lookup(ws.repo, ws.store, label):
             base = base_for_update(ws.repo, ws.store, label, must_be_open=not reopen)
             name, task, parents = base.name, base.task, [base.commit]
@@ -98,7 +98,7 @@ def add_check(
     repo: Repository, store: Store, label: str, check: Check, *, completes: bool = False, outcome: str = ""
 ) -> Revision:
     """The task is read again here, since it may have been updated while the check ran."""
-    with store.locked():
+    with store.locked(), store.locks.tasks.held():
         base = base_for_update(repo, store, label, must_be_open=False)
         task = base.task.with_check(check)
         event = CHECKED
@@ -109,7 +109,7 @@ def add_check(
 
 
 def complete_manually(ws: Workspace, label: str, reason: str, outcome: str) -> Revision:
-    with ws.store.locked():
+    with ws.store.locked(), ws.store.locks.tasks.held():
         base = base_for_update(ws.repo, ws.store, label)
         key = _take_checkpoint(ws, base.name, "complete")
         task = base.task._replace(status=COMPLETED, manual=reason, outcome=outcome, checkpoint=key)
@@ -117,14 +117,14 @@ def complete_manually(ws: Workspace, label: str, reason: str, outcome: str) -> R
 
 
 def close(repo: Repository, store: Store, label: str, outcome: str) -> Revision:
-    with store.locked():
+    with store.locked(), store.locks.tasks.held():
         base = base_for_update(repo, store, label)
         task = base.task._replace(status=CLOSED, outcome=outcome)
         return storage.write(repo, store.refs, base.name, task, CLOSED, [base.commit])
 
 
 def supersede(repo: Repository, store: Store, old: str, new: str, outcome: str) -> Revision:
-    with store.locked():
+    with store.locked(), store.locks.tasks.held():
         base = base_for_update(repo, store, old)
         successor = storage.find(repo, store, new)
         if successor.name == base.name:
@@ -138,7 +138,7 @@ def supersede(repo: Repository, store: Store, old: str, new: str, outcome: str) 
 def drop(repo: Repository, store: Store, label: str) -> str:
     """Deletes a task, its history and the refs of its checkpoints. Returns its last commit."""
     remote, _, name = label.rpartition("/")
-    with store.locked():
+    with store.locked(), store.locks.tasks.held():
         commit = storage.tips(store.refs).get((name, remote or None))
         if commit is None:  # it is unknown, or only a fetched one has that name
             return drop(repo, store, storage.find(repo, store, label).label)
