@@ -81,4 +81,8 @@ def _from_2(db: sqlite3.Connection) -> None:
             db.execute("UPDATE entries SET last_begun = ? WHERE id = ?", (last_begun, id))
 
 
-_STEPS = {1: _from_1, 2: _from_2}
+def _from_3(db: sqlite3.Connection) -> None:
+    """Format 3 had only whole, uncompressed blobs. They stay readable as they are, until gc converts them."""
+
+
+_STEPS = {1: _from_1, 2: _from_2, 3: _from_3}

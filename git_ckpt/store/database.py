@@ -11,7 +11,7 @@ from typing import Any
 from git_ckpt.errors import NewerFormatError
 from git_ckpt.platform import files
 
-FORMAT = 3
+FORMAT = 4
 FILE_NAME = "journal.db"
 
 ROWS_AT_ONCE = 500  # more new blobs than this are indexed in several transactions, so that others can write in between

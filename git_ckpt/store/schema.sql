@@ -1,4 +1,4 @@
--- The journal, format 3. docs/internals/formats.md explains each table.
+-- The journal, format 4. docs/internals/formats.md explains each table.
 
 CREATE TABLE workspaces (
     id TEXT PRIMARY KEY,
