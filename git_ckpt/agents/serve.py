@@ -4,7 +4,7 @@ import json
 import os
 
 from git_ckpt import gate
-from git_ckpt.agents import conversations, events, turns
+from git_ckpt.agents import conversations, events, notices, turns
 from git_ckpt.agents.adapters import adapter_for
 from git_ckpt.agents.conversations import Conversation
 from git_ckpt.agents.events import Answer, Event
@@ -81,15 +81,18 @@ def _handle(hook: Hook, event: Event) -> Answer:
         elif event.call and event.call.kind != events.READ:
             if event.kind == events.BEFORE:
                 reply = turns.before(event.call)
-            elif event.kind == events.AFTER:
-                turns.after(event.call)
+            elif event.kind == events.AFTER and (ended := turns.after(event.call)):
+                reply = Answer(context=notices.of_lost_work(ws.store, ws.journal, ended, event.call))
 
         # The client prints only one workspace's answer, and none that comes too late.
         is_heard = event.can_hear and hook.fields.get("answered") != "1" and not hook.is_late()
         if is_heard and not event.subagent and not reply.decision:
             tasks = _briefing(ws.repo, ws.store) if event.kind == events.START else ""
-            news = conversations.take_news(ws.journal, conversation)
-            reply = reply._replace(context="\n\n".join(filter(None, [news, tasks])))
+            news = notices.take_news(ws.journal, conversation)
+            reply = reply._replace(context="\n\n".join(filter(None, [reply.context, news, tasks])))
+        elif reply.context and not is_heard:
+            conversation.news = f"{conversation.news}\n{reply.context}".strip()
+            reply = Answer()
         conversation.save(ws.journal)
     return reply
 

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from git_ckpt import gate
-from git_ckpt.agents import events
+from git_ckpt.agents import events, mcp_calls
 from git_ckpt.agents.adapters import adapter_for
 from git_ckpt.agents.conversations import Conversation
 from git_ckpt.agents.events import Answer, Call, Event, Json
@@ -21,7 +21,17 @@ from git_ckpt.capture import beyond, recording
 from git_ckpt.capture.hook import Hook
 from git_ckpt.gate import Verdict
 from git_ckpt.journal import origins
-from git_ckpt.journal.entries import AGENT, SHELL, AgentEntry, Entry, PromptEntry, ToolEntry, Transcript
+from git_ckpt.journal.entries import (
+    AGENT,
+    FOREGROUND,
+    HOST,
+    SHELL,
+    AgentEntry,
+    Entry,
+    PromptEntry,
+    ToolEntry,
+    Transcript,
+)
 from git_ckpt.journal.redact import redact
 from git_ckpt.platform import processes
 from git_ckpt.store.hashes import hash_of
@@ -222,6 +232,7 @@ class Turns:
             key=self._key_of(call),
             turn=turn.id if turn else None,
             prompt=turn.prompt if turn else None,
+            role=HOST if mcp_calls.is_ours(call) else FOREGROUND,
             tool=call.tool,
             files=files,
         )
@@ -270,19 +281,19 @@ class Turns:
             beyond.observe_call(self._ws, entry, call.command, _directory(self._event, call), hook.fields.get("PATH"))
         return answer_of(verdict)._replace(warning=gate.capture_warnings(self._ws.config, entry))
 
-    def after(self, call: Call) -> None:
-        """Ends a call's entry, or makes one if its beginning was missed."""
+    def after(self, call: Call) -> ToolEntry | None:
+        """Ends a call's entry, or makes one if its beginning was missed. None for a call that did not run."""
         entry = self._running(call)
         if self._event.was_refused:
             if entry:
                 self._close(entry, never_ran=True)
-            return
+            return None
         if entry is None:
             last = self._journal.newest_of(ToolEntry)
             turn = self._turn.id if self._turn else None
             same = last if last and last.key == self._key_of(call) and last.turn == turn else None
             if same and same.refused and self._event.exit:
-                return  # the agent is reporting our own refusal as a failure
+                return None  # the agent is reporting our own refusal as a failure
             if same and not same.refused:  # the same end again, or that of an identical call
                 entry = self._journal.update(same, ended=None)
             else:
@@ -291,7 +302,7 @@ class Turns:
         entry = self._hook.end(gate.confirm(self._ws.store, self._ws.journal, entry), exit)
         if exit and call.kind == events.EDIT and len(call.files) == 1:  # a failed edit of one file has written nothing
             gate.withdraw(self._ws.store, self._ws.journal, entry)
-        self._attach(entry, after=self.store_transcript())
+        return self._attach(entry, after=self.store_transcript())
 
     def close_calls(self) -> None:
         """Closes the calls whose end never came, which is how agents tell of one that was refused or interrupted."""

@@ -25,6 +25,8 @@ _INTERNAL_DETAILS = (
     "private",
     "later",
     "caller",
+    "asked_by",
+    "left_standing",
     "passed_over",
     "took_unsure",
     "is_label",

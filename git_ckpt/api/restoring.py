@@ -335,9 +335,10 @@ def _restore_with_conversation(
     ws: Core, target: "Target", files: "Aim | None", *, dry_run: bool, strict: bool, state: bool
 ) -> Report:
     """Restores the files, unless `files` is None, and then forks the conversation."""
-    from git_ckpt.agents import conversations, rewind
+    from git_ckpt.agents import notices, rewind
     from git_ckpt.restore.goals import Goal
     from git_ckpt.restore.report import Gap as CoreGap
+    from git_ckpt.restore.verdict import standing_effects
 
     point = rewind.locate(ws, target)  # first, so that nothing changes if there is no conversation
     not_restored: set[bytes] = set()
@@ -354,12 +355,11 @@ def _restore_with_conversation(
         return goal
 
     report = _carry_out(ws, aim, dry_run=dry_run, strict=strict, state=state)
-    news = (
-        "git ckpt: this conversation was rewound, but these paths were not, and differ from how you last saw them: "
-        f"{conversations.listed(not_restored)}."
+    news = notices.of_rewind(
+        ws.journal, not_restored, standing_effects(ws.store, ws.journal, target.moment(ws.journal))
     )
     try:
-        rewound = rewind.fork(ws, point, news=news if not_restored else "", dry_run=dry_run)
+        rewound = rewind.fork(ws, point, news=news, dry_run=dry_run)
     except OSError as error:
         hint = "the files were restored; try again with --only-conversation, or go back with 'git ckpt undo'"
         raise CkptError(f"cannot fork the conversation: {error}", *([hint] if files else [])) from None

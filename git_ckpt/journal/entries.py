@@ -170,6 +170,11 @@ class AgentEntry(Entry):
     transcript: Transcript | None = None
 
     @property
+    def caller_name(self) -> str:
+        """Its conversation, as the `caller` of a restore names it."""
+        return f"conversation {self.agent} {self.conversation}"
+
+    @property
     def blobs(self) -> set[str]:
         stored = self.transcript or Transcript()
         return super().blobs | {hash for hash in (stored.request, stored.before, stored.after) if hash}
@@ -205,7 +210,9 @@ class RestoreEntry(Entry):
     verb: str = ""
     subject: str = ""  # the checkpoint that it aimed for
     caller: str = ""  # the terminal or conversation that ran it
+    asked_by: int | None = None  # the agent's call to our MCP server that it carried out
     taken_back: Sequence[int] = ()
+    left_standing: Sequence[int] = ()  # the entries whose effects its report named
     is_partial: bool = False  # an undo of only some of its entries' paths
     took_unsure: bool = False  # it also took back changes that may have been a person's edits
     passed_over: Sequence[int] = ()  # entries that an undo could not take back, and that the next one goes past

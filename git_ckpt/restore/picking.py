@@ -61,7 +61,7 @@ def find_caller(journal: Journal) -> Caller:
 
 def _name_of(entry: Entry) -> str:
     if isinstance(entry, AgentEntry):
-        return f"conversation {entry.agent} {entry.conversation}"
+        return entry.caller_name
     if isinstance(entry, RestoreEntry):
         return entry.caller
     return f"terminal {entry.owner}" if entry.hooked else ""

@@ -170,6 +170,7 @@ class _Restore:
             verb=goal.verb,
             subject=goal.subject,
             taken_back=[each.id for each in goal.taken_back],
+            left_standing=sorted({effect.entry for effect in report.effects}),
             turn=goal.turn or entry.id,
         )
         if goal.returning or goal.verb == "abort":

@@ -59,6 +59,11 @@ _REBUILD = {
 }
 
 
+def can_be_rebuilt(path: bytes) -> bool:
+    """Whether a path is in a directory that is known for holding dependencies or a build's output."""
+    return not _REBUILD.keys().isdisjoint(paths.names(path))
+
+
 def how_to_rebuild(path: bytes, reason: int) -> str:
     """Advice on a path that a restore cannot bring back."""
     if reason == Reason.UNREADABLE:
