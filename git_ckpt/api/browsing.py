@@ -96,7 +96,8 @@ class BrowsingMethods(Base):
             branch = branches.new(ws.repo, None, branches.slug(os.path.basename(place)))
             with ws.store.transaction(preview=True):
                 state = included.without(ws.store.manifests, target.state)
-                contents, gaps = describe_contents(ws, state), portable.strip(ws.store.manifests, state.manifest)[1]
+                surveyor = portable.Surveyor(ws.store.manifests, place, is_fetched=bool(target.fetched))
+                contents, gaps = describe_contents(ws, state), surveyor.survey(state.manifest).gaps
             point = rewind.locate(ws, target) if conversation else None
             lacks_something = gaps or contents.not_stored or contents.unsettled
             return ForkPlan(

@@ -14,6 +14,7 @@ from git_ckpt.api.saving import Contents, describe_contents
 from git_ckpt.errors import CkptError, UsageError
 from git_ckpt.git.head import Head
 from git_ckpt.journal.entries import CommandEntry
+from git_ckpt.paths import as_text
 from git_ckpt.workspace import Workspace as Core
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class Fork(Result):
     setup: int | None  # the exit status of `fork.setup`, if that ran
     commits_left_behind: int | None = field(metadata=IN_JSON_IF_SET)  # with `onto`: those under the work that it lacks
     conversation: Conversation | None = field(metadata=IN_JSON_IF_SET)
+    environments: list[str]  # the virtual environments that it has, with their paths pointing at it
     contents: Contents = field(metadata=NOT_IN_JSON)
     has_setup: bool = field(metadata=NOT_IN_JSON)  # a `fork.setup` is configured
     needs_setup: bool = field(metadata=NOT_IN_JSON)  # it lacks something that a setup command could make
@@ -102,6 +104,7 @@ class ForkMethods(Base):
             setup=status,
             commits_left_behind=left_behind,
             conversation=forked,
+            environments=[as_text(each) for each in made.environments],
             contents=contents,
             has_setup=has_setup,
             needs_setup=needs_setup(remaining),

@@ -103,7 +103,8 @@ class RunningMethods(ForkMethods):
         # If our own directory is gone, `self.directory` is its parent, where the command must not run.
         directory = None if _is_current(self.directory) else self.directory
         spare, unfinished = ws.spare.current(), describe_entry(ws.store, ws.journal, entry)
-        status = self._run_child(Child(words, directory, before_exec=sandbox.before_exec if sandbox else None)).status
+        child = Child(words, directory, _variables(ws), sandbox.before_exec if sandbox else None)
+        status = self._run_child(child).status
 
         if spare and spare.note_if_gone():
             root = shlex.quote(ws.repo.root)
@@ -151,7 +152,7 @@ class RunningMethods(ForkMethods):
             for problem in state_problems(ws, entry.states):
                 self._warn(problem)
             copy.began(entry)
-            variables = setup.environment(ws, copy.fork, directory)
+            variables, words = setup.environment(ws, copy.fork, directory), setup.command(ws, copy.fork, words)
             if observe:
                 entry, words = self._observed(copy.fork, entry, words, directory, sandbox)
             if sandbox:
@@ -172,6 +173,15 @@ class RunningMethods(ForkMethods):
             if status:
                 raise CkptError(f"fork.setup failed with exit {status}, so the command did not run")
         return describe_gaps(gaps)
+
+
+def _variables(ws: Core) -> dict[str, str] | None:
+    """A shell that has gone into a fork may still have the original's virtual environment active."""
+    if not (ws.repo.is_linked and "VIRTUAL_ENV" in os.environ):
+        return None
+    from git_ckpt.forks import setup
+
+    return setup.with_own_environment(ws)
 
 
 def _sandbox(ws: Core) -> "Sandbox":

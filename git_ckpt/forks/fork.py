@@ -34,6 +34,7 @@ from git_ckpt.worktree import Worktree
 class Fork(NamedTuple):
     ws: Workspace
     gaps: Sequence[Gap]  # what the checkpoint has and the fork lacks
+    environments: Sequence[bytes]  # the virtual environments that it has
 
 
 def default_directory(repo: Repository, label: str) -> str:
@@ -61,27 +62,28 @@ def made(
         if claim:
             claim(fork)
         with fork.store.locked():
-            gaps = _fill(ws.repo, fork, target, head, redirect_links=bool(claim))
-        yield Fork(fork, gaps)
+            filled = _fill(ws.repo, fork, target, head, redirect_links=bool(claim))
+        yield filled
         fork.worktree.save_table()
 
 
-def _fill(source: Repository, fork: Workspace, target: Target, head: Head, *, redirect_links: bool) -> list[Gap]:
+def _fill(source: Repository, fork: Workspace, target: Target, head: Head, *, redirect_links: bool) -> Fork:
     """Writes the checkpoint's files and index, and records them as the fork's first checkpoint."""
     store, worktree = fork.store, fork.worktree
     gaps = goals.missed_gaps([target.entry] if target.entry and target.is_before else [])
     if target.fetched:
         gaps += fetched.missing(target.fetched)
+    taken_in = fork.journal.roots().get(target.checkpoint.workspace) if target.checkpoint else None
+    adapter = portable.Adapter(
+        fork.repo, store, taken_in or source.root, all_links=redirect_links, is_fetched=bool(target.fetched)
+    )
     with store.transaction():
         state = included.without(store.manifests, target.state)
-        manifest, left_out = portable.strip(store.manifests, state.manifest)
+        manifest, left_out = adapter.adapt(state.manifest)
         edits, uncopied = submodules.copy_git_directories(source, fork.repo, store, state._replace(manifest=manifest))
-        if redirect_links:
-            items = store.manifests.walk(manifest)
-            edits.update(portable.redirected_links(fork.repo, store, items, source.root, fork.repo.root))
         goal = state._replace(manifest=store.manifests.patch(manifest, edits), head=head, nested={})
         plan = Plan(worktree, store, goal._replace(manifest=EMPTY, operation=""), goal)
-        staged = _fill_index(worktree, store, state, head)
+        staged = fill_index(worktree, store, state, head)
         applier = Applier(worktree, store, Creator(store, {}, keep_times=True), {}, lambda _: False)
         changed_meanwhile = applier.run(plan.steps)
         if changed_meanwhile:
@@ -98,10 +100,10 @@ def _fill(source: Repository, fork: Workspace, target: Target, head: Head, *, re
     publish(fork.repo, store, fork.journal)
     if state.operation:
         gaps.append(operation_gap(first, state))
-    return [*gaps, *left_out, *uncopied, *plan.gaps]
+    return Fork(fork, [*gaps, *left_out, *uncopied, *plan.gaps], list(adapter.survey(state.manifest).environments))
 
 
-def _fill_index(worktree: Worktree, store: Store, state: State, head: Head) -> StoredIndex:
+def fill_index(worktree: Worktree, store: Store, state: State, head: Head) -> StoredIndex:
     """Gives the fork the checkpoint's index or, if it starts at another commit, that commit's tree."""
     other_commit = store.objects.commit(str(head.commit)) if head.commit != state.head.commit else None
     if other_commit:

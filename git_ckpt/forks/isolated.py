@@ -7,7 +7,7 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from git_ckpt.capture.publish import labelled_commit
 from git_ckpt.errors import CkptError
 from git_ckpt.forks import fork as forks
 from git_ckpt.forks import linked, portable
+from git_ckpt.forks.way_back import WayBack
 from git_ckpt.git.head import Head
 from git_ckpt.git.repository import discover, git_directories, ours_in
 from git_ckpt.journal.entries import BEGINNING, CommandEntry, Entry
@@ -29,7 +30,7 @@ from git_ckpt.restore.merge import Merge
 from git_ckpt.restore.report import Gap, Report
 from git_ckpt.restore.revisions import Target
 from git_ckpt.scope import included
-from git_ckpt.store.items import Item, Kind, Tier
+from git_ckpt.store.items import Kind, Tier
 from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.workspace import Workspace
 
@@ -59,12 +60,13 @@ class Marker(NamedTuple):
 
 
 class _Outcome(NamedTuple):
-    """What the command did in the fork, with symlinks already pointing back into the workspace."""
+    """What the command did in the fork, with its paths already pointing back into the workspace."""
 
     before: State
     after: State
     unportable: Set[bytes]  # the topmost paths that would only work in the fork
     gaps: Sequence[Gap]  # those of them that the command changed
+    rewritten: Set[bytes]  # the files of virtual environments that hold the fork's path in the fork
 
     def comes_over(self, path: bytes) -> bool:
         return self.unportable.isdisjoint((path, *paths.ancestors(path)))
@@ -100,30 +102,18 @@ class Throwaway:
                 path for path, _, new in changes if new and new.tier == Tier.WATCHED and new.kind != Kind.SPECIAL
             ]
             after = pin(fork.worktree, fork.store, after, unstored)[0]
-            before = self._with_links_to_workspace(before, ((path, old) for path, old, _ in changes))
-            after = self._with_links_to_workspace(after, ((path, new) for path, _, new in changes))
+            way_back = WayBack(fork, self._ws.repo.root, self._state(self._marker.origin), before, after)
+            before, after = way_back.before, way_back.after
             checkpoint.add(fork.store, fork.journal, after)  # so that a gc keeps its content
 
-        unportable = self._unportable_paths(before, after)
-        # A new submodule's `.git` file points into the fork's git directory.
-        unportable.update(path for path, _, new in changes if path.endswith(b"/.git") and new and new.kind == Kind.FILE)
+        unportable = way_back.unportable
+        unportable.update(gap.path for gap in self.gaps if gap.path and gap.kind == portable.UNPORTABLE)
         gaps = [
             Gap(portable.UNPORTABLE, top, "the command changed it, but it would only work in the throwaway copy")
             for top in sorted(unportable)
             if any(paths.is_within(path, top) for path, _, _ in changes)
         ]
-        self._outcome = _Outcome(before, after, unportable, gaps)
-
-    def _unportable_paths(self, *states: State) -> set[bytes]:
-        gaps = list(self.gaps)
-        for state in states:
-            gaps += (gap for _, gap in portable.left_out(self.fork.store.manifests, state.manifest) if gap)
-        return {gap.path for gap in gaps if gap.path and gap.kind == portable.UNPORTABLE}
-
-    def _with_links_to_workspace(self, state: State, items: Iterable[tuple[bytes, Item | None]]) -> State:
-        fork = self.fork
-        links = portable.redirected_links(fork.repo, fork.store, items, fork.repo.root, self._ws.repo.root)
-        return state._replace(manifest=fork.store.manifests.patch(state.manifest, links))
+        self._outcome = _Outcome(before, after, unportable, gaps, way_back.rewritten)
 
     def _state(self, checkpoint_id: int | None) -> State | None:
         found = self.fork.journal.checkpoints.get(checkpoint_id)
@@ -172,12 +162,24 @@ class Throwaway:
 
         if after.staged == before.staged:
             return state
+        self._refuse_staged_environment()
         if state.staged == before.staged:
             return state._replace(staged=after.staged)
         index, vault = self._ws.worktree.index, self._ws.store.vault
         edits, clashes = index.merge(before.staged.load(vault), state.staged.load(vault), after.staged.load(vault))
         conflicts.update(clashes)
         return state._replace(staged=StoredIndex.store(vault, index.read(edits)))
+
+    def _refuse_staged_environment(self) -> None:
+        """What is in the index, or in a commit, is not rewritten on the way back."""
+        lookup, outcome = self._ws.store.objects.lookup, self._outcome
+        staged = {path: lookup(outcome.after.staged.tree, path) for path in outcome.rewritten}
+        if tied := [path for path, new in staged.items() if new and new != lookup(outcome.before.staged.tree, path)]:
+            raise CkptError(
+                f"the command staged {paths.listed(tied)}, with the throwaway copy's path in it",
+                "nothing was changed",
+                "have git ignore the virtual environment",
+            )
 
     def note(self) -> CommandEntry:
         """Journals in the workspace that the command ran, and changed nothing there."""
@@ -219,27 +221,35 @@ def _forks_directory() -> str:
 
 
 @contextmanager
+def temporary_place(ws: Workspace, origin: int) -> Iterator[tuple[Marker, str]]:
+    """The marker for a throwaway fork of a checkpoint, with its `root`. Also a branch for it, if its HEAD is unborn.
+
+    A throwaway is detached, because a branch can be checked out in only one worktree. An unborn HEAD cannot be.
+    """
+    os.makedirs(_forks_directory(), 0o700, exist_ok=True)
+    parent = os.path.realpath(tempfile.mkdtemp(dir=_forks_directory(), prefix="run-"))
+    root = f"{parent}/{os.path.basename(ws.repo.root)}"
+    try:
+        marker = Marker(processes.owner_of(os.getpid()), ws.journal.workspace, root, origin)
+        yield marker, f"refs/heads/ckpt-{os.path.basename(parent)}"
+    finally:
+        linked.remove_tree(parent)
+
+
+@contextmanager
 def throwaway(ws: Workspace) -> Iterator[Throwaway]:
     """A fork of the workspace as it is, removed when the `with` ends. The caller holds no lock."""
     with ws.store.transaction(durable=True):
         origin = checkpoint.take(ws)
         target = Target("the workspace", ws.store.state(origin), origin.time, origin)
-    os.makedirs(_forks_directory(), 0o700, exist_ok=True)
-    parent = os.path.realpath(tempfile.mkdtemp(dir=_forks_directory(), prefix="run-"))
-    root = f"{parent}/{os.path.basename(ws.repo.root)}"
-    # The fork is detached, because a branch can be checked out in only one worktree. An unborn HEAD cannot be
-    # detached, so it gets a temporary branch.
-    commit = target.state.head.commit
-    head = Head(commit, None if commit else f"refs/heads/ckpt-{os.path.basename(parent)}")
-    marker = Marker(processes.owner_of(os.getpid()), ws.journal.workspace, root, origin.id)
-    try:
-        with forks.made(ws, target, root, head, claim=marker.write) as made:
+    with temporary_place(ws, origin.id) as (marker, branch):
+        commit = target.state.head.commit
+        head = Head(commit, None if commit else branch)
+        with forks.made(ws, target, marker.root, head, claim=marker.write) as made:
             yield Throwaway(ws, made.ws, marker, made.gaps)
             if head.branch:
                 ws.repo.git.run("update-ref", "-d", head.branch)
             linked.discard(ws.store, made.ws)
-    finally:
-        linked.remove_tree(parent)
 
 
 def clear_abandoned(ws: Workspace) -> list[str]:

@@ -1,7 +1,5 @@
 """`fork`: a worktree in a checkpoint's state, or nothing at all."""
 
-import sys
-
 import pytest
 from agent_hooks import Claude
 from inprocess import gaps, in_process, sh  # noqa: F401
@@ -70,9 +68,9 @@ def test_a_checkpoint_with_no_commit(empty):
 
 @pytest.fixture
 def tied(project):
-    """A project with a real virtual environment, a watched directory and a cache."""
+    """A project with a conda environment, a watched directory and a cache."""
     project.write(".gitignore", project.read(".gitignore") + ".venv/\ndata/\n")
-    project.call(sys.executable, "-m", "venv", "--without-pip", ".venv")
+    project.write(".venv/conda-meta/history", "")
     project.write("data/rows", "rows\n")
     project.write("src/__pycache__/app.pyc", "")
     project.configure('[scope]\nwatch = ["data/"]\n')
@@ -85,7 +83,7 @@ def test_it_says_what_is_missing(tied):
     assert gaps(done) == [("unportable", ".venv"), ("watched", "data")]
     absent = (".venv", "data", "src/__pycache__")
     assert copy.snapshot() == {path: each for path, each in tied.snapshot().items() if not path.startswith(absent)}
-    assert ".venv: it is a virtual environment" in tied.ckpt("fork", "work", "-q", status=3).stderr
+    assert ".venv: it is a conda environment" in tied.ckpt("fork", "work", "-q", status=3).stderr
     assert "hint: 'fork.setup' can make" in tied.ckpt("fork", "work", status=3).stderr
 
 

@@ -126,7 +126,6 @@ def test_links_and_search_paths_lead_into_the_copy(project, monkeypatch):
 
 def test_what_the_copy_lacks_is_set_up_and_stays_there(project):
     project.write(".git/info/exclude", ".venv\ndata\n")
-    project.call(sys.executable, "-m", "venv", "--without-pip", ".venv")
     project.write("data/old", "old\n")
     project.configure('[scope]\nwatch = ["data/"]\n[fork]\nsetup = "mkdir .venv data; touch .venv/pyvenv.cfg"\n')
     before = project.snapshot()

@@ -1,5 +1,7 @@
 """`fork`."""
 
+import os
+import shlex
 from argparse import BooleanOptionalAction, Namespace
 
 from git_ckpt import api
@@ -44,6 +46,9 @@ def run(args: Namespace, console: Console) -> int:
     show_gaps(console, "Missing:", fork.gaps)
     if fork.conversation:
         console.say(*conversation_lines(fork.conversation))
+    if fork.environments and os.environ.get("VIRTUAL_ENV"):
+        activate = shlex.quote(f"{fork.path}/{fork.environments[0]}/bin/activate")
+        console.hint(f"your shell has another virtual environment active; for the fork's own: . {activate}")
     if fork.commits_left_behind and args.base is None:
         commits = count(fork.commits_left_behind, "commit")
         console.warn(
