@@ -1,7 +1,8 @@
 """Journals what is typed in a hooked shell. These are the requests that native/client/shell.c makes for each line.
 
 `begin` comes before the line and `end` after it. Where the gate is on, `review` comes first, and the client passes
-the outcome on to `begin` as `decision`.
+the outcome on to `begin` as `decision`. A request that is `relayed` comes from a shell's relay, which can neither ask
+nor warn. If it gets a reply with any field, or none in time, the client repeats the request.
 """
 
 import re
@@ -33,9 +34,12 @@ def review(hook: Hook) -> Fields:
 
 def begin(hook: Hook) -> Fields:
     ws = hook.ws
-    if not hook.fields.get("decision") and ws.config.is_gated(gate.SHELL) and not hook.is_late():
+    is_relayed = hook.fields.get("relayed") == "1"
+    if not (is_relayed or hook.fields.get("decision")) and ws.config.is_gated(gate.SHELL) and not hook.is_late():
         return {"gated": "1"}  # the client did not know that the gate is on, and starts again with `review`
     verdict = _verdict(hook)
+    if is_relayed and (verdict.decision or verdict.effects or verdict.uses_variables):
+        return {"needs_client": "1"}
     if gate.needs_environment(ws.config, verdict) and hook.can_ask_for_environment():
         return ASK_FOR_ENVIRONMENT
     gate.prepare(ws, _line(hook))

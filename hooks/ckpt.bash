@@ -12,7 +12,7 @@ elif ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 404)); then
     echo "warning: git ckpt needs bash 4.4 or later; commands in this shell are not recorded" >&2
 else
     declare -ga __ckpt_client=(@CLIENT@)
-    declare -ga __ckpt_begun # for each line since the prompt: "DIRECTORY/./LINE.", or "cancel"
+    declare -ga __ckpt_begun # for each line since the prompt: "DIRECTORY/./LINE." ("=" ends a repeat), or "cancel"
     declare -gA __ckpt_state __ckpt_nothing
 
     # The inner expansion stores what its subshell prints, and the one around it shows none of that.
@@ -28,30 +28,62 @@ else
     # Notes where history stands once the other hooks have run, by way of a command that no DEBUG trap sees.
     __ckpt_state[mark]='{ __ckpt_marked() { :; }; } <"/dev/null${__ckpt_nothing[$((__ckpt_state[next] = HISTCMD))]-}"'
 
+    # Takes the line, `begin` or `end`, and for an end the exit status and the directory where the line began.
     __ckpt_call() {
         [[ -x ${__ckpt_client[0]} ]] || return 0
-        "${__ckpt_client[@]}" "$2" --session $$ "${@:3}" <<<"$1" 2>&9 9>&-
+        local -a __ckpt_reply=()
+        if __ckpt_has_relay && ((${#1} < 8000)); then
+            __ckpt_ask_relay "$@" <"/proc/${__ckpt_state[relay]}/fd/4" || __ckpt_reply=()
+            [[ ${__ckpt_reply[1]-} != done ]] || return 0
+        fi
+        "${__ckpt_client[@]}" "$2" --session $$ --status "${3-}" --dir "${4-}" \
+            --call "${__ckpt_reply[0]-}" --started "${__ckpt_reply[1]-}" <<<"$1" 2>&9 9>&-
+    }
+
+    # --- The relay: a process that makes the plain calls for us, so that a line need not start one ---
+
+    __ckpt_has_relay() { [[ /proc/${__ckpt_state[relay]-}/exe -ef ${__ckpt_client[0]} ]]; }
+
+    __ckpt_start_relay() {
+        [[ ${__ckpt_state[relay]-} != none && -x ${__ckpt_client[0]} ]] && ! __ckpt_has_relay || return 0
+        __ckpt_state[relay]=$("${__ckpt_client[@]}" relay --session $$ 9>&- || :)
+        __ckpt_has_relay || __ckpt_state[relay]=none
+    }
+
+    # Opened for reading as well, the pipe cannot raise SIGPIPE. A reply to an interrupted call is passed over.
+    __ckpt_ask_relay() {
+        set -- "$1" "$2" "${3-}" "${4-}" "$BASHPID.$((++__ckpt_state[calls]))"
+        builtin printf '%s\0' '' "verb=$2" "call=$5" "status=$3" "dir=$4" "path=${PATH-}" \
+            "context=$$:${HOME-}:${XDG_CONFIG_HOME-}:${XDG_STATE_HOME-}:${GIT_CKPT_DAEMON-}" \
+            "line=$1"$'\n' 1<>"/proc/${__ckpt_state[relay]}/fd/3" || return 1
+        while IFS=' ' builtin read -r -t 1 -a __ckpt_reply; do
+            [[ ${__ckpt_reply[0]} != "$5" ]] || return 0
+        done
+        ! __ckpt_has_relay || builtin kill -KILL "${__ckpt_state[relay]}"
+        return 1
     }
 
     # --- Before a line, in PS0's subshell ---
 
     __ckpt_begin() {
         set +aeu -- $?
-        local +x line='' number=${__ckpt_state[lines]}
+        local +x line='' number=${__ckpt_state[lines]} interrupted='' last=.
         trap - DEBUG ERR RETURN
-        trap : INT
+        trap interrupted=130 INT
+        trap : XFSZ
         # There is no prompt between the lines of a paste. What follows a refused one must not run either,
         # but with the prompt hook gone, all later lines would look like that paste.
         if ((number > 1)) && ! __ckpt_end $((number - 1)) "$1" && __ckpt_has_prompt_hook; then
             __ckpt_cancel
             return 0
         fi
+        if [[ ${__ckpt_state[borrowed]} == repeats ]] && __ckpt_is_repeat; then last='='; fi
         __ckpt_read_line
         __ckpt_call "$line" begin
-        case $? in
+        case ${interrupted:-$?} in
         77 | 130) __ckpt_cancel ;; # refused, or Ctrl-C
         *)
-            printf '%s' "$PWD/./$line."
+            printf '%s' "$PWD/./$line$last"
             [[ ${__ckpt_state[listening]} != always ]] || builtin kill -URG $$
             ;;
         esac
@@ -74,11 +106,23 @@ else
         [[ -o history ]] || return 0
         # Without cmdhist, the newest entry may be the mere tail of a command.
         shopt -q cmdhist || ((HISTCMD <= __ckpt_state[next] + 1)) || return 0
-        local +x newest
-        newest=$(HISTTIMEFORMAT='' builtin history 1)
+        local -a __ckpt_rows
+        __ckpt_read_history 1
         # If all that history drops is repeats, its newest entry is right in any case.
         if ! __ckpt_history_hides || __ckpt_history_grew || __ckpt_history_took_line; then
-            line=${newest#*[0-9][ *] }
+            printf -v line '%s\n' "${__ckpt_rows[@]}"
+            line=${line#*[0-9][ *] } line=${line%$'\n'}
+        fi
+    }
+
+    # Sets __ckpt_rows to the lines of the newest entries. The relay's scratch file saves a fork, but only a subshell
+    # may write to it: past `ulimit -f`, that would kill the shell.
+    __ckpt_read_history() {
+        if ((BASHPID != $$)) && __ckpt_has_relay &&
+            HISTTIMEFORMAT='' builtin history "$1" >|"/proc/${__ckpt_state[relay]}/fd/5"; then
+            mapfile -t __ckpt_rows <"/proc/${__ckpt_state[relay]}/fd/5"
+        else
+            mapfile -t __ckpt_rows <<<"$(HISTTIMEFORMAT='' builtin history "$1")"
         fi
     }
 
@@ -106,14 +150,15 @@ else
         set -- "$2" "${__ckpt_begun[$1]-}"
         [[ $2 == */./* ]] || return 1
         set -- "$1" "${2%%/./*}" "${2#*/./}"
-        __ckpt_call "${3%.}" end --status "$1" --dir "$2" || :
+        __ckpt_call "${3%?}" end "$1" "$2" || :
     }
 
     # Takes the exit status, which it also returns, and "debug" if there may be a DEBUG trap.
     __ckpt_prompt() {
         __ckpt_end "${__ckpt_state[lines]-0}" "$1" || :
         __ckpt_begun=() __ckpt_state[lines]=0
-        __ckpt_give_back
+        __ckpt_give_back ''
+        __ckpt_start_relay
         if [[ ${__ckpt_state[interrupt]-} ]]; then
             eval "${__ckpt_state[interrupt]}"
             __ckpt_state[interrupt]=
@@ -159,12 +204,15 @@ else
         fi
     }
 
+    # Takes what __ckpt_begin has just said of the line, if anything.
     __ckpt_give_back() {
         [[ ! ${__ckpt_state[listening]-} ]] || trap - URG
         case ${__ckpt_state[borrowed]-} in
         size) [[ ${HISTSIZE-} != 1 ]] || HISTSIZE=0 ;;
         repeats)
-            if __ckpt_is_repeat; then builtin history -d "${__ckpt_state[next]}" || :; fi
+            if [[ $1 == *= ]] || { [[ $1 != *. ]] && __ckpt_is_repeat; }; then
+                builtin history -d "${__ckpt_state[next]}" || :
+            fi
             if [[ ${HISTCONTROL-} ]] && __ckpt_is_writable HISTCONTROL; then HISTCONTROL=$HISTCONTROL; fi
             ;;
         esac
@@ -174,7 +222,7 @@ else
     # Whether one entry was added since the prompt, and it is the same single line as the one before.
     __ckpt_is_repeat() {
         local -a __ckpt_rows
-        mapfile -t __ckpt_rows <<<"$(HISTTIMEFORMAT='' builtin history 2)"
+        __ckpt_read_history 2
         set -- "${__ckpt_rows[@]}"
         # `[[` would obey nocasematch.
         (($# == 2)) && [ "${2#"${2%%[0-9]*}"}" = "${__ckpt_state[next]}  ${1#*[0-9][ *] }" ]
@@ -196,7 +244,7 @@ else
     }
 
     __ckpt_signalled() {
-        __ckpt_give_back
+        __ckpt_give_back "${__ckpt_begun[${__ckpt_state[lines]}]-}"
         [[ ${__ckpt_begun[${__ckpt_state[lines]}]-} == cancel ]] || return 0
         __ckpt_state[interrupt]=$(trap -p INT) # the user's trap is back at the next prompt
         trap - INT

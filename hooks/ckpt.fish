@@ -7,10 +7,39 @@
 if status is-interactive
     set -g __ckpt_client @CLIENT@
 
-    function __ckpt_call --argument-names line verb
+    # `exit_status`, and the `directory` where the line began, are for an end.
+    function __ckpt_call --argument-names line verb exit_status directory
         test -x $__ckpt_client[1]; or return 0
         test -n "$fish_private_mode"; and set line " $line" # the gate sees it, and the journal does not
-        printf '%s\n' "$line" | $__ckpt_client $verb --session $fish_pid $argv[3..]
+        set -l options --session $fish_pid --status "$exit_status" --dir "$directory"
+        if __ckpt_has_relay; and string match -qr '^[^\x00]{1,8000}\z' -- "$line"
+            set -g __ckpt_calls (math $__ckpt_calls + 1)
+            set -l call $__ckpt_relay.$__ckpt_calls
+            begin
+                printf '%s\0' '' verb=$verb call=$call "status=$exit_status" "dir=$directory" "path=$PATH" \
+                    "context=$fish_pid:$HOME:$XDG_CONFIG_HOME:$XDG_STATE_HOME:$GIT_CKPT_DAEMON" \
+                    "line=$line"\n >/proc/$__ckpt_relay/fd/3
+                and while read --local --delimiter ' ' answered outcome
+                    test $answered = $call; or continue # that call was interrupted
+                    test $outcome = done; and return 0
+                    set -a options --call $call --started $outcome
+                    break
+                end
+            end </proc/$__ckpt_relay/fd/4
+        end
+        printf '%s\n' "$line" | $__ckpt_client $verb $options
+    end
+
+    # The relay is a process that makes the plain calls for us, so that a line need not start one.
+    function __ckpt_has_relay
+        test "/proc/$__ckpt_relay/exe" -ef $__ckpt_client[1]
+    end
+
+    function __ckpt_start_relay
+        test "$__ckpt_relay" != none -a -x $__ckpt_client[1]; or return
+        __ckpt_has_relay; and return
+        set -g __ckpt_relay ($__ckpt_client relay --session $fish_pid 2>/dev/null)
+        __ckpt_has_relay; or set -g __ckpt_relay none
     end
 
     # Fails if the line is refused, or on Ctrl-C. What the client says is kept until the cursor has left the line.
@@ -26,7 +55,7 @@ if status is-interactive
         set -q __ckpt_begun[1]; or return 0
         set -l begun $__ckpt_begun
         set -g __ckpt_begun
-        __ckpt_call "$begun[2]" end --status "$exit_status" --dir $begun[1]
+        __ckpt_call "$begun[2]" end "$exit_status" $begun[1]
     end
 
     function __ckpt_say
@@ -153,6 +182,7 @@ if status is-interactive
     function __ckpt_prompt --on-event fish_prompt
         set -g __ckpt_at_prompt yes
         __ckpt_end ''
+        __ckpt_start_relay
         set -l bindings "$fish_key_bindings $(bind --user)"
         test "$bindings" = "$__ckpt_bindings"; and return
         set -l keys \r \n

@@ -4,12 +4,42 @@
 
 if [[ -o interactive ]]; then
     typeset -ga __ckpt_client __ckpt_begun # the directory and the line; an array is never exported
+    typeset -gA __ckpt_relay               # its pid, and the number of calls so far
     __ckpt_client=(@CLIENT@)
 
-    # A pipe, because a here-string would put the line in a temporary file.
+    # Takes the line, `begin` or `end`, and for an end the exit status and the directory where the line began.
     __ckpt_call() {
         [[ -x $__ckpt_client[1] ]] || return 0
-        builtin print -r -- "$1" | "${__ckpt_client[@]}" $2 --session $$ "${@[3,-1]}"
+        builtin local -a __ckpt_reply __ckpt_options
+        if __ckpt_has_relay && (($#1 < 8000)) && [[ $1 != *$'\0'* ]]; then
+            { __ckpt_ask_relay "$@" </proc/$__ckpt_relay[pid]/fd/4; } 2>/dev/null || __ckpt_reply=()
+            [[ $__ckpt_reply[2] != done ]] || return 0
+            ((!$#__ckpt_reply)) || __ckpt_options=(--call $__ckpt_reply[1] --started $__ckpt_reply[2])
+        fi
+        # A pipe, because a here-string would put the line in a temporary file.
+        builtin print -r -- "$1" | "${__ckpt_client[@]}" $2 --session $$ --status "$3" --dir "$4" $__ckpt_options
+    }
+
+    # The relay is a process that makes the plain calls for us, so that a line need not start one.
+    __ckpt_has_relay() { [[ /proc/$__ckpt_relay[pid]/exe -ef $__ckpt_client[1] ]]; }
+
+    __ckpt_start_relay() {
+        [[ $__ckpt_relay[pid] != none && -x $__ckpt_client[1] ]] && ! __ckpt_has_relay || return 0
+        __ckpt_relay[pid]=$("${__ckpt_client[@]}" relay --session $$ 2>/dev/null)
+        __ckpt_has_relay || __ckpt_relay[pid]=none
+    }
+
+    # Opened for reading as well, the pipe cannot raise SIGPIPE. A reply to an interrupted call is passed over.
+    __ckpt_ask_relay() {
+        builtin set -- "$1" $2 "$3" "$4" $__ckpt_relay[pid].$((++__ckpt_relay[calls]))
+        builtin printf '%s\0' '' verb=$2 call=$5 status=$3 dir=$4 path=$PATH \
+            context=$$:${HOME}:${XDG_CONFIG_HOME}:${XDG_STATE_HOME}:${GIT_CKPT_DAEMON} \
+            line=$1$'\n' 1<>/proc/$__ckpt_relay[pid]/fd/3 || return 1
+        while IFS=' ' builtin read -r -t 1 -A __ckpt_reply; do
+            [[ $__ckpt_reply[1] != $5 ]] || return 0
+        done
+        ! __ckpt_has_relay || builtin kill -KILL $__ckpt_relay[pid]
+        return 1
     }
 
     __ckpt_begin() {
@@ -28,10 +58,11 @@ if [[ -o interactive ]]; then
 
     __ckpt_end() {
         { builtin set -- $?; builtin emulate -L zsh -o no_xtrace; } 2>/dev/null
+        __ckpt_start_relay
         (($#__ckpt_begun)) || return 0
         builtin set -- $1 "${__ckpt_begun[@]}"
         __ckpt_begun=()
-        __ckpt_call "$3" end --status $1 --dir "$2" || return 0
+        __ckpt_call "$3" end $1 "$2" || return 0
     }
 
     () {

@@ -2,7 +2,7 @@
  * It finds the workspaces that a command concerns, hands each one's daemon a request, and keeps the
  * deadline. docs/internals/daemon.md describes the messages and the files that both sides use.
  *
- * Ownership: the process is short-lived. A message is released with message_free; nothing else is allocated
+ * Ownership: only a shell's relay lives long. A message is released with message_free; nothing else is allocated
  * for the caller. Errors: a hook never stops a command by failing, so trouble becomes a recorded miss.
  */
 #ifndef CKPT_CLIENT_H
@@ -22,6 +22,7 @@ typedef struct {
 } message;
 
 void message_add(message *self, const char *key, const char *value);
+void message_add_bytes(message *self, const char *bytes, size_t size);
 void message_add_number(message *self, const char *key, long long value);
 /* Adds "environment=1", and "env.NAME=value" for each of our variables. */
 void message_add_environment(message *self);
@@ -65,6 +66,10 @@ typedef struct {
 } hook;
 
 int64_t now(void);
+/* Returns 0 if GIT_CKPT_DAEMON says that there is to be none. */
+int uses_daemon(void);
+/* Gives each of the `wanted` descriptors its index as its number, and closes all others. It overwrites `wanted`. */
+void keep_descriptors(int *wanted, int count);
 
 /* The daemon's socket, by way of a file in the current directory. Each returns a descriptor, or -1 with errno set. */
 int listen_here(void);
@@ -77,6 +82,9 @@ extern const char *const TOO_SLOW;
  * Returns NULL, or in words why the request was not served. */
 const char *request(const hook *self, const workspace *where, const message *fields, message *reply);
 
+/* As `request`, but only to a daemon that is running and answers at once. Returns 0 if it was not served. */
+int request_briefly(const hook *self, const workspace *where, const message *fields, message *reply);
+
 /* Records the outcome of a request. Returns 1 for the first failure since a success: time to warn. */
 int note_outcome(const workspace *where, const char *failure);
 
@@ -84,5 +92,9 @@ int note_outcome(const workspace *where, const char *failure);
 int shell_hook(hook *self, char **arguments);
 int agent_hook(hook *self, char **arguments);
 int editor_hook(hook *self);
+int start_relay(hook *self, const char *session);
+
+/* A shell's hook, as its relay runs it from the shell's directory. Returns 0 if the shell has to run the client. */
+int relay_shell_hook(const hook *self, const message *call, const char *session);
 
 #endif

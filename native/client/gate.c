@@ -15,8 +15,7 @@
 
 const char *request_patiently(const hook *self, const workspace *where, const message *fields, message *reply)
 {
-    const char *choice = getenv("GIT_CKPT_DAEMON");
-    int has_daemon = !choice || strcmp(choice, "0") != 0;
+    int has_daemon = uses_daemon();
     if (has_daemon && !request(self, where, fields, reply))
         return NULL;
     hook alone = *self;

@@ -14,6 +14,8 @@ int main(int count, char **arguments)
             return shell_hook(&self, arguments + 2);
         if (strcmp(arguments[2], "agent") == 0)
             return agent_hook(&self, arguments + 2);
+        if (strcmp(arguments[2], "relay") == 0 && count == 5)
+            return start_relay(&self, arguments[4]);
         if (strcmp(arguments[2], "editor") == 0)
             return editor_hook(&self);
     }

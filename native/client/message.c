@@ -22,6 +22,12 @@ void message_add(message *self, const char *key, const char *value)
     self->size += size;
 }
 
+void message_add_bytes(message *self, const char *bytes, size_t size)
+{
+    memcpy(grow(self, size), bytes, size);
+    self->size += size;
+}
+
 void message_add_number(message *self, const char *key, long long value)
 {
     char digits[24];

@@ -22,6 +22,8 @@
 #define LOCK_FD 4
 #define NO_DAEMON (-1) /* there can be none here */
 #define TIMED_OUT (-2)
+#define BRIEFLY 50 /* milliseconds; a shell that waits for its relay may be deaf to Ctrl-C */
+#define IDENTITY_SIZE (3 * PATH_MAX)
 #define MOST_REFUSALS 25 /* a daemon that lives and goes on refusing is in another network namespace */
 
 const char *const TOO_SLOW = "the deadline passed";
@@ -32,6 +34,22 @@ int64_t now(void)
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (int64_t)time.tv_sec * 1000 + time.tv_nsec / 1000000;
+}
+
+int uses_daemon(void)
+{
+    const char *choice = getenv("GIT_CKPT_DAEMON");
+    return !choice || strcmp(choice, "0") != 0;
+}
+
+void keep_descriptors(int *wanted, int count)
+{
+    for (int i = 0; i < count; i++)
+        wanted[i] = fcntl(wanted[i], F_DUPFD, count);
+    for (int i = 0; i < count; i++)
+        dup2(wanted[i], i);
+    for (int fd = count; fd < 1024; fd++) /* a pipe held open here would hang whoever reads the hook */
+        close(fd);
 }
 
 static const char *transfer(int fd, char *data, size_t size, short direction, int64_t deadline)
@@ -57,11 +75,14 @@ static const char *exchange(int fd, const message *fields, const message *more, 
     uint32_t size = (uint32_t)(fields->size + more->size);
     char head[8] = MAGIC;
     memcpy(head + 4, &size, sizeof size);
-    const char *failure;
-    if ((failure = transfer(fd, head, sizeof head, POLLOUT, deadline)) ||
-        (failure = transfer(fd, fields->data, fields->size, POLLOUT, deadline)) ||
-        (failure = transfer(fd, more->data, more->size, POLLOUT, deadline)) || !reply ||
-        (failure = transfer(fd, head, sizeof head, POLLIN, deadline)))
+    message whole = {0}; /* sent in one piece, it wakes the daemon only once */
+    message_add_bytes(&whole, head, sizeof head);
+    message_add_bytes(&whole, fields->data, fields->size);
+    if (more->size)
+        message_add_bytes(&whole, more->data, more->size);
+    const char *failure = transfer(fd, whole.data, whole.size, POLLOUT, deadline);
+    message_free(&whole);
+    if (failure || !reply || (failure = transfer(fd, head, sizeof head, POLLIN, deadline)))
         return failure;
     memcpy(&size, head + 4, sizeof size);
     message_free(reply);
@@ -85,12 +106,7 @@ static void spawn(const hook *self, const workspace *where, const char *mode, in
         _exit(0);
     int null = open("/dev/null", O_RDWR), log = open("daemon.log", O_WRONLY | O_CREAT | O_TRUNC, 0600);
     int wanted[] = {null, null, log < 0 ? null : log, socket_fd, lock < 0 ? null : lock};
-    for (int i = 0; i <= LOCK_FD; i++)
-        wanted[i] = fcntl(wanted[i], F_DUPFD, LOCK_FD + 1);
-    for (int i = 0; i <= LOCK_FD; i++)
-        dup2(wanted[i], i);
-    for (int fd = LOCK_FD + 1; fd < 1024; fd++) /* a pipe held open here would hang whoever reads the hook */
-        close(fd);
+    keep_descriptors(wanted, LOCK_FD + 1);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -112,16 +128,29 @@ static int start(const hook *self, const workspace *where, int lock, const char 
     return is_ready;
 }
 
-/* Returns a connection, NO_DAEMON or TIMED_OUT.
- * A living daemon holds the lock, whose content says which installation and workspace it serves. One that is not
- * ours is asked to stop, and ours is started in its place. git_ckpt/ipc/control.py reads the same content. */
-static int connect_to_daemon(const hook *self, const workspace *where, int64_t deadline)
+/* A living daemon holds the lock, whose content says which installation and workspace it serves.
+ * git_ckpt/ipc/control.py reads the same content. */
+static void find_identity(const hook *self, const workspace *where, char *identity)
 {
-    char identity[3 * PATH_MAX], found[sizeof identity];
     struct stat st = {0};
     stat(self->client, &st);
-    int size = snprintf(identity, sizeof identity, "%llu %lld %.4096s %s", (unsigned long long)st.st_ino,
-                        (long long)st.st_mtime, self->python, where->root);
+    snprintf(identity, IDENTITY_SIZE, "%llu %lld %.4096s %s", (unsigned long long)st.st_ino, (long long)st.st_mtime,
+             self->python, where->root);
+}
+
+static int has_identity(int lock, const char *identity)
+{
+    char found[IDENTITY_SIZE];
+    size_t size = strlen(identity);
+    return pread(lock, found, sizeof found, 0) == (ssize_t)size && memcmp(found, identity, size) == 0;
+}
+
+/* Returns a connection, NO_DAEMON or TIMED_OUT.
+ * A daemon that is not ours is asked to stop, and ours is started in its place. */
+static int connect_to_daemon(const hook *self, const workspace *where, int64_t deadline)
+{
+    char identity[IDENTITY_SIZE];
+    find_identity(self, where, identity);
     int asked_to_stop = 0, started = 0, refused = 0;
     for (; started < 2 && refused < MOST_REFUSALS; nanosleep(&(struct timespec){0, 2000000}, NULL)) {
         int lock = open("daemon.lock", O_RDWR | O_CREAT, 0600);
@@ -136,7 +165,7 @@ static int connect_to_daemon(const hook *self, const workspace *where, int64_t d
         started += is_free;
         int fd = connect_here();
         refused = fd < 0 && errno == ECONNREFUSED ? refused + 1 : 0;
-        int is_ours = pread(lock, found, sizeof found, 0) == size && memcmp(found, identity, (size_t)size) == 0;
+        int is_ours = has_identity(lock, identity);
         close(lock);
         if (fd >= 0 && is_ours)
             return fd;
@@ -153,12 +182,18 @@ static int connect_to_daemon(const hook *self, const workspace *where, int64_t d
     return NO_DAEMON;
 }
 
+static void add_circumstances(message *more, const hook *self, const workspace *where, int64_t deadline)
+{
+    message_add_number(more, "started", self->started);
+    message_add_number(more, "deadline", deadline);
+    message_add_number(more, "visited", where->is_visited);
+}
+
 static const char *attempt(const hook *self, const workspace *where, const message *fields, message *reply,
                            int with_environment)
 {
     int64_t deadline = self->started + workspace_setting(where, "deadline", DEFAULT_DEADLINE);
-    const char *choice = getenv("GIT_CKPT_DAEMON");
-    int fd = choice && strcmp(choice, "0") == 0 ? NO_DAEMON : connect_to_daemon(self, where, deadline);
+    int fd = uses_daemon() ? connect_to_daemon(self, where, deadline) : NO_DAEMON;
     message more = {0}, unwanted = {0};
     if (fd == TIMED_OUT)
         return TOO_SLOW;
@@ -174,9 +209,7 @@ static const char *attempt(const hook *self, const workspace *where, const messa
     }
     if (with_environment)
         message_add_environment(&more);
-    message_add_number(&more, "started", self->started);
-    message_add_number(&more, "deadline", deadline);
-    message_add_number(&more, "visited", where->is_visited);
+    add_circumstances(&more, self, where, deadline);
     const char *failure = exchange(fd, fields, &more, reply, deadline);
     close(fd);
     message_free(&more);
@@ -196,4 +229,22 @@ const char *request(const hook *self, const workspace *where, const message *fie
     if (!failure && reply && *message_get(reply, "send_environment")) /* a database is to be captured */
         failure = attempt(self, where, fields, reply, 1);
     return !failure && reply && *message_get(reply, "error") ? message_get(reply, "error") : failure;
+}
+
+int request_briefly(const hook *self, const workspace *where, const message *fields, message *reply)
+{
+    char identity[IDENTITY_SIZE];
+    find_identity(self, where, identity);
+    int lock = chdir(where->own) == 0 ? open("daemon.lock", O_RDONLY) : -1;
+    int fd = lock >= 0 && has_identity(lock, identity) ? connect_here() : -1;
+    close(lock);
+    if (fd < 0)
+        return 0;
+    int64_t allowed = workspace_setting(where, "deadline", DEFAULT_DEADLINE);
+    message more = {0};
+    add_circumstances(&more, self, where, self->started + allowed);
+    const char *failure = exchange(fd, fields, &more, reply, self->started + (allowed < BRIEFLY ? allowed : BRIEFLY));
+    close(fd);
+    message_free(&more);
+    return !failure;
 }

@@ -1,6 +1,7 @@
 /* The hooks before and after a typed line:
  *   begin --session PID                           the line on stdin
  *   end --session PID --status N [--dir DIR]      the same, if the directory where it began is given
+ * After the relay has tried, either also gets its `--call ID --started MILLISECONDS`, and repeats the same request.
  * `begin` exits with CANCELLED if the gate holds the line, and the shell's hook then runs none of it.
  */
 #include <stdio.h>
@@ -187,6 +188,18 @@ static int begin_everywhere(hook *self, const workspaces *found, message *fields
     return 0;
 }
 
+/* Finds the workspaces that a line concerns, and adds the fields that say what it is and where it began. */
+static void describe(const char *line, const char *began_in, const char *here, workspaces *found, message *fields)
+{
+    const char *directory = *began_in ? began_in : here;
+    find_workspaces(found, directory, 0);
+    find_named(found, line, directory);
+    if (strcmp(here, directory) != 0)
+        find_workspaces(found, here, 1);
+    message_add(fields, "directory", directory);
+    message_add(fields, "line", line);
+}
+
 int shell_hook(hook *self, char **arguments)
 {
     static workspaces found;
@@ -194,22 +207,21 @@ int shell_hook(hook *self, char **arguments)
     if (!getcwd(here, sizeof here))
         snprintf(here, sizeof here, "%s", getenv("PWD") ? getenv("PWD") : "");
     int is_begin = strcmp(arguments[0], "begin") == 0;
-    const char *began_in = option(arguments, "--dir"), *directory = *began_in ? began_in : here;
+    const char *began_in = option(arguments, "--dir");
     message line = {0}, fields = {0};
     int is_cut = message_read_text(&line, is_begin || *began_in ? STDIN_FILENO : -1, MOST_LINE);
-
-    find_workspaces(&found, directory, 0);
-    find_named(&found, line.data, directory);
-    if (strcmp(here, directory) != 0)
-        find_workspaces(&found, here, 1);
+    describe(line.data, began_in, here, &found, &fields);
     mention_loss(&found);
 
+    if (*option(arguments, "--started"))
+        self->started = atoll(option(arguments, "--started"));
+    if (*option(arguments, "--call"))
+        message_add(&fields, "call", option(arguments, "--call"));
+    else
+        message_add_number(&fields, "call", getpid());
     message_add(&fields, "session", option(arguments, "--session"));
     message_add(&fields, "status", option(arguments, "--status"));
-    message_add(&fields, "directory", directory);
-    message_add(&fields, "line", line.data);
     message_add_number(&fields, "cut", is_cut);
-    message_add_number(&fields, "call", getpid());
     message_add(&fields, "path", getenv("PATH") ? getenv("PATH") : "");
     int status = is_begin ? begin_everywhere(self, &found, &fields) : 0;
     for (const workspace *each = found.each; !is_begin && each < found.each + found.count; each++) {
@@ -220,4 +232,31 @@ int shell_hook(hook *self, char **arguments)
     message_free(&line);
     message_free(&fields);
     return status;
+}
+
+int relay_shell_hook(const hook *self, const message *call, const char *session)
+{
+    static workspaces found;
+    char here[PATH_MAX];
+    if (!getcwd(here, sizeof here))
+        return 0;
+    message fields = {0}, reply = {0};
+    found.count = 0;
+    found.lost_root[0] = '\0';
+    describe(message_get(call, "line"), message_get(call, "dir"), here, &found, &fields);
+    static const char *const passed_on[] = {"verb", "call", "status", "path"};
+    for (size_t i = 0; i < sizeof passed_on / sizeof *passed_on; i++)
+        message_add(&fields, passed_on[i], message_get(call, passed_on[i]));
+    message_add(&fields, "session", session);
+    message_add(&fields, "relayed", "1");
+
+    int is_begin = strcmp(message_get(call, "verb"), "begin") == 0;
+    int is_done = !*found.lost_root && found.count <= 1;
+    if (is_done && found.count) /* a reply with any field needs the client */
+        is_done = request_briefly(self, found.each, &fields, is_begin ? &reply : NULL) && !reply.size;
+    if (is_done && found.count && is_begin)
+        note_outcome(found.each, NULL);
+    message_free(&fields);
+    message_free(&reply);
+    return is_done;
 }
