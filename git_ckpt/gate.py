@@ -99,6 +99,11 @@ class Verdict(NamedTuple):
             reason += "; a person can let it through once with 'git ckpt approve' in a terminal of their own"
         return f"git ckpt denied this: {reason}"
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether there is nothing to decide, and nothing to save first but the workspace."""
+        return self.action == RUN and not (self.decision or self.effects or self.targets or self.uses_variables)
+
     def unchecked(self) -> "Verdict":
         """For something that is running already, whatever the gate would have said."""
         return self._replace(action=RUN, decision=UNCHECKED if self.decision else "")

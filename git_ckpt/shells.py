@@ -50,6 +50,8 @@ def begin(hook: Hook) -> Fields:
             return {}
         if earlier:
             hook.end_unseen(earlier)
+        elif verdict.is_plain and not recording.is_only_ckpt(_line(hook)) and hook.can_answer_early():
+            hook.answer_early({})  # but not for `exit`, after which we could not ask who the shell's parents are
         entry = gate.begin(
             ws, verdict, entry, lambda entry: hook.begin(entry, _shell_pid(hook)), hook.is_late, hook.environment
         )

@@ -13,8 +13,7 @@ if status is-interactive
         test -n "$fish_private_mode"; and set line " $line" # the gate sees it, and the journal does not
         set -l options --session $fish_pid --status "$exit_status" --dir "$directory"
         if __ckpt_has_relay; and string match -qr '^[^\x00]{1,8000}\z' -- "$line"
-            set -g __ckpt_calls (math $__ckpt_calls + 1)
-            set -l call $__ckpt_relay.$__ckpt_calls
+            set -l call $__ckpt_relay.$__ckpt_lines.$verb
             begin
                 printf '%s\0' '' verb=$verb call=$call "status=$exit_status" "dir=$directory" "path=$PATH" \
                     "context=$fish_pid:$HOME:$XDG_CONFIG_HOME:$XDG_STATE_HOME:$GIT_CKPT_DAEMON" \
@@ -27,7 +26,11 @@ if status is-interactive
                 end
             end </proc/$__ckpt_relay/fd/4
         end
-        printf '%s\n' "$line" | $__ckpt_client $verb $options
+        if test $verb = begin
+            set -g __ckpt_said (printf '%s\n' "$line" | $__ckpt_client begin $options 2>&1)
+        else
+            printf '%s\n' "$line" | $__ckpt_client end $options
+        end
     end
 
     # The relay is a process that makes the plain calls for us, so that a line need not start one.
@@ -45,7 +48,9 @@ if status is-interactive
     # Fails if the line is refused, or on Ctrl-C. What the client says is kept until the cursor has left the line.
     function __ckpt_begin --argument-names line
         __ckpt_end ''
-        set -g __ckpt_said (__ckpt_call "$line" begin 2>&1)
+        set -g __ckpt_said
+        set -g __ckpt_lines (math $__ckpt_lines + 1)
+        __ckpt_call "$line" begin
         contains $status 77 130; and return 1
         set -g __ckpt_begun $PWD "$line"
         return 0

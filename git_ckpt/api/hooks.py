@@ -12,6 +12,7 @@ from git_ckpt import shells
 from git_ckpt.capture.checkpoint import take
 from git_ckpt.capture.hook import Hook
 from git_ckpt.capture.publish import publish
+from git_ckpt.capture.quiet import Quiet
 from git_ckpt.capture.watcher import Watcher
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.repository import discover
@@ -60,6 +61,7 @@ class HookService:
         self.own_dir = self._repo.own_dir
         self.idle_seconds = 1800.0  # `daemon.idle_seconds`, once the settings have been read
         self._watcher = Watcher(root, self.own_dir) if watch else None
+        self._quiet = Quiet(self._watcher) if self._watcher else None
         self._owners = processes.Owners()
         self._ws: Workspace | None = None
         self._last_config: object = None
@@ -74,14 +76,17 @@ class HookService:
                 self._ws.close()
             self._ws = None
 
-    def answer(self, request: Fields) -> Fields:
-        """A reply with an `error` field means that the hook's checkpoint was missed."""
+    def answer(self, request: Fields, send_early: Callable[[Fields], None] | None = None) -> Fields:
+        """A reply with an `error` field means that the hook's checkpoint was missed.
+
+        If the client need not wait for all of the work, its reply is passed to `send_early`.
+        """
         verb = request.get("verb", "")
         if verb in ("status", "stop"):
             return self._status()
         if verb not in _HANDLERS:
             raise ProtocolError(f"unknown request '{verb[:40]}'")
-        reply = self._guarded(lambda ws: _HANDLERS[verb](Hook(ws, request, self._watcher)))
+        reply = self._guarded(lambda ws: _HANDLERS[verb](Hook(ws, request, self._quiet, send_early)))
         if "error" in reply:  # the client would record the miss, but it does not wait for an end hook's reply
             with suppress(OSError), open(f"{self.own_dir}/missed", "wb"):
                 pass
@@ -109,19 +114,22 @@ class HookService:
         """When one of these is readable, the process of a running entry has ended: call `follow_owners`."""
         return self._owners.fds
 
-    def follow_owners(self, *, some_ended: bool = False) -> None:
-        """Watches the processes of the running entries, and ends an entry whose process has gone.
+    def follow_owners(self) -> None:
+        """Call it after each request too. It ends each entry whose process has gone, and watches the others'.
 
         Left open, such an entry would be a suspect for every edit until the next hook.
         """
 
         def follow(ws: Workspace) -> None:
             owners = {entry.owner for entry in ws.journal.running()}
-            gone = {owner for owner in owners if not processes.is_alive(owner)} if some_ended else set()
+            self._owners.follow(owners)
+            gone = {owner for owner in owners if not processes.is_alive(owner)}
             if gone:
                 with ws.store.transaction():
-                    take(ws, Hook(ws, {}, self._watcher).hints())  # a checkpoint ends their entries
-            self._owners.follow(owners - gone)
+                    take(ws, Hook(ws, {}, self._quiet).hints())  # a checkpoint ends their entries
+                self._owners.follow(owners - gone)
+            if self._quiet:
+                self._quiet.note_checkpoint(ws)
 
         if self._ws:
             self._guarded(follow)

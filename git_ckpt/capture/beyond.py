@@ -120,6 +120,15 @@ def observe_call(ws: Workspace, call: ToolEntry, command: str, directory: str, s
         shell_prefix.await_log(ws.journal, ws.worktree.own_dir, call, command, privileged)
 
 
+def _has_logs(ws: Workspace) -> bool:
+    return os.path.isdir(f"{ws.worktree.own_dir}/observer")
+
+
+def has_work(ws: Workspace) -> bool:
+    """Whether `catch_up` may have anything to do."""
+    return _has_logs(ws) or bool(ws.journal.outside_files.pending_entries())
+
+
 def catch_up(ws: Workspace, entry: E, beginning_in: int | None = None) -> E:
     """Call it once `entry` has begun in the process `beginning_in`, or has ended. Returns the entry as it is then.
 
@@ -127,14 +136,13 @@ def catch_up(ws: Workspace, entry: E, beginning_in: int | None = None) -> E:
     so before one, those are brought up to date too.
     """
     journal = ws.journal
-    has_logs = os.path.isdir(f"{ws.worktree.own_dir}/observer")
-    if not (has_logs or journal.outside_files.pending_entries()):
+    if not has_work(ws):
         return entry
     from git_ckpt.outside import observed, outcome
 
     zones = cache(partial(zones_of, ws))
     logs = observed.Logs(ws.store, journal, ws.worktree.own_dir, saver_for(ws), zones)
-    if has_logs:
+    if _has_logs(ws):
         logs.catch_up(entry, beginning_in)
     for each in journal.get_many({*logs.concluded, *journal.outside_files.pending_entries()}).values():
         if isinstance(each, GatedEntry) and (each.ended is not None or entry.kind == RESTORE):

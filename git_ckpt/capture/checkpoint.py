@@ -7,17 +7,16 @@ from collections.abc import Iterable, Sequence
 from git_ckpt import paths
 from git_ckpt.attribution import announcements, changes
 from git_ckpt.attribution.writes import Interval
-from git_ckpt.capture import borrowing, cached_reads, git_state, losses
+from git_ckpt.capture import borrowing, cached_reads, git_state, losses, misses
 from git_ckpt.capture.contents import Contents
 from git_ckpt.capture.hints import FULL_SCAN, Hints
 from git_ckpt.capture.publish import publish
 from git_ckpt.capture.settle import settled_state
 from git_ckpt.capture.walk import Unread
 from git_ckpt.journal.checkpoints import Checkpoint
-from git_ckpt.journal.entries import OutsideEntry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.journal.origins import Witness
-from git_ckpt.platform import files, processes
+from git_ckpt.platform import processes
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope import included
 from git_ckpt.store.items import Kind, Reason
@@ -29,7 +28,6 @@ from git_ckpt.worktree import Worktree
 
 START_OVER = "start_over"  # a fact: while it is set, the next checkpoint relies on nothing that was stored before
 _ROOT = "root"  # a fact: where the workspace was at its last checkpoint
-_MISSED = "missed"  # a fact: the signature of the last marker of a missed checkpoint that got its entry
 
 
 def pin(worktree: Worktree, store: Store, state: State, wanted: Iterable[bytes]) -> tuple[State, dict[bytes, Stat]]:
@@ -55,6 +53,8 @@ def pin(worktree: Worktree, store: Store, state: State, wanted: Iterable[bytes])
 
 def take(ws: Workspace, hints: Hints = FULL_SCAN, witness: Witness = Witness()) -> Checkpoint:
     """Returns the checkpoint of the workspace as it is, which is the newest one if nothing changed."""
+    if hints.is_quiet:
+        return ws.journal.checkpoints.newest()
     with ws.store.transaction():
         tip = ws.journal.checkpoints.tip()
         previous = ws.store.remembered("tip", tip.state, lambda: ws.store.state(tip)) if tip and tip.state else None
@@ -98,7 +98,7 @@ def take(ws: Workspace, hints: Hints = FULL_SCAN, witness: Witness = Witness()) 
             ws.spare.note_git_change()
         if start_over:
             ws.journal.facts.set(START_OVER, None)
-        _admit_miss(ws.worktree, ws.store, ws.journal, checkpoint)
+        misses.admit(ws.worktree, ws.store, ws.journal, checkpoint)
         # Only a ref keeps git from pruning the objects of the index, HEAD or a branch once the user moves on.
         if borrows_anew:
             ws.store.after_commit.append(lambda: publish(ws.repo, ws.store, ws.journal, start_over=start_over))
@@ -111,35 +111,6 @@ def _has_moved(journal: Journal, root: str) -> bool:
     if last != root:
         journal.facts.set(_ROOT, root)
     return last not in (None, root)
-
-
-def _miss_marker(worktree: Worktree) -> str:
-    """A hook that gets no checkpoint leaves this empty file, which is all that it can be sure to manage."""
-    return f"{worktree.own_dir}/missed"
-
-
-def was_missed_since(worktree: Worktree, journal: Journal, when: int) -> bool:
-    """Whether a hook may have given up waiting since a time on the file system's clock."""
-    last_admitted = journal.facts.get(_MISSED)
-    return os.path.exists(_miss_marker(worktree)) or bool(last_admitted and last_admitted[-1] >= when)
-
-
-def _admit_miss(worktree: Worktree, store: Store, journal: Journal, checkpoint: Checkpoint) -> None:
-    """Adds an entry for a hook that got no checkpoint."""
-    marker = _miss_marker(worktree)
-    signature = files.signature(marker)
-    if not signature:
-        return
-    if journal.facts.get(_MISSED) != list(signature):
-        journal.facts.set(_MISSED, signature)
-        now = time.time()
-        journal.add(OutsideEntry(began=now, ended=now, before=checkpoint.id, after=checkpoint.id, missed=True))
-
-    def remove_marker() -> None:
-        if files.signature(marker) == signature:  # otherwise another hook has given up since
-            files.remove_if_present(marker)
-
-    store.after_commit.append(remove_marker)
 
 
 def add(

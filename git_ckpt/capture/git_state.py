@@ -87,6 +87,11 @@ def capture(
     return hash
 
 
+def places_of_refs(journal: Journal) -> list[str]:
+    """`ref_places`, as the last checkpoint found them."""
+    return list(journal.facts.get(_SEEN)["places"])
+
+
 def _file_signatures(repo: Repository) -> list[files.Signature]:
     names = (*git_files.SETTINGS, *git_files.operation_names(repo))
     found = [

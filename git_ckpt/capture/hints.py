@@ -29,6 +29,7 @@ class Hints(NamedTuple):
     as_of: int | None = None  # the file system's clock when the watcher gave them
     # The file system's time from which the next command may have been running, or None while it is still held back.
     overtaken_at: Callable[[], int | None] = lambda: None
+    is_quiet: bool = False  # nothing at all has changed since the last checkpoint: see quiet.py
 
 
 FULL_SCAN = Hints(is_complete=False)

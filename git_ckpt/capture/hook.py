@@ -1,14 +1,13 @@
 """One hook call: opens and closes entries within its deadline. Shells and agents both go through here."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from git_ckpt import paths
-from git_ckpt.capture import recording
-from git_ckpt.capture.checkpoint import was_missed_since
+from git_ckpt.capture import beyond, misses, recording
 from git_ckpt.capture.hints import FULL_SCAN, Hints
-from git_ckpt.capture.watcher import Watcher
+from git_ckpt.capture.quiet import Quiet
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import Entry
 from git_ckpt.journal.journal import E
@@ -30,19 +29,44 @@ def number(fields: Fields, key: str) -> int | None:
 
 
 class Hook:
-    def __init__(self, ws: Workspace, fields: Fields, watcher: Watcher | None = None) -> None:
+    """The daemon also gives it `quiet`, which has the watcher, and `send`, which answers the client."""
+
+    def __init__(
+        self, ws: Workspace, fields: Fields, quiet: Quiet | None = None, send: Callable[[Fields], None] | None = None
+    ) -> None:
         self.ws = ws
         self.fields = fields
-        self._watcher = watcher
+        self._quiet = quiet
+        self._send = send
         self._deadline = number(fields, "deadline")
+        self._has_answered = False
 
     def hints(self, *, holds_command: bool = False) -> Hints:
         """Call it inside the transaction that takes the checkpoint.
 
         `holds_command` says that a command is waiting for this hook, and will start anyway at the deadline.
         """
-        hints = self._watcher.hints(self.ws.worktree) if self._watcher else FULL_SCAN
+        if self._has_answered or (self._quiet and self._quiet.holds(self.ws)):
+            return Hints(is_complete=True, is_quiet=True)
+        hints = self._quiet.hints(self.ws.worktree) if self._quiet else FULL_SCAN
         return hints._replace(overtaken_at=self._deadline_passed_at if holds_command else self._overtaken_at)
+
+    def can_answer_early(self) -> bool:
+        """Whether the last checkpoint is the one that this hook would take. Call it inside the transaction.
+
+        It must be false as well if what earlier commands did outside the workspace has yet to be looked at.
+        """
+        if not (self._send and self._quiet) or self.is_late():
+            return False
+        return self._quiet.holds(self.ws) and not beyond.has_work(self.ws)
+
+    def answer_early(self, reply: Fields) -> None:
+        """Lets the client go before the transaction is committed. From here on, no checkpoint looks at the files."""
+        if self._send and not self._has_answered:
+            misses.set_entry_owed(self.ws.worktree, True)
+            self._send(reply)
+            self._has_answered = True
+            self.ws.store.after_commit.insert(0, lambda: misses.set_entry_owed(self.ws.worktree, False))
 
     def _lateness(self) -> float:
         """Seconds since the deadline."""
@@ -55,7 +79,7 @@ class Hook:
 
     def is_late(self) -> bool:
         """Whether the client has stopped waiting, so that the command may be running already."""
-        return self._lateness() > 0
+        return not self._has_answered and self._lateness() > 0
 
     def _deadline_passed_at(self) -> int | None:
         """The deadline on the file system's clock, once it has passed."""
@@ -70,7 +94,8 @@ class Hook:
         Requests are served in order, so the next command's hook cannot give up before this one's deadline.
         """
         passed_at = self._deadline_passed_at()
-        return passed_at if passed_at and was_missed_since(self.ws.worktree, self.ws.journal, passed_at) else None
+        is_overtaken = passed_at and misses.was_missed_since(self.ws.worktree, self.ws.journal, passed_at)
+        return passed_at if is_overtaken else None
 
     @property
     def environment(self) -> dict[str, str] | None:

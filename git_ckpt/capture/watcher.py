@@ -103,6 +103,11 @@ class Watcher:
             self._has_seen_all = True
         return FULL_SCAN if self.fd is None else hints
 
+    def has_seen_nothing(self) -> bool:
+        """Whether it is sure that no file has changed since the last hints."""
+        self.drain()
+        return self.fd is not None and self._has_seen_all and not self._paths
+
     def activity(self) -> Activity:
         """What has happened in this interval. The events also stay for the next hints."""
         self.drain()

@@ -20,7 +20,15 @@ _CLIENT_TIMEOUT = 1.0
 
 def serve_connection(service: HookService, connection: socket.socket) -> str:
     """Answers one request, and returns its verb."""
-    verb = ""
+    verb, is_answered = "", False
+
+    def send(reply: messages.Fields) -> None:
+        nonlocal is_answered
+        if not is_answered:
+            is_answered = True
+            with suppress(OSError):
+                connection.sendall(messages.encode(reply))
+
     with connection, suppress(OSError):
         connection.settimeout(_CLIENT_TIMEOUT)
         if sockets.peer_uid(connection) not in (os.geteuid(), 0):  # `sudo git ckpt` waits for end hooks too
@@ -28,10 +36,10 @@ def serve_connection(service: HookService, connection: socket.socket) -> str:
         try:
             request = messages.read(connection.recv)
             verb = request.get("verb", "")
-            reply = service.answer(request)
+            reply = service.answer(request, send)
         except messages.ProtocolError as error:
             reply = {"error": error.message}
-        connection.sendall(messages.encode(reply))
+        send(reply)
     return verb
 
 
@@ -78,7 +86,7 @@ class Server:
                     service.tidy()
                     untidied = 0
             elif set(ready).intersection(service.owner_fds):
-                service.follow_owners(some_ended=True)
+                service.follow_owners()
                 untidied += 1
             elif time.monotonic() - last_request >= quiet_limit:
                 if not untidied:

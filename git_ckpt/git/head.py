@@ -47,11 +47,15 @@ def read_head(git: Git) -> Head:
     return Head(commit, name if name.startswith("refs/") else None)
 
 
-def ref_signature(git_dir: str, common_dir: str, *refs: str | None) -> list[files.Signature]:
-    """Changes whenever HEAD or one of `refs` may have moved, under either ref backend."""
+def ref_files(git_dir: str, common_dir: str, *refs: str | None) -> list[str]:
+    """One of these changes whenever HEAD or one of `refs` moves, under either ref backend."""
     own = [f"{git_dir}/{name}" for name in ("HEAD", "reftable/tables.list")]
     shared = [f"{common_dir}/{name}" for name in ("packed-refs", "reftable/tables.list", *refs) if name]
-    return [files.cache_key(path) for path in own + shared]
+    return own + shared
+
+
+def ref_signature(git_dir: str, common_dir: str, *refs: str | None) -> list[files.Signature]:
+    return list(map(files.cache_key, ref_files(git_dir, common_dir, *refs)))
 
 
 def read_operation(repo: Repository) -> str:
@@ -113,10 +117,13 @@ class NestedRepository:
         self._git_dir = git_dir_in(directory)
         self._git = Git(directory, {"GIT_DIR": self._git_dir, "GIT_WORK_TREE": directory})
 
-    def signature(self) -> list[files.Signature]:
+    def head_files(self) -> list[str]:
         common_dir = os.path.join(self._git_dir, _first_line(f"{self._git_dir}/commondir"))
         branch = _first_line(f"{self._git_dir}/HEAD").partition("ref: ")[2]
-        return ref_signature(self._git_dir, common_dir, branch)
+        return ref_files(self._git_dir, common_dir, branch)
+
+    def signature(self) -> list[files.Signature]:
+        return list(map(files.cache_key, self.head_files()))
 
     def head(self) -> Head:
         try:

@@ -88,6 +88,11 @@ class Repository:
             f"{self.git_dir}/config.worktree",
         }
 
+    @property
+    def settings_files(self) -> list[str]:
+        """The files that the settings depend on, once they have been read."""
+        return list(self._settings_files)
+
     def refresh_settings(self) -> None:
         """Forgets the settings if a file that they depend on has changed. A long-lived process needs this."""
         if any(files.signature(source) != seen for source, seen in self._settings_files.items()):

@@ -96,16 +96,15 @@ int start_relay(hook *self, const char *session)
     int scratch = (int)syscall(SYS_memfd_create, "git-ckpt", 0);
     if (!uses_daemon() || !has_proc() || shell < 0 || null < 0 || scratch < 0 || pipe(calls) < 0 || pipe(replies) < 0)
         return 0;
-    if (fork() != 0 || setsid() < 0)
-        return 0;
 
     /* REPLIES has no reader here. So a reply that nobody waits for is dropped, and our death ends the shell's wait. */
     int wanted[] = {null, STDOUT_FILENO, null, calls[0], replies[1], scratch, calls[1], shell};
     keep_descriptors(wanted, DESCRIPTORS);
-    if (chdir("/") < 0 || dprintf(STDOUT_FILENO, "%d\n", getpid()) < 0)
-        return 0;
-    dup2(STDIN_FILENO, STDOUT_FILENO);
-    serve(self, session);
+    pid_t relay = fork();
+    if (relay > 0)
+        printf("%d\n", relay);
+    else if (relay == 0 && setsid() >= 0 && chdir("/") == 0 && dup2(STDIN_FILENO, STDOUT_FILENO) >= 0)
+        serve(self, session);
     return 0;
 }
 
