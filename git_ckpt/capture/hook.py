@@ -39,14 +39,14 @@ class Hook:
         self._quiet = quiet
         self._send = send
         self._deadline = number(fields, "deadline")
-        self._has_answered = False
+        self.has_answered = False
 
     def hints(self, *, holds_command: bool = False) -> Hints:
         """Call it inside the transaction that takes the checkpoint.
 
         `holds_command` says that a command is waiting for this hook, and will start anyway at the deadline.
         """
-        if self._has_answered or (self._quiet and self._quiet.holds(self.ws)):
+        if self.has_answered or (self._quiet and self._quiet.holds(self.ws)):
             return Hints(is_complete=True, is_quiet=True)
         hints = self._quiet.hints(self.ws.worktree) if self._quiet else FULL_SCAN
         return hints._replace(overtaken_at=self._deadline_passed_at if holds_command else self._overtaken_at)
@@ -62,10 +62,10 @@ class Hook:
 
     def answer_early(self, reply: Fields) -> None:
         """Lets the client go before the transaction is committed. From here on, no checkpoint looks at the files."""
-        if self._send and not self._has_answered:
+        if self._send and self._quiet and not self.has_answered:  # without a daemon, only waiting keeps hooks in order
             misses.set_entry_owed(self.ws.worktree, True)
             self._send(reply)
-            self._has_answered = True
+            self.has_answered = True
             self.ws.store.after_commit.insert(0, lambda: misses.set_entry_owed(self.ws.worktree, False))
 
     def _lateness(self) -> float:
@@ -79,7 +79,7 @@ class Hook:
 
     def is_late(self) -> bool:
         """Whether the client has stopped waiting, so that the command may be running already."""
-        return not self._has_answered and self._lateness() > 0
+        return not self.has_answered and self._lateness() > 0
 
     def _deadline_passed_at(self) -> int | None:
         """The deadline on the file system's clock, once it has passed."""

@@ -213,7 +213,7 @@ def test_it_answers_no_other_user(project, session, monkeypatch):
     assert (project / ".git/ckpt").stat().st_mode & 0o777 == 0o700
 
     class Service:
-        def answer(self, fields):
+        def answer(self, fields, send_early):
             return {"heard": fields["verb"]}
 
     def answer_from_user(uid):
