@@ -1,6 +1,7 @@
 """Looks into a store, and harms or ages it, without the code under test."""
 
 import json
+import random
 import sqlite3
 from contextlib import closing
 
@@ -63,6 +64,11 @@ def corrupt(project, hash):
 
 def hash_of(content):
     return blake3(content.encode()).digest()
+
+
+def noise(seed, size):
+    """Text in which no chunk repeats, so that it takes its full size in the vault until it is compressed."""
+    return random.Random(seed).randbytes(size // 2).hex()
 
 
 def loose_object(project, name):

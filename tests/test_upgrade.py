@@ -21,6 +21,9 @@ FORMAT_1 = """
     DROP TABLE content;
     DROP TABLE outside_files;
     ALTER TABLE entries DROP COLUMN last_begun;
+    ALTER TABLE packs DROP COLUMN plain_size;
+    ALTER TABLE blobs DROP COLUMN run;
+    ALTER TABLE blobs DROP COLUMN whole_size;
     PRAGMA user_version = 1;
 """
 

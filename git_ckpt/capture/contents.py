@@ -3,14 +3,18 @@
 import errno
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from stat import S_IMODE
 
 from git_ckpt import paths
 from git_ckpt.capture.budget import Budget
 from git_ckpt.capture.walk import GONE, Unread, kind_of, watched_item
-from git_ckpt.scan.reader import Content, Reader, Request
+from git_ckpt.errors import DamageError
+from git_ckpt.scan.reader import Content, Earlier, Reader, Request
 from git_ckpt.scan.table import Stat
+from git_ckpt.store import splitting
 from git_ckpt.store.items import PLAIN, Item, Reason
+from git_ckpt.store.lists import Part
 from git_ckpt.store.store import Store
 from git_ckpt.store.vault import LARGE
 from git_ckpt.worktree import Worktree
@@ -42,7 +46,15 @@ class Contents:
 
     def store(self, unread: Sequence[Unread]) -> None:
         requests = [
-            Request(path, stat, reason == PLAIN, old.hash if old and old.is_in_git else None)
+            Request(
+                path,
+                stat,
+                reason == PLAIN,
+                old.hash if old and old.is_in_git else None,
+                Earlier(old.hash, old.size, splitting.start_of_last_span(old.size))
+                if old and stat.size > LARGE
+                else None,
+            )
             for path, stat, reason, old in unread
         ]
         databases, total, done = [], sum([file.stat.size for file in unread]) + len(unread), 0
@@ -91,7 +103,7 @@ class Contents:
     def _keep(self, file: Unread, content: Content) -> None:
         """Stores what was read, unless git has it or the budget refuses, and records the file's item."""
         path, _, reason, previous = file
-        stat, hash, oid, _, _ = content
+        stat, hash, oid = content[:3]
         unchanged = reason == PLAIN and previous is not None and previous.hash == hash and previous.is_in_git
         if unchanged and previous:
             oid = previous.oid
@@ -100,12 +112,12 @@ class Contents:
             if self._budget and (demotion := self._budget.spend(file, hash)):
                 self.items[path] = watched_item(stat, demotion)
                 return
-            if not self._budget:  # this is about to be the only copy
-                self._store.vault.remove_if_damaged(hash)
-            if content.data is None and not self._store.vault.has(hash):
-                stat, hash, oid, _, _ = content = self._copy_large(Request(path, stat, reason == PLAIN))
-            if content.data is not None:
-                self._store.vault.add(hash, content.data)
+            stored = self._add(file, content)
+            # Without a budget this is about to be the only copy, and it may rest on blobs that were there already.
+            if not self._budget and self._store.vault.remove_if_damaged(stored.hash):
+                stored = self._add(file, stored._replace(resumption=None))
+            if stored is not content:
+                stat, hash, oid = stored[:3]
         if stat is not file.stat and not stat.same(file.stat):
             self.changed.add(path)
         if reason == PLAIN and not oid:  # it shrank as it was read, so it has no blob id
@@ -120,14 +132,38 @@ class Contents:
         staged = self._store.objects.lookup(self._index_tree, path)
         return staged is not None and staged[1] == oid.hex()
 
-    def _copy_large(self, request: Request) -> Content:
-        with self._store.vault.staging() as fd:
-            content = self._reader.read(request, copy_to=fd)
-            if content.data is None:
-                self._store.vault.adopt(fd, content.hash)
+    def _add(self, file: Unread, content: Content) -> Content:
+        """Returns what was stored. A large file is read again, and may have changed."""
+        vault = self._store.vault
+        if content.data is not None:
+            vault.add(content.hash, content.data)
+            return content
+        if vault.has(content.hash) or self._add_growth(file, content):
+            return content
+        splitter = splitting.Splitter(vault)
+        content = self._reader.read(Request(file.path, content.stat, file.reason == PLAIN), splitter.feed)
+        if content.data is None:
+            splitter.finish(content.hash)
+        else:
+            vault.add(content.hash, content.data)
         if not content.is_stable:
-            self.torn.add(request.path)
+            self.torn.add(file.path)
         return content
+
+    def _add_growth(self, file: Unread, content: Content) -> bool:
+        """Stores a file that has only grown, from the earlier version's spans and its own end. False if it cannot."""
+        if not (content.resumption and file.previous):
+            return False
+        spans = []
+        with suppress(DamageError):
+            spans = splitting.leading_spans(self._store.vault, Part(file.previous.hash, file.previous.size))
+        if not spans:
+            return False
+        splitter = splitting.Splitter(self._store.vault, spans)
+        if self._reader.read_rest(file.path, content.resumption, content.stat.size, splitter.feed) != content.hash:
+            return False
+        splitter.finish(content.hash)
+        return True
 
     def _check_databases(self, unread: Sequence[Unread], candidates: list[bytes]) -> None:
         """A SQLite database and its log agree only if neither changed while the other was read."""

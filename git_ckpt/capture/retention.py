@@ -18,6 +18,7 @@ from git_ckpt.store.database import INTENT
 from git_ckpt.store.git_state import GitState
 from git_ckpt.store.items import Tier
 from git_ckpt.store.manifest import EMPTY, Difference, below
+from git_ckpt.store.splitting import Trees
 from git_ckpt.store.state import State
 from git_ckpt.store.store import Store
 from git_ckpt.store.vault import Vault
@@ -106,6 +107,7 @@ class Marks:
 
     def __init__(self, store: Store, journal: Journal) -> None:
         self._store = store
+        self._trees = Trees(store.vault)
         self._sizes = store.vault.sizes()
         self._attachments = journal.attachments()
         self._outside_files = journal.outside_files.blobs()
@@ -117,10 +119,9 @@ class Marks:
         self._keep(self._listed)
 
     def _keep(self, hashes: Iterable[bytes]) -> None:
-        for hash in hashes:
-            if hash in self.unmarked:
-                self.unmarked.remove(hash)
-                self.size += self._sizes[hash]
+        for hash in self._trees.with_parts(hashes, self.unmarked):
+            self.unmarked.remove(hash)
+            self.size += self._sizes[hash]
 
     def _load(self, hash: bytes | None) -> State | None:
         return State.load(self._store.vault, hash) if hash and hash in self._sizes else None
@@ -139,7 +140,7 @@ class Marks:
             needed.update((state.manifest, bytes.fromhex(state.staged.extras)))
             if state.git and state.git in self._sizes and state.git not in self._git_states:
                 needed.update((state.git, *GitState.load(self._store.vault, state.git).blobs()))
-        needed &= self.unmarked
+        needed = self._trees.with_parts(needed, self.unmarked)
         if needed and self.size + sum(self._sizes[each] for each in needed) > limit:
             return False
         self._keep(needed)

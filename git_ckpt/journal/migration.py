@@ -83,6 +83,9 @@ def _from_2(db: sqlite3.Connection) -> None:
 
 def _from_3(db: sqlite3.Connection) -> None:
     """Format 3 had only whole, uncompressed blobs. They stay readable as they are, until gc converts them."""
+    db.execute("ALTER TABLE packs ADD COLUMN plain_size INTEGER")
+    db.execute("ALTER TABLE blobs ADD COLUMN run INTEGER")
+    db.execute("ALTER TABLE blobs ADD COLUMN whole_size INTEGER")
 
 
 _STEPS = {1: _from_1, 2: _from_2, 3: _from_3}

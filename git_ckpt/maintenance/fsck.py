@@ -55,7 +55,9 @@ def _verify_blobs(store: Store, sizes: dict[bytes, int]) -> int:
     bad = done = 0
     total = sum(sizes.values())
     for hash, size in sizes.items():
-        bad += store.vault.remove_if_damaged(hash)
+        if not store.vault.is_sound(hash):
+            store.vault.remove([hash])
+            bad += 1
         done += size
         store.progress("Reading the vault", done, total)
     return bad

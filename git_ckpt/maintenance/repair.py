@@ -163,7 +163,7 @@ def _put_back(repo: Repository, store: Store, writer: ObjectWriter, item: Item, 
         files.remove_if_present(f"{repo.common_dir}/objects/{oid[:2]}/{oid[2:]}")
         writer.add_blob(oid, item.size, chunks)
     else:
-        store.vault.add_chunks(item.hash, item.size, chunks)
+        store.vault.add_chunks(item.hash, chunks)
 
 
 def _rewrite_commits(ws: Workspace, found: Sequence[Damaged]) -> None:

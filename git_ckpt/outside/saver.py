@@ -40,7 +40,7 @@ class Saver:
         if not self._vault.has(hash):
             if not self._take_room(size):
                 raise NotSavedError(Unsaved.OVER_BUDGET)
-            self._vault.add_chunks(hash, size, _readable(verified(read(), hash, "it changed while it was read")))
+            self._vault.add_chunks(hash, _readable(verified(read(), hash, "it changed while it was read")))
         self._left -= size
         self._vault.fresh.add(hash)  # making room for the next file must not take this one
         return version._replace(hash=hash.hex())

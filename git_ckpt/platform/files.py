@@ -40,6 +40,12 @@ def read_if_present(path: str) -> bytes | None:
 
 def chunks(path: str) -> Iterator[bytes]:
     with open(path, "rb", buffering=0) as file:
+        yield from chunks_of(file)
+
+
+def chunks_of(file: BinaryIO) -> Iterator[bytes]:
+    """Closes the file at the end."""
+    with file:
         while chunk := file.read(CHUNK):
             yield chunk
 

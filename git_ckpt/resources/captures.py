@@ -84,9 +84,10 @@ def _check_budget(store: Store, config: Config, size: int) -> None:
 
 
 def _store(vault: Vault, path: str) -> bytes:
-    hash, size = measure(files.chunks(path))
-    vault.remove_if_damaged(hash)
-    vault.add_chunks(hash, size, files.chunks(path))
+    hash, _ = measure(files.chunks(path))
+    vault.add_chunks(hash, files.chunks(path))
+    if vault.remove_if_damaged(hash):  # it rested on a damaged blob that was there already
+        vault.add_chunks(hash, files.chunks(path))
     vault.fresh.add(hash)
     return hash
 

@@ -17,9 +17,24 @@ if TYPE_CHECKING:
     from hashlib import _Hash
 
 GitHash = Callable[[bytes], "_Hash"]
+Feed = Callable[[bytes], None]
 Result = TypeVar("Result")
 
 _OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY  # a FIFO may have taken a file's place
+_BLOCK = 256 << 10  # stays in the processor's cache between being read and being hashed
+
+
+class Earlier(NamedTuple):
+    """An earlier version of a large file. If the file has only grown since, it need not all be read again."""
+
+    hash: bytes
+    size: int
+    resume_at: int  # an offset in it
+
+
+class Resumption(NamedTuple):
+    offset: int
+    hasher: blake3  # it has had the bytes before the offset, which are the earlier version's
 
 
 class Request(NamedTuple):
@@ -27,6 +42,7 @@ class Request(NamedTuple):
     stat: Stat
     wants_oid: bool
     known: bytes | None = None  # no oid is worked out for content with this hash
+    earlier: Earlier | None = None
 
 
 class Content(NamedTuple):
@@ -35,6 +51,7 @@ class Content(NamedTuple):
     oid: bytes  # empty if it was not wanted
     data: bytes | memoryview | None  # None if it was too large to hold
     is_stable: bool = True  # False if the file changed while it was being read
+    resumption: Resumption | None = None  # only if it begins with all of the earlier version
 
 
 def blob_id(git_hash: GitHash, data: bytes | memoryview) -> bytes:
@@ -81,8 +98,8 @@ class Reader:
         oid = blob_id(self._git_hash, data) if request.wants_oid and hash != request.known else b""
         return Content(stat, hash, oid, data)
 
-    def read(self, request: Request, copy_to: int | None = None) -> Content:
-        """Reads one file or link as it is now. A file too large to hold is copied to `copy_to`.
+    def read(self, request: Request, feed: Feed | None = None) -> Content:
+        """Reads one file or link as it is now. A file too large to hold is given to `feed`, a piece at a time.
 
         Raises FileNotFoundError if the path is gone, or has become something that has no content.
         """
@@ -95,7 +112,7 @@ class Reader:
             try:
                 stat = Stat.of(os.fstat(fd))
                 if S_ISREG(stat.mode):
-                    content = self._read_open(request, fd, stat, copy_to)
+                    content = self._read_open(request, fd, stat, feed)
                     return content._replace(is_stable=content.stat.same(Stat.of(os.fstat(fd))))
             finally:
                 os.close(fd)
@@ -113,32 +130,56 @@ class Reader:
                 os.close(fd)
         return hasher.digest() == hash
 
-    def _read_open(self, request: Request, fd: int, stat: Stat, copy_to: int | None) -> Content:
+    def read_rest(self, path: bytes, resumption: Resumption, size: int, feed: Feed) -> bytes:
+        """Feeds a file's bytes from where `resumption` left off up to `size`. Returns the hash of them all."""
+        hasher = resumption.hasher.copy()
+        try:
+            fd = os.open(path, _OPEN_FLAGS, dir_fd=self._root_fd)
+        except OSError:
+            return b""
+        try:
+            if S_ISREG(os.fstat(fd).st_mode):
+                for chunk in _chunks(fd, size, resumption.offset):
+                    hasher.update(chunk)
+                    feed(chunk)
+        finally:
+            os.close(fd)
+        return hasher.digest()
+
+    def _read_open(self, request: Request, fd: int, stat: Stat, feed: Feed | None) -> Content:
         if stat.size <= self._most_held:
             data = b"".join(_chunks(fd, stat.size))
             return self._hashed(request, stat._replace(size=len(data)), data)
 
-        if copy_to is not None and files.clone(fd, copy_to):
-            fd, copy_to = copy_to, None
-            stat = stat._replace(size=os.fstat(fd).st_size)
         hasher, size = blake3(), 0
         git_hasher = self._git_hash(b"blob %d\0" % stat.size) if request.wants_oid else None
-        for chunk in _chunks(fd, stat.size):
-            size += len(chunk)
-            hasher.update(chunk)
-            if git_hasher:
-                git_hasher.update(chunk)
-            if copy_to is not None:
-                files.write_all(copy_to, chunk)
+
+        def read_up_to(end: int) -> None:
+            nonlocal size
+            for chunk in _chunks(fd, end, size, files.CHUNK if feed else _BLOCK):
+                size += len(chunk)
+                hasher.update(chunk)
+                if git_hasher:
+                    git_hasher.update(chunk)
+                if feed:
+                    feed(chunk)
+
+        resumption = None
+        if (earlier := request.earlier) and earlier.size < stat.size:
+            read_up_to(earlier.resume_at)
+            candidate = Resumption(size, hasher.copy())
+            read_up_to(earlier.size)
+            if hasher.digest() == earlier.hash and candidate.offset == earlier.resume_at:
+                resumption = candidate
+        read_up_to(stat.size)
         # A blob's id depends on its size, so a file that shrank meanwhile has none.
         oid = git_hasher.digest() if git_hasher and size == stat.size else b""
-        return Content(stat._replace(size=size), hasher.digest(), oid, None)
+        return Content(stat._replace(size=size), hasher.digest(), oid, None, resumption=resumption)
 
 
-def _chunks(fd: int, size: int) -> Iterator[bytes]:
-    done = 0
-    while done < size and (chunk := os.pread(fd, min(files.CHUNK, size - done), done)):
-        done += len(chunk)
+def _chunks(fd: int, end: int, start: int = 0, most: int = files.CHUNK) -> Iterator[bytes]:
+    while start < end and (chunk := os.pread(fd, min(most, end - start), start)):
+        start += len(chunk)
         yield chunk
 
 

@@ -8,9 +8,10 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
-from itertools import chain, starmap
+from itertools import accumulate, chain, pairwise, starmap
 from operator import add
 from typing import NamedTuple, cast
+from zlib import crc32
 
 from git_ckpt import paths
 from git_ckpt.errors import DamageError
@@ -25,6 +26,8 @@ _HEADER = struct.Struct("<4sI9q")
 _RECORD = struct.Struct("<BBHqq32s32s")
 # The values allowed at four offsets of a record: the kind, the reason, and the top bytes of the mode and the size.
 _VALID_BYTES = ((0, bytes(Kind)), (1, bytes(Reason)), (3, bytes(range(0o20))), (11, bytes(range(128))))
+_MOST_WHOLE = 16 << 10  # a node over this size is stored in pieces
+_USUAL_PIECE, _LARGEST_PIECE = 32, 96  # records
 
 Edits = Mapping[bytes, Item | None]  # None removes
 Difference = tuple[bytes, Item | None, Item | None]  # a name or path, its old item and its new one
@@ -65,6 +68,17 @@ class Node:
         kinds = self.records()[:: _RECORD.size].tobytes()
         return [(self.names[at], self.at(at)) for at, kind in enumerate(kinds) if kind == DIRECTORY]
 
+    def pieces(self) -> list[bytes]:
+        """A wide node's data, cut so that a change to one item touches few pieces. Empty for any other node."""
+        if len(self.data) <= _MOST_WHOLE:
+            return []
+        cuts = _cuts(self.names)
+        names_start = _HEADER.size + len(self.names) * _RECORD.size
+        name_sizes = [0, *accumulate(map(len, self.names))]
+        offsets = [0, *(_HEADER.size + cut * _RECORD.size for cut in [0, *cuts])]
+        offsets += [names_start + name_sizes[cut] + cut for cut in cuts]
+        return [self.data[start:end] for start, end in pairwise(offsets)]
+
     def edited(self, edits: Edits, sums: Iterable[int]) -> bytes:
         """The data of a node that has some names changed."""
         if self.names:
@@ -98,6 +112,23 @@ class Node:
         ]
 
 
+def _cuts(names: list[bytes]) -> list[int]:
+    """Where each piece ends. The names choose, so that one that comes or goes does not shift the later pieces."""
+    chosen = [at for at, check in enumerate(map(crc32, names)) if at and check % _USUAL_PIECE == 0]
+    cuts = []
+    for start, end in pairwise([0, *chosen, len(names)]):
+        cuts += [*range(start + _LARGEST_PIECE, end, _LARGEST_PIECE), end]
+    return cuts
+
+
+def pieces_if_node(data: bytes) -> list[bytes]:
+    """As `Node.pieces`, for any blob."""
+    try:
+        return Node(data).pieces() if data.startswith(_MAGIC) else []
+    except DamageError:
+        return []
+
+
 EMPTY_NODE = Node(_HEADER.pack(_MAGIC, 0, *[0] * 9))
 EMPTY = hash_of(EMPTY_NODE.data)  # the manifest of an empty directory
 
@@ -125,7 +156,7 @@ class Manifests:
 
     def __init__(self, vault: Vault) -> None:
         self._vault = vault
-        self._just_stored: dict[bytes, bytes] = {}
+        self._just_stored: dict[bytes, Node] = {}
         self.node = lru_cache(maxsize=8192)(self._load)
         # A restore asks three times about a directory that it makes.
         self._cached_leaves = lru_cache(maxsize=1)(self._leaves)
@@ -137,12 +168,13 @@ class Manifests:
     def _load(self, manifest: bytes) -> Node:
         if manifest == EMPTY:
             return EMPTY_NODE
-        return Node(self._just_stored.get(manifest) or self._vault.read(manifest))
+        return self._just_stored.get(manifest) or Node(self._vault.read(manifest))
 
     def _store(self, data: bytes) -> bytes:
         """A new node goes straight into the cache, since its parent is about to ask for its sums."""
-        manifest = self._vault.put(data)
-        self._just_stored = {manifest: data}
+        node = Node(data)
+        manifest = self._vault.put(data, node.pieces())
+        self._just_stored = {manifest: node}
         self.node(manifest)
         self._just_stored = {}
         return manifest

@@ -102,13 +102,16 @@ CREATE TABLE content (
 CREATE TABLE packs (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     name TEXT NOT NULL UNIQUE,
-    size INTEGER NOT NULL
+    size INTEGER NOT NULL,
+    plain_size INTEGER  -- of a compressed pack, the size that its blobs' records would have; otherwise NULL
 );
 
 CREATE TABLE blobs (
     hash BLOB PRIMARY KEY,
-    pack INTEGER NOT NULL,  -- 0 for a large blob, which has a file of its own
-    offset INTEGER NOT NULL,
-    size INTEGER NOT NULL
+    pack INTEGER NOT NULL,    -- 0 for a blob that an earlier release gave a file of its own
+    offset INTEGER NOT NULL,  -- in the pack, or in the run once that is decompressed
+    size INTEGER NOT NULL,
+    run INTEGER,              -- of a compressed blob, the offset of its run in the pack
+    whole_size INTEGER        -- of a list of parts, the size of the content that they make up
 ) WITHOUT ROWID;
 CREATE INDEX blobs_large ON blobs (size) WHERE pack = 0;

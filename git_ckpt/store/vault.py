@@ -1,20 +1,26 @@
 """The private store of content, addressed by BLAKE3.
 
-Small blobs are appended to packs and large ones get a file each. The database says where each blob is,
-so a blob exists once its transaction commits.
+Blobs are appended to packs, large ones in parts, and are compressed later. The database says where each blob is,
+so a blob exists once its transaction commits. A list of parts is in the database only while all of its parts are.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import groupby
 
 from git_ckpt.errors import DamageError, NewerFormatError
 from git_ckpt.platform import files
+from git_ckpt.store import lists, runs, splitting
 from git_ckpt.store.database import ROWS_AT_ONCE, Database
 from git_ckpt.store.hashes import hash_of, measure, verified
-from git_ckpt.store.packs import MAGIC, RECORD, Bytes, OpenPack, Packs, whole_records
+from git_ckpt.store.lists import Part
+from git_ckpt.store.packs import BLOB, LIST, MAGIC, RECORD, Bytes, OpenPack, Packs, Place, is_intact, whole_blobs
 
 LARGE = 4 << 20  # a blob over this size is never held whole
+_PLACE = "pack, offset, size, run, whole_size"
+_UNINDEXED = -1  # in place of the id of the pack that is being appended to
+_DEEPEST = 32  # no real tree of lists comes near this
 
 
 class Vault:
@@ -33,7 +39,8 @@ class Vault:
         self._committing_at_once = committing_at_once
         self._packs = Packs(f"{directory}/packs", db)
         self._pack: OpenPack | None = None  # the one that is being appended to
-        self._unindexed: dict[bytes, tuple[int, int]] = {}  # the offset and size of its blobs that have no row yet
+        self._unindexed: dict[bytes, Place] = {}  # its blobs that have no row yet
+        self._compressed: OpenPack | None = None  # the one that runs are being appended to
         self._held: list[OpenPack] = []  # all that stay locked until this transaction ends
         self._is_preview = False
         self._has_added = False
@@ -46,12 +53,24 @@ class Vault:
 
     def size(self) -> int:
         query = "SELECT (SELECT total(size) FROM packs) + (SELECT total(size) FROM blobs WHERE pack = 0)"
-        return int(self._db.execute(query).fetchone()[0]) + sum(size for _, size in self._unindexed.values())
+        return int(self._db.execute(query).fetchone()[0]) + sum(each.size for each in self._unindexed.values())
 
     def sizes(self) -> dict[bytes, int]:
-        """The size of every blob, in the order in which they lie on disk."""
-        indexed = dict(self._db.execute("SELECT hash, size FROM blobs ORDER BY pack, offset"))
-        return indexed | {hash: size for hash, (_, size) in self._unindexed.items()}
+        """The room that each blob takes, apart from its parts. A compressed one is given its pack's average.
+
+        They come in the order of the disk, except that lists come last, and each after its parts.
+        """
+        query = """
+            SELECT hash, blobs.size * coalesce(1.0 * packs.size / plain_size, 1) FROM blobs LEFT JOIN packs ON pack = id
+            ORDER BY whole_size, pack, run, offset
+        """
+        indexed = {hash: round(size or 0) for hash, size in self._db.execute(query)}
+        return indexed | {hash: place.size for hash, place in self._unindexed.items()}
+
+    def lists(self) -> dict[bytes, Place]:
+        rows = self._db.execute(f"SELECT hash, {_PLACE} FROM blobs WHERE whole_size NOT NULL")
+        indexed = {row[0]: Place._make(row[1:]) for row in rows}
+        return indexed | {name: place for name, place in self._unindexed.items() if place.whole_size}
 
     def files(self) -> dict[str, int]:
         """The path of each file below the vault's directory, with how much of it has been committed."""
@@ -66,66 +85,132 @@ class Vault:
     def read(self, hash: bytes) -> bytes:
         return b"".join(self.chunks(hash))
 
+    def places(self, hashes: Sequence[bytes]) -> dict[bytes, Place]:
+        """Where up to a few hundred blobs are."""
+        query = f"SELECT hash, {_PLACE} FROM blobs WHERE hash IN ({','.join('?' * len(hashes))})"
+        found = {row[0]: Place._make(row[1:]) for row in self._db.execute(query, hashes).fetchall()}
+        if self._unindexed:
+            found.update((hash, self._unindexed[hash]) for hash in hashes if hash in self._unindexed)
+        return found
+
     def read_packed(self, hashes: Sequence[bytes]) -> dict[bytes, bytes]:
         """Reads up to a few hundred blobs at once. Those that are large, missing or damaged are left out."""
-        query = f"SELECT hash, pack, offset, size FROM blobs WHERE hash IN ({','.join('?' * len(hashes))})"
-        found = {hash: self._read_unindexed(hash) for hash in hashes if hash in self._unindexed}
-        with suppress(FileNotFoundError):
-            for hash, pack, offset, size in self._db.execute(query, hashes).fetchall():
-                if pack and hash_of(data := self._packs.read(pack, offset, size)) == hash:
+        found = {}
+        places = self.places(hashes)
+        for hash in hashes:
+            if (place := places.pop(hash, None)) and place.pack and (place.whole_size or 0) <= LARGE:
+                try:
+                    data = b"".join(self._content(hash, place)) if place.whole_size else self.read_at(place)
+                except (FileNotFoundError, DamageError):
+                    continue
+                if hash_of(data) == hash:
                     found[hash] = data
         return found
 
     def chunks(self, hash: bytes) -> Iterator[bytes]:
         """A blob's content. Damage is raised by the end at the latest, so use nothing before then."""
-        try:
-            yield from verified(self._find(hash), hash, f"blob {hash.hex()[:12]} in the vault is corrupt")
-        except FileNotFoundError:
-            raise DamageError(f"blob {hash.hex()[:12]} is missing from the vault") from None
+        with _reporting_loss(hash):
+            content = self._content(hash, self._place(hash))
+            yield from verified(content, hash, f"blob {hash.hex()[:12]} in the vault is corrupt")
+
+    def parts(self, hash: bytes) -> Sequence[Part]:
+        """Nothing, if the blob is not split or not here."""
+        with _reporting_loss(hash):
+            if (place := self.places([hash]).get(hash)) and place.whole_size:
+                place, (data, *_) = self._open(hash, place)
+                return lists.decode(hash, data)
+        return []
 
     def verify(self, hash: bytes) -> None:
         """Raises DamageError if a blob is missing or corrupt."""
         for _ in self.chunks(hash):
             pass
 
-    def _find(self, hash: bytes, tried: object = None) -> Iterable[bytes]:
-        """A reader takes no lock, so a gc may move the blob between the look-up and the read."""
-        if hash in self._unindexed:
-            return [self._read_unindexed(hash)]
-        row = self._db.execute("SELECT pack, offset, size FROM blobs WHERE hash = ?", (hash,)).fetchone()
-        if row in (None, tried):
-            raise FileNotFoundError
-        try:
-            return [self._packs.read(*row)] if row[0] else files.chunks(self.large_path(hash))
-        except FileNotFoundError:
-            return self._find(hash, row)
+    def _place(self, hash: bytes) -> Place:
+        if place := self.places([hash]).get(hash):
+            return place
+        raise FileNotFoundError
 
-    def _read_unindexed(self, hash: bytes) -> bytes:
+    def read_at(self, place: Place) -> bytes:
+        """What is stored at a place in a pack, unchecked."""
+        if place.pack != _UNINDEXED:
+            return self._packs.read(place)
         assert self._pack is not None
-        return self._pack.read(*self._unindexed[hash])
+        return self._pack.read(place.offset, place.size)
+
+    def _open(self, hash: bytes, place: Place) -> tuple[Place, Iterable[bytes]]:
+        """What is stored under a name, and where. A reader takes no lock, so it may have moved since the look-up."""
+        while True:
+            try:
+                if place.pack:
+                    return place, [self.read_at(place)]
+                return place, files.chunks_of(open(self.large_path(hash), "rb", buffering=0))
+            except FileNotFoundError:
+                tried, place = place, self._place(hash)
+                if place == tried:
+                    raise
+
+    def _content(self, hash: bytes, place: Place, depth: int = 0) -> Iterator[bytes]:
+        place, stored = self._open(hash, place)
+        if not place.whole_size:
+            yield from stored
+            return
+        parts = lists.decode(hash, b"".join(stored))
+        places = self.places([part.hash for part in parts])
+        if depth > _DEEPEST or not _has_parts(parts, places):
+            raise FileNotFoundError
+        if place.whole_size <= splitting.SPAN:  # one write, and one call of the hasher, then serve many chunks
+            yield b"".join([data for each, _ in parts for data in self._content(each, places[each], depth + 1)])
+        else:
+            for each, _ in parts:
+                yield from self._content(each, self._place(each), depth + 1)
 
     def large_path(self, hash: bytes) -> str:
         return f"{self.large_dir}/{hash.hex()}"
 
     # Adding and removing
 
-    def put(self, data: bytes) -> bytes:
-        """Stores a blob and returns its hash."""
+    def put(self, data: bytes, pieces: Sequence[Bytes] = ()) -> bytes:
+        """Stores a blob and returns its hash. `pieces` are the data, cut where the caller thinks best."""
         hash = hash_of(data)
-        self.add(hash, data)
+        if not pieces:
+            self.add(hash, data)
+        elif not self.has(hash):
+            splitting.add_pieces(self, hash, pieces)
         self.fresh.add(hash)
         return hash
 
     def add(self, hash: bytes, data: Bytes) -> None:
         """Stores a blob whose hash is known, unless it is here already."""
+        if len(data) <= splitting.MOST_WHOLE:
+            self.add_whole(hash, data)
+        else:
+            self.add_chunks(hash, [data])
+
+    def add_chunks(self, hash: bytes, chunks: Iterable[Bytes]) -> None:
+        """Like `add`, for content that is too large to hold."""
+        if not self.has(hash):
+            splitter = splitting.Splitter(self)
+            for chunk in chunks:
+                splitter.feed(chunk)
+            splitter.finish(hash)
+
+    def add_whole(self, hash: bytes, data: Bytes) -> None:
         if not self.has(hash):
             self._append(hash, data)
 
-    def _append(self, hash: bytes, data: Bytes) -> None:
+    def add_list(self, name: bytes, parts: Sequence[Part]) -> None:
+        """The parts must be here already. If a whole blob has this name, the list replaces it."""
+        place = self.places([name]).get(name)
+        if place is None or not place.whole_size:
+            self._append(name, lists.encode(name, parts), lists.size_of(parts))
+
+    def _append(self, name: bytes, data: Bytes, whole_size: int | None = None) -> None:
         pack = self._pack
         if pack is None or pack.is_full:
             pack = self._switch_pack(may_reopen=True)
-        self._unindexed[hash] = pack.append(hash, data), len(data)
+        offset = pack.append(hash_of(data), data, LIST) if whole_size else pack.append(name, data, BLOB)
+        self._unindexed[name] = Place(_UNINDEXED, offset, len(data), None, whole_size)
         self._has_added = True
 
     def _switch_pack(self, *, may_reopen: bool) -> OpenPack:
@@ -151,47 +236,6 @@ class Vault:
         self._created.append(path)
         self._has_new_names = True
 
-    def add_chunks(self, hash: bytes, size: int, chunks: Iterable[bytes]) -> None:
-        """Like `add`, for a blob of any size."""
-        if size <= LARGE:
-            self.add(hash, b"".join(chunks))
-            return
-        with self.staging() as fd:
-            for chunk in chunks:
-                files.write_all(fd, chunk)
-            self.adopt(fd, hash)
-
-    @contextmanager
-    def staging(self) -> Iterator[int]:
-        """A descriptor to write one large blob to. `adopt` it before leaving, or it is discarded."""
-        if self._is_preview:
-            with files.nameless_file(near=os.path.dirname(self._directory)) as file:
-                yield file.fileno()
-            return
-        os.makedirs(self.large_dir, 0o700, exist_ok=True)
-        self._incoming = f"{self.large_dir}/incoming-{os.urandom(4).hex()}"
-        fd = os.open(self._incoming, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-        try:
-            yield fd
-        finally:
-            os.close(fd)
-            files.remove_if_present(self._incoming)
-
-    def adopt(self, fd: int, hash: bytes) -> None:
-        """Makes the file from `staging` a blob."""
-        size = os.fstat(fd).st_size
-        if self._is_preview:
-            self.add(hash, os.pread(fd, size, 0))
-        elif not self.has(hash):
-            os.fsync(fd)
-            if self._db.execute("INSERT OR IGNORE INTO blobs VALUES (?, 0, 0, ?)", (hash, size)).rowcount:
-                path = self.large_path(hash)
-                os.rename(self._incoming, path)
-                self._has_added = self._has_new_names = True
-                if path not in self._obsolete:
-                    self._note_created(path)
-                self._obsolete.discard(path)
-
     def remove(self, hashes: Iterable[bytes]) -> None:
         """Forgets blobs. The space of packed ones comes back with `compact`.
 
@@ -205,14 +249,35 @@ class Vault:
                 self._db.execute("DELETE FROM blobs WHERE hash = ?", (hash,))
 
     def remove_if_damaged(self, hash: bytes) -> bool:
+        """Reads all of a blob. If it is damaged, so that it can be stored again, its damaged parts go with it."""
         if not self.has(hash):
             return False
         try:
             self.verify(hash)
         except DamageError:
+            self._remove_damaged_parts(hash, set())
             self.remove([hash])
             return True
         return False
+
+    def _remove_damaged_parts(self, hash: bytes, seen: set[bytes]) -> None:
+        with suppress(DamageError):
+            for part, _ in self.parts(hash):
+                if part not in seen:
+                    seen.add(part)
+                    self._remove_damaged_parts(part, seen)
+                    if not self.is_sound(part):
+                        self.remove([part])
+
+    def is_sound(self, hash: bytes) -> bool:
+        """Whether a blob can be read back. Of a list, it asks only whether the parts are here."""
+        try:
+            if parts := self.parts(hash):
+                return _has_parts(parts, self.places([part.hash for part in parts]))
+            self.verify(hash)
+        except DamageError:
+            return False
+        return True
 
     # Transactions
 
@@ -244,10 +309,10 @@ class Vault:
         self._sync()
 
     def _sync(self) -> None:
-        if self._pack:
-            self._pack.sync()
+        for pack in filter(None, (self._pack, self._compressed)):
+            pack.sync()
         if self._has_new_names and not self._is_preview:
-            directories = (self._packs.directory, self.large_dir, self._directory, os.path.dirname(self._directory))
+            directories = (self._packs.directory, self._directory, os.path.dirname(self._directory))
             for directory in filter(os.path.isdir, directories):
                 files.sync(directory)
             self._has_new_names = False
@@ -258,7 +323,8 @@ class Vault:
         self._sync()
         with suppress(ValueError):
             self._created.remove(f"{self._packs.directory}/{self._pack.name}")
-        hashes = sorted(self._unindexed)
+        # Each list comes after its parts, since we may be killed between two commits.
+        hashes = sorted(self._unindexed, key=lambda hash: (self._unindexed[hash].whole_size or 0, hash))
         for start in range(0, len(hashes), ROWS_AT_ONCE):
             with self._committing_at_once():
                 self._write_rows(self._pack, hashes[start : start + ROWS_AT_ONCE])
@@ -273,9 +339,13 @@ class Vault:
 
     def _write_rows(self, pack: OpenPack, hashes: Sequence[bytes]) -> None:
         """If another worktree has stored one of them meanwhile, ours is only waste in its pack."""
-        places = [(hash, *self._unindexed[hash]) for hash in hashes]
+        rows = [(hash, *self._unindexed[hash][1:]) for hash in hashes]
         id = self._packs.record(pack)
-        self._db.executemany(f"INSERT OR IGNORE INTO blobs VALUES (?, {id}, ?, ?)", places)
+        self._db.executemany(
+            f"""INSERT INTO blobs VALUES (?1, {id}, ?2, ?3, ?4, ?5) ON CONFLICT (hash)
+            DO UPDATE SET ({_PLACE}) = ({id}, ?2, ?3, ?4, ?5) WHERE ?5 NOT NULL AND whole_size IS NULL""",
+            rows,
+        )
 
     def flush(self) -> bool:
         """Comes just before the commit. Says whether any blob was added, or any file is about to be deleted."""
@@ -293,7 +363,7 @@ class Vault:
         while self._held:
             self._packs.close(self._held.pop())
         self._packs.close_readers()
-        self._pack = None
+        self._pack = self._compressed = None
         self._has_added = self._has_new_names = False
         for each in (self._unindexed, self._created, self._obsolete, self.fresh):
             each.clear()
@@ -303,28 +373,86 @@ class Vault:
     def compact(self, tolerated_waste: float) -> None:
         """Rewrites each pack in which removed blobs take more than the tolerated fraction. The store is `alone`."""
         self.index()
-        used = dict(self._db.execute(f"SELECT pack, sum(size + {RECORD.size}) FROM blobs GROUP BY pack"))
-        wasteful = [
-            pack
-            for pack, size in self._db.execute("SELECT id, size FROM packs").fetchall()
-            if pack not in used or used[pack] < (size - len(MAGIC)) * (1 - tolerated_waste)
-        ]
+        wasteful = self.wasteful_packs(tolerated_waste)
         if not wasteful:
             return
-        self._pack = None  # it may be one of them
-        if any(pack in used for pack in wasteful):
-            self._switch_pack(may_reopen=False)
+        self._pack = self._compressed = None  # they may be among them
         for pack in wasteful:
-            query = "SELECT hash, offset, size FROM blobs WHERE pack = ? ORDER BY offset"
-            rows = self._db.execute(query, (pack,)).fetchall() if pack in used else []
-            self._db.executemany("DELETE FROM blobs WHERE hash = ?", [row[:1] for row in rows])
-            for hash, offset, size in rows:
-                if self._pack and self._pack.is_full:
-                    self._switch_pack(may_reopen=False)
-                self._append(hash, self._packs.read(pack, offset, size))
-            self._obsolete.add(self._packs.path_of(pack))
-            self._db.execute("DELETE FROM packs WHERE id = ?", (pack,))
+            for run, blobs in groupby(self.blobs_in(pack).items(), lambda blob: blob[1].run):
+                if run is None:
+                    self._append_again(dict(blobs))
+                else:
+                    self._append_run_again(pack, run, dict(blobs))
+            self._forget_pack(pack)
         self.index()
+
+    def wasteful_packs(self, tolerated_waste: float) -> list[int]:
+        used = dict(self._db.execute(f"SELECT pack, sum(size + {RECORD.size}) FROM blobs GROUP BY pack"))
+        held = self._db.execute(f"SELECT id, coalesce(plain_size, size - {len(MAGIC)}) FROM packs").fetchall()
+        return [pack for pack, size in held if pack not in used or used[pack] < size * (1 - tolerated_waste)]
+
+    def blobs_in(self, pack: int) -> dict[bytes, Place]:
+        """In the order in which they were stored."""
+        rows = self._db.execute(f"SELECT hash, {_PLACE} FROM blobs WHERE pack = ? ORDER BY run, offset", (pack,))
+        return {row[0]: Place._make(row[1:]) for row in rows}
+
+    def _append_again(self, blobs: Mapping[bytes, Place]) -> None:
+        self._db.executemany("DELETE FROM blobs WHERE hash = ?", [(hash,) for hash in blobs])
+        for hash, place in blobs.items():
+            if self._pack is None or self._pack.is_full:
+                self._switch_pack(may_reopen=False)
+            self._append(hash, self._packs.read(place), place.whole_size)
+
+    def _append_run_again(self, pack: int, offset: int, blobs: Mapping[bytes, Place]) -> None:
+        """It is compressed again only if it has lost a blob. What cannot be read stays in the index, for fsck."""
+        run = runs.Run(self._packs.read_run(pack, offset), [(hash, at.offset, at.size) for hash, at in blobs.items()])
+        with suppress(DamageError):
+            plain = runs.decompress(run.compressed)
+            if len(runs.contents(plain)) > len(blobs):
+                kept = [
+                    (hash, plain[at.offset : at.offset + at.size], bool(at.whole_size)) for hash, at in blobs.items()
+                ]
+                run = runs.compress([runs.Member(*each) for each in kept])
+        self.move_to_runs([run], may_reopen=False)
+
+    def move_to_runs(self, some: Sequence[runs.Run], *, may_reopen: bool = True) -> None:
+        """Stores runs, and points the rows of their blobs at them."""
+        if self._compressed is None or self._compressed.is_full:
+            self._sync()
+            self._compressed = self._packs.reopen_any(compressed=True) if may_reopen else None
+            if self._compressed is None:
+                self._compressed = self._packs.create(compressed=True)
+                self._note_created(f"{self._packs.directory}/{self._compressed.name}")
+            self._held.append(self._compressed)
+        rows = []
+        for run in some:
+            at = self._compressed.append_run(run)
+            rows += [(at, offset, hash) for hash, offset, _ in run.members]
+        self._has_added = True
+        id = self._packs.record(self._compressed)
+        self._db.executemany(f"UPDATE blobs SET pack = {id}, run = ?, offset = ? WHERE hash = ?", rows)
+
+    def remove_pack_if_empty(self, pack: int) -> None:
+        """Nothing happens if someone is appending to it."""
+        with suppress(FileNotFoundError):
+            if held := self._packs.try_to_reopen(os.path.basename(self._packs.path_of(pack))):
+                self._held.append(held)
+                if not self._db.execute("SELECT 1 FROM blobs WHERE pack = ? LIMIT 1", (pack,)).fetchall():
+                    self._forget_pack(pack)
+
+    def _forget_pack(self, pack: int) -> None:
+        self._obsolete.add(self._packs.path_of(pack))
+        self._db.execute("DELETE FROM packs WHERE id = ?", (pack,))
+
+    def uncompressed_packs(self) -> dict[int, int]:
+        """Each one's size, by its id."""
+        return dict(self._db.execute("SELECT id, size FROM packs WHERE plain_size IS NULL ORDER BY id"))
+
+    def is_old(self, pack: int) -> bool:
+        """Whether an earlier release wrote a pack."""
+        with suppress(FileNotFoundError):
+            return self._packs.is_old(pack)
+        return False
 
     def remove_strays(self) -> None:
         """Deletes what killed writers left. Call it while the store is `alone`, outside a transaction."""
@@ -345,16 +473,41 @@ class Vault:
         self._packs.close_readers()
         self._db.execute("DELETE FROM blobs")
         self._db.execute("DELETE FROM packs")
+        found_lists: set[tuple[bytes, Place]] = set()
         for name in files.names_in(self._packs.directory):
             data = memoryview(files.read_if_present(f"{self._packs.directory}/{name}") or b"")
             version = data[3:4].tobytes()
             if data[:3] == MAGIC[:3] and version.isdigit() and version > MAGIC[3:]:
                 raise NewerFormatError(f"vault pack {name}", version.decode())
             pack = self._db.execute("INSERT INTO packs (name, size) VALUES (?, ?)", (name, len(data))).lastrowid
-            rows = ((hash, pack, offset, size) for hash, offset, size in whole_records(data))
-            self._db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?, ?)", rows)
+            assert pack is not None
+            found = list(whole_blobs(pack, data))
+            rows = [(hash, *place) for hash, place in found if not place.whole_size]
+            self._db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?, ?, ?, ?)", rows)
+            found_lists.update((hash, place) for hash, place in found if place.whole_size)
+            if any(place.run for _, place in found):
+                # Damaged runs count as waste, so that the next compaction drops them.
+                plain_size = sum(RECORD.size + place.size for _, place in found) + (not is_intact(data))
+                self._db.execute("UPDATE packs SET plain_size = ? WHERE id = ?", (plain_size, pack))
         for name in files.names_in(self.large_dir):
             with suppress(ValueError):  # the name is not a hash
                 hash, size = measure(files.chunks(self.large_path(bytes.fromhex(name))))
                 if hash.hex() == name:
-                    self._db.execute("INSERT OR IGNORE INTO blobs VALUES (?, 0, 0, ?)", (hash, size))
+                    self._db.execute("INSERT OR IGNORE INTO blobs VALUES (?, 0, 0, ?, NULL, NULL)", (hash, size))
+        # A list may have outlived its parts in its pack. Parts are smaller, and so have been dealt with before it.
+        for hash, place in sorted(found_lists, key=lambda each: each[1].whole_size or 0):
+            parts = lists.decode(hash, self._packs.read(place))
+            if _has_parts(parts, self.places([part.hash for part in parts])):
+                self._db.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?, ?, ?, ?)", (hash, *place))
+
+
+def _has_parts(parts: Sequence[Part], places: Mapping[bytes, Place]) -> bool:
+    return all(hash in places and (places[hash].whole_size or places[hash].size) == size for hash, size in parts)
+
+
+@contextmanager
+def _reporting_loss(hash: bytes) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise DamageError(f"blob {hash.hex()[:12]} is missing from the vault") from None

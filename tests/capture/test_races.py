@@ -7,6 +7,7 @@ import time
 import faults
 import pytest
 from inprocess import gaps, in_process, sh  # noqa: F401
+from store_support import noise
 
 from git_ckpt.capture import settle
 from git_ckpt.capture.checkpoint import take
@@ -233,18 +234,18 @@ def test_a_commit_during_a_pass_is_seen_whole_or_not_at_all(tree, ws, racer):
 
 def test_a_repeat_in_a_full_vault_keeps_what_the_first_pass_stored(tree, racer):
     for fill in "ab":
-        tree.write("build/old", fill * 200_000)
+        tree.write("build/old", noise(fill, 200_000))
         tree.run("true")
     tree.run("rm build/old")
     tree.ckpt("gc")  # publishes them, so that they may be dropped
     tree.configure('[vault]\nmax_size = "600 KiB"\n')
-    tree.write("build/first", "1" * 70_000)
+    tree.write("build/first", noise(1, 70_000))
     growth = iter([1000, 250_000])
     racer.at(build=lambda: (size := next(growth, 0)) and tree.write("build/second", str(size)[1] * size))
     tree.ckpt("save", "raced")
     racer.stop()
     assert tree.json("fsck", "--dry-run")["ok"]
-    assert tree.ckpt("show", "raced:build/first").stdout == "1" * 70_000
+    assert tree.ckpt("show", "raced:build/first").stdout == noise(1, 70_000)
 
 
 # What must not cost a repeat, or make anything partial

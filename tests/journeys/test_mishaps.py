@@ -196,8 +196,8 @@ DAMAGE = {
     "vault blob missing": lambda project: forget_blob(project, b"KEY=first-secret\n"),
     "vault blob corrupt": lambda project: flip(project, b"first-secret"),
     "manifest corrupt": lambda project: flip(project, b"index.js\0"),
-    "large blob missing": lambda project: next((project / ".git/ckpt/vault/large").iterdir()).unlink(),
-    "large blob cut short": lambda project: os.truncate(next((project / ".git/ckpt/vault/large").iterdir()), 9),
+    "chunk missing": lambda project: forget_blob(project, b"x" * 16384),
+    "chunk corrupt": lambda project: flip(project, b"x" * 16384),
     "vault missing": lambda project: shutil.rmtree(project / ".git/ckpt/vault"),
 }
 

@@ -33,18 +33,18 @@ def test_a_sound_store_and_an_unused_one(project):
 
 
 @pytest.mark.parametrize(
-    "harm", ["small", "large", "large deleted", "pack deleted", "pack cut", "vault deleted", "row"]
+    "harm", ["small", "list of parts", "chunk", "pack deleted", "pack cut", "vault deleted", "row"]
 )
 def test_content_that_the_workspace_still_has_is_put_back(project, harm):
     project.write("build/large", LARGE)
     project.write("new.txt", "untracked\n")
     project.ckpt("save", "one")
     saved = project.snapshot()
-    large, pack = vault_files(project)
+    [pack] = vault_files(project)
     {
         "small": lambda: corrupt(project, hash_of(SECRET)),
-        "large": lambda: corrupt(project, hash_of(LARGE)),
-        "large deleted": large.unlink,
+        "list of parts": lambda: corrupt(project, hash_of(LARGE)),
+        "chunk": lambda: corrupt(project, hash_of(LARGE[:16384])),
         "pack deleted": pack.unlink,
         "pack cut": lambda: pack.write_bytes(pack.read_bytes()[:100]),
         "vault deleted": lambda: shutil.rmtree(project / ".git/ckpt/vault"),

@@ -9,7 +9,7 @@ import time
 import pytest
 from hook_client import Session
 from inprocess import in_process  # noqa: F401
-from store_support import DAY, age, assert_sound, corrupt, hash_of, in_git, in_store, is_kept, sql, vault_files
+from store_support import DAY, age, assert_sound, corrupt, hash_of, in_git, in_store, is_kept, noise, sql, vault_files
 from support import Project
 
 from git_ckpt.capture import recording
@@ -111,13 +111,13 @@ def test_a_full_vault_keeps_the_newest_that_fit(project):
 
 def test_making_room_during_a_save_keeps_the_git_state(project):
     for fill in "ab":
-        project.write("build/old", fill * 200_000)
+        project.write("build/old", noise(fill, 200_000))
         project.run("true")
     project.run("rm build/old")
     project.ckpt("gc")
     project.configure('[vault]\nmax_size = "600 KiB"\n')
-    project.write("build/new", "n" * 250_000)
-    assert project.json("save")["not_stored"] == [] and not is_kept(project, "a" * 200_000)
+    project.write("build/new", noise("n", 250_000))
+    assert project.json("save")["not_stored"] == [] and not is_kept(project, noise("a", 200_000))
     assert_sound(project)
 
 
@@ -163,13 +163,12 @@ def test_any_ref_of_ours_keeps_its_state(project):
 def test_a_dropped_save_frees_its_content(project):
     project.configure("[gc]\nmax_days = 0\n")
     shutil.rmtree(project / ".git/hooks")  # git's samples would count as well
-    project.write("build/large", "large" * 1_000_000)
+    project.write("build/large", os.urandom(5_000_000))
     project.ckpt("save", "big")
     project.run("rm build/large")
     assert project.json("gc")["size"] > 5_000_000
     project.ckpt("drop", "big")
     assert project.json("gc")["size"] < 10_000
-    assert not os.listdir(project / ".git/ckpt/vault/large")
 
 
 def test_listed_blobs_stay_as_long_as_their_entrys_checkpoint(project):

@@ -9,7 +9,7 @@ from store_support import assert_sound, in_store, vault_files
 
 from git_ckpt.capture import checkpoint
 from git_ckpt.git.repository import discover
-from git_ckpt.store import packs, vault
+from git_ckpt.store import packs
 from git_ckpt.store.hashes import hash_of
 from git_ckpt.workspace import Workspace
 
@@ -23,7 +23,7 @@ def opened(project):
 
 
 def put(store, content):
-    store.vault.add_chunks(hash_of(content), len(content), [content])
+    store.vault.add(hash_of(content), content)
 
 
 def contents(store):
@@ -88,7 +88,6 @@ def test_a_checkpoint_after_a_previewed_one_stores_its_content_again(project):
 def test_the_vault_follows_a_model_through_nested_previews(project, monkeypatch, seed):
     """Packs are tiny here, so that previews fill, create and compact them."""
     monkeypatch.setattr(packs, "_PACK_SIZE", 200)
-    monkeypatch.setattr(vault, "LARGE", 60)
     rng = random.Random(seed)
     blobs = [rng.randbytes(size) for size in range(5, 100, 6)]
 
