@@ -11,6 +11,7 @@ from git_ckpt.config.loader import Config, Follower
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal import migration
 from git_ckpt.journal.journal import PLACE
+from git_ckpt.platform import processes
 from git_ckpt.spare.updater import Updater
 from git_ckpt.store.store import Progress, Store
 from git_ckpt.worktree import Worktree
@@ -28,7 +29,7 @@ class Workspace:
     ) -> None:
         self.repo = repo
         self.is_lenient = lenient  # if so, a broken settings file is a warning, and its last good content is used
-        self._settings = Follower(repo)
+        self._settings = Follower(repo, self._was_agent_at_work)
         self.holding_config = self._settings.holding
         with ExitStack() as opened:
             self.store = Store(repo, progress, around_transaction=self.holding_config)
@@ -49,6 +50,14 @@ class Workspace:
         with self.store.transaction():
             self.journal.register(os.path.basename(self.repo.root))
             self.journal.facts.set(PLACE, self.repo.root)
+
+    def _was_agent_at_work(self, when: float) -> bool:
+        """Whether a tool call may have been running at a time."""
+        if self.journal.had_open_call(when):
+            return True
+        # A call whose hook got no checkpoint has no entry yet.
+        last = self.journal.last_agent_entry(when) if os.path.exists(f"{self.repo.own_dir}/missed") else None
+        return last is not None and processes.is_alive(last.owner)
 
     def __enter__(self) -> "Workspace":
         return self

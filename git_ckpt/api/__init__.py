@@ -27,6 +27,7 @@ from git_ckpt.api.effects import Compensation as Compensation
 from git_ckpt.api.effects import EffectMethods
 from git_ckpt.api.effects import Explanation as Explanation
 from git_ckpt.api.effects import HeldCommand as HeldCommand
+from git_ckpt.api.effects import HeldSetting as HeldSetting
 from git_ckpt.api.effects import PredictedEffect as PredictedEffect
 from git_ckpt.api.effects import StandingEffect as StandingEffect
 from git_ckpt.api.effects import Trust as Trust

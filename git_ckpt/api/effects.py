@@ -10,7 +10,7 @@ from git_ckpt.api.base import Base
 from git_ckpt.api.children import Child
 from git_ckpt.api.entries import Effect, describe_effect, standing_effects, title_of
 from git_ckpt.api.results import NOT_IN_JSON, Result
-from git_ckpt.config import loader, trust
+from git_ckpt.config import authors, loader, trust
 from git_ckpt.config.enabling import enabled_since
 from git_ckpt.config.settings import ACTORS, SETTINGS
 from git_ckpt.errors import CkptError
@@ -51,10 +51,18 @@ class HeldCommand(Result):
     began: float = field(metadata=NOT_IN_JSON)
 
 
+class HeldSetting(Result):
+    """A value that was written during an agent's call, and that is obeyed only once a person has trusted it."""
+
+    path: str
+    setting: str
+
+
 class Trust(Result):
     path: str
     trusted: bool
     settings: list[str]  # those in the file that take effect only with trust
+    by_agents: list[HeldSetting]  # those that were held until now, or with `show` still are
     had_trust: bool = field(metadata=NOT_IN_JSON)  # after a revocation: there was some to withdraw
     is_empty: bool = field(metadata=NOT_IN_JSON)
 
@@ -180,26 +188,44 @@ class EffectMethods(Base):
             return _describe_held(gate.approve(ws.worktree, ws.store, ws.journal, chosen))
 
     def trust(self, *, show: bool = False, revoke: bool = False) -> Trust:
-        """Accepts the repository's `.ckpt.toml` as it is now. `show` changes nothing, and `revoke` withdraws trust."""
+        """Accepts the repository's `.ckpt.toml` as it is now, and the settings that an agent's call wrote.
+
+        `show` changes nothing, and `revoke` withdraws the trust in `.ckpt.toml`.
+        """
         from git_ckpt.gate import require_person
 
         # Warnings about the settings would be about the very file that is being accepted.
         with self._open(lenient=True, mention_settings=False, mention_interrupted=False) as ws, ws.store.locked():
             path = f"{ws.repo.root}/{loader.COMMITTED}"
             content = b"" if revoke else loader.read(path)  # read once: what is shown is what is accepted
-            settings = list(_settings_needing_trust(loader.parse(content, path)))
+            values = loader.parse(content, path)
+            settings = list(_settings_needing_trust(values))
+            held = [] if revoke else ws.config.held
             had_trust = False
             if not show:
                 require_person(ws.journal, "trust")
                 if revoke:
                     had_trust = bool(trust.revoke(ws.repo))
-                elif content or trust.last_accepted(ws.repo):
-                    trust.accept(ws.repo, content)
+                elif content or held or trust.last_accepted(ws.repo):
+                    authors.accept([*held, *authors.guarded_values(values, path, ws.repo.common_dir)])
+                    trust.accept(ws.repo, content)  # which also has each daemon read the settings again
                 else:
                     raise CkptError(f"this workspace has no {loader.COMMITTED} to trust, or an empty one")
             control.write_hook_settings(ws.worktree, ws.config)
-            is_trusted = trust.is_trusted(ws.repo, content)
-        return Trust(path=path, trusted=is_trusted, settings=settings, had_trust=had_trust, is_empty=not content)
+            is_trusted = trust.is_trusted(ws.repo, content) and not ws.config.held
+        by_agents = [
+            HeldSetting(path=each.path, setting=line)
+            for each in held
+            for line in _settings_needing_trust({each.key: each.value})
+        ]
+        return Trust(
+            path=path,
+            trusted=is_trusted,
+            settings=settings,
+            by_agents=by_agents,
+            had_trust=had_trust,
+            is_empty=not content,
+        )
 
 
 def _describe_standing(effect: stored.Effect, entry: stored.Entry) -> StandingEffect:

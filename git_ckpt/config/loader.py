@@ -3,11 +3,11 @@
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from git_ckpt.config import trust
+from git_ckpt.config import authors, trust
 from git_ckpt.config.settings import ACTORS, HARMLESS, KINDS, MODES, SETTINGS
 from git_ckpt.errors import CkptError, did_you_mean
 from git_ckpt.git.repository import Repository
@@ -42,6 +42,7 @@ class Config:
         ] = {}  # by actor and kind, the gate mode that an untrusted file insists on
         self.trusted_watch: list[str] = []  # the part of `scope.watch` that applies to tracked files too
         self.added_rules: list[dict[str, Any]] = []  # untrusted: they find more effects, and replace no rule
+        self.held: list[authors.Value] = []  # what an agent's call wrote, and no person has trusted
         self.warnings: list[str] = []
 
     def __getitem__(self, key: str) -> Any:
@@ -55,8 +56,16 @@ class Config:
     def is_gated(self, actor: str) -> bool:
         return any(self.gate(actor, kind) != "off" for kind in KINDS)
 
-    def apply(self, values: Mapping[str, Any]) -> None:
-        """Obeys a trusted file."""
+    def apply(self, values: Mapping[str, Any], held: Sequence[authors.Value] = ()) -> None:
+        """Obeys a trusted file, except for the values in it that are `held`."""
+        if held:
+            values = authors.without(values, held)
+            self.held += held
+            keys = ", ".join(dict.fromkeys(f"'{each.key}'" for each in held))
+            self.warnings.append(
+                f"ignoring what was written to {keys} in {held[0].path} during an agent's call, "
+                "until a person runs 'git ckpt trust'"
+            )
         self.trusted_watch += values.get("scope.watch", [])
         self._merge(values)
 
@@ -121,7 +130,7 @@ def settings_paths(repo: Repository) -> list[str]:
     return [f"{user_directory()}/config.toml", f"{repo.root}/{COMMITTED}", f"{repo.store_dir}/config.toml"]
 
 
-def load(repo: Repository, *, lenient: bool) -> Config:
+def load(repo: Repository, *, lenient: bool, agent_at_work: authors.AgentAtWork | None = None) -> Config:
     """Reads the settings.
 
     A broken file must not stand between a person and their undo, since it may be the very thing to undo.
@@ -144,8 +153,11 @@ def load(repo: Repository, *, lenient: bool) -> Config:
             content, values = None, {}
             with suppress(ConfigError):
                 values = parse(read(last_good), last_good)
-        if os.path.basename(path) != COMMITTED or (content is not None and trust.is_trusted(repo, content)):
-            config.apply(values)
+        is_committed = os.path.basename(path) == COMMITTED
+        if not is_committed or (content is not None and trust.is_trusted(repo, content)):
+            source = trust.record_path(repo) if is_committed else last_good if content is None else path
+            guarded = authors.guarded_values(values, path, repo.common_dir if position else "")
+            config.apply(values, [each for each in guarded if authors.is_by_agent(each, source, agent_at_work)])
         else:
             with suppress(ConfigError):  # or editing the file, or deleting it, would open the gate that it closed
                 config.tighten(parse(trust.last_accepted(repo), path))
@@ -156,8 +168,9 @@ def load(repo: Repository, *, lenient: bool) -> Config:
 class Follower:
     """Keeps up with a repository's settings, for as long as a process lives."""
 
-    def __init__(self, repo: Repository) -> None:
+    def __init__(self, repo: Repository, agent_at_work: authors.AgentAtWork) -> None:
         self._repo = repo
+        self._agent_at_work = agent_at_work
         self._paths = [*settings_paths(repo), trust.record_path(repo)]
         self._loaded: tuple[list[files.Signature], Config] | None = None
         self._is_held = self._is_current = False
@@ -167,7 +180,7 @@ class Follower:
             return self._loaded[1]
         signatures = [files.cache_key(path) for path in self._paths]
         if self._loaded is None or self._loaded[0] != signatures:
-            self._loaded = signatures, load(self._repo, lenient=lenient)
+            self._loaded = signatures, load(self._repo, lenient=lenient, agent_at_work=self._agent_at_work)
         self._is_current = self._is_held
         return self._loaded[1]
 

@@ -183,5 +183,6 @@ SETTINGS = {
     "compensate": Setting(_table(_text), {}, needs_trust=True),
     "state": Setting(_tables(dict.fromkeys(_STATE_KEYS, _text), "name"), [], needs_trust=True),
     "observe.run": Setting(_boolean, False, needs_trust=True),
+    "mcp.undo_others": Setting(_boolean, False, needs_trust=True),
     "fork.setup": Setting(_text, "", needs_trust=True),
 }

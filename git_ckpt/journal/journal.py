@@ -223,6 +223,11 @@ class Journal:
         """The last prompt or tool call that had begun by a time."""
         return next(self._newest_first("kind IN (?, ?) AND began <= ?", PROMPT, TOOL, until), None)
 
+    def had_open_call(self, when: float) -> bool:
+        """Whether an agent's tool call was running at a time, in any workspace."""
+        query = "SELECT 1 FROM entries WHERE kind = ?1 AND began <= ?2 AND (ended >= ?2 OR ended IS NULL) LIMIT 1"
+        return self._db.execute(query, (TOOL, when)).fetchone() is not None
+
     def with_states(self, most: int = -1) -> list[Entry]:
         """Oldest first: the latest entries that captured a `[[state]]`, in any workspace, since those may share one."""
         return list(self._query("WHERE json_type(details, '$.states') NOT NULL ORDER BY id DESC LIMIT ?", most))[::-1]

@@ -116,7 +116,13 @@ def _trust(workspace: api.Workspace, args: Namespace, console: Console) -> int:
         headline = "Trusted:" if trust.trusted else "Not trusted:"
     else:
         headline = "Accepted that there is nothing in" if trust.is_empty else "Trusted"
-    console.say(f"{headline} {escape(trust.path)}", *(f"  {escape(line)}" for line in trust.settings))
-    if trust.trusted and not args.show:
+    if not (trust.is_empty and trust.by_agents):
+        console.say(f"{headline} {escape(trust.path)}", *(f"  {escape(line)}" for line in trust.settings))
+    for path in dict.fromkeys(each.path for each in trust.by_agents):
+        console.say(
+            f"{'Not trusted:' if args.show else 'Trusted'} what was written to {escape(path)} during an agent's call",
+            *(f"  {escape(each.setting)}" for each in trust.by_agents if each.path == path),
+        )
+    if trust.trusted and not (args.show or trust.is_empty):
         console.hint("any edit to the file withdraws this, and so does 'git ckpt trust --revoke'")
     return DONE
