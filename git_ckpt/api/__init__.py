@@ -23,6 +23,12 @@ from git_ckpt.api.children import CannotRunError as CannotRunError
 from git_ckpt.api.children import Child as Child
 from git_ckpt.api.children import Exit as Exit
 from git_ckpt.api.children import Runner, run_and_wait
+from git_ckpt.api.diffs import Change as Change
+from git_ckpt.api.diffs import Database as Database
+from git_ckpt.api.diffs import Diff as Diff
+from git_ckpt.api.diffs import Format as Format
+from git_ckpt.api.diffs import SchemaChange as SchemaChange
+from git_ckpt.api.diffs import TableChange as TableChange
 from git_ckpt.api.effects import Compensation as Compensation
 from git_ckpt.api.effects import EffectMethods
 from git_ckpt.api.effects import Explanation as Explanation
@@ -42,6 +48,9 @@ from git_ckpt.api.forks import Fork as Fork
 from git_ckpt.api.forks import ForkMethods
 from git_ckpt.api.hunks import Hunk as Hunk
 from git_ckpt.api.hunks import HunkMethods
+from git_ckpt.api.logs import SOURCES as SOURCES
+from git_ckpt.api.logs import LogMethods
+from git_ckpt.api.logs import LogOptions as LogOptions
 from git_ckpt.api.maintenance import Collected as Collected
 from git_ckpt.api.maintenance import Damage as Damage
 from git_ckpt.api.maintenance import Diagnosis as Diagnosis
@@ -67,9 +76,6 @@ from git_ckpt.api.restoring import RestoredRef as RestoredRef
 from git_ckpt.api.restoring import RestoreGap as RestoreGap
 from git_ckpt.api.results import Result as Result
 from git_ckpt.api.results import to_json as to_json
-from git_ckpt.api.reviewing import Change as Change
-from git_ckpt.api.reviewing import Diff as Diff
-from git_ckpt.api.reviewing import Format as Format
 from git_ckpt.api.reviewing import ReviewingMethods
 from git_ckpt.api.reviewing import Shown as Shown
 from git_ckpt.api.reviewing import ShownFile as ShownFile
@@ -133,6 +139,7 @@ class Workspace(
     StatusMethods,
     SavingMethods,
     RecoveringMethods,
+    LogMethods,
     ReviewingMethods,
     BlamingMethods,
     HunkMethods,

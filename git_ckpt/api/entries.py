@@ -14,6 +14,7 @@ from git_ckpt.journal.rows import details_of
 from git_ckpt.store.store import Store
 
 if TYPE_CHECKING:
+    from git_ckpt.api.diffs import Diff
     from git_ckpt.restore import report
 
 _INTERNAL_DETAILS = (
@@ -71,7 +72,7 @@ class Entry(Result):
     """One entry of the journal.
 
     The keys that only some kinds of entry have, such as `agent`, `tool` or `name`, are in `details`. They can be
-    read as attributes too.
+    read as attributes too, and so can the keys of `diff`.
     """
 
     details: Mapping[str, Any] = field(metadata=MERGED_INTO_JSON)
@@ -102,6 +103,7 @@ class Entry(Result):
     title: str = field(metadata=NOT_IN_JSON)  # what it did, in a few words
     is_host: bool = field(metadata=NOT_IN_JSON)  # it only ran other entries, or `git ckpt`
     matching_paths: list[str] | None = field(default=None, metadata=NOT_IN_JSON)  # if only some were asked about
+    diff: "Diff | None" = field(default=None, metadata=MERGED_INTO_JSON)  # if `log` was asked for a patch or a stat
 
     @property
     def is_idle(self) -> bool:
@@ -112,8 +114,9 @@ class Entry(Result):
         return self.kind in (stored.COMMAND, stored.TOOL) and not any(news) and (self.ended is not None or self.is_host)
 
     def __getattr__(self, name: str) -> Any:
+        diff = vars(self).get("diff")
         try:
-            return vars(self)["details"][name]
+            return getattr(diff, name) if diff and hasattr(diff, name) else vars(self)["details"][name]
         except KeyError:
             raise AttributeError(f"this entry has no '{name}'") from None
 

@@ -1,53 +1,33 @@
-"""`log`, `show`, `diff` and `difftool`."""
+"""`diff`, `show` and `difftool`."""
 
 import os
-import time
-from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import field
-from itertools import islice
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from git_ckpt.api.base import Base, Core, Path, explaining_errors, present_state
 from git_ckpt.api.children import Child
-from git_ckpt.api.entries import Entry, describe_entry
-from git_ckpt.api.results import MERGED_INTO_JSON, NOT_IN_JSON, Result
-from git_ckpt.api.saving import TIERS, Contents, describe_contents
+from git_ckpt.api.diffs import Diff, Format, Style, describe_diffs
+from git_ckpt.api.entries import Entry, EntrySummary, describe_entry, summarize_entry
+from git_ckpt.api.results import IN_JSON_IF_SET, MERGED_INTO_JSON, NOT_IN_JSON, Result
+from git_ckpt.api.saving import Contents, describe_contents
 from git_ckpt.errors import CkptError
 from git_ckpt.journal import entries as stored
-from git_ckpt.journal.journal import Selection
-from git_ckpt.paths import as_bytes, as_text
-from git_ckpt.store.manifest import Difference
-from git_ckpt.store.state import State
+from git_ckpt.journal.journal import Journal
+from git_ckpt.paths import as_text
 
 if TYPE_CHECKING:
     from git_ckpt.git.pathspec import Pathspec
     from git_ckpt.restore.revisions import Target
-
-# What goes into a result's `patch`. A folded stat leaves crowded ignored directories to `folded`. None is the fastest.
-Format = Literal["patch", "stat", "folded-stat"] | None
-_FIRST_BATCH = 32
-_FOLLOW_INTERVAL = 0.1  # seconds
-
-
-class Change(Result):
-    path: str
-    action: str  # create, modify or delete
-    tier: str
-    remark: str | None = field(metadata=NOT_IN_JSON)  # what a patch cannot show, such as an empty directory
-
-
-class Diff(Result):
-    changes: list[Change]
-    patch: str
-    folded: dict[str, Mapping[str, int]] = field(metadata=NOT_IN_JSON)  # by directory, the files for each action
+    from git_ckpt.review.comparison import Comparison, OwnChanges
 
 
 class Shown(Diff):
     """A checkpoint, and what its entry changed. A save changes nothing, so like a stash it is compared with HEAD."""
 
     entry: Entry | None = field(metadata=MERGED_INTO_JSON)
+    calls: list[EntrySummary] | None = field(metadata=IN_JSON_IF_SET)  # of a prompt, whose changes are theirs
     checkpoint: str
     ref: str | None
     commit: str | None
@@ -68,49 +48,7 @@ def is_time(name: str) -> bool:
     return revisions.is_time(name)
 
 
-def _sleep(seconds: float) -> bool:
-    time.sleep(seconds)
-    return True
-
-
 class ReviewingMethods(Base):
-    def log(
-        self, paths: Sequence[Path] = (), *, max_count: int | None = None, before: int | None = None
-    ) -> list[Entry]:
-        """The journal, newest first: all of it, or the entries that changed `paths`."""
-        with closing(self.iterate_log(paths, before=before)) as entries:
-            return list(islice(entries, max_count))
-
-    def iterate_log(self, paths: Sequence[Path] = (), *, before: int | None = None) -> Generator[Entry, None, None]:
-        """The same, read only as far as it is asked for. Finish or close it before the next call."""
-        from git_ckpt.review import log
-
-        with self._open(lenient=True, follow_hooks=True) as ws:
-            pathspec = self._pathspec(ws, paths)
-            self._update_journal(ws, scan=bool(pathspec))
-            ws.worktree.save_table()
-            entries, size = log.iterate(ws.journal, pathspec, Selection(before)), _FIRST_BATCH
-            while batch := list(islice(entries, size)):  # git is asked once for each batch
-                yield from _describe_entries(ws, batch, pathspec)
-                size *= 4
-
-    def follow(
-        self, paths: Sequence[Path] = (), *, max_count: int | None = None, wait: Callable[[float], bool] = _sleep
-    ) -> Iterator[Entry]:
-        """The newest `max_count` entries, oldest first, and then each entry whenever it is added or changes.
-
-        Between looks it calls `wait(seconds)`, and it ends once that returns False. It holds no lock.
-        """
-        from git_ckpt.review import log
-
-        with self._open(lenient=True, follow_hooks=True) as ws:
-            pathspec = self._pathspec(ws, paths)
-            self._update_journal(ws, scan=bool(pathspec))
-        # SQLite tells a connection only of what others write, and this workspace's own calls must be seen too.
-        with explaining_errors(), Core(ws.repo, lenient=True) as reader:
-            for batch in log.follow(reader.store, reader.journal, pathspec, max_count, lambda: wait(_FOLLOW_INTERVAL)):
-                yield from _describe_entries(reader, batch, pathspec)
-
     def diff(
         self,
         old: str | int = "latest",
@@ -122,16 +60,19 @@ class ReviewingMethods(Base):
         width: int = 80,
     ) -> Diff:
         """Compares two checkpoints, or one with the workspace. `width` is that of a `stat`."""
-        with self._comparing(old, new, paths) as (ws, states, changes):
-            return _describe_diff(ws, states, changes, format, colour, width)
+        from git_ckpt.review.comparison import OwnChanges
+
+        with self._comparing(old, new, paths) as (ws, comparison):
+            return describe_diffs(ws, [OwnChanges([comparison])], Style.of(format, colour, width))[0]
 
     @contextmanager
     def _comparing(
         self, old: str | int, new: str | int | None, paths: Sequence[Path]
-    ) -> Iterator[tuple[Core, Sequence[State], list[Difference]]]:
+    ) -> Iterator[tuple[Core, "Comparison"]]:
         """The content of the differences can be read only inside the `with`."""
         from git_ckpt.restore import fetched, revisions
         from git_ckpt.review import patch
+        from git_ckpt.review.comparison import Comparison
 
         with self._open(lenient=True, follow_hooks=True) as ws, ws.store.locked():
             target, pathspec = revisions.resolve(ws, str(old)), self._pathspec(ws, paths)
@@ -139,7 +80,7 @@ class ReviewingMethods(Base):
             with ws.store.transaction(preview=True), newer as after:
                 # A fetched checkpoint knows nothing of ignored files, so they are no difference.
                 before = fetched.laid_over(ws, after, target.fetched)[0] if target.fetched else target.state
-                yield ws, (before, after), patch.differences(ws.store.manifests, before, after, pathspec)
+                yield ws, Comparison(before, after, patch.differences(ws.store.manifests, before, after, pathspec))
 
     def difftool(
         self,
@@ -159,8 +100,8 @@ class ReviewingMethods(Base):
 
         options = difftool.Options(dir_diff, tool, extcmd, prompt)
         with explaining_errors(), TemporaryDirectory(prefix="git-ckpt-") as directory:
-            with self._comparing(old, new, paths) as (ws, _, changes):
-                copies = difftool.copy(ws.store.blobs, changes, directory, self._warn)
+            with self._comparing(old, new, paths) as (ws, comparison):
+                copies = difftool.copy(ws.store.blobs, comparison.changes, directory, self._warn)
             # The lock is free by now, however long the tool stays open.
             for words, variables in difftool.commands(copies, directory, options):
                 if self._run_child(Child(words, ws.repo.root, {**os.environ, **variables})).status:
@@ -176,15 +117,16 @@ class ReviewingMethods(Base):
         colour: bool = False,
         width: int = 80,
     ) -> Shown:
-        """An entry and its changes. The options are those of `diff`."""
+        """An entry and its changes, or a prompt and those of its whole turn. The options are those of `diff`."""
         from git_ckpt.restore import revisions
 
         with self._open(lenient=True, follow_hooks=True) as ws, ws.store.locked():
             target = revisions.resolve(ws, str(checkpoint))
-            states, changes = _changes_of(ws, target, self._pathspec(ws, paths))
+            changes = _changes_of(ws, target, self._pathspec(ws, paths))
             return Shown(
-                **vars(_describe_diff(ws, states, changes, format, colour, width)),
+                **vars(describe_diffs(ws, [changes], Style.of(format, colour, width))[0]),
                 entry=describe_entry(ws.store, ws.journal, target.entry) if target.entry else None,
+                calls=_calls_of(ws.journal, target),
                 checkpoint=target.label,
                 ref=target.ref,
                 commit=target.commit,
@@ -226,56 +168,26 @@ class ReviewingMethods(Base):
                 write(chunk)
 
 
-def _describe_entries(ws: Core, entries: Sequence[stored.Entry], pathspec: "Pathspec") -> list[Entry]:
-    from git_ckpt.review import log
-
-    gone = log.gone(ws.store.objects, ws.journal, entries)
-    described = [describe_entry(ws.store, ws.journal, entry, is_gone=entry.id in gone) for entry in entries]
-    if pathspec:
-        for entry in described:
-            entry.matching_paths = [path for path in entry.paths if pathspec.matches(as_bytes(path))]
-    return described
-
-
-def _changes_of(ws: Core, target: "Target", pathspec: "Pathspec") -> tuple[Sequence[State], list[Difference]]:
-    """The states that are compared, and their differences."""
+def _changes_of(ws: Core, target: "Target", pathspec: "Pathspec") -> "OwnChanges":
     from git_ckpt.restore import revisions
     from git_ckpt.review import patch
+    from git_ckpt.review.comparison import Comparison, OwnChanges, own_changes, with_calls, without_lost
 
-    if target.entry and target.entry.kind != stored.SAVE and not target.is_before:
-        before = revisions.of_entry(ws, target.entry, before=True).state
+    entry = None if target.is_before else target.entry
+    if entry and entry.kind == stored.PROMPT:
+        journal = ws.journal.of_workspace(entry.workspace)
+        return without_lost(ws.store, [own_changes(ws.store, journal, with_calls(journal, entry), pathspec)])[0]
+    if entry and entry.kind != stored.SAVE:
+        before = revisions.of_entry(ws, entry, before=True).state
         with ws.store.transaction(preview=True):
-            return (before, target.state), patch.differences(ws.store.manifests, before, target.state, pathspec)
+            changes = patch.differences(ws.store.manifests, before, target.state, pathspec)
+        return OwnChanges([Comparison(before, target.state, changes)])
     commit = revisions.published(ws.repo, ws.store, ws.journal, target)
-    return [target.state], patch.since_head(ws.repo, ws.store, target.state, commit, pathspec)
+    changes = patch.since_head(ws.repo, ws.store, target.state, commit, pathspec)
+    return OwnChanges([Comparison(None, target.state, changes)])
 
 
-def describe_changes(changes: Sequence[Difference]) -> list[Change]:
-    from git_ckpt.review import patch
-
-    return [
-        Change(
-            path=as_text(path),
-            action=patch.action(old, new),
-            tier=TIERS[item.tier],
-            remark=patch.remark(path, old, new),
-        )
-        for path, old, new in changes
-        if (item := new or old)
-    ]
-
-
-def _describe_diff(
-    ws: Core, states: Sequence[State], changes: Sequence[Difference], format: Format, colour: bool, width: int
-) -> Diff:
-    from git_ckpt.review import patch
-
-    diff = Diff(changes=describe_changes(changes), patch="", folded={})
-    if format == "folded-stat":
-        changes, folded = patch.without_ignored_directories(ws.store.manifests, states, changes)
-        for directory, members in sorted(folded.items()):
-            diff.folded[as_text(directory)] = Counter(patch.action(old, new) for _, old, new in members)
-    if format is not None:
-        options = ["--patch" if format == "patch" else f"--stat={width}", "--color=always" if colour else "--no-color"]
-        diff.patch = as_text(patch.render(ws.worktree, ws.store, changes, options))
-    return diff
+def _calls_of(journal: Journal, target: "Target") -> list[EntrySummary] | None:
+    if target.entry is None or target.entry.kind != stored.PROMPT or target.is_before:
+        return None
+    return [summarize_entry(each) for each in journal.of_turn(target.entry.id) if each.kind != stored.PROMPT]

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from itertools import chain
 
 from git_ckpt.errors import CkptError
 from git_ckpt.escaping import escape as escape
@@ -35,6 +36,7 @@ class Console:
         self._started = time.monotonic()
         self._drawn = 0.0  # when the progress line was, if it is on the screen
         self._shows_progress = os.isatty(2)
+        self._pager_input: int | None = None  # while a pager has the terminal
 
     @property
     def settings(self) -> Mapping[str, str]:
@@ -83,26 +85,45 @@ class Console:
 
     def page(self, content: Iterable[str] | bytes) -> None:
         """Prints lines, or a patch, through git's pager if this is a terminal."""
-        data = content if isinstance(content, bytes) else os.fsencode("".join(f"{line}\n" for line in content))
-        choices = (os.environ.get("GIT_PAGER"), self.settings.get("core.pager"), os.environ.get("PAGER"), "less")
-        pager = next(each for each in choices if each is not None)
-        if not data or not os.isatty(1) or self._is_off("pager.ckpt") or pager in ("", "cat"):
-            self.write(data)
+        self.stream([content if isinstance(content, bytes) else os.fsencode("".join(f"{line}\n" for line in content))])
+
+    def stream(self, pieces: Iterable[bytes]) -> None:
+        """The same for output that is slow to make. Each piece is printed at once, and quitting the pager ends it."""
+        pieces = filter(None, pieces)
+        first = next(pieces, b"")
+        if not (first and (pager := self._pager())):
+            for piece in chain([first], pieces):
+                self.write(piece)
             return
-        import shutil
         import signal
         import subprocess
 
         self.finish()
-        if pager == "less" and not shutil.which("less"):
-            self.write(data)
-            return
         signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the pager's now
-        subprocess.run(pager, shell=True, input=data, env={"LESS": "FRX", "LV": "-c", **os.environ}, check=False)
+        variables = {"LESS": "FRX", "LV": "-c", **os.environ}
+        with subprocess.Popen(pager, shell=True, stdin=subprocess.PIPE, env=variables) as process:
+            assert process.stdin
+            self._pager_input = process.stdin.fileno()
+            try:
+                with suppress(BrokenPipeError):
+                    for piece in chain([first], pieces):
+                        files.write_all(self._pager_input, piece)
+            finally:
+                self._pager_input = None
+
+    def _pager(self) -> str | None:
+        choices = (os.environ.get("GIT_PAGER"), self.settings.get("core.pager"), os.environ.get("PAGER"), "less")
+        pager = next(each for each in choices if each is not None)
+        if not os.isatty(1) or self._is_off("pager.ckpt") or pager in ("", "cat"):
+            return None
+        import shutil
+
+        return pager if pager != "less" or shutil.which("less") else None
 
     def _advise(self, label: str, message: str, style: str) -> None:
+        fd = self._pager_input if self._pager_input and os.isatty(2) else 2  # as git does
         with suppress(OSError):
-            self.write(f"{self.paint(label + ':', style, 2)} {escape(message)}\n", 2)
+            self.write(f"{self.paint(label + ':', style, 2)} {escape(message)}\n", fd)
 
     def hint(self, *hints: str) -> None:
         is_off = self._is_off("advice.ckpt") or os.environ.get("GIT_ADVICE") in _FALSE
@@ -147,7 +168,9 @@ class Console:
 
     def progress(self, label: str, done: int, total: int) -> None:
         """Draws a bar on a terminal, once the command has taken a second."""
-        if not self._shows_progress or self.is_quiet:
+        if self._pager_input and files.has_no_reader(self._pager_input):
+            raise BrokenPipeError  # which ends a search that nobody waits for any more
+        if not self._shows_progress or self.is_quiet or self._pager_input:
             return
         now = time.monotonic()
         is_waiting = not (done or total) and label.startswith("Waiting")

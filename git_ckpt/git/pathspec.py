@@ -14,7 +14,7 @@ _SHORT_MAGIC = {"/": "top", "!": "exclude", "^": "exclude"}
 _TOKEN = rb"\*+/?|\[[!^]?\]?(?:\[:[a-z]+:\]|\\.|[^\]\\])*\]|\\.|."
 _MEMBER = rb"\[:([a-z]+):\]|(\\.|.)(?:-(\\.|.))?"
 _NOTHING = b"(?!)"
-_CLASSES = {
+CHARACTER_CLASSES = {
     b"alnum": rb"0-9A-Za-z",
     b"alpha": rb"A-Za-z",
     b"blank": rb" \t",
@@ -142,7 +142,7 @@ def _bracket(inside: bytes) -> bytes:
     """A lookahead for one byte of a set. As in git, a malformed set matches nothing."""
     is_negated, members = inside.startswith((b"!", b"^")), b""
     for name, first, last in re.findall(_MEMBER, inside[is_negated:], re.DOTALL):
-        if name and name not in _CLASSES:
+        if name and name not in CHARACTER_CLASSES:
             return _NOTHING
-        members += _CLASSES[name] if name else b"\\x%02x-\\x%02x" % (first[-1], max(first[-1:], last[-1:])[0])
+        members += CHARACTER_CLASSES[name] if name else b"\\x%02x-\\x%02x" % (first[-1], max(first[-1:], last[-1:])[0])
     return b"(?%s[%s])" % (b"!" if is_negated else b"=", members) if members else _NOTHING

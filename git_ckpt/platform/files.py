@@ -24,6 +24,15 @@ _MOST_SYNCED_SINGLY = 500  # for more files than this, flushing the whole file s
 Signature = tuple[int, ...]
 
 
+def has_no_reader(fd: int, wait: float = 0) -> bool:
+    """Whether the other end of a pipe or a terminal is closed, or closes within `wait` seconds."""
+    import select
+
+    output = select.poll()
+    output.register(fd, 0)  # a reader that has gone is reported without being asked for
+    return bool(output.poll(wait * 1000))
+
+
 def write_all(fd: int, data: bytes | bytearray | memoryview) -> None:
     view = memoryview(data)
     while view:

@@ -1,8 +1,8 @@
 """Reads many versions of files, some of which may be lost."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from git_ckpt.errors import DamageError, NewerFormatError
+from git_ckpt.errors import DamageError
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.sizes import MIB
 from git_ckpt.store.items import Item
@@ -17,7 +17,7 @@ def state_of(store: Store, checkpoint: Checkpoint | None) -> State | None:
     """None if the checkpoint is gone, or cannot be read."""
     try:
         return store.state(checkpoint) if checkpoint and checkpoint.state else None
-    except (DamageError, NewerFormatError):
+    except DamageError:
         return None
 
 
@@ -32,6 +32,13 @@ def read_each(blobs: Blobs, items: Sequence[Item | None]) -> Iterator[bytes | No
                 yield None
             else:
                 yield found[item.hash] if item.hash in found else _read(blobs, item)
+
+
+def lost(store: Store, items: Iterable[Item]) -> set[bytes]:
+    """The hashes of those stored files whose content neither the vault nor git has any more."""
+    not_in_vault = [item for item in items if item.is_stored and not (item.is_directory or store.vault.has(item.hash))]
+    pruned = store.objects.with_spare.missing([store.blobs.oid(item) for item in not_in_vault if item.is_in_git])
+    return {item.hash for item in not_in_vault if not item.is_in_git or store.blobs.oid(item) in pruned}
 
 
 def _is_readable(item: Item) -> bool:

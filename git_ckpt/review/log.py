@@ -9,32 +9,26 @@ from git_ckpt.git.objects import ObjectReader
 from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.git.state import STASH
 from git_ckpt.journal.entries import SAVE, Entry, SaveEntry
-from git_ckpt.journal.journal import Journal, Selection
+from git_ckpt.journal.journal import Journal
+from git_ckpt.review.comparison import selects
 from git_ckpt.store.git_state import GitState, ref_changes
 from git_ckpt.store.store import Store
 
 
-def entries(journal: Journal, pathspec: Pathspec | None = None, most: int | None = None) -> list[Entry]:
+def entries(journal: Journal, most: int | None = None) -> list[Entry]:
     """Newest first."""
-    return list(islice(iterate(journal, pathspec, Selection()), most))
+    return list(islice(journal.entries(), most))
 
 
-def iterate(journal: Journal, pathspec: Pathspec | None, selection: Selection) -> Iterator[Entry]:
-    """The same, read only as far as they are asked for."""
-    if not pathspec:
-        return journal.entries_matching(selection)
+def changing(journal: Journal, pathspec: Pathspec) -> set[int]:
+    """The entries that changed some paths. Those of other workspaces may be among them."""
     ids = {
         entry
         for prefix in {spec.prefix for spec in pathspec.included} or {b""}
         for _, entry, changed in journal.changes.mentioning(prefix)
-        if any(not paths.is_git_state(path) and pathspec.matches(path) for path in changed)
+        if any(not paths.is_git_state(path) and selects(pathspec, path) for path in changed)
     }
-    ids.update(
-        id
-        for id, path, _ in journal.outside_files.paths()
-        if pathspec.matches(path) and (entry := journal.get(id)) and entry.workspace == journal.workspace
-    )
-    return journal.entries_matching(selection, among=ids)
+    return ids.union(id for id, path, _ in journal.outside_files.paths() if pathspec.matches(path))
 
 
 def gone(objects: ObjectReader, journal: Journal, shown: Sequence[Entry]) -> set[int]:
@@ -69,18 +63,14 @@ def ref_actions(store: Store, journal: Journal, entry: Entry) -> dict[str, str]:
     return {name: "modify" if old and new else "create" if new else "delete" for name, old, new in sides if old != new}
 
 
-def follow(
-    store: Store, journal: Journal, pathspec: Pathspec, most: int | None, wait: Callable[[], bool]
-) -> Iterator[list[Entry]]:
-    """The newest `most` entries, then those that are new or changed, oldest first, until `wait` returns False."""
+def follow(store: Store, journal: Journal, wait: Callable[[], bool]) -> Iterator[set[int] | None]:
+    """None at once, and then the entries that are new or changed since the last time, until `wait` returns False."""
     revision, known = journal.revision(), journal.fingerprints()
-    yield entries(journal, pathspec, most)[::-1]
+    yield None
     while wait():
         if store.is_outdated:
             raise CkptError("the journal was deleted or replaced", "start following it again")
         if (latest := journal.revision()) != revision:
             revision, before, known = latest, known, journal.fingerprints()
-            ids = {id for id, fingerprint in known.items() if before.get(id) != fingerprint}
-            if pathspec and ids:
-                ids &= {entry.id for entry in entries(journal, pathspec)}
-            yield [entry for id in sorted(ids) if (entry := journal.get(id))]
+            if ids := {id for id, fingerprint in known.items() if before.get(id) != fingerprint}:
+                yield ids

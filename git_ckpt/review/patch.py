@@ -1,10 +1,11 @@
 """The differences between two manifests as git would show them, vault files included.
 
-The changed files go into a throwaway object directory inside the store, and git compares them there.
+The changed files go into a private temporary object directory, and git compares them there. It is not inside the
+repository, which may be read-only.
 """
 
 import os
-import shutil
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from git_ckpt.git.objects import EXECUTABLE, GITLINK, REGULAR, SYMLINK, TREE, Ob
 from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.git.process import nul_split
 from git_ckpt.git.repository import Repository
+from git_ckpt.review.comparison import selects
 from git_ckpt.scope import included
 from git_ckpt.sizes import MIB, format_size
 from git_ckpt.store.hashes import measure
@@ -28,11 +30,11 @@ from git_ckpt.worktree import Worktree
 
 _MOST_SHOWN = 64 * MIB
 _FOLD_OVER = 3
-SCRATCH_PREFIX = "diff-"
+_REQUEST = re.compile(rb"^[0-9a-f]{40,64} [0-9a-f]{40,64}\n", re.MULTILINE)  # git repeats it before each answer
 
 
 def differences(manifests: Manifests, old: State, new: State, pathspec: Pathspec) -> list[Difference]:
-    return [change for change in included.changes(manifests, old, new) if pathspec.matches(change[0])]
+    return [change for change in included.changes(manifests, old, new) if selects(pathspec, change[0])]
 
 
 def since_head(repo: Repository, store: Store, state: State, commit: str, pathspec: Pathspec) -> list[Difference]:
@@ -58,7 +60,7 @@ def since_head(repo: Repository, store: Store, state: State, commit: str, pathsp
 
     for path, item in store.manifests.walk(state.manifest, enter):
         is_untracked_file = item.tier == Tier.VAULT and not item.is_directory and item.reason != Reason.FILTERED
-        if is_untracked_file and pathspec.matches(path):
+        if is_untracked_file and selects(pathspec, path):
             changes.append((path, None, item))
     return sorted((change for change in changes if change[1] or change[2]), key=lambda change: change[0])
 
@@ -98,23 +100,30 @@ def _mode(item: Item) -> int:
 @contextmanager
 def trees(worktree: Worktree, store: Store, changes: Sequence[Difference]) -> Iterator[tuple[str, str, dict[str, str]]]:
     """Two trees with the changed files' old and new content, and the variables with which git can read them."""
-    scratch = tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=worktree.own_dir)
-    try:
-        shown = [
-            change
-            for change in changes
-            if all(
-                item is None or item.is_directory or (item.is_stored and item.size <= _MOST_SHOWN)
-                for item in change[1:]
-            )
-            and not change[0].endswith(b"/.git")
-        ]
-        with ObjectWriter(worktree.repo, scratch) as writer:
-            old = _tree(worktree.repo, store, writer, [(path, item) for path, item, _ in shown])
-            new = _tree(worktree.repo, store, writer, [(path, item) for path, _, item in shown])
-        yield old, new, {"GIT_OBJECT_DIRECTORY": scratch}
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+    with _pairs_of_trees(worktree.repo, store, [changes]) as ([(old, new)], variables):
+        yield old, new, variables
+
+
+@contextmanager
+def _pairs_of_trees(
+    repo: Repository, store: Store, batch: Sequence[Sequence[Difference]]
+) -> Iterator[tuple[list[tuple[str, str]], dict[str, str]]]:
+    with tempfile.TemporaryDirectory(prefix="git-ckpt-") as scratch:
+        pairs = []
+        with ObjectWriter(repo, scratch) as writer:
+            for changes in batch:
+                shown = list(filter(_can_be_shown, changes))
+                old = _tree(repo, store, writer, [(path, item) for path, item, _ in shown])
+                new = _tree(repo, store, writer, [(path, item) for path, _, item in shown])
+                pairs.append((old, new))
+        yield pairs, {"GIT_OBJECT_DIRECTORY": scratch}
+
+
+def _can_be_shown(change: Difference) -> bool:
+    path, *items = change
+    return not path.endswith(b"/.git") and all(
+        item is None or item.is_directory or (item.is_stored and item.size <= _MOST_SHOWN) for item in items
+    )
 
 
 def _tree(repo: Repository, store: Store, writer: ObjectWriter, items: Sequence[tuple[bytes, Item | None]]) -> str:
@@ -141,10 +150,20 @@ def _tree(repo: Repository, store: Store, writer: ObjectWriter, items: Sequence[
 
 def render(worktree: Worktree, store: Store, changes: Sequence[Difference], options: Sequence[str]) -> bytes:
     """git's output for the changes. `options` are those of `git diff-tree`."""
-    with trees(worktree, store, changes) as (old, new, variables):
-        return worktree.repo.git.run(
-            "diff-tree", "-r", "-M", "--no-ext-diff", "--no-textconv", *options, old, new, env=variables
-        )
+    return render_each(worktree, store, [changes], options)[0]
+
+
+def render_each(
+    worktree: Worktree, store: Store, batch: Sequence[Sequence[Difference]], options: Sequence[str]
+) -> list[bytes]:
+    """The same for several lists of changes, from one git process."""
+    if not any(batch):
+        return [b""] * len(batch)
+    with _pairs_of_trees(worktree.repo, store, batch) as (pairs, variables):
+        requests = "".join(f"{old} {new}\n" for old, new in pairs).encode()
+        arguments = ("diff-tree", "--stdin", "-r", "-M", "--no-ext-diff", "--no-textconv", *options)
+        output = worktree.repo.git.run(*arguments, stdin=requests, env=variables)
+    return _REQUEST.split(output)[1:]
 
 
 def without_ignored_directories(

@@ -1,7 +1,6 @@
 """`diff`, `show` and `difftool`."""
 
 import os
-import re
 import time
 from argparse import BooleanOptionalAction, Namespace
 from collections.abc import Iterator
@@ -11,14 +10,21 @@ from git_ckpt import api
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, FAILED, Console, escape
 from git_ckpt.cli.parser import Parser
-from git_ckpt.cli.words import OBSERVED, ago, at_most, changed_in_git, count, not_stored_lines, outside_files, summary
+from git_ckpt.cli.patch_text import patch_text
+from git_ckpt.cli.words import (
+    OBSERVED,
+    ago,
+    at_most,
+    changed_in_git,
+    not_stored_lines,
+    outside_files,
+    shorten,
+    summary,
+)
 from git_ckpt.errors import UsageError
 from git_ckpt.paths import as_bytes, as_text
 
 _LETTERS = {"modify": b"M", "create": b"A", "delete": b"D"}
-_ACTIONS = {"create": "added", "modify": "changed", "delete": "removed"}
-# Whatever could steer a terminal, less git's own colours.
-_CONTROLS = rb"[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f]|\x1b(?!\[[0-9;]*m)|\r(?!\n|\x1b)|\xc2[\x80-\x9f]"
 
 
 def configure(parser: Parser, command: str) -> None:
@@ -122,17 +128,7 @@ def _style(workspace: api.Workspace, args: Namespace, console: Console) -> _Styl
 def _text(diff: api.Diff, args: Namespace) -> bytes:
     if args.name_only or args.name_status:
         return b"".join(_name_line(change, args) for change in diff.changes)
-    output = as_bytes(diff.patch)
-    if os.isatty(1) and not args.json:
-        output = re.sub(_CONTROLS, lambda match: escape(match[0]).encode(), output)
-    lines = []
-    for directory, actions in diff.folded.items():
-        amounts = [f"{count(actions[each], 'file')} {word}" for each, word in _ACTIONS.items() if actions.get(each)]
-        lines.append(f" {escape(directory)}/ (ignored): {', '.join(amounts)}")
-    folded = tuple(f"{directory}/" for directory in diff.folded)
-    remarked = (change for change in diff.changes if change.remark and not change.path.startswith(folded))
-    lines += [f"# {escape(change.path)}: {change.remark}" for change in remarked]
-    return output + os.fsencode("".join(f"{line}\n" for line in lines))
+    return patch_text(diff, for_terminal=os.isatty(1) and not args.json)
 
 
 def _name_line(change: api.Change, args: Namespace) -> bytes:
@@ -152,6 +148,9 @@ def _heading(console: Console, shown: api.Shown) -> Iterator[str]:
     yield f"Date:   {time.strftime('%a %b %d %H:%M:%S %Y', time.localtime(shown.time))} ({ago(shown.time)})"
     yield f"HEAD:   {escape(shown.contents.head)}"
     yield f"Holds:  {summary(shown.contents)}"
+    for position, call in enumerate(shown.calls or ()):
+        what = escape(call.title.partition(": ")[2])  # the prompt has named the agent
+        yield f"{'' if position else 'Calls:':<8}#{call.id} {shorten(what, max(30, console.width - 16))}"
     if entry and (changed := changed_in_git(entry, most=20)):
         yield f"Git:    changed {', '.join(changed)}"
     if entry:

@@ -1,15 +1,18 @@
 """`log`."""
 
+import os
 from argparse import ArgumentTypeError, Namespace
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import groupby
+from itertools import groupby, islice
+from typing import Any
 
 from git_ckpt import api
 from git_ckpt.cli import context
 from git_ckpt.cli.console import DONE, Console, escape
 from git_ckpt.cli.parser import Parser
+from git_ckpt.cli.patch_text import patch_text
 from git_ckpt.cli.words import (
     OBSERVED,
     SOURCE_STYLES,
@@ -22,8 +25,11 @@ from git_ckpt.cli.words import (
     shorten,
     wrapped,
 )
+from git_ckpt.paths import as_text
+from git_ckpt.platform.files import has_no_reader
 
 _SHOWN_BY_DEFAULT = 100
+_CONDITIONS = ("before", "since", "until", "source", "agent", "grep", "search")
 _HasRow = Callable[[api.Entry], bool]
 
 
@@ -41,6 +47,15 @@ def configure(parser: Parser, command: str) -> None:
     parser.add_argument("--before", type=_whole_number, metavar="ENTRY", help="only entries with a lower number")
     parser.add_argument("--all", action="store_true", help="every entry, also those that changed nothing")
     parser.add_argument("-f", "--follow", action="store_true", help="go on printing entries as they come, oldest first")
+    parser.add_argument("-p", "--patch", action="store_true", help="print each entry's patch")
+    parser.add_argument("--stat", action="store_true", help="print how much each file changed")
+    parser.add_argument("-S", dest="search", metavar="TEXT", help="only entries that added or removed this text")
+    parser.add_argument("--grep", metavar="PATTERN", help="only those whose command, prompt or message matches")
+    parser.add_argument("-i", dest="ignore_case", action="store_true", help="ignore case in those two")
+    parser.add_argument("--since", metavar="TIME", help="only entries that had not ended by then")
+    parser.add_argument("--until", metavar="TIME", help="only entries that had begun by then")
+    parser.add_argument("--source", choices=api.SOURCES, metavar="SOURCE", help="only agent, shell, outside or ckpt")
+    parser.add_argument("--agent", metavar="AGENT", help="only this agent's prompts and calls")
 
 
 def run(args: Namespace, console: Console) -> int:
@@ -50,22 +65,78 @@ def run(args: Namespace, console: Console) -> int:
     paths = args.paths + args.rest
 
     def has_row(entry: api.Entry) -> bool:
-        return bool(_troubles(entry)) if args.quiet else args.all or not entry.is_idle
+        return bool(_troubles(entry)) if args.quiet else args.all or args.grep is not None or not entry.is_idle
 
     with context.open_workspace(console) as workspace:
+        options = _options(workspace, args, console, has_paths=bool(paths))
         if args.follow:
-            return _follow(workspace, console, paths, most, has_row)
+            following = workspace.follow(paths, max_count=most, wait=lambda time: not has_no_reader(1, time), **options)
+            return _follow(following, console, has_row)
         if args.json:
-            console.json(workspace.log(paths, max_count=most, before=args.before))
+            console.json(list(map(_with_remarks, workspace.log(paths, max_count=most, **options))))
             return DONE
-        with closing(workspace.iterate_log(paths, before=args.before)) as journal:
-            entries = _up_to(journal, most, has_row)
-    console.page(_lines(console, list(filter(has_row, entries)) if args.quiet else entries, has_row))
-    if not entries and most != 0:
-        console.hint("no entry changed such a path" if paths else f"the journal is empty; {context.WHAT_ADDS_ENTRIES}")
-    elif args.max_count is None and sum(map(has_row, entries)) == most:
+        with closing(workspace.iterate_log(paths, **options)) as journal:
+            if args.patch or args.stat or args.search is not None or args.grep is not None:
+                rows = _stream(console, islice(filter(has_row, journal), most))
+                is_empty = not rows
+            else:
+                entries = _up_to(journal, most, has_row)
+                journal.close()
+                console.page(_lines(console, list(filter(has_row, entries)) if args.quiet else entries, has_row))
+                rows, is_empty = sum(map(has_row, entries)), not entries
+    if is_empty and most != 0:
+        console.hint(_why_empty(args, paths))
+    elif args.max_count is None and rows == most:
         console.hint("there may be more: -n N or --all goes further back")
     return DONE
+
+
+def _options(workspace: api.Workspace, args: Namespace, console: Console, *, has_paths: bool) -> dict[str, Any]:
+    workspace.find()  # since git's settings decide about colour
+    return {
+        **{name: getattr(args, name) for name in (*_CONDITIONS, "ignore_case", "patch", "stat")},
+        "fold": not (args.json or has_paths or args.search),  # someone who names paths or a text wants to see them
+        "colour": console.uses_colour() and not args.json,
+        "width": min(console.width, 120),
+    }
+
+
+def _why_empty(args: Namespace, paths: Sequence[str]) -> str:
+    if any(getattr(args, name) is not None for name in _CONDITIONS):
+        return "no entry matches"
+    return "no entry changed such a path" if paths else f"the journal is empty; {context.WHAT_ADDS_ENTRIES}"
+
+
+def _with_remarks(entry: api.Entry) -> api.Entry:
+    """In JSON, `patch` is the text that would have been printed."""
+    if entry.diff:
+        entry.diff.patch = as_text(patch_text(entry.diff, for_terminal=False))
+    return entry
+
+
+def _stream(console: Console, entries: Iterable[api.Entry]) -> int:
+    """Prints each entry as soon as it is found, and returns how many there were. So a call comes before its prompt."""
+    rows = 0
+
+    def pieces() -> Iterator[bytes]:
+        nonlocal rows
+        for entry in entries:
+            rows += 1
+            yield _alone(console, entry)
+
+    console.stream(pieces())
+    return rows
+
+
+def _alone(console: Console, entry: api.Entry) -> bytes:
+    """An entry with its prompt, if it has one, and with its patch if that was asked for."""
+    digits = len(f"#{entry.id}")
+    row, *paths = _row(console, entry, "", digits)
+    if entry.kind == "tool" and entry.prompt:
+        prompt = shorten(escape(f'for #{entry.turn} "{entry.prompt}"'), max(30, console.width - digits - 19))
+        paths.insert(0, " " * (digits + 19) + console.paint(prompt, "dim"))
+    changes = patch_text(entry.diff, for_terminal=os.isatty(1)) if entry.diff else b""
+    return os.fsencode("".join(f"{line}\n" for line in (row, *paths))) + (changes and b"\n" + changes + b"\n")
 
 
 def _up_to(journal: Iterator[api.Entry], most: int | None, has_row: _HasRow) -> list[api.Entry]:
@@ -77,21 +148,18 @@ def _up_to(journal: Iterator[api.Entry], most: int | None, has_row: _HasRow) -> 
     return entries
 
 
-def _follow(
-    workspace: api.Workspace, console: Console, paths: Sequence[str], most: int | None, has_row: _HasRow
-) -> int:
+def _follow(entries: Iterable[api.Entry], console: Console, has_row: _HasRow) -> int:
     """A program hears of an entry each time that it changes, and a person once, when it has ended."""
-    import select
-
-    output = select.poll()
-    output.register(1, 0)  # a reader that has gone is reported without being asked for
     told: set[int] = set()
-    for entry in workspace.follow(paths, max_count=most, wait=lambda seconds: not output.poll(seconds * 1000)):
+    for entry in entries:
         if console.wants_json:
-            console.json(entry)
+            console.json(_with_remarks(entry))
         elif entry.ended is not None and entry.id not in told and has_row(entry):
             told.add(entry.id)
-            console.write("".join(f"{line}\n" for line in _lines(console, [entry], has_row)))
+            if entry.diff:
+                console.write(_alone(console, entry))
+            else:
+                console.write("".join(f"{line}\n" for line in _lines(console, [entry], has_row)))
     return DONE
 
 
