@@ -159,9 +159,10 @@ def _count_changes(db: sqlite3.Connection, table: str, old_rows: int, new_rows: 
         return ", ".join(f"+{row}.{_quoted(name)} COLLATE BINARY" for name in shared)
 
     # Most rows are unchanged and still in their place. Setting those aside first leaves few to sort.
-    place = list(map(_quoted, key)) or [name for name in _ROWID_NAMES if name not in old | new][:1]
-    if not key and not all(_has_rowid(db, side, table) for side in ("old", "new")):
-        place = []
+    if all(_has_rowid(db, side, table) for side in ("old", "new")):
+        place = [name for name in _ROWID_NAMES if name not in old | new][:1]
+    else:
+        place = list(map(_quoted, key))
     same_place = " AND ".join(f"b.{name} = a.{name}" for name in place) or "0"
     selections = [
         f"SELECT {sign}, {values('a')} FROM {side}.{_quoted(table)} AS a NOT INDEXED WHERE NOT EXISTS"
