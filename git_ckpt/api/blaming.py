@@ -87,18 +87,16 @@ class BlamingMethods(Base):
             if file.checkpoint:
                 recorded_name = name if checkpoint is not None else _recorded_name(ws, name, file)
                 history = versions.history(ws.store, file.journal, recorded_name, file.checkpoint)
-            replay = blame.Replay(compared)
-            is_known = blame.replay(ws.store, file.journal, history, replay)
-            replay.advance(file.content, blame.Step(_unrecorded(file.journal) if is_known else blame.OLDER))
+            origins = blame.origins(ws.store, file.journal, history, file.content, compared)
 
-            wanted = {at for at, origin in enumerate(replay.origins) if origin.may_be_older or origin.range}
+            wanted = {at for at, origin in enumerate(origins) if origin.may_be_older or origin.range}
             commits: dict[int, Commit] = {}
             for place in dict.fromkeys(_places_in_git(name, file.head, history)):
                 if wanted - commits.keys():
                     found = (questions.get(place) or ask_git(*place)).commits_of(file.content, compared)
                     commits = {at: commit for at, commit in found.items() if at in wanted} | commits
             label = None if checkpoint is None else str(checkpoint)
-            return _describe(file, name, label, replay.origins, commits)
+            return _describe(file, name, label, origins, commits)
 
 
 _TRY_LOG = "'git ckpt log -- PATH' lists the entries that changed a file"
@@ -161,13 +159,6 @@ def _recorded_name(ws: Core, path: bytes, file: _File) -> bytes:
         if size / 2 <= item.size <= size * 2 and not os.path.lexists(os.path.join(root, old_path))
     )
     return versions.most_alike(ws.store.blobs, deleted, path, file.content) or path
-
-
-def _unrecorded(journal: Journal) -> "Origin":
-    """The origin of lines that were written after the newest checkpoint."""
-    from git_ckpt.review.blame import Origin
-
-    return Origin(tuple(entry.id for entry in journal.running() if entry.role != stored.HOST), is_unrecorded=True)
 
 
 def _places_in_git(path: bytes, head: str | None, history: Sequence["Version"]) -> Iterator[tuple[str, bytes]]:

@@ -2,14 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.journal.changes import Changes
-from git_ckpt.journal.entries import Entry, RestoreEntry
+from git_ckpt.journal.entries import HOST, Entry, RestoreEntry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.review import contents, lines
+from git_ckpt.review.lines import Compared
 from git_ckpt.review.versions import Version
 from git_ckpt.store.store import Store
 
@@ -45,19 +46,15 @@ class Step(NamedTuple):
         return bool(self.restore or self.is_git_move)
 
 
-class Replay:
+class _Replay:
     """A file's lines with their origins, as one version follows another."""
 
-    def __init__(self, compared: Callable[[bytes], bytes] | None = None) -> None:
-        self._compared = compared  # gives the part of a line that counts
+    def __init__(self, compared: Compared) -> None:
+        self._compared = compared
         self._lines: list[bytes] = []
-        self._origins: list[Origin] = []
+        self.origins: list[Origin] = []
         # For a line's text, oldest first: the step that deleted such a line, and the origin that it had.
         self._deleted: dict[bytes, list[tuple[Step, Origin]]] = defaultdict(list)
-
-    @property
-    def origins(self) -> list[Origin]:
-        return self._origins
 
     def advance(self, content: bytes, step: Step, known: list[Origin] | None = None) -> None:
         """Goes on to the next version. `known` are its origins, if the step only went back to an earlier one."""
@@ -69,18 +66,18 @@ class Replay:
         added = []
         old_done = new_done = 0
         for i, j, size in [*lines.common(self._lines, new), (len(self._lines), len(new), 0)]:
-            origins[j : j + size] = self._origins[i : i + size]
+            origins[j : j + size] = self.origins[i : i + size]
             deleted += range(old_done, i)
             added.append(range(new_done, j))
             old_done, new_done = i + size, j + size
         for position in reversed(deleted):  # so that equal lines come back in their order
-            self._deleted[self._lines[position]].append((step, self._origins[position]))
+            self._deleted[self._lines[position]].append((step, self.origins[position]))
         for hunk in added if step.may_bring_back else ():
             # git also brings in new code, whose blank lines and braces only look like some that were deleted.
             if step.restore or all(self._deleted.get(new[position]) for position in hunk):
                 for position in hunk:
                     origins[position] = self._bring_back(new[position], step) or step.origin
-        self._lines, self._origins = new, known or origins
+        self._lines, self.origins = new, known or origins
 
     def _bring_back(self, line: bytes, step: Step) -> Origin | None:
         """The origin of a deleted line: one that the entries being undone had deleted, or else the last."""
@@ -92,27 +89,34 @@ class Replay:
         return deletions.pop(at)[1]
 
 
-def replay(store: Store, journal: Journal, versions: Sequence[Version], file: Replay) -> bool:
-    """Takes a file through its versions. Returns whether the last one could be read."""
+def origins(
+    store: Store, journal: Journal, versions: Sequence[Version], content: bytes, compared: Compared = None
+) -> list[Origin]:
+    """The origin of each line of `content`, which is the last of the versions, or what has become of it since."""
     changed = list(_changed(versions))
     steps = [_step(journal, old, new, new.changes) for old, new in changed]
     returned_to = {_hash(new) for (_, new), step in zip(changed, steps, strict=True) if step.may_bring_back}
+    file = _Replay(compared)
     seen: dict[bytes, list[Origin]] = {}
-    unread: list[tuple[Version | None, Version]] = []
+    unread: list[tuple[Version | None, Version]] = []  # since the last version that could be read
     texts = contents.read_each(store.blobs, [new.item for _, new in changed])
-    for done, ((old, new), step, content) in enumerate(zip(changed, steps, texts, strict=True)):
+    for done, ((old, new), step, text) in enumerate(zip(changed, steps, texts, strict=True)):
         store.progress("Comparing versions", done, len(changed))
-        if content is None:
+        if text is None:
             unread.append((old, new))
             continue
         if unread:
-            changes = [each for _, version in (*unread, (old, new)) for each in version.changes]
-            step = _step(journal, unread[0][0], new, changes, has_unread=True)
+            step = _step_over(journal, [*unread, (old, new)])
             unread.clear()
-        file.advance(content, step, seen.get(_hash(new)) if step.may_bring_back else None)
+        file.advance(text, step, seen.get(_hash(new)) if step.may_bring_back else None)
         if _hash(new) in returned_to:
             seen[_hash(new)] = file.origins
-    return bool(changed) and not unread
+    if unread:
+        file.advance(content, _step_over(journal, unread))
+    else:
+        running = tuple(entry.id for entry in journal.running() if entry.role != HOST)
+        file.advance(content, Step(Origin(running, is_unrecorded=True) if versions else OLDER))
+    return file.origins
 
 
 def _hash(version: Version) -> bytes:
@@ -120,22 +124,29 @@ def _hash(version: Version) -> bytes:
 
 
 def _changed(versions: Sequence[Version]) -> Iterator[tuple[Version | None, Version]]:
-    """The oldest version, and each that differs from the one before, with that one."""
+    """The oldest version, and each that may differ from the one before, with that one."""
     for old, new in zip((None, *versions), versions, strict=False):
-        if old is None or _hash(old) != _hash(new):
+        if old is None or _hash(old) != _hash(new) or any(each.item and not each.item.is_stored for each in (old, new)):
             yield old, new
 
 
-def _step(
-    journal: Journal, old: Version | None, new: Version, changes: Sequence[Changes], *, has_unread: bool = False
-) -> Step:
+def _step_over(journal: Journal, pairs: Sequence[tuple[Version | None, Version]]) -> Step:
+    """One step in place of several, whose versions cannot be read."""
+    changes = [each for _, version in pairs for each in version.changes]
+    step = _step(journal, pairs[0][0], pairs[-1][1], changes)
+    if step.origin.range or step.origin == OLDER:
+        return step
+    return Step(Origin(step.origin.entries, (step.origin.entries[0], step.origin.entries[-1])))
+
+
+def _step(journal: Journal, old: Version | None, new: Version, changes: Sequence[Changes]) -> Step:
     ids = tuple(sorted({each.entry for each in changes}))
     if old is None:
-        if not (ids or has_unread or journal.forgotten_before()):
+        if not (ids or journal.forgotten_before()):
             return Step(OLDER)
-        return Step(Origin(ids, (None, max(ids, default=_last_entry_in(journal, new))), may_be_older=True))
-    follows_directly = new.checkpoint.previous == old.checkpoint.id and not has_unread
-    if not (ids and (follows_directly or old.checkpoint.time > journal.forgotten_before())):
+        return Step(Origin(ids, (None, max((*ids, _last_entry_in(journal, new)))), may_be_older=True))
+    is_whole = new.checkpoint.previous == old.checkpoint.id or old.checkpoint.time > journal.forgotten_before()
+    if not (ids and is_whole):  # the journal does not have every entry that changed the file
         first, last = journal.last_ended_at(old.checkpoint.id) + 1, _last_entry_in(journal, new)
         return Step(Origin(ids, (min((first, *ids)), max((first, last, *ids)))))
     if len(ids) > 1 and len({each.checkpoint for each in changes}) > 1:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from git_ckpt.git.process import Git, GitError
@@ -29,7 +29,7 @@ class GitBlame:
     def close(self) -> None:
         self._running.cancel()
 
-    def commits_of(self, content: bytes, compared: Callable[[bytes], bytes] | None) -> dict[int, Commit]:
+    def commits_of(self, content: bytes, compared: lines.Compared) -> dict[int, Commit]:
         """By position, the commit of each line of `content` that the committed file has too."""
         try:
             texts, commits = _parse(self._running.finish())

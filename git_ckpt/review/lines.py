@@ -6,12 +6,13 @@ on a long file with many changes. As in git's patience diff, lines that are uniq
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import compress, count
 from operator import ne
 
 Run = tuple[int, int, int]  # where it starts in the old version and in the new one, and how many lines it has
 Pair = tuple[int, int]  # a position in the old version, and one in the new
+Compared = Callable[[bytes], bytes] | None  # gives the part of a line that counts, if not all of it does
 
 _MOST_FOR_DIFFLIB = 200  # lines in each version
 

@@ -55,7 +55,14 @@ def test_it_names_tables_schema_and_rows(scene):
         "#     + CREATE TABLE users (id INTEGER PRIMARY KEY, name TEXT COLLATE NOCASE, age)\n"
     )
     [database] = scene.project.json("log", "-p", "-1")[0]["databases"]
-    assert database["tables"][-1] == dict(name="users", old_rows=3, new_rows=4, added=2, removed=1, changed=1)
+    assert database["tables"][-1] == {
+        "name": "users",
+        "old_rows": 3,
+        "new_rows": 4,
+        "added": 2,
+        "removed": 1,
+        "changed": 1,
+    }
     stat = scene.project.ckpt("show", created, "--stat").stdout
     assert "dev.db | Bin 0 -> " in stat and stat.endswith("#   table users: created, 3 rows\n")
     scene.project.write("dev.db", "")
