@@ -13,7 +13,22 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from cases import agents, effects, fork, history, hooks, linux, memory, node, observer, refs, shells, small, spare
+from cases import (
+    agents,
+    effects,
+    fork,
+    history,
+    hooks,
+    linux,
+    memory,
+    node,
+    observer,
+    refs,
+    review,
+    shells,
+    small,
+    spare,
+)
 from lab import SLOW_RUNS, Lab
 from report import Row, describe_machine, markdown
 from sandbox import Failed, Sandbox
@@ -49,6 +64,7 @@ CASES = {
         observer.observed_tar,
         observer.observer_memory,
         history.history,
+        review.review,
     )
 }
 DEFAULT_CASES = [name for name in CASES if name not in ("scale", "history")]

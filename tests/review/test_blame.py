@@ -120,7 +120,8 @@ def test_it_sees_through_gits_moves_and_names_the_commit_that_git_brought_in(sce
 
 def test_entries_that_ran_at_once_are_all_named(scene):
     with scene.workspace.turn("Both", agent="mine") as turn:
-        with turn.tool("Bash", command="make a") as one, turn.tool("Bash", command="make b") as two:
+        calls = turn.tool("Bash", command="make a"), turn.tool("Bash", command="make b")
+        with calls[0] as one, calls[1] as two:
             scene.project.write("made", "x\n")
             assert writers(scene, "made") == [[one.id, two.id]]
     [line] = scene.workspace.blame("made").lines
