@@ -102,6 +102,7 @@ from git_ckpt.api.setup import Installed as Installed
 from git_ckpt.api.setup import SetupMethods
 from git_ckpt.api.setup import agents as agents
 from git_ckpt.api.setup import editors as editors
+from git_ckpt.api.setup import vscode_programs as vscode_programs
 from git_ckpt.api.sharing import DeletedFromRemote as DeletedFromRemote
 from git_ckpt.api.sharing import Fetched as Fetched
 from git_ckpt.api.sharing import FetchedItem as FetchedItem
@@ -112,6 +113,7 @@ from git_ckpt.api.sharing import PushedItem as PushedItem
 from git_ckpt.api.sharing import SharingMethods
 from git_ckpt.api.spare_status import SpareStatus as SpareStatus
 from git_ckpt.api.status import AgentStatus as AgentStatus
+from git_ckpt.api.status import BriefStatus as BriefStatus
 from git_ckpt.api.status import EditorStatus as EditorStatus
 from git_ckpt.api.status import RecordingStatus as RecordingStatus
 from git_ckpt.api.status import RunningEntry as RunningEntry

@@ -11,7 +11,7 @@ from git_ckpt.api.base import Base, explaining_errors
 from git_ckpt.api.results import NOT_IN_JSON, Result
 from git_ckpt.api.saving import Contents, describe_contents
 from git_ckpt.config import enabling
-from git_ckpt.editors import TITLES, Plugin
+from git_ckpt.editors import NAMES, VSCODE
 from git_ckpt.errors import CkptError, UsageError
 from git_ckpt.ipc import control
 from git_ckpt.workspace import Workspace as Core
@@ -65,7 +65,14 @@ def agents() -> list[str]:
 
 def editors() -> list[str]:
     """The editors that `install` takes."""
-    return list(TITLES)
+    return list(NAMES)
+
+
+def vscode_programs(program: str | None = None) -> list[str]:
+    """The commands of the editors that `install("vscode")` would set up. Raises `CkptError` if there is none."""
+    from git_ckpt.editors import vscode
+
+    return [editor.program for editor in vscode.editors_to_set_up(program)]
 
 
 class SetupMethods(Base):
@@ -118,19 +125,33 @@ class SetupMethods(Base):
         shadow.create(self.directory)
 
     @explaining_errors()
-    def install(self, agent: str, *, user: bool = False, observe: bool | None = None) -> Installed:
+    def install(
+        self,
+        agent: str,
+        *,
+        user: bool = False,
+        observe: bool | None = None,
+        program: str | None = None,
+        vsix: str | None = None,
+    ) -> Installed:
         """Puts our hooks in an agent's settings for this worktree, or for the `user`, and enables them here.
 
         `observe` says whether its shell commands are to run under the observer. By default, that stays as it is.
         `agent` may also be an editor. Its plugin is always for the user, and enables nothing.
+        For `vscode`, `program` is the one editor to set up, and `vsix` a file to write the extension to instead.
         """
         from git_ckpt.agents.installing import Installation
 
-        if agent in TITLES:
+        if (program or vsix) and agent != VSCODE:
+            raise UsageError("--program and --vsix go only with 'vscode'")
+        if agent in NAMES:
             if observe:
                 raise UsageError("--observe is for an agent, and not for an editor")
-            plugin = Plugin(agent)
-            return self._describe_plugin(plugin, changed=plugin.install())
+            if vsix:
+                return self._write_vsix(os.path.join(self.directory, vsix))
+            return (
+                self._set_up_vscode(program, install=True) if agent == VSCODE else self._set_up_vim(agent, install=True)
+            )
         adapter = _adapter_for(agent)
         repo = self._repo_if_any() if user else self._repo
         installation = Installation(adapter, None if user else repo)
@@ -172,13 +193,16 @@ class SetupMethods(Base):
             self._warn("its commands are not observed: the observer is built only for Linux on x86-64 and AArch64")
 
     @explaining_errors()
-    def uninstall(self, agent: str, *, user: bool = False) -> Installed:
+    def uninstall(self, agent: str, *, user: bool = False, program: str | None = None) -> Installed:
         """Takes our hooks out of an agent's settings: the worktree's if they are there, and otherwise the user's."""
         from git_ckpt.agents.installing import Installation
 
-        if agent in TITLES:
-            plugin = Plugin(agent)
-            return self._describe_plugin(plugin, changed=plugin.uninstall())
+        if agent == VSCODE:
+            return self._set_up_vscode(program, install=False)
+        if program:
+            raise UsageError("--program goes only with 'vscode'")
+        if agent in NAMES:
+            return self._set_up_vim(agent, install=False)
         adapter = _adapter_for(agent)
         repo = None if user else self._repo_if_any()
         outcome = Installation(adapter, repo).uninstall()
@@ -188,19 +212,53 @@ class SetupMethods(Base):
                 outcome = for_user.uninstall()
         return self._describe_installed(adapter, outcome, None)
 
-    def _describe_plugin(self, plugin: Plugin, *, changed: bool) -> Installed:
+    def _set_up_vim(self, name: str, *, install: bool) -> Installed:
+        from git_ckpt.editors.vim import Plugin
+
+        plugin = Plugin(name)
+        changed = plugin.install() if install else plugin.uninstall()
+        advice = f"a {plugin.title} that is open now announces its saves once you start it again"
+        return self._describe_editor(name, plugin.title, plugin.path, changed, advice)
+
+    def _set_up_vscode(self, program: str | None, *, install: bool) -> Installed:
+        """An editor that fails does not keep the others from being set up."""
+        from git_ckpt.editors import vscode
+
+        if install or program:
+            found = vscode.editors_to_set_up(program)
+        else:
+            found = list(dict.fromkeys([*vscode.available_editors(), *vscode.set_up_editors()]))
+        changed, failures = [], []
+        for editor in found:
+            try:
+                if editor.install() if install else editor.uninstall():
+                    changed.append(editor.title)
+            except CkptError as error:
+                failures.append(error)
+        if failures:
+            others = [*(error.message for error in failures[1:]), *(f"it worked for {title}" for title in changed)]
+            raise CkptError(failures[0].message, *failures[0].hints, *others)
+        titles = ", ".join(changed or [editor.title for editor in found]) or "any editor"
+        advice = "in a window that is open now, run 'Developer: Reload Window'; then open the Checkpoints view"
+        return self._describe_editor(VSCODE, titles, str(vscode.package_path()), bool(changed), advice)
+
+    def _write_vsix(self, path: str) -> Installed:
+        from git_ckpt.editors import vscode
+
+        vscode.write_vsix(path)
+        return self._describe_editor(VSCODE, "VS Code", path, True, "'Extensions: Install from VSIX' installs it")
+
+    def _describe_editor(self, name: str, title: str, path: str, changed: bool, advice: str) -> Installed:
         repo = self._repo_if_any()
         return Installed(
             observed=False,
-            agent=plugin.editor,
-            path=plugin.path,
+            agent=name,
+            path=path,
             changed=changed,
             shared=False,
             enabled=bool(repo and enabling.enabled_since(repo)),
-            title=plugin.title,
-            advice=f"a {plugin.title} that is open now announces its saves once you start it again"
-            if changed
-            else None,
+            title=title,
+            advice=advice if changed else None,
             is_usually_shared=False,
             contents=None,
         )

@@ -6,7 +6,7 @@ from dataclasses import field
 from typing import TYPE_CHECKING
 
 from git_ckpt import paths
-from git_ckpt.api.base import Base, Core
+from git_ckpt.api.base import Base, Core, explaining_errors
 from git_ckpt.api.entries import Effect, EntrySummary, describe_effect, standing_effects, summarize_entry
 from git_ckpt.api.results import NOT_IN_JSON, Result
 from git_ckpt.api.saving import Saved, describe_contents
@@ -74,7 +74,28 @@ class Status(Result):
     spare: SpareStatus | None = None  # None if there is no store yet
 
 
+class BriefStatus(Result):
+    workspace: str | None  # its root; None if there is no repository here
+    enabled: bool
+    has_journal: bool  # if not, `log` and `follow` would make one
+    lost: str | None  # where there is no repository, a sentence about the one that `recover` can bring back
+
+
 class StatusMethods(Base):
+    @explaining_errors()
+    def brief_status(self) -> BriefStatus:
+        """For a status bar. It takes no lock, scans nothing and writes nothing, and works outside a repository."""
+        if self._repo_if_any() is None:
+            from git_ckpt.recovery import finding
+
+            loss = finding.at(self._asked_directory, None)
+            return BriefStatus(workspace=None, enabled=False, has_journal=False, lost=loss.describe() if loss else None)
+        repo = self._journaling_repo()
+        is_enabled = enabled_since(repo) is not None
+        return BriefStatus(
+            workspace=repo.root, enabled=is_enabled, has_journal=os.path.isdir(repo.store_dir), lost=None
+        )
+
     def status(self) -> Status:
         """It changes no file, and in a repository that has no store it makes none."""
         self._mention_lost_repository(repo := self._journaling_repo())
@@ -172,9 +193,11 @@ def _agents(repo: Repository, last_heard: dict[str, float]) -> tuple[list[AgentS
 
 
 def _editors(last_heard: dict[str, float]) -> list[EditorStatus]:
-    from git_ckpt.editors import TITLES, Plugin
+    from git_ckpt.editors import VSCODE, vim, vscode
 
-    installed = {name for name in TITLES if Plugin(name).is_present()}
+    installed = {name for name in vim.TITLES if vim.Plugin(name).is_present()}
+    if vscode.is_set_up():
+        installed.add(VSCODE)
     return [
         EditorStatus(name=name, installed=name in installed, last_heard=last_heard.get(name))
         for name in sorted(installed | last_heard.keys())

@@ -1,11 +1,20 @@
-"""Saves a file in each editor that has our plugin. The editor loads only that, and none of the user's settings."""
+"""Checks the editors that `install` has set up.
 
+Vim and Neovim save a file, with our plugin and none of the user's settings. VS Code cannot do that without a window, so
+it is asked whether it has this installation's extension, and the announcement that it would make is sent for it.
+"""
+
+import json
 import shutil
 from collections.abc import Iterator
+from pathlib import Path
 
 from git_ckpt.doctor.findings import NOTE, OK, PROBLEM, Finding
 from git_ckpt.doctor.probe import Probe
-from git_ckpt.editors import TITLES, Plugin
+from git_ckpt.editors import VSCODE, vscode
+from git_ckpt.editors.vim import TITLES, Plugin
+from git_ckpt.errors import CkptError
+from git_ckpt.platform.installation import client_words
 
 _WITHOUT_SETTINGS = ("-u", "NONE", "-i", "NONE", "-N", "-n", "-es")
 
@@ -13,12 +22,36 @@ _WITHOUT_SETTINGS = ("-u", "NONE", "-i", "NONE", "-N", "-n", "-es")
 def check(probe: Probe) -> Iterator[Finding]:
     plugins = [plugin for plugin in map(Plugin, TITLES) if plugin.is_present()]
     for plugin in plugins:
-        yield _check(probe, plugin)
-    if not plugins and (present := [editor for editor in TITLES if shutil.which(editor)]):
+        yield _check_plugin(probe, plugin)
+    with_extension = vscode.set_up_editors()
+    for editor in with_extension:
+        yield _check_extension(probe, editor)
+    present = [*filter(shutil.which, TITLES), *([VSCODE] if vscode.available_editors() else [])]
+    if present and not (plugins or with_extension):
         yield Finding("editors", NOTE, "no editor announces its saves", f"git ckpt install {'|'.join(present)}")
 
 
-def _check(probe: Probe, plugin: Plugin) -> Finding:
+def _check_extension(probe: Probe, editor: vscode.Editor) -> Finding:
+    if not shutil.which(editor.program):
+        return Finding(VSCODE, NOTE, f"the extension was installed in {editor.title}, but '{editor.program}' is gone")
+    reinstall = f"git ckpt install {VSCODE}"
+    try:
+        version = editor.installed_version()
+    except CkptError as error:
+        return Finding(VSCODE, PROBLEM, error.message, f"see that {editor.title} starts, and run '{reinstall}'")
+    if version != vscode.extension_version():
+        fault = "is from another installation or release" if version else "has been removed"
+        return Finding(VSCODE, PROBLEM, f"the extension in {editor.title} {fault}", reinstall)
+    file = probe.new_file()
+    Path(file).touch()
+    complaint = probe.fire([*client_words(), "editor"], json.dumps({"editor": VSCODE, "event": "saved", "path": file}))
+    if probe.was_announced(file):
+        return Finding(VSCODE, OK, f"the extension in {editor.title} is up to date, and its hook works")
+    detail = "a sample announcement was not recorded" + (f" ({complaint})" if complaint else "")
+    return Finding(VSCODE, PROBLEM, detail, "install git ckpt again")
+
+
+def _check_plugin(probe: Probe, plugin: Plugin) -> Finding:
     editor = plugin.editor
     reinstall = f"git ckpt install {editor}"
     if not plugin.is_current():

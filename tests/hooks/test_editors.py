@@ -11,7 +11,7 @@ from inprocess import actions, in_process  # noqa: F401
 from shells import enable
 
 from git_ckpt.doctor import editors, probe
-from git_ckpt.editors import Plugin
+from git_ckpt.editors.vim import Plugin
 from git_ckpt.platform.installation import client_words
 
 pytest_plugins = "shells"

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -26,7 +27,7 @@ def built(tmp_path_factory):
     directory = tmp_path_factory.mktemp("built")
     source = directory / "source"
     junk = shutil.ignore_patterns(
-        ".*", "__pycache__", "*.egg-info", "*.so", "build", "dist", "git-ckpt-observe", "git-ckpt-hook"
+        ".*", "__pycache__", "*.egg-info", "*.so", "build", "dist", "node_modules", "git-ckpt-observe", "git-ckpt-hook"
     )
     shutil.copytree(CHECKOUT, source, symlinks=True, ignore=junk)
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgSign=false")
@@ -111,6 +112,13 @@ def test_an_installation_works(built, tmp_path, needs, installer, form, version)
     assert project.snapshot() == before
 
     assert project.json("effects", "--explain", "git push", env=env)["effects"]
+    project.ckpt("install", "vscode", "--vsix", tmp_path / "out.vsix", env=env)
+    with zipfile.ZipFile(tmp_path / "out.vsix") as extension:
+        sources = [each for each in CHECKOUT.glob("hooks/vscode/**/*") if each.is_file()]
+        assert {f"extension/{each.relative_to(CHECKOUT / 'hooks/vscode')}" for each in sources} < {
+            *extension.namelist()
+        }
+        assert str(directory) in extension.read("extension/installation.json").decode()
     assert "_git_ckpt" in project.ckpt("completion", "bash", env=env).stdout
     needs("man")
     assert_the_manual_is_found(project, env)

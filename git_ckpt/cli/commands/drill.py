@@ -6,13 +6,23 @@ from argparse import Namespace
 from git_ckpt.cli.console import DONE, FAILED, Console, escape
 from git_ckpt.cli.drill.scratch import COMMANDS, Scratch, differing
 from git_ckpt.cli.parser import Parser
+from git_ckpt.errors import UsageError
 
 
 def configure(parser: Parser, command: str) -> None:
-    parser.add_argument("-i", "--interactive", action="store_true", help="put another tool's undo through the drill")
+    kinds = parser.exclusive_group()
+    kinds.add_argument("-i", "--interactive", action="store_true", help="put another tool's undo through the drill")
+    kinds.add_argument("--vscode", action="store_true", help="try the VS Code extension on a demo repository")
+    parser.add_argument("--program", metavar="COMMAND", help="with --vscode, the editor; by default, the first on PATH")
 
 
 def run(args: Namespace, console: Console) -> int:
+    if args.program and not args.vscode:
+        raise UsageError("--program goes only with --vscode")
+    if args.vscode:
+        from git_ckpt.cli.drill import in_vscode
+
+        return in_vscode.run(console, args.program)
     if args.interactive:
         from git_ckpt.cli.drill import guided
 

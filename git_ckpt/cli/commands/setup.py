@@ -23,7 +23,10 @@ def configure(parser: Parser, command: str) -> None:
         names = [*api.agents(), *api.editors()]
         parser.add_argument("agent", choices=names, metavar="AGENT|EDITOR", help=", ".join(names))
         parser.add_argument("--user", action="store_true", help="your settings for all projects, not this worktree's")
+        ways = parser.exclusive_group()
+        ways.add_argument("--program", metavar="COMMAND", help="for vscode, the editor; by default, each one on PATH")
     if command == "install":
+        ways.add_argument("--vsix", metavar="FILE", help="for vscode, write the package; by default, install it")
         parser.add_argument(
             "--observe", action=BooleanOptionalAction, help="have the agent's shell commands run under the observer"
         )
@@ -67,9 +70,14 @@ def _disable(workspace: api.Workspace, args: Namespace, console: Console) -> api
 
 
 def _install(workspace: api.Workspace, args: Namespace, console: Console) -> api.Result:
-    result = workspace.install(args.agent, user=args.user, observe=args.observe)
+    result = workspace.install(args.agent, user=args.user, observe=args.observe, program=args.program, vsix=args.vsix)
     verb = "Installed" if result.changed else "Already installed:"
-    console.say(f"{verb} the hooks for {result.title} in {escape(result.path)}")
+    if args.vsix:
+        console.say(f"Wrote the extension to {escape(result.path)}")
+    elif args.agent == "vscode":
+        console.say(f"{verb} the extension for {escape(result.title)}")
+    else:
+        console.say(f"{verb} the hooks for {result.title} in {escape(result.path)}")
     if result.observed:
         console.say("Its shell commands run under the observer, from its next start.")
     if result.contents:
@@ -84,8 +92,11 @@ def _install(workspace: api.Workspace, args: Namespace, console: Console) -> api
 
 
 def _uninstall(workspace: api.Workspace, args: Namespace, console: Console) -> api.Result:
-    result = workspace.uninstall(args.agent, user=args.user)
-    if result.changed:
+    result = workspace.uninstall(args.agent, user=args.user, program=args.program)
+    if args.agent == "vscode":
+        outcome = "Removed the extension from" if result.changed else "The extension is not installed in"
+        console.say(f"{outcome} {escape(result.title)}")
+    elif result.changed:
         console.say(f"Removed the hooks for {result.title} from {escape(result.path)}")
         console.hint("checkpoints are kept; 'git ckpt disable' stops all hooks in a repository")
     else:

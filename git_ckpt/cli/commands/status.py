@@ -16,9 +16,12 @@ _MOST_LISTED = 3
 
 def configure(parser: Parser, command: str) -> None:
     parser.epilog = "It changes no file. 'git ckpt doctor' tests the hooks themselves."
+    parser.add_argument("--brief", action="store_true", help="only say whether recording is on, without a scan")
 
 
 def run(args: Namespace, console: Console) -> int:
+    if args.brief:
+        return _brief(args, console)
     with context.open_workspace(console) as workspace:
         status = workspace.status()
     if args.json:
@@ -44,6 +47,18 @@ def run(args: Namespace, console: Console) -> int:
             lead = console.paint(f"{'' if position else label:<{_LABEL}}", "red" if is_trouble else "bold")
             shown = line if label in ("Spare", "Problems") else shorten(line, max(69, console.width - _LABEL))
             console.write(f"{lead}{shown}\n")
+    return DONE
+
+
+def _brief(args: Namespace, console: Console) -> int:
+    with context.open_workspace(console) as workspace:
+        status = workspace.brief_status()
+    if args.json:
+        console.json(status)
+    elif status.workspace:
+        console.say(f"Recording is {'on' if status.enabled else 'off'} in {escape(status.workspace)}")
+    else:
+        console.say(f"Nothing is recorded: {escape(status.lost or 'there is no repository here')}")
     return DONE
 
 
