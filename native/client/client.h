@@ -75,6 +75,10 @@ void keep_descriptors(int *wanted, int count);
 int listen_here(void);
 int connect_here(void);
 
+/* If no daemon has the lock in the current directory, waits up to `most` milliseconds for a turn to start one, and adds
+ * that time to `waited`. Returns a descriptor whose closing ends the turn, or -1. */
+int await_turn_to_start(const workspace *where, int64_t most, int64_t *waited);
+
 /* The failure of a request that may yet be served. */
 extern const char *const TOO_SLOW;
 

@@ -23,11 +23,14 @@
 #define NO_DAEMON (-1) /* there can be none here */
 #define TIMED_OUT (-2)
 #define BRIEFLY 50 /* milliseconds; a shell that waits for its relay may be deaf to Ctrl-C */
+#define LONGEST_QUEUE 5 /* deadlines */
 #define IDENTITY_SIZE (3 * PATH_MAX)
 #define MOST_REFUSALS 25 /* a daemon that lives and goes on refusing is in another network namespace */
 
 const char *const TOO_SLOW = "the deadline passed";
 static const char *const DIED = "the daemon did not answer";
+
+static int64_t queued; /* milliseconds that this hook has waited for its turn to start daemons */
 
 int64_t now(void)
 {
@@ -182,6 +185,11 @@ static int connect_to_daemon(const hook *self, const workspace *where, int64_t d
     return NO_DAEMON;
 }
 
+static int64_t allowed_time(const workspace *where)
+{
+    return workspace_setting(where, "deadline", DEFAULT_DEADLINE);
+}
+
 static void add_circumstances(message *more, const hook *self, const workspace *where, int64_t deadline)
 {
     message_add_number(more, "started", self->started);
@@ -192,7 +200,7 @@ static void add_circumstances(message *more, const hook *self, const workspace *
 static const char *attempt(const hook *self, const workspace *where, const message *fields, message *reply,
                            int with_environment)
 {
-    int64_t deadline = self->started + workspace_setting(where, "deadline", DEFAULT_DEADLINE);
+    int64_t deadline = self->started + queued + allowed_time(where);
     int fd = uses_daemon() ? connect_to_daemon(self, where, deadline) : NO_DAEMON;
     message more = {0}, unwanted = {0};
     if (fd == TIMED_OUT)
@@ -223,11 +231,13 @@ const char *request(const hook *self, const workspace *where, const message *fie
     mkdir(where->own, 0700);
     if (chdir(where->own) < 0)
         return "the store cannot be reached";
+    int turn = reply && uses_daemon() ? await_turn_to_start(where, LONGEST_QUEUE * allowed_time(where), &queued) : -1;
     const char *failure = attempt(self, where, fields, reply, 0);
     if (failure == DIED) /* it may have been on its way out */
         failure = attempt(self, where, fields, reply, 0);
     if (!failure && reply && *message_get(reply, "send_environment")) /* a database is to be captured */
         failure = attempt(self, where, fields, reply, 1);
+    close(turn);
     return !failure && reply && *message_get(reply, "error") ? message_get(reply, "error") : failure;
 }
 
@@ -240,7 +250,7 @@ int request_briefly(const hook *self, const workspace *where, const message *fie
     close(lock);
     if (fd < 0)
         return 0;
-    int64_t allowed = workspace_setting(where, "deadline", DEFAULT_DEADLINE);
+    int64_t allowed = allowed_time(where);
     message more = {0};
     add_circumstances(&more, self, where, self->started + allowed);
     const char *failure = exchange(fd, fields, &more, reply, self->started + (allowed < BRIEFLY ? allowed : BRIEFLY));

@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,32 @@ class Hooks:
         work()
         self.box.run(*self.client, "end", "--session", pid, "--status", "0")
         return begin.seconds
+
+    def agent_call(self, work: Callable[[], None] = lambda: None, box: Sandbox | None = None) -> float:
+        """Journal one of Claude Code's tool calls, and return the seconds that the hook before it took.
+
+        The hook is the installed line, run by `sh` as the agent runs it. The transcript grows before each hook.
+        """
+        box = box or self.box
+        transcript = Path(box.env["HOME"], f"{box.cwd.parent.name}-{box.cwd.name}.jsonl")
+        call = {"tool_name": "Bash", "tool_input": {"command": COMMAND_LINE}, "tool_use_id": os.urandom(8).hex()}
+        payload = {"session_id": "bench", "cwd": str(box.cwd), "transcript_path": str(transcript), **call}
+
+        def hook(event: str) -> float:
+            with transcript.open("a") as file:
+                file.write(json.dumps({"type": "user", "message": {"content": os.urandom(1000).hex()}}) + "\n")
+            return box.run("sh", "-c", self._installed_lines[event], stdin=json.dumps(payload)).seconds
+
+        seconds = hook("PreToolUse")
+        work()
+        hook("PostToolUse")
+        return seconds
+
+    @cached_property
+    def _installed_lines(self) -> dict[str, str]:
+        self.box.run("git", "ckpt", "install", "claude", "--user")
+        settings = json.loads(Path(self.box.env["HOME"], ".claude/settings.json").read_text())
+        return {event: groups[0]["hooks"][0]["command"] for event, groups in settings["hooks"].items()}
 
     def daemon_pid(self) -> int | None:
         status = json.loads(self.box.run("git", "ckpt", "daemon", "status", "--json").stdout)

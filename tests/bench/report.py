@@ -27,6 +27,8 @@ VERSION_COMMANDS = {
 def show(value: float | None, unit: str = "seconds") -> str:
     if value is None:
         return ""
+    if unit == "count":
+        return f"{value:.0f}"
     if unit == "bytes":
         return f"{value / MEGABYTE:.0f} MB"
     if value >= 1:

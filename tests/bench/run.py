@@ -28,6 +28,7 @@ from cases import (
     shells,
     small,
     spare,
+    worktrees,
 )
 from lab import SLOW_RUNS, Lab
 from report import Row, describe_machine, markdown
@@ -52,6 +53,8 @@ CASES = {
         spare.recover,
         refs.refs,
         shells.typed_true,
+        worktrees.sixteen_agents,
+        worktrees.busy_neighbour,
         agents.agent_hook,
         effects.classifier,
         hooks.daemon,

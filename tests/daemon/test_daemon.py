@@ -309,3 +309,27 @@ def test_each_worktree_has_its_own_daemon_and_journal(project, session):
     session.type("touch ours")
     assert (commands(project), commands(inner)) == ([("touch ours", ["ours"])], [("touch theirs", ["theirs"])])
     assert project.json("daemon", "status")["pid"] != inner.json("daemon", "status")["pid"]
+
+
+# In place of Python. It answers one request, and says how many milliseconds the hook allowed it.
+STAND_IN = """
+import socket
+from git_ckpt.ipc import messages
+connection = socket.socket(fileno=3).accept()[0]
+request = messages.read(connection.recv)
+print(int(request["deadline"]) - int(request["started"]), flush=True)
+"""
+
+
+@pytest.mark.parametrize("is_crowded", [False, True])
+def test_the_wait_for_a_turn_to_start_is_limited_and_not_counted(is_crowded, project, session, tmp_path):
+    os.mkfifo(said := tmp_path / "said")
+    python = tmp_path / "python"
+    python.write_text(f"#!/bin/sh\nexec {sys.executable} -c '{STAND_IN}' > {said}\n")
+    python.chmod(0o755)
+    project.write(".git/ckpt/hook-settings", "deadline=50\n")
+    with open(project / ".git/ckpt/starting.lock", "w") as queue:
+        if is_crowded:
+            fcntl.lockf(queue, fcntl.LOCK_EX)  # every turn, and for good
+        project.call(client_words()[0], python, "begin", "--session", "1", stdin="true")
+    assert (int(said.read_text()) >= 6 * 50) == is_crowded

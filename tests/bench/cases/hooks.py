@@ -20,13 +20,13 @@ IDLE_SECONDS = 10
 
 
 def hook_unchanged(lab: Lab) -> list[Row]:
-    """A begin hook with nothing changed."""
-    return versus("Hook call, Linux, nothing changed", _calls(lab, edits=False), {PEER: faster(15)})
+    """An agent's hook before a call, as installed, with nothing changed."""
+    return versus("Agent's hook, Linux, nothing changed", _calls(lab, edits=False), {PEER: faster(25)})
 
 
 def hook_10(lab: Lab) -> list[Row]:
-    """A begin hook with ten files changed, until their content is safe."""
-    return versus("Hook call, Linux, 10 files changed", _calls(lab, edits=True), {PEER: faster(5)})
+    """The same with ten files changed, until their content is safe."""
+    return versus("Agent's hook, Linux, 10 files changed", _calls(lab, edits=True), {PEER: faster(15)})
 
 
 def daemon(lab: Lab) -> list[Row]:
@@ -76,8 +76,8 @@ def _calls(lab: Lab, edits: bool) -> dict[str, float]:
 
 def _call(hooks: Hooks, edited: list[Path]) -> float:
     trees.edit(edited)
-    seconds = hooks.call()
-    time.sleep(0.05)  # An end hook does not wait; keep its work out of the peer's time.
+    seconds = hooks.agent_call()
+    time.sleep(0.05)  # The hook after a call is answered before it is done; keep its work out of the peer's time.
     return seconds
 
 
