@@ -58,6 +58,7 @@ _WAYS_AROUND_THE_GATE = {"disable", "uninstall", "purge", "compensate"}
 STILL_HELD = "checkpoints and the spare keep what a rewrite removes, until 'git ckpt purge PATH'"
 _PRIVATE_LINE = "the shell kept this line private, so the gate cannot check it"
 _NOT_READ_WHOLE = "the command is too long or too deeply nested for the gate to check all of it"
+_AWAITS_COMMANDS = "it runs whatever is typed into it later, which the gate would not see"
 
 
 class Tool(NamedTuple):
@@ -73,8 +74,14 @@ class CutLine(NamedTuple):
     text: str
 
 
+class OpenLine(NamedTuple):
+    """A shell line whose input an agent can go on to write, unseen by any hook."""
+
+    text: str
+
+
 # What the gate judges. A string is a shell line, and any other sequence is a program with its arguments.
-Subject = str | Sequence[str] | Tool | CutLine
+Subject = str | Sequence[str] | Tool | CutLine | OpenLine
 
 
 class Verdict(NamedTuple):
@@ -129,6 +136,8 @@ def classify(
     if isinstance(subject, CutLine):
         found = classify(ws, subject.text, directory, search_path, environment)
         return found._replace(findings=list(dict.fromkeys([*found.findings, UNPARSED])), is_whole=False)
+    if isinstance(subject, OpenLine):
+        subject = subject.text
     places = Places(ws.repo, ws.store, ws.journal, config)
     return classifier.classify(ws.repo, config, places, subject, directory, search_path, environment)
 
@@ -147,7 +156,7 @@ def assess(ws: Workspace, actor: str, subject: Subject, directory: str, search_p
         config = ws.config
         found = classify(ws, subject, directory, search_path)
     effects = [finding for finding in found.findings if not finding.is_delegated]
-    line = subject.text if isinstance(subject, CutLine) else subject
+    line = subject.text if isinstance(subject, CutLine | OpenLine) else subject
     typed = line if actor == SHELL and isinstance(line, str) else None
 
     if actor == AGENTS and (forbidden := _forbidden_to_agents(config, found.ckpt_commands)):
@@ -168,6 +177,9 @@ def assess(ws: Workspace, actor: str, subject: Subject, directory: str, search_p
     if not found.is_whole and config.is_gated(actor):  # the rest could hold any kind of effect
         modes.append(ASK)
         reasons.append(_NOT_READ_WHOLE)
+    if isinstance(subject, OpenLine) and found.awaits_commands and config.is_gated(actor):
+        modes.append(ASK)
+        reasons.append(_AWAITS_COMMANDS)
     uses_variables = found.has_unknown_path and _VARIABLE.search(str(line)) is not None
     verdict = Verdict(RUN, effects, "", "", "", subject, directory, found.targets, uses_variables, found.is_whole)
     if not modes:
@@ -335,6 +347,7 @@ def require_person(journal: Journal, command: str) -> None:
 
 
 def _key_of(actor: str, subject: Subject, directory: str) -> str:
+    subject = subject.text if isinstance(subject, OpenLine) else subject
     subject = subject.strip() if isinstance(subject, str) else subject
     return blake3(json.dumps([actor, subject, os.path.realpath(directory)]).encode()).hexdigest(16)
 

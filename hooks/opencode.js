@@ -1,5 +1,6 @@
 // Written by 'git ckpt install opencode', and removed by 'git ckpt uninstall opencode'.
 // It turns OpenCode's events into git ckpt's own. It throws only to refuse a call, since any exception does that.
+// The one file serves both kinds of OpenCode: version 1 calls `server`, and version 2 calls `setup`.
 import { spawn } from "node:child_process"
 
 const [CLIENT, ...ARGUMENTS] = ["@CLIENT@"]
@@ -26,11 +27,35 @@ function run(event) {
   })
 }
 
-export const GitCkpt = async ({ client, directory }) => {
+// Sends an event with more of the transcript, of which a long one takes several events.
+async function runWithRecords(common, fields, allRecords, starts_over) {
+  let records = [], size = 0
+  for (const record of allRecords) {
+    if (size > MOST_BATCH) {
+      await run({ ...common, event: "record", starts_over, records })
+      ;[starts_over, records, size] = [false, [], 0]
+    }
+    records.push(record)
+    size += JSON.stringify(record).length
+  }
+  return run({ ...common, ...fields, starts_over, records })
+}
+
+// Gives a function that sends events one after another, and never fails. `deliver(session, fields)` sends one.
+function inOrder(deliver) {
+  let queue = Promise.resolve()
+  const send = (sessionID, fields) => (queue = queue.then(() => deliver(sessionID, fields)).catch(() => ({})))
+  return { send, drained: () => queue }
+}
+
+function commonFields(conversation, sessionID, cwd) {
+  return { version: 1, conversation, cwd, subagent: conversation === sessionID ? "" : sessionID }
+}
+
+async function server({ client, directory }) {
   const sessions = new Map() // id => a promise of its info
   const unsent = new Map() // for each conversation that git ckpt has heard of, the records that it lacks, by id
   const running = new Map() // call id => call
-  let queue = Promise.resolve()
 
   async function rootOf(id) {
     if (!sessions.has(id)) sessions.set(id, client.session.get({ path: { id } }).then((reply) => reply.data, () => {}))
@@ -46,22 +71,14 @@ export const GitCkpt = async ({ client, directory }) => {
 
   async function deliver(sessionID, fields) {
     const conversation = await rootOf(sessionID)
-    const common = { version: 1, conversation, cwd: directory, subagent: conversation === sessionID ? "" : sessionID }
-    let starts_over = !unsent.has(conversation), records = [], size = 0
+    const isNew = !unsent.has(conversation)
     const changed = [...(unsent.get(conversation)?.values() ?? [])]
     unsent.set(conversation, new Map())
-    for (const record of starts_over ? await history(conversation) : changed) {
-      if (size > MOST_BATCH) {
-        await run({ ...common, event: "record", starts_over, records })
-        ;[starts_over, records, size] = [false, [], 0]
-      }
-      records.push(record)
-      size += JSON.stringify(record).length
-    }
-    return run({ ...common, ...fields, starts_over, records })
+    const records = isNew ? await history(conversation) : changed
+    return runWithRecords(commonFields(conversation, sessionID, directory), fields, records, isNew)
   }
 
-  const send = (sessionID, fields) => (queue = queue.then(() => deliver(sessionID, fields)).catch(() => ({})))
+  const { send, drained } = inOrder(deliver)
   const note = (kind, value) => unsent.get(value.sessionID)?.set(value.id, { [kind]: structuredClone(value) })
 
   function finish(sessionID, id, fields) {
@@ -108,6 +125,69 @@ export const GitCkpt = async ({ client, directory }) => {
       }
     },
 
-    dispose: () => queue,
+    dispose: drained,
   }
 }
+
+async function setup({ session, tool, event }) {
+  if (!(session?.hook && tool?.hook)) return // late versions of OpenCode 1 call this too, with less
+  const heard = new Set() // the sessions that this plugin has had an event of
+  const sent = new Map() // for each conversation, the JSON of the messages that git ckpt has, by id
+
+  async function rootOf(sessionID) {
+    const info = await session.get({ sessionID })
+    return info.parentID ? rootOf(info.parentID) : info
+  }
+
+  async function deliver(sessionID, fields) {
+    heard.add(sessionID)
+    const root = await rootOf(sessionID)
+    const { location } = root.id === sessionID ? root : await session.get({ sessionID })
+    const messages = await session.context({ sessionID: root.id }).catch(() => [])
+    const before = sent.get(root.id), now = new Map(messages.map((each) => [each.id, JSON.stringify(each)]))
+    const starts_over = !before || [...before.keys()].some((id) => !now.has(id)) // reverted, or compacted
+    const changed = messages.filter((each) => starts_over || before.get(each.id) !== now.get(each.id))
+    sent.set(root.id, now)
+    const records = [...(starts_over ? [{ info: root }] : []), ...changed.map((entry) => ({ entry }))]
+    return runWithRecords(commonFields(root.id, sessionID, location.directory), fields, records, starts_over)
+  }
+
+  const { send, drained } = inOrder(deliver)
+
+  await session.hook("prompt", async ({ sessionID, prompt }) => {
+    const start = heard.has(sessionID) ? {} : await send(sessionID, { event: "start" })
+    const answer = await send(sessionID, { event: "prompt", prompt: prompt.text })
+    for (const text of [start.context, answer.context]) if (text) prompt.text += `\n\n${text}`
+  })
+
+  await tool.hook("execute.before", async ({ tool, sessionID, id, input }) => {
+    const answer = await send(sessionID, { event: "before", call: { id, tool, input } })
+    if (answer.decision) throw new Error(answer.reason)
+  })
+
+  await tool.hook("execute.after", async (ended) => {
+    const { tool, sessionID, id, input, result } = ended
+    const exit = ended.status === "completed" ? (result.metadata?.exit ?? 0) : 1
+    const can_hear = Array.isArray(result?.content)
+    const { context } = await send(sessionID, { event: "after", call: { id, tool, input }, exit, can_hear })
+    if (context) ended.result = { ...result, content: [...result.content, { type: "text", text: context }] }
+  })
+
+  // OpenCode waits for this hook, but skips it after an interruption or a failure.
+  await session.hook("experimental.idle", ({ sessionID }) => send(sessionID, { event: "stop" }).then(() => {}))
+  const unloaded = new AbortController()
+  async function followEvents() {
+    for await (const { type, data } of event.subscribe({ signal: unloaded.signal })) {
+      const isCutShort = type === "session.execution.interrupted" || type === "session.execution.failed"
+      if (isCutShort && heard.has(data.sessionID)) await send(data.sessionID, { event: "stop" })
+    }
+  }
+  followEvents().catch(() => {})
+
+  return async () => {
+    unloaded.abort()
+    await drained()
+  }
+}
+
+export default { id: "git-ckpt", server, setup }

@@ -20,6 +20,11 @@ def answer(project, agent, payload, *event, **options):
     return json.loads(done.stdout or "{}")
 
 
+def decision(given):
+    given = given.get("hookSpecificOutput", given)
+    return given.get("permissionDecision") or given.get("decision") or given.get("permission")
+
+
 def entries(project, kind=None):
     """Oldest first."""
     return [entry for entry in project.json("log")[::-1] if kind in (None, entry["kind"])]
@@ -33,6 +38,8 @@ def before_shell(agent, project, line):
     return {
         "claude": claude,
         "codex": claude,
+        "qwen": {**claude, "tool_name": "run_shell_command"},
+        "droid": {**claude, "tool_name": "Execute"},
         "gemini": {**claude, "hook_event_name": "BeforeTool", "tool_name": "run_shell_command"},
         "cursor": {"hook_event_name": "beforeShellExecution", "command": line, **common},
         "copilot": {"sessionId": "one", "toolName": "bash", "toolArgs": json.dumps({"command": line}), **common},

@@ -7,10 +7,11 @@ Positions are byte offsets into a transcript, which has one JSON record on each 
 
 import json
 from collections.abc import Iterator
-from datetime import datetime
 
 from git_ckpt.agents.adapters.base import Adapter
-from git_ckpt.agents.events import Json, table, text
+from git_ckpt.agents.events import Json, table
+
+_MOST_DISORDER = 10  # seconds by which a record can have been written ahead of older ones
 
 
 def _records(content: bytes, start: int) -> Iterator[tuple[int, int, Json]]:
@@ -28,21 +29,14 @@ def _line_start(content: bytes, at: int) -> int:
     return content.rfind(b"\n", 0, at) + 1
 
 
-def _time_of(record: Json) -> float | None:
-    try:  # a stamp in whole seconds could not say on which side of a checkpoint it falls
-        return datetime.strptime(text(record.get("timestamp")), "%Y-%m-%dT%H:%M:%S.%f%z").timestamp()
-    except ValueError:
-        return None
-
-
-def end_of_late_records(content: bytes, stored: int, since: float, until: float) -> int:
+def end_of_late_records(adapter: Adapter, content: bytes, stored: int, since: float, until: float) -> int:
     """Extends the `stored` bytes over records that were written later, but are stamped between the two times."""
     reached = stored
     for _, end, record in _records(content, _line_start(content, stored)):
-        if (when := _time_of(record)) is not None:
-            if when > until:
+        if (when := adapter.time_of(record)) is not None:
+            if when > until + _MOST_DISORDER:
                 break
-            if when >= since:
+            if since <= when <= until:
                 reached = end
     return reached
 
@@ -61,7 +55,7 @@ def nearest_end(adapter: Adapter, content: bytes, turn: int, at: int, *, forward
         seeks_results = forwards and waiting and not line.is_prompt
         if end > at and not seeks_results:
             break
-        if line.is_prompt:
+        if line.is_prompt or (line.is_notice and not waiting):
             reply = None
             waiting = set()
         if line.is_model and reply is None:

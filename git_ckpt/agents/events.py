@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 START, PROMPT, BEFORE, AFTER, PAUSE, STOP, END, RECORD = KINDS = (
     "start", "prompt", "before", "after", "pause", "stop", "end", "record",
 )  # fmt: skip
+SETTINGS = "settings"  # one more kind, which only some agents have: their settings have changed on disk
 # Kinds of call. A tool that we do not know is OTHER, and may write anywhere.
 EDIT, SHELL, MCP, READ, OTHER = CALL_KINDS = "edit", "shell", "mcp", "read", "other"
 # Decisions. There is no "allow": that is for the agent and its user to say.
@@ -40,6 +41,8 @@ class Event(NamedTuple):
     records: Sequence[object] = ()  # more of the conversation, from an agent that keeps no such file
     starts_over: bool = False  # these records replace all earlier ones
     prompt: str = ""
+    is_follow_up: bool = False  # for PROMPT: no person sent it, and it carries on the turn
+    position: int | None = None  # for a PROMPT that was found in the transcript: how many bytes come before it
     call: Call | None = None
     exit: int | None = None
     was_refused: bool = False  # for AFTER: the call was not allowed to run
@@ -58,6 +61,10 @@ class Answer(NamedTuple):
     reason: str = ""
     context: str = ""  # for the model
     warning: str = ""  # for the person
+
+
+class UnknownShapeError(Exception):
+    """A payload is not as the agent's protocol has it. The message says how, and holds none of its values."""
 
 
 def text(value: object) -> str:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from git_ckpt.agents.adapters.base import Adapter
 from git_ckpt.agents.events import array, table, text
 from git_ckpt.agents.jsonc import Document, Path
+from git_ckpt.agents.keeping import RECEIPTS
 from git_ckpt.config import loader
 from git_ckpt.errors import CkptError, NewerFormatError
 from git_ckpt.git.repository import Repository
@@ -40,42 +41,46 @@ def command(client: Sequence[str], agent: str, event: str) -> str:
     return f"test ! -x {shlex.quote(client[0])} || exec {shlex.join([*client, 'agent', agent, event])}"
 
 
-def check_shape(document: Document) -> None:
-    """Raises ValueError for settings that have no place for hooks."""
-    if not isinstance(document.value, dict):
+def hooks_in(document: Document, adapter: Adapter) -> dict[str, Any]:
+    """The registrations, by event. Raises ValueError for settings that have no place for them."""
+    hooks = document.value
+    if not isinstance(hooks, dict):
         raise ValueError("it is not a JSON object")
-    if not isinstance(document.value.get("hooks", {}), dict):
-        raise ValueError("'hooks' is not an object")
+    for key in adapter.hooks_path:
+        if not isinstance(hooks := hooks.get(key, {}), dict):
+            raise ValueError(f"'{key}' is not an object")
+    return hooks
 
 
 def _is_ours(handler: object) -> bool:
     return _OURS.search(text(table(handler).get("command") or table(handler).get("bash"))) is not None
 
 
-def _ours(document: Document) -> Iterator[Path]:
-    """Our registrations, or only our handlers where the user has put others of theirs into the same group."""
-    for event, registrations in document.value.get("hooks", {}).items():
+def _ours(document: Document, adapter: Adapter) -> Iterator[tuple[str, int, Path]]:
+    """Our registrations, or only our handlers where the user has put others of theirs into the same group.
+
+    Each comes as its event, the position of its registration, and its path.
+    """
+    for event, registrations in hooks_in(document, adapter).items():
         for position, each in enumerate(array(registrations)):
+            path: tuple[str | int, ...] = (*adapter.hooks_path, event, position)
             handlers = [_is_ours(handler) for handler in array(table(each).get("hooks"))]
             if _is_ours(each) or (handlers and all(handlers)):
-                yield "hooks", event, position
+                yield event, position, path
             else:
-                yield from (("hooks", event, position, "hooks", at) for at, ours in enumerate(handlers) if ours)
+                yield from ((event, position, (*path, "hooks", at)) for at, ours in enumerate(handlers) if ours)
 
 
-def is_installed(document: Document) -> bool:
-    return any(_ours(document))
+def is_installed(document: Document, adapter: Adapter) -> bool:
+    return any(_ours(document, adapter))
 
 
 def survey(document: Document, adapter: Adapter) -> Found:
     found = {json.dumps([key]): "" for key in adapter.required_settings if key in document.value}
-    hooks = document.value.get("hooks")
+    hooks = hooks_in(document, adapter)
     containers: dict[Path, object] = {(): document.value}
-    if "env" in document.value:
-        containers[("env",)] = document.value["env"]
-    if hooks is not None:
-        containers[("hooks",)] = hooks
-        containers.update((("hooks", event), hooks[event]) for event in adapter.events if event in hooks)
+    containers.update(((key,), document.value[key]) for key in ("env", *adapter.hooks_path) if key in document.value)
+    containers.update(((*adapter.hooks_path, event), hooks[event]) for event in adapter.events if event in hooks)
     return found | {json.dumps(path): "" if value else document.source(path) for path, value in containers.items()}
 
 
@@ -83,22 +88,22 @@ def add(document: Document, adapter: Adapter, client: Sequence[str]) -> Document
     """Registers our hook once for each event, and removes any outdated registration of ours."""
     wanted = {event: adapter.registration(event, command(client, adapter.name, event)) for event in adapter.events}
     current = set()  # the events whose registration is already right
-    for path in reversed([*_ours(document)]):
-        event = str(path[1])
-        if event not in current and document.value["hooks"][event][path[2]] == wanted.get(event):
+    for event, position, path in reversed([*_ours(document, adapter)]):
+        if event not in current and hooks_in(document, adapter)[event][position] == wanted.get(event):
             current.add(event)
         else:
             document = document.remove(path)
-    for key, value in {**adapter.required_settings, "hooks": {}}.items():
+    for key, value in {**adapter.required_settings, **{key: {} for key in adapter.hooks_path}}.items():
         if key not in document.value:
             document = document.append((), value, key)
     for event, registration in wanted.items():
-        if event not in document.value["hooks"]:
-            document = document.append(("hooks",), [registration], event)
-        elif not isinstance(document.value["hooks"][event], list):
-            raise ValueError(f"'hooks.{event}' is not a list")
+        hooks = hooks_in(document, adapter)
+        if event not in hooks:
+            document = document.append(adapter.hooks_path, [registration], event)
+        elif not isinstance(hooks[event], list):
+            raise ValueError(f"'{'.'.join([*adapter.hooks_path, event])}' is not a list")
         elif event not in current:
-            document = document.append(("hooks", event), registration)
+            document = document.append((*adapter.hooks_path, event), registration)
     return document
 
 
@@ -135,11 +140,12 @@ def remove_prefix(document: Document, adapter: Adapter, found: Found) -> Documen
 
 def remove(document: Document, adapter: Adapter, found: Found) -> Document:
     document = remove_prefix(document, adapter, found)
-    ours = [*_ours(document)]
-    for path in reversed(ours):
+    ours = [*_ours(document, adapter)]
+    for _, _, path in reversed(ours):
         document = document.remove(path)
-    for path in (*dict.fromkeys(path[:2] for path in ours), ("hooks",)):
-        document = _tidy(document, path, found)
+    for event in dict.fromkeys(event for event, _, _ in ours):
+        document = _tidy(document, (*adapter.hooks_path, event), found)
+    document = _tidy(document, adapter.hooks_path, found)
     if document.value.keys() <= adapter.required_settings.keys():
         for key in [key for key in document.value if json.dumps([key]) not in found]:
             document = document.remove((key,))
@@ -170,22 +176,44 @@ class Installation:
         self._adapter = adapter
         self._repo = repo
         self.path = f"{repo.root}/{adapter.project_file}" if repo else os.path.abspath(adapter.user_file())
-        self._receipt = f"{repo.own_dir if repo else loader.user_directory()}/installed/{adapter.name}.json"
+        self._receipt = f"{repo.own_dir if repo else loader.user_directory()}/{RECEIPTS}/{adapter.name}.json"
 
     def is_present(self) -> bool:
-        text = self._read()
+        return self.is_in(self._read())
+
+    def is_in(self, text: str | None) -> bool:
+        """Whether some version of the file has our hooks."""
         if self._adapter.plugin:
             return (text or "").startswith(_PLUGIN_MARK)
         with self._editing():
-            return is_installed(_document(text))
+            return is_installed(_document(text), self._adapter)
 
     def was_made(self) -> bool:
         """Whether `install` has been here, whatever has become of the file."""
         return os.path.exists(self._receipt)
 
+    def made_at(self) -> float:
+        """When `install` was here, or 0."""
+        return os.path.getmtime(self._receipt) if self.was_made() else 0
+
+    def is_lost(self) -> bool:
+        """Whether our hooks were installed, and have gone without an `uninstall`."""
+        try:
+            return self.was_made() and not self.is_present()
+        except (CkptError, OSError):  # the agent cannot read the file either
+            return True
+
+    def put_back(self) -> None:
+        """Installs the hooks again as they were. The receipt stays, for an undo that brings back the old file."""
+        receipt = self._read_receipt()
+        self.install(observe=bool(receipt.get("observed")))
+        _write(self._receipt, json.dumps(receipt))
+
     def install(self, *, observe: bool | None = None) -> Outcome:
         adapter = self._adapter
         old = self._read()
+        if old is None and (harm := adapter.harm_of_creating(self.path)):
+            raise CkptError(harm.detail, harm.fix)
         client = installation.client_words()
         receipt: dict[str, Any] = {"version": _RECEIPT_FORMAT, "directories": _missing_directories(self.path)}
         is_present = self.is_present()
@@ -208,16 +236,20 @@ class Installation:
                     found = (self._read_receipt() if is_present else receipt).get("found", {})
                     document = remove_prefix(document, adapter, found)
                 new = _bom_of(old or "") + document.text
-        if not is_present:
-            _write(self._receipt, json.dumps(receipt))
+        if not is_present or (self.was_made() and observes != bool(self._read_receipt().get("observed"))):
+            _write(
+                self._receipt, json.dumps({**(self._read_receipt() if is_present else receipt), "observed": observes})
+            )
         if new != old:
             _write(self.path, new)
         return Outcome(self.path, new != old, self._keep_private(is_new=old is None), observes)
 
     def uninstall(self) -> Outcome:
-        if not self.is_present():
+        is_present, receipt = self.is_present(), self._read_receipt()
+        files.remove_if_present(self._receipt)  # first, or a hook could put the file back
+        if not is_present:
+            self._stop_excluding()
             return Outcome(self.path, changed=False)
-        receipt = self._read_receipt()
         old = self._read() or ""
         new = None  # the text that is left, or None if the file should go
         if not self._adapter.plugin:
@@ -233,7 +265,6 @@ class Installation:
                     os.rmdir(directory)
         else:
             _write(self.path, "{}\n" if new is None else new)
-        files.remove_if_present(self._receipt)
         self._stop_excluding()
         return Outcome(self.path, changed=True)
 
@@ -308,9 +339,7 @@ def _is_blank(text: str | None) -> bool:
 
 
 def _document(text: str | None) -> Document:
-    document = Document("{}\n" if text is None or _is_blank(text) else text.removeprefix(_BOM))
-    check_shape(document)
-    return document
+    return Document("{}\n" if text is None or _is_blank(text) else text.removeprefix(_BOM))
 
 
 def _missing_directories(path: str) -> list[str]:

@@ -96,12 +96,12 @@ def _content(ws: Workspace, entry: Entry, turn: Entry, side: str, when: float) -
     stored = transcripts.read(ws.store.vault, hash) if hash else b""
     if entry.kind == PROMPT and side == "before":
         # An agent may begin its transcript only with the first prompt.
-        return cutting.whole_lines(stored) if stored or (recorded.path and recorded.is_first) else None
+        return cutting.whole_lines(stored[: recorded.size]) if stored or (recorded.path and recorded.is_first) else None
     adapter = adapter_for(recorded.adapter)
     content = _continued(ws.store.vault, ws.journal, ws.config, entry, turn, stored)
     at = len(stored)
     if adapter.writes_late:
-        at = cutting.end_of_late_records(content, at, turn.began, when)
+        at = cutting.end_of_late_records(adapter, content, at, turn.began, when)
     # The results of a subagent's calls come only when it is done, which is later than this checkpoint.
     forwards = isinstance(entry, ToolEntry) and side == "after" and not entry.subagent
     start = of_turn.size if turn.kind == PROMPT and of_turn.size <= at else 0

@@ -2,12 +2,15 @@
 
 import json
 import os
+from functools import partial
 
 from git_ckpt import gate
-from git_ckpt.agents import conversations, events, notices, turns
-from git_ckpt.agents.adapters import adapter_for
+from git_ckpt.agents import conversations, events, judging, notices, unread
+from git_ckpt.agents.adapters import NEUTRAL, adapter_for
+from git_ckpt.agents.adapters.base import Adapter
 from git_ckpt.agents.conversations import Conversation
-from git_ckpt.agents.events import Answer, Event
+from git_ckpt.agents.events import Answer, Event, Json, UnknownShapeError
+from git_ckpt.agents.installing import Installation
 from git_ckpt.agents.turns import Turns
 from git_ckpt.capture.checkpoint import take
 from git_ckpt.capture.hook import ASK_FOR_ENVIRONMENT, Hook, number
@@ -20,34 +23,61 @@ _MOST_ID = 200  # characters of a conversation's id
 
 
 def answer(hook: Hook) -> Fields:
-    """The reply's `output` is what the client prints, if we have anything to say. `unread` means a bad payload."""
+    """The reply's `output` is what the client prints, if we have anything to say.
+
+    `unread` says why the payload was no use. `turn` is for the other worktrees that the event concerns.
+    """
     fields = hook.fields
     adapter = adapter_for(fields.get("agent", ""))
     try:
         payload = json.loads(fields.get("payload", "").removeprefix("\ufeff"))
     except (ValueError, RecursionError):
         payload = None
-    if not isinstance(payload, dict):
-        return {"unread": "1"}
-    event = adapter.parse(payload, fields.get("event", ""), fields)
+    try:
+        if not isinstance(payload, dict):
+            raise UnknownShapeError("it is not a JSON object")
+        adapter = adapter_for(adapter.speaker(payload, fields))
+        event = _read(hook, adapter, payload)
+    except UnknownShapeError as error:
+        unread.note(hook.ws.repo.own_dir, adapter.name, str(error), payload)
+        return {"unread": f"the hook's input could not be read, because {error}; 'git ckpt status' says more"}
     if event is None:
         return {}
-    if event.kind in (events.BEFORE, events.AFTER) and event.call is None:
-        return {"unread": "1"}
-    directory = os.path.join(fields.get("directory") or hook.ws.repo.root, event.directory)
-    event = event._replace(
-        conversation=event.conversation[:_MOST_ID],
-        directory=os.path.normpath(directory),
-        transcript=event.transcript and os.path.join(directory, os.path.expanduser(event.transcript)),
-    )
-    if fields.get("only_review") == "1":  # the daemon is busy, and this process must not wait for its lock
-        reply = turns.answer_of(turns.review(hook, event, event.call)) if event.call else Answer()
-    elif turns.needs_environment(hook, event):
+    turn = None
+    if event.kind == events.SETTINGS:
+        reply = _answer_to_new_settings(hook, adapter)
+    elif fields.get("only_review") == "1":  # the daemon is busy, and this process must not wait for its lock
+        reply = judging.answer_of(judging.review(hook, event, event.call)) if event.call else Answer()
+    elif judging.needs_environment(hook, event):
         return ASK_FOR_ENVIRONMENT
     else:
         if event.kind == events.BEFORE and event.call:
             gate.prepare(hook.ws, event.call.command)
-        reply = _handle(hook, event)
+        reply, turn = _handle(hook, adapter, event)
+        reply = _with_warning(hook, adapter, event, reply)
+    return {**_rendered(adapter, event, reply), "turn": str(turn or "")}
+
+
+def _read(hook: Hook, adapter: Adapter, payload: Json) -> Event | None:
+    event = adapter.parse(payload, hook.fields.get("event", ""), hook.fields)
+    if event is None:
+        return None
+    if event.kind in (events.BEFORE, events.AFTER) and event.call is None:
+        raise UnknownShapeError(f"its {event.name} event names no tool")
+    # What is left can still be recorded, though not as well.
+    if not event.conversation and adapter.name != NEUTRAL:
+        unread.note(hook.ws.repo.own_dir, adapter.name, f"its {event.name} event names no conversation", payload)
+    if event.kind == events.BEFORE and event.call and event.call.kind == events.SHELL and not event.call.command:
+        unread.note(hook.ws.repo.own_dir, adapter.name, "a call of its shell tool has no command", event.call.input)
+    directory = os.path.join(hook.fields.get("directory") or hook.ws.repo.root, event.directory)
+    return event._replace(
+        conversation=event.conversation[:_MOST_ID],
+        directory=os.path.normpath(directory),
+        transcript=event.transcript and os.path.join(directory, os.path.expanduser(event.transcript)),
+    )
+
+
+def _rendered(adapter: Adapter, event: Event, reply: Answer) -> Fields:
     if reply == Answer():
         return {}
     for_agent = reply._replace(warning="")
@@ -57,13 +87,43 @@ def answer(hook: Hook) -> Fields:
     return {"output": json.dumps(output) if output else "", "decision": reply.decision, "stderr": reply.warning}
 
 
-def _handle(hook: Hook, event: Event) -> Answer:
+def _answer_to_new_settings(hook: Hook, adapter: Adapter) -> Answer:
+    """Refuses settings that have lost our hooks. The agent would drop them at once, with no hook left to say so."""
+    installation = Installation(adapter, hook.ws.repo)
+    if installation.is_lost():
+        return Answer(
+            events.DENY, f"they would end git ckpt's recording; 'git ckpt uninstall {adapter.name}' does that"
+        )
+    return Answer()
+
+
+def _with_warning(hook: Hook, adapter: Adapter, event: Event, reply: Answer) -> Answer:
+    """Adds what the person has to be told. Where the agent shows them no warnings, the model has to pass it on."""
+    warning = hook.fields.get("warning")
+    if not (warning and event.can_hear) or reply.decision or hook.is_late() or hook.fields.get("answered") == "1":
+        return reply
+    if not adapter.warning_key:
+        reply = reply._replace(context=f"{reply.context}\n\nTell the user: {warning}".strip())
+    return reply._replace(warning=reply.warning + warning)
+
+
+def _handle(hook: Hook, adapter: Adapter, event: Event) -> tuple[Answer, int | None]:
+    """Returns the answer, and the conversation's current turn."""
     ws = hook.ws
     reply = Answer()
     with ws.store.transaction():
         conversation = Conversation.load(ws.journal, ws.store.vault, event.agent, event.conversation)
         conversation.directory = conversation.directory or event.directory
-        turns = Turns(hook, event, conversation, number(hook.fields, "parent") or os.getpid())
+        turns_for = partial(
+            Turns, hook, adapter, conversation=conversation, pid=number(hook.fields, "parent") or os.getpid()
+        )
+        for earlier in adapter.unannounced(event, conversation.seen) if event.kind != events.START else ():
+            turns = turns_for(earlier)
+            if earlier.call and turns.is_running(earlier.call):
+                turns.after(earlier.call)
+            elif earlier.kind == events.PROMPT and event.call and not turns.is_under_way:
+                turns.prompt()
+        turns = turns_for(event)
         if event.records or event.starts_over:  # they are sent only once, whatever becomes of the event
             turns.keep(conversation.append(ws.store.vault, event))
 
@@ -94,7 +154,7 @@ def _handle(hook: Hook, event: Event) -> Answer:
             conversation.news = f"{conversation.news}\n{reply.context}".strip()
             reply = Answer()
         conversation.save(ws.journal)
-    return reply
+    return reply, conversation.turn
 
 
 def _briefing(repo: Repository, store: Store) -> str:

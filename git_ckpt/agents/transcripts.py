@@ -3,12 +3,14 @@
 A stored transcript is a list blob: the list that it goes on from, if any, then its new pieces.
 """
 
+import json
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from git_ckpt.agents.events import Json, table
 from git_ckpt.capture.retention import BLOB_LIST
 from git_ckpt.errors import DamageError, NewerFormatError
 from git_ckpt.platform.files import CHUNK
@@ -17,6 +19,7 @@ from git_ckpt.store.vault import Vault
 
 _PIECE = b"ckpt-transcript 1\n"
 _SAMPLE = 4096
+_TAIL = 1 << 20  # bytes
 
 
 class Stored(NamedTuple):
@@ -57,6 +60,21 @@ def opened(path: str) -> Iterator[int | None]:
         yield fd if stat.S_ISREG(os.fstat(fd).st_mode) else None
     finally:
         os.close(fd)
+
+
+def newest_records(path: str) -> Iterator[tuple[int, Json]]:
+    """Newest first: the records near the end of a transcript file, each with its position."""
+    with opened(path) as fd:
+        if fd is None:
+            return
+        start = max(os.fstat(fd).st_size - _TAIL, 0)
+        tail = os.pread(fd, _TAIL, start)
+    end = tail.rfind(b"\n")
+    while end > 0:
+        begin = tail.rfind(b"\n", 0, end) + 1
+        with suppress(ValueError, RecursionError):
+            yield start + begin, table(json.loads(tail[begin:end]))
+        end = begin - 1
 
 
 def _sample(fd: int, size: int) -> str:

@@ -1,12 +1,9 @@
 """Journals one conversation's prompts and tool calls.
 
-`Turns` keeps the journal in step with an agent's events, which may come twice, late or not at all. The functions
-before it put a call to the approval gate, which also names its effects.
+`Turns` keeps the journal in step with an agent's events, which may come twice, late or not at all.
 """
 
 import json
-import os
-import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,11 +11,12 @@ from typing import Any, TypeVar
 
 from git_ckpt import gate
 from git_ckpt.agents import events, mcp_calls
-from git_ckpt.agents.adapters import adapter_for
+from git_ckpt.agents.adapters.base import Adapter
 from git_ckpt.agents.conversations import Conversation
 from git_ckpt.agents.events import Answer, Call, Event, Json
+from git_ckpt.agents.judging import answer_of, directory_of, review, unchecked
 from git_ckpt.capture import beyond, recording
-from git_ckpt.capture.hook import Hook
+from git_ckpt.capture.hook import Hook, number
 from git_ckpt.gate import Verdict
 from git_ckpt.journal import origins
 from git_ckpt.journal.entries import (
@@ -42,91 +40,7 @@ REQUEST_FORMAT = 1  # of the stored prompt or call
 _ECHO_SECONDS = 2
 _PROMPT_EXCERPT = 200
 
-_NOTHING_TO_DECIDE = Verdict(gate.RUN)
-_UNREADABLE = Verdict(gate.DENY, reason="the gate could not read the whole call", decision=gate.DENIED)
 _MISSED = Verdict(gate.DENY, reason="no checkpoint was taken in time, and 'hooks.required' is set; try the call again")
-
-# Where agents keep their own plans, memories and scratch files, whatever their directory is called.
-_OWN_NOTES = re.compile(
-    r"/\.?(?:claude|gemini|codex|cursor|copilot|opencode)[^/]*/(?:plans?|projects|todos|memories|tmp|session-state)/"
-)
-
-
-def _subject(hook: Hook, event: Event, call: Call) -> gate.Subject | None:
-    """What the gate is to judge. None for a call that can change only the workspace, or that we cannot judge."""
-    if call.kind == events.MCP:
-        return gate.Tool(call.mcp_name or call.tool, json.dumps(call.input, sort_keys=True))
-    if call.kind == events.EDIT:
-        # An edit beyond the workspace is judged as the command that would write the same files.
-        inside = f"{hook.ws.repo.root}/"
-        beyond = [path for path in event.files_of(call) if not (path.startswith(inside) or _OWN_NOTES.search(path))]
-        return ["tee", "--", *beyond] if beyond else None
-    if call.kind != events.SHELL:
-        return None
-    return gate.CutLine(call.command) if _is_abridged(hook) else call.command
-
-
-def _is_abridged(hook: Hook) -> bool:
-    """Whether the client had to cut huge strings in the payload."""
-    return hook.fields.get("abridged") == "1"
-
-
-def _is_unreadable(hook: Hook, call: Call) -> bool:
-    """Whether a part of the call that the gate needs may be missing. It does not need the content of an edit."""
-    if call.kind == events.SHELL and not call.command:
-        return True
-    return _is_abridged(hook) and (call.kind in (events.SHELL, events.MCP) or call.is_patch)
-
-
-def _directory(event: Event, call: Call) -> str:
-    return os.path.normpath(os.path.join(event.directory, call.directory))
-
-
-def review(hook: Hook, event: Event, call: Call) -> Verdict:
-    """Whether a call may run. If the hook is late, this is what the client will have decided without us."""
-    ws = hook.ws
-    is_gated = ws.config.is_gated(gate.AGENTS)
-    if is_gated and _is_unreadable(hook, call):
-        return _UNREADABLE
-    subject = _subject(hook, event, call)
-    if subject is None:
-        return _NOTHING_TO_DECIDE
-    directory = _directory(event, call)
-    path = hook.fields.get("PATH")
-    if not hook.is_late():
-        return gate.review(ws, gate.AGENTS, subject, directory, can_ask=event.can_ask, search_path=path)
-    if not is_gated:
-        return unchecked(hook, event, call)
-    # The client is asking another process, and an approval must not be used up here.
-    verdict = gate.assess(ws, gate.AGENTS, subject, directory, path)
-    return verdict.answered(None) if verdict.action == gate.ASK and not event.can_ask else verdict
-
-
-def unchecked(hook: Hook, event: Event, call: Call) -> Verdict:
-    """The effects of a call that is running already."""
-    if (subject := _subject(hook, event, call)) is None:
-        return _NOTHING_TO_DECIDE
-    verdict = gate.assess(hook.ws, gate.AGENTS, subject, _directory(event, call), hook.fields.get("PATH"))
-    return verdict.unchecked()
-
-
-def needs_environment(hook: Hook, event: Event) -> bool:
-    """Whether what is saved before this call depends on its environment, which the client has yet to send."""
-    if not (event.kind == events.BEFORE and event.call and hook.can_ask_for_environment()):
-        return False
-    may_need_it = hook.ws.config["state"] or "$" in event.call.command
-    return bool(may_need_it) and gate.needs_environment(hook.ws.config, unchecked(hook, event, event.call))
-
-
-def _starts_the_observer(hook: Hook) -> bool:
-    """Whether the agent's settings have it start shell commands through the observer."""
-    variable = adapter_for(hook.fields["agent"]).shell_prefix_variable
-    return "git-ckpt-observe" in hook.fields.get(variable, "")
-
-
-def answer_of(verdict: Verdict) -> Answer:
-    decision = {gate.ASK: events.ASK, gate.DENY: events.DENY}.get(verdict.action)
-    return Answer(decision, verdict.message) if decision else Answer()
 
 
 def _transcript_of(entry: AgentEntry) -> Transcript:
@@ -136,8 +50,9 @@ def _transcript_of(entry: AgentEntry) -> Transcript:
 class Turns:
     """The journal as one event of one conversation sees it. Use it inside a transaction."""
 
-    def __init__(self, hook: Hook, event: Event, conversation: Conversation, pid: int) -> None:
+    def __init__(self, hook: Hook, adapter: Adapter, event: Event, conversation: Conversation, pid: int) -> None:
         self._hook = hook
+        self._adapter = adapter
         self._ws = hook.ws
         self._journal = hook.ws.journal
         self._event = event
@@ -146,9 +61,21 @@ class Turns:
         self._owner = processes.agent_process(pid, conversation.lineage)
         conversation.lineage = list(processes.lineage(pid))
         self._key = f"agent {event.agent} {event.conversation} "
-        # A workspace that a call only reaches into does not hear the prompts.
-        turn = None if hook.fields.get("visited") == "1" else self._journal.get(conversation.turn)
-        self._turn = turn if isinstance(turn, PromptEntry) else None
+        self._home_turn = number(hook.fields, "home_turn")
+        self._turn = self._current_turn()
+
+    def _current_turn(self) -> PromptEntry | None:
+        """A workspace that only a subagent works in, or that a call only reaches into, does not hear the prompts."""
+        turn = self._journal.get(self._conversation.turn)
+        if not isinstance(turn, PromptEntry):
+            return None
+        if self._home_turn:
+            return turn if (turn.home_turn or turn.id) >= self._home_turn else None
+        return None if self._hook.fields.get("visited") == "1" else turn
+
+    @property
+    def is_under_way(self) -> bool:
+        return self._turn is not None and not _transcript_of(self._turn).stopped
 
     def _redacted(self, text: str) -> str:
         return redact(text, self._ws.config["journal.redact"])
@@ -179,25 +106,41 @@ class Turns:
             entry,
             request=self._ws.store.vault.put(json.dumps({"version": REQUEST_FORMAT, **request}).encode()).hex(),
             before=self.store_transcript(),
-            size=conversation.stored.size,
-            adapter=self._hook.fields["agent"],
+            size=conversation.stored.size if self._event.position is None else self._event.position,
+            adapter=self._adapter.name,
             path=conversation.path,
             directory=conversation.directory,
             **fields,
         )
 
     def prompt(self) -> None:
-        """Begins a turn, with a checkpoint."""
+        """Begins a turn, with a checkpoint, unless the prompt only carries on the last one."""
+        if self._turn and self._event.is_follow_up:
+            if not self.is_under_way:
+                self._turn = self._attach(self._turn, stopped=0)
+            return
         text = self._redacted(self._event.prompt)
         if self._turn and self._turn.command == text and self._is_echo(self._turn):
             return
-        is_first = self._conversation.turn is None
         self.close_calls()
-        may_end_unheard = not adapter_for(self._hook.fields["agent"]).reports_interruption
-        entry = PromptEntry(command=text, prompt=text[:_PROMPT_EXCERPT], may_end_unheard=may_end_unheard)
+        self._begin_turn(text, self._event.prompt, is_first=self._conversation.turn is None)
+
+    def _begin_turn(self, text: str, unmasked: str, *, is_first: bool = False, home_turn: int | None = None) -> None:
+        entry = PromptEntry(
+            command=text,
+            prompt=text[:_PROMPT_EXCERPT],
+            may_end_unheard=not self._adapter.reports_interruption,
+            home_turn=home_turn,
+        )
         entry = self._hook.begin(self._in_conversation(entry), self._pid)
         entry = self._journal.update(entry, ended=entry.began, after=entry.before, turn=entry.id)
-        self._conversation.turn = self._attach_conversation(entry, {"prompt": self._event.prompt}, is_first=is_first).id
+        self._turn = self._attach_conversation(entry, {"prompt": unmasked}, is_first=is_first)
+        self._conversation.turn = entry.id
+
+    def _join_home_turn(self) -> None:
+        """Begins this worktree's part of a turn that was prompted in another."""
+        if self._turn is None and (home := self._journal.get(self._home_turn)):
+            self._begin_turn(home.command, home.command, home_turn=home.id)
 
     def _is_echo(self, prompt: PromptEntry) -> bool:
         """Whether a prompt is only being heard again, as when both the user's settings and the project's have us."""
@@ -249,6 +192,7 @@ class Turns:
         return next((entry for entry in self._running_calls() if entry.key == key), None)
 
     def _open(self, call: Call, verdict: Verdict, opener: Callable[[ToolEntry, int], ToolEntry]) -> ToolEntry:
+        self._join_home_turn()
         entry = self._entry_of(call)
         hook = self._hook
         entry = gate.begin(
@@ -260,10 +204,11 @@ class Turns:
     def before(self, call: Call) -> Answer:
         """Puts a call to the gate, and opens its entry."""
         hook = self._hook
+        if self._event.name not in self._adapter.endless_events:
+            self._end_endless_calls()
         earlier = self._running(call)
         is_required = self._ws.config["hooks.required"]
-        if earlier and _transcript_of(earlier).event != self._event.name:
-            # The second of two events for one call, which must not need a second approval.
+        if earlier and self._is_heard_again(earlier, call):  # which must not need a second approval
             is_asked = earlier.gate == gate.ASKED
             return answer_of(Verdict(gate.ASK if is_asked else gate.RUN, (), earlier.gate_reason))
         verdict = _MISSED if is_required and hook.is_late() else review(hook, self._event, call)
@@ -271,18 +216,44 @@ class Turns:
             if earlier.command == self._entry_of(call).command:  # heard twice, retried, or an identical call
                 return answer_of(verdict)
             self._close(earlier)
+        if verdict.action == gate.DENY and self._was_just_denied(call):
+            return answer_of(verdict)
         entry = self._open(call, verdict, hook.begin)
         if verdict.action != gate.DENY and is_required and (entry.missed or hook.is_late()):
             verdict = _MISSED
             entry = gate.withdraw(self._ws.store, self._ws.journal, entry)
         if verdict.action == gate.DENY:
             self._journal.update(entry, ended=entry.began, after=entry.before, refused=True)
-        elif call.kind == events.SHELL and _starts_the_observer(hook):
-            beyond.observe_call(self._ws, entry, call.command, _directory(self._event, call), hook.fields.get("PATH"))
+        elif call.kind == events.SHELL and self._starts_the_observer():
+            beyond.observe_call(self._ws, entry, call.command, directory_of(self._event, call), hook.fields.get("PATH"))
         return answer_of(verdict)._replace(warning=gate.capture_warnings(self._ws.config, entry))
+
+    def _is_heard_again(self, earlier: ToolEntry, call: Call) -> bool:
+        """Whether this is a second event for one call, or the same event by way of a second settings file."""
+        if _transcript_of(earlier).event != self._event.name:
+            return True
+        return bool(call.id) and earlier.command == self._entry_of(call).command
+
+    def _was_just_denied(self, call: Call) -> bool:
+        last = self._journal.newest() if call.id else None
+        return isinstance(last, ToolEntry) and last.key == self._key_of(call) and last.gate == gate.DENIED
+
+    def _starts_the_observer(self) -> bool:
+        """Whether the agent's settings have it start shell commands through the observer."""
+        return "git-ckpt-observe" in self._hook.fields.get(self._adapter.shell_prefix_variable, "")
+
+    def _end_endless_calls(self) -> None:
+        """For calls that never report their end, such as a skill's command. A later event shows that they are over."""
+        for entry in self._running_calls() if self._adapter.endless_events else ():
+            if entry.subagent == self._event.subagent and _transcript_of(entry).event in self._adapter.endless_events:
+                self._hook.end(entry, None)
+
+    def is_running(self, call: Call) -> bool:
+        return self._running(call) is not None
 
     def after(self, call: Call) -> ToolEntry | None:
         """Ends a call's entry, or makes one if its beginning was missed. None for a call that did not run."""
+        self._end_endless_calls()
         entry = self._running(call)
         if self._event.was_refused:
             if entry:
@@ -306,6 +277,7 @@ class Turns:
 
     def close_calls(self) -> None:
         """Closes the calls whose end never came, which is how agents tell of one that was refused or interrupted."""
+        self._end_endless_calls()
         for entry in self._running_calls():
             is_own = entry.subagent == self._event.subagent
             if is_own or self._event.kind == events.END:

@@ -69,6 +69,7 @@ from git_ckpt.api.recovering import Spare as Spare
 from git_ckpt.api.restoring import ComparedState as ComparedState
 from git_ckpt.api.restoring import Conversation as Conversation
 from git_ckpt.api.restoring import Heads as Heads
+from git_ckpt.api.restoring import OtherWorktree as OtherWorktree
 from git_ckpt.api.restoring import Process as Process
 from git_ckpt.api.restoring import Report as Report
 from git_ckpt.api.restoring import RestoredPath as RestoredPath

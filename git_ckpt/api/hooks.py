@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from git_ckpt import shells
+from git_ckpt.agents.keeping import Keeper
 from git_ckpt.capture.checkpoint import take
 from git_ckpt.capture.hook import Hook
 from git_ckpt.capture.publish import publish
@@ -63,6 +64,7 @@ class HookService:
         self._watcher = Watcher(root, self.own_dir) if watch else None
         self._quiet = Quiet(self._watcher) if self._watcher else None
         self._owners = processes.Owners()
+        self._keeper = Keeper(self._repo)
         self._ws: Workspace | None = None
         self._last_config: object = None
 
@@ -86,10 +88,25 @@ class HookService:
             return self._status()
         if verb not in _HANDLERS:
             raise ProtocolError(f"unknown request '{verb[:40]}'")
-        reply = self._guarded(lambda ws: _HANDLERS[verb](Hook(ws, request, self._quiet, send_early)))
+        reply = self._guarded(lambda ws: self._handle(ws, verb, request, send_early))
         if "error" in reply:  # the client would record the miss, but it does not wait for an end hook's reply
             with suppress(OSError), open(f"{self.own_dir}/missed", "wb"):
                 pass
+        return reply
+
+    def _handle(self, ws: Workspace, verb: str, request: Fields, send_early: Callable[[Fields], None] | None) -> Fields:
+        """Also keeps agents' hooks installed, and gives any warning about them to the next hook that can show it."""
+        if verb != "review" and not request.get("only_review"):  # those two must not wait for the lock
+            self._keeper.look(ws.store)
+        if not (warning := self._keeper.warning):
+            return _HANDLERS[verb](Hook(ws, request, self._quiet, send_early))
+        if verb == "begin" and request.get("relayed"):
+            return {"needs_client": "1"}
+        reply = _HANDLERS[verb](Hook(ws, {**request, "warning": warning}, self._quiet))
+        if verb == "begin" and reply.keys() <= {"stderr"}:
+            reply = {"stderr": reply.get("stderr", "") + warning}
+        if warning in reply.get("stderr", ""):
+            self._keeper.mark_told()
         return reply
 
     def _status(self) -> Fields:

@@ -2,8 +2,8 @@
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import field
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from git_ckpt.git.head import Head
     from git_ckpt.recovery.finding import Loss
     from git_ckpt.restore import report as core
+    from git_ckpt.restore.elsewhere import Part
+    from git_ckpt.restore.goals import Goal
     from git_ckpt.restore.protocol import Aim
     from git_ckpt.restore.revisions import Target
     from git_ckpt.store.state import State
@@ -121,12 +123,20 @@ class Report(Result):
     passed_over: bool = field(metadata=NOT_IN_JSON)  # it could do nothing, and the next undo goes on past it
     changes_anything: bool = field(metadata=NOT_IN_JSON)
     conversation: Conversation | None = field(default=None, metadata=IN_JSON_IF_SET)
+    worktrees: "list[OtherWorktree] | None" = field(default=None, metadata=IN_JSON_IF_SET)
     time: float = field(metadata=NOT_IN_JSON)  # of the checkpoint
     entries: dict[int, EntrySummary] = field(metadata=NOT_IN_JSON)  # all that the other fields refer to
 
     @property
     def is_exact(self) -> bool:
         return self.verdict == "exact"
+
+
+class OtherWorktree(Result):
+    """What an undo or a redo of an agent's turn did in another worktree that the turn had changed."""
+
+    path: str
+    report: Report
 
 
 class RestoringMethods(Base):
@@ -169,7 +179,8 @@ class RestoringMethods(Base):
             if conversation or only_conversation:
                 files = None if only_conversation else aim
                 return _restore_with_conversation(ws, target, files, dry_run=dry_run, strict=strict, state=state)
-            return _carry_out(ws, aim, dry_run=dry_run, strict=strict, state=state)
+            named = [spec.path for spec in pathspec.included] if pathspec else []
+            return _carry_out(ws, aim, dry_run=dry_run, strict=strict, state=state, named=named)
 
     def restore_continue(self, *, dry_run: bool = False, strict: bool = False) -> Report:
         """Finishes an interrupted restore."""
@@ -204,21 +215,47 @@ class RestoringMethods(Base):
         if entry is None and not paths and (report := self._undo_loss(dry_run=dry_run, strict=strict)):
             return report
         with self._restoring() as ws:
-            from git_ckpt.restore import revisions, undo
+            from git_ckpt.restore import elsewhere, revisions, undo
 
+            if strict and not dry_run and ws.journal.turns_elsewhere():  # so that no worktree changes unless all can
+                self.undo(entry, paths, unsure=unsure, dry_run=True, strict=True)
             named = None if entry is None else revisions.entry_named(ws.journal, str(entry))
             aim: Aim = partial(undo.undo, ws, entry=named, pathspec=self._pathspec(ws, paths), unsure=unsure)
             if not paths:
                 from git_ckpt.recovery import parts
 
                 aim = parts.mend_first(ws, aim, named, dry_run=dry_run)
+            whole_turn = elsewhere.WholeTurn(ws.journal, aim)
             try:
-                report = _carry_out(ws, aim, dry_run=dry_run, strict=strict)
+                report = _carry_out(ws, whole_turn.aim, dry_run=dry_run, strict=strict)
             except (UnclearUndoError, NothingToUndoError):
                 # The hints can name an outside change that only this attempt has seen, so its entry must be kept.
                 self._update_journal(ws, scan=True)
                 raise
-        return _with_losses_back(ws, report)
+        return self._in_other_worktrees(
+            _with_losses_back(ws, report),
+            whole_turn.parts,
+            lambda other, prompt: other.undo(prompt, unsure=unsure, dry_run=dry_run, strict=strict),
+            strict=strict,
+        )
+
+    def _in_other_worktrees(
+        self, report: Report, parts: Sequence["Part"], act: Callable[["RestoringMethods", int], Report], *, strict: bool
+    ) -> Report:
+        """Does the same to a turn's parts in other worktrees, one at a time. Call it without this one's lock."""
+        for part in parts:
+            with closing(RestoringMethods(part.root, progress=self._progress)) as other:
+                try:
+                    theirs = act(other, part.prompt)
+                except CkptError as error:
+                    if strict and report.dry_run:
+                        raise
+                    _add_gap(report, part.gap(report.action, error.message))
+                    continue
+            report.worktrees = [*(report.worktrees or ()), OtherWorktree(path=part.root, report=theirs)]
+            if not theirs.is_exact:
+                report.verdict = "partial"
+        return report
 
     @explaining_errors()
     def _undo_loss(self, *, dry_run: bool, strict: bool) -> Report | None:
@@ -261,9 +298,19 @@ class RestoringMethods(Base):
     def redo(self, *, dry_run: bool = False, strict: bool = False) -> Report:
         """Reverses the last undo."""
         with self._restoring() as ws:
-            from git_ckpt.restore import undo
+            from git_ckpt.restore import elsewhere, undo
 
-            return _carry_out(ws, partial(undo.redo, ws), dry_run=dry_run, strict=strict)
+            if strict and not dry_run and ws.journal.turns_elsewhere():
+                self.redo(dry_run=True, strict=True)
+            whole_turn = elsewhere.WholeTurn(ws.journal, partial(undo.redo, ws))
+            report = _carry_out(ws, whole_turn.aim, dry_run=dry_run, strict=strict)
+
+        def redo_part(other: RestoringMethods, prompt: int) -> Report:
+            if prompt not in other.redo(dry_run=True).taken_back:
+                raise CkptError("something else has been undone there since")
+            return other.redo(dry_run=dry_run, strict=strict)
+
+        return self._in_other_worktrees(report, whole_turn.parts, redo_part, strict=strict)
 
     def revert(
         self,
@@ -306,15 +353,27 @@ class RestoringMethods(Base):
 
 
 def _carry_out(
-    ws: Core, aim: "Aim", *, dry_run: bool, strict: bool, state: bool = False, resuming: bool = False
+    ws: Core,
+    aim: "Aim",
+    *,
+    dry_run: bool,
+    strict: bool,
+    state: bool = False,
+    resuming: bool = False,
+    named: Sequence[bytes] = (),
 ) -> Report:
+    """An agent's settings keep our hooks, unless their path is `named`."""
+    from git_ckpt.agents.keeping import sparing_hooks
     from git_ckpt.resources.restoring import States
     from git_ckpt.restore import protocol
     from git_ckpt.restore.outside import OutsideRestore
 
+    def spared(current: "State") -> "Goal":
+        return aim(current) if resuming else sparing_hooks(ws, current, aim(current), named)
+
     with OutsideRestore(ws) as outside:
         companions = (outside, States(ws, put_back=state))
-        report = protocol.restore(ws, aim, dry_run=dry_run, strict=strict, resuming=resuming, companions=companions)
+        report = protocol.restore(ws, spared, dry_run=dry_run, strict=strict, resuming=resuming, companions=companions)
     return describe_report(report)
 
 
@@ -324,11 +383,15 @@ def _with_losses_back(ws: Core, report: Report) -> Report:
     from git_ckpt.recovery import parts
 
     for gap in () if report.dry_run else parts.finish_returning(ws):
-        report.gaps.append(
-            RestoreGap(kind=gap.kind, path=None, reason=gap.reason, entries=[], cause=gap.reason, unsure=False)
-        )
-        report.verdict = "partial"
+        _add_gap(report, gap)
     return report
+
+
+def _add_gap(report: Report, gap: "core.Gap") -> None:
+    report.gaps.append(
+        RestoreGap(kind=gap.kind, path=None, reason=gap.reason, entries=[], cause=gap.reason, unsure=False)
+    )
+    report.verdict = "partial"
 
 
 def _restore_with_conversation(

@@ -140,6 +140,7 @@ class SetupMethods(Base):
         `agent` may also be an editor. Its plugin is always for the user, and enables nothing.
         For `vscode`, `program` is the one editor to set up, and `vsix` a file to write the extension to instead.
         """
+        from git_ckpt.agents import unread
         from git_ckpt.agents.installing import Installation
 
         if (program or vsix) and agent != VSCODE:
@@ -169,6 +170,13 @@ class SetupMethods(Base):
                 outcome = installation.install(observe=observe)
                 contents = _enable(ws)  # afterwards, so that a restore to this checkpoint keeps the hooks
 
+        if repo:
+            unread.forget(repo.own_dir, adapter.name)
+        if not (user or adapter.is_read_from_above):
+            self._hint(
+                f"{adapter.title} reads {adapter.project_file} only when it is started at the root; "
+                f"'git ckpt install {adapter.name} --user' also covers subdirectories"
+            )
         if observe and not outcome.is_observed:
             self._warn_not_observed(adapter)
         if outcome.is_shared:

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 from git_ckpt import paths
 from git_ckpt.api.base import Base, Core, explaining_errors
 from git_ckpt.api.entries import Effect, EntrySummary, describe_effect, standing_effects, summarize_entry
-from git_ckpt.api.results import NOT_IN_JSON, Result
+from git_ckpt.api.results import IN_JSON_IF_SET, NOT_IN_JSON, Result
 from git_ckpt.api.saving import Saved, describe_contents
 from git_ckpt.api.spare_status import SpareStatus, describe_spare
 from git_ckpt.config.enabling import enabled_since
 from git_ckpt.errors import CkptError, NothingToUndoError, UnclearUndoError
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal import entries as stored
+from git_ckpt.journal.journal import Journal
 from git_ckpt.sizes import format_size
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class AgentStatus(Result):
     name: str
     installed: bool  # its settings, here or for the user, have our hooks
     last_heard: float | None  # when its newest prompt or tool call began
+    notes: list[str] | None = field(default=None, metadata=IN_JSON_IF_SET)  # on when it may go unrecorded
 
 
 class EditorStatus(Result):
@@ -100,16 +102,16 @@ class StatusMethods(Base):
         """It changes no file, and in a repository that has no store it makes none."""
         self._mention_lost_repository(repo := self._journaling_repo())
         if not os.path.isdir(repo.store_dir):
-            return _status_without_checkpoints(repo)
+            return _status_without_checkpoints(repo, self.directory)
         with self._open(lenient=True, follow_hooks=True, mention_settings=False, mention_interrupted=False) as ws:
             with ws.store.locked():
                 self._update_journal(ws, scan=True)
                 tip = ws.journal.checkpoints.tip()
                 if tip is None or tip.state is None:
-                    status = _status_without_checkpoints(repo)
+                    status = _status_without_checkpoints(repo, self.directory)
                 else:
                     with ws.store.transaction(preview=True):
-                        status = _status(ws, ws.store.state(tip), tip.time)
+                        status = _status(ws, self.directory, ws.store.state(tip), tip.time)
             status.problems += _problems_with_set_up(ws)
             status.spare = describe_spare(ws)
         if problem := status.spare.problem:
@@ -117,8 +119,8 @@ class StatusMethods(Base):
         return status
 
 
-def _status_without_checkpoints(repo: Repository) -> Status:
-    agents, problems = _agents(repo, {})
+def _status_without_checkpoints(repo: Repository, directory: str) -> Status:
+    agents, problems = _agents(repo, directory, None)
     return Status(
         enabled=enabled_since(repo) is not None,
         recording=RecordingStatus(terminal=False, agents=agents, editors=_editors({}), last_checkpoint=None),
@@ -133,11 +135,11 @@ def _status_without_checkpoints(repo: Repository) -> Status:
     )
 
 
-def _status(ws: Core, current: "State", last_checkpoint: float) -> Status:
+def _status(ws: Core, directory: str, current: "State", last_checkpoint: float) -> Status:
     from git_ckpt.restore.picking import find_caller
     from git_ckpt.scope import survey
 
-    agents, problems = _agents(ws.repo, ws.journal.last_heard_from_agents())
+    agents, problems = _agents(ws.repo, directory, ws.journal)
     preview = _preview_undo(ws, current)
     saved, changed = _since_last_save(ws, current)
     return Status(
@@ -170,26 +172,36 @@ def _running(entries: Sequence[stored.Entry]) -> list[stored.Entry]:
     return [entry for entry in entries if entry.owner not in ours and entry.kind != stored.RESTORE]
 
 
-def _agents(repo: Repository, last_heard: dict[str, float]) -> tuple[list[AgentStatus], list[str]]:
-    """The agents, and the problems with their hooks."""
-    from git_ckpt.agents.adapters import AGENTS, adapter_for
-    from git_ckpt.agents.installing import Installation
+def _agents(repo: Repository, directory: str, journal: Journal | None) -> tuple[list[AgentStatus], list[str]]:
+    """The agents, and the problems with their hooks. `directory` is where the caller is."""
+    from git_ckpt.doctor import agent_setup
+    from git_ckpt.doctor.findings import PROBLEM
 
-    installed, problems = set(), []
-    for name in AGENTS:
-        for place in (repo, None):
-            installation = Installation(adapter_for(name), place)
-            try:
-                is_present = installation.is_present()
-            except (CkptError, OSError):  # the settings cannot be read
-                is_present = False
-            if is_present:
-                installed.add(name)
-            elif installation.was_made():
-                command = f"git ckpt install {name}" if place else f"git ckpt install {name} --user"
-                problems.append(f"{name}'s settings no longer have our hooks; '{command}' puts them back")
-    names = sorted(installed | last_heard.keys())
-    return [AgentStatus(name=n, installed=n in installed, last_heard=last_heard.get(n)) for n in names], problems
+    last_heard = journal.last_heard_from_agents() if journal else {}
+    installed, findings = set(), list(agent_setup.unread_payloads(repo))
+    for setup in agent_setup.all_setups(repo):
+        name = setup.adapter.name
+        findings += setup.losses()
+        if setup.installed:
+            installed.add(name)
+            findings += setup.obstacles(directory, agent_setup.version_on_disk(setup.adapter))
+        if journal and (silent := setup.silent_run(journal, last_heard.get(name, 0))):
+            findings.append(silent)
+
+    def said(name: str | None, *, is_problem: bool) -> list[str]:
+        chosen = (each for each in findings if name in (None, each.check) and (each.status == PROBLEM) == is_problem)
+        return [f"{each.detail}; {each.fix}" for each in chosen]
+
+    agents = [
+        AgentStatus(
+            name=name,
+            installed=name in installed,
+            last_heard=last_heard.get(name),
+            notes=said(name, is_problem=False) or None,
+        )
+        for name in sorted(installed | last_heard.keys())
+    ]
+    return agents, said(None, is_problem=True)
 
 
 def _editors(last_heard: dict[str, float]) -> list[EditorStatus]:

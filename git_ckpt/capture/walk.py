@@ -19,7 +19,7 @@ from git_ckpt.errors import CkptError
 from git_ckpt.git.rules import RULE_FILES
 from git_ckpt.journal.journal import Journal
 from git_ckpt.scan.table import Listing, Stat
-from git_ckpt.scope import included
+from git_ckpt.scope import included, placeholders
 from git_ckpt.scope.tiers import Classifier, Question
 from git_ckpt.store.hashes import hash_of
 from git_ckpt.store.items import DIRECTORY, FILE, PLAIN, SKIPPED, WATCHED, Item, Kind, Reason
@@ -220,6 +220,8 @@ class Walk:
         node, prefix = self._store.manifests.node(own.hash), paths.join(directory, b"")
         present, recorded = set(listing.names), set(node.names) - {paths.TOP_NAME}
         removed, new = recorded - present, present - recorded
+        if new and (hidden := placeholders.among(listing, new)):
+            present, new = present - hidden, new - hidden
         for name in removed:
             self.edits[prefix + name] = None
 

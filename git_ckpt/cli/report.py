@@ -50,6 +50,9 @@ def lines(console: Console, report: api.Report) -> Iterator[str]:
     for section in (_changes(console, report), _left_standing(console, report)):
         if section:
             yield from ("", *section)
+    for other in report.worktrees or ():
+        yield from ("", f"In the worktree {escape(other.path)}: {_outcome(other.report)}")
+        yield from (*_changes(console, other.report), *_left_standing(console, other.report))
     yield ""
     yield from _notes(console, report)
     yield _verdict(console, report)
@@ -58,9 +61,9 @@ def lines(console: Console, report: api.Report) -> Iterator[str]:
 def _heading(console: Console, report: api.Report) -> str:
     done, planned = _VERBS.get(report.action, ("Applied", "Would apply"))
     verb = planned if report.dry_run else done
-    if report.action == "undo" and not (report.changes_anything or report.is_exact):
+    if report.action == "undo" and not (report.changes_anything or report.worktrees or report.is_exact):
         verb = "Cannot undo"
-    outcome = ", ".join(_what_changes(report)) or ("nothing to change" if report.is_exact else "nothing was changed")
+    outcome = _outcome(report)
     if report.taken_back and report.action != "recover":
         first = report.entries[report.taken_back[0]]
         calls = f" and its {count(len(report.taken_back) - 1, 'tool call')}" if first.kind == "prompt" else ""
@@ -70,6 +73,10 @@ def _heading(console: Console, report: api.Report) -> str:
     else:
         subject = f"{escape(report.checkpoint)} ({ago(report.time)})"
     return f"{console.paint(verb, 'bold')} {subject}: {outcome}"
+
+
+def _outcome(report: api.Report) -> str:
+    return ", ".join(_what_changes(report)) or ("nothing to change" if report.is_exact else "nothing was changed")
 
 
 def _what_changes(report: api.Report) -> Iterator[str]:
@@ -88,6 +95,8 @@ def _what_changes(report: api.Report) -> Iterator[str]:
     if any(each.name == "operation" for each in report.git_files):
         yield "the operation in progress"
     yield from (f"state '{escape(each.name)}'" for each in report.states if each.outcome == "restored")
+    if report.worktrees:
+        yield count(len(report.worktrees), "other worktree")
 
 
 class _Author(NamedTuple):
@@ -220,6 +229,8 @@ def _verdict(console: Console, report: api.Report) -> str:
         return f"{console.paint('Exact', 'green')}: the workspace {match} the checkpoint."
     if report.gaps:
         parts = [count(len(report.gaps), "gap")]
+    elif any(not other.report.is_exact for other in report.worktrees or ()):
+        parts = ["not all is taken back in the other worktrees"]
     else:
         parts = ["files are a mix of then and now, as asked" if report.mix else "files match the checkpoint"]
     if report.unsure:
@@ -236,7 +247,7 @@ def _hints(report: api.Report) -> Iterator[str]:
         if not report.dry_run and any(change.action != "create" for change in report.changes):
             yield f"the files that were in the way are saved: 'git ckpt restore {report.safety}' brings them back"
         return
-    if report.changes_anything and not report.dry_run and report.action != "abort":
+    if (report.changes_anything or report.worktrees) and not report.dry_run and report.action != "abort":
         yield f"'git ckpt {'redo' if report.action == 'undo' else 'undo'}' returns to where you were"
     if report.passed_over:
         yield "another 'git ckpt undo' goes on past it, to the change before"

@@ -4,39 +4,61 @@ import json
 import os
 import re
 import shlex
+import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from git_ckpt.agents import installing
-from git_ckpt.agents.adapters import AGENTS, adapter_for
 from git_ckpt.agents.adapters.base import Adapter
 from git_ckpt.agents.events import AFTER, BEFORE, Json, array, table, text
 from git_ckpt.agents.installing import Installation
 from git_ckpt.agents.jsonc import Document
+from git_ckpt.doctor import agent_setup
 from git_ckpt.doctor.findings import NOTE, OK, PROBLEM, Finding
 from git_ckpt.doctor.probe import Probe
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import Repository
-from git_ckpt.platform import installation
+from git_ckpt.platform import files, installation
+
+_VERSION_SECONDS = 20
 
 
 def check(probe: Probe, repo: Repository | None) -> Iterator[Finding]:
     places = [repo, None] if repo else [None]  # the worktree's settings, and the user's
-    findings = [_check(probe, adapter_for(name), place) for name in AGENTS for place in places]
-    found = [finding for finding in findings if finding]
+    found = list(agent_setup.unread_payloads(repo)) if repo else []
+    for setup in agent_setup.all_setups(repo):
+        its_own = [finding for place in places if (finding := _check(probe, setup.adapter, place))]
+        if setup.installed:
+            version = agent_setup.version_on_disk(setup.adapter) or _reported_version(setup.adapter)
+            its_own += setup.obstacles(files.current_directory(), version)
+        found += sorted(its_own, key=lambda finding: (OK, NOTE, PROBLEM).index(finding.status))
     yield from found or [Finding("agents", NOTE, "no agent has our hooks", "git ckpt install AGENT")]
 
 
+def _reported_version(adapter: Adapter) -> str | None:
+    if not adapter.tested_version:
+        return None
+    with suppress(OSError, subprocess.TimeoutExpired):
+        words = [adapter.name, "--version"]
+        done = subprocess.run(
+            words, stdin=subprocess.DEVNULL, capture_output=True, timeout=_VERSION_SECONDS, check=False
+        )
+        if found := re.search(agent_setup.VERSION, done.stdout.decode(errors="replace")):
+            return found[0]
+    return None
+
+
 def _check(probe: Probe, adapter: Adapter, repo: Repository | None) -> Finding | None:
-    """None if these settings do not have our hooks."""
+    """None if these settings were never meant to have our hooks."""
     installed = Installation(adapter, repo)
     name = adapter.name
     where = adapter.project_file if repo else installed.path
     reinstall = f"git ckpt install {name}" if repo else f"git ckpt install {name} --user"
     try:
         if not installed.is_present():
-            return None
+            is_lost = installed.was_made()
+            return Finding(name, PROBLEM, f"{where} no longer has our hooks", reinstall) if is_lost else None
     except (CkptError, OSError) as error:
         if installed.was_made():
             return Finding(name, PROBLEM, str(error), f"mend it, and run: {reinstall}")
@@ -45,26 +67,28 @@ def _check(probe: Probe, adapter: Adapter, repo: Repository | None) -> Finding |
     if adapter.plugin:
         commands = _commands_of_plugin(adapter, content)
     else:
-        document = Document(content).value
-        if document.get("disableAllHooks") is True:
-            return Finding(name, PROBLEM, f"{where} turns every hook off", "remove 'disableAllHooks' from it")
-        commands = _commands_in_settings(adapter, document)
+        commands = _commands_in_settings(adapter, installing.hooks_in(Document(content), adapter))
 
-    if missing := [event for event in adapter.events if event not in commands]:
-        return Finding(name, PROBLEM, f"{where} has no hook for {', '.join(missing)}", reinstall)
+    missing = [event for event in adapter.events if event not in commands]
+    lack = f"{where} has no hook for {', '.join(missing)}"
+    if set(missing).difference(adapter.added_events):
+        return Finding(name, PROBLEM, lack, reinstall)
     # A repository's settings may have come with a clone, so we run only a command that is exactly our own.
     if repo and not all(_is_this_installation(command, name, event) for event, command in commands.items()):
         return Finding(name, PROBLEM, f"{where} calls another installation, or one that is gone", reinstall)
     if failure := _fire_sample_call(probe, adapter, commands):
         return Finding(name, PROBLEM, f"{where} has our hooks, but {failure}", reinstall)
-    return Finding(name, OK, f"a sample tool call was journaled ({where})")
+    if missing:
+        return Finding(name, NOTE, f"a sample tool call was journaled, but {lack}", reinstall)
+    but = "; it is read only by an agent that starts at the root" if repo and not adapter.is_read_from_above else ""
+    return Finding(name, OK, f"a sample tool call was journaled ({where}{but})")
 
 
-def _commands_in_settings(adapter: Adapter, document: Json) -> dict[str, str]:
+def _commands_in_settings(adapter: Adapter, hooks: Json) -> dict[str, str]:
     """The command of our hook for each event. Agents put it either in a registration or in its `hooks`."""
     commands = {}
     for event in adapter.events:
-        for registration in map(table, array(table(document.get("hooks")).get(event))):
+        for registration in map(table, array(hooks.get(event))):
             for handler in (registration, *map(table, array(registration.get("hooks")))):
                 command = text(handler.get("command") or handler.get("bash"))
                 if "git-ckpt-hook" in command:
@@ -94,7 +118,7 @@ def _is_this_installation(command: str, agent: str, event: str) -> bool:
     return False
 
 
-def _sample_payload(adapter: Adapter, event: str, directory: str, id: str) -> Json:
+def _sample_payload(adapter: Adapter, directory: str, id: str) -> Json:
     """A call of the agent's shell tool. Each adapter finds its own fields here, and ignores the others'."""
     tool = next(iter(adapter.shell_tools))
     input = {"command": f"touch {id}"}
@@ -103,7 +127,6 @@ def _sample_payload(adapter: Adapter, event: str, directory: str, id: str) -> Js
         **dict.fromkeys(("tool_name", "toolName"), tool),
         **dict.fromkeys(("tool_input", "toolArgs"), input),
         **input,
-        "hook_event_name": event,
         "cwd": directory,
         "call": {"id": id, "tool": tool, "input": input},
     }
@@ -115,7 +138,7 @@ def _fire_sample_call(probe: Probe, adapter: Adapter, commands: dict[str, str]) 
     complaints = []
     events = [next(name for name, each in adapter.events.items() if each == kind) for kind in (BEFORE, AFTER)]
     for event in events:
-        sample = _sample_payload(adapter, event, probe.root, os.path.basename(file))
+        sample = _sample_payload(adapter, probe.root, os.path.basename(file))
         complaints.append(probe.fire(["sh", "-c", commands[event]], json.dumps(sample)))
         Path(file).touch()
     if probe.was_journaled(file):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from git_ckpt.config.loader import Config
 from git_ckpt.config.settings import HARMLESS
 from git_ckpt.effects import guesses, scripts, syntax, wrappers
-from git_ckpt.effects.command import UNKNOWN, Arguments, Command, Environment, paths_found_by, word_matcher
+from git_ckpt.effects.command import UNKNOWN, Arguments, Command, Environment, Stream, paths_found_by, word_matcher
 from git_ckpt.effects.places import Places, is_scratch
 from git_ckpt.effects.rulebook import Finding, Table, Usage, Wrapping, built_in, listed, selected, usage_of, user_rules
 from git_ckpt.effects.targets import Target
@@ -27,6 +27,7 @@ _MOST_DETAILS = 3
 # Where a command runs. A throwaway container's files and packages go with it.
 _HERE, _CONTAINER, _THROWAWAY = "here", "container", "throwaway"
 _KINDS_LOST_WITH_A_CONTAINER = ("install", "service", "system")
+_INTERPRETERS = {"python", "pypy", "ipython", "node", "deno", "ruby", "irb", "perl", "php", "lua", "pwsh"}
 _RESTORING_COMMANDS = {"restore", "undo", "redo", "revert"}
 
 UNPARSED = Finding("unknown", "unparsed", "the line cannot be parsed, so its effects are unknown")
@@ -46,6 +47,7 @@ class Classified(NamedTuple):
     environments: Sequence[tuple[Finding, Environment]] = ()  # of each command that a rule matches, if asked for
     targets: Sequence[Target] = ()  # the words that name outside paths, less those that `git ckpt run` sees to
     has_unknown_path: bool = False  # it writes or deletes a path that the line alone does not tell
+    awaits_commands: bool = False  # it starts a shell or an interpreter that runs whatever is typed into it
 
 
 def classify(
@@ -78,6 +80,7 @@ def classify(
         classifier.environments,
         classifier.targets,
         classifier.has_unknown_path,
+        classifier.awaits_commands,
     )
 
 
@@ -99,6 +102,18 @@ def classify_tool(config: Config, name: str) -> list[Finding]:
         findings = []
     findings += [Finding.of(table) for table in matching(rules.untrusted.tables)]
     return list(dict.fromkeys(findings))
+
+
+def _awaits_commands(command: Command, usage: Usage) -> bool:
+    is_shell = bool(usage.wrapping and usage.wrapping.wrapper.get("reads_input"))
+    if not (is_shell or usage.program in _INTERPRETERS):
+        return False
+    if command.stdin:
+        return command.stdin == Stream()  # what a bare `cat` passes on
+    options = {option.name for option in usage.arguments.options}
+    has_program = any(each.text != "-" for each in usage.arguments.operands) or options & {"-c", "-e", "-m", "-p"}
+    only_asks = usage.only_asks or options & {"-V", "-v", "--version"}
+    return bool(options & {"-i", "-s" if is_shell else "--interactive"}) or not (has_program or only_asks)
 
 
 class _Context(NamedTuple):
@@ -127,6 +142,7 @@ class _Classifier:
         self.environments: list[tuple[Finding, Environment]] = []
         self.targets: list[Target] = []
         self.has_unknown_path = False
+        self.awaits_commands = False
         self._repo = repo
         self._user_rules = user_rules(config)
         self._places = places
@@ -200,6 +216,7 @@ class _Classifier:
             for rule in (*trusted_rules, *self._user_rules.not_replaced(built_in_rules)):
                 if self._applies(rule, command, usage.arguments, context):
                     self._add_rule(rule, command, context)
+        self.awaits_commands |= _awaits_commands(command, usage)
         self._check_paths(command, usage.writes, context)
         self._check_paths(command, usage.deletes, context, is_deletion=True)
         if context.place == _HERE and usage.program != "git":  # `git clean .` spares it

@@ -186,6 +186,7 @@ class PromptEntry(AgentEntry):
     kind = PROMPT
 
     may_end_unheard: bool = False  # its agent sends no event when the user interrupts a turn
+    home_turn: int | None = None  # the turn that this is a part of, in the worktree where the agent was started
 
 
 class ToolEntry(AgentEntry, GatedEntry):

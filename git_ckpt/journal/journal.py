@@ -14,7 +14,7 @@ from git_ckpt.journal import rows
 from git_ckpt.journal.changes import ChangeLog
 from git_ckpt.journal.checkpoints import Checkpoint, Checkpoints
 from git_ckpt.journal.effects import EffectLog
-from git_ckpt.journal.entries import COMMAND, HOST, OUTSIDE, PROMPT, RESTORE, SAVE, TOOL, Entry, Moment
+from git_ckpt.journal.entries import COMMAND, HOST, OUTSIDE, PROMPT, RESTORE, SAVE, TOOL, Entry, Moment, PromptEntry
 from git_ckpt.journal.outside_files import OutsideFiles
 from git_ckpt.store.commits import auto_ref, saved_ref
 from git_ckpt.store.database import FORGOTTEN_BEFORE, Database, Facts
@@ -22,6 +22,11 @@ from git_ckpt.store.database import FORGOTTEN_BEFORE, Database, Facts
 E = TypeVar("E", bound=Entry)
 
 PLACE = "place"  # a fact: where the workspace was last opened
+
+_TURNS_ELSEWHERE = (
+    f"workspace IN (SELECT id FROM workspaces WHERE id != ?) AND kind = '{PROMPT}'"
+    " AND json_type(details, '$.home_turn') NOT NULL"
+)
 
 
 class Selection(NamedTuple):
@@ -174,15 +179,20 @@ class Journal:
         """Oldest first."""
         return list(self._query("WHERE turn = ? ORDER BY id", turn))
 
+    def turns_elsewhere(self) -> list[PromptEntry]:
+        """Oldest first: the prompts that stand, in other workspaces, for a turn that began in another."""
+        return cast("list[PromptEntry]", list(self._query(f"WHERE {_TURNS_ELSEWHERE} ORDER BY id", self.workspace)))
+
     def undoable_entries(self) -> Iterator[Entry]:
         """Newest first: the entries that are not undone and may have done something, to the workspace or beyond it."""
-        did_something = """
+        did_something = f"""
             EXISTS (SELECT 1 FROM changes WHERE entry = id) OR (before != after AND role != 'host')
             OR EXISTS (SELECT 1 FROM effects WHERE entry = id AND settled IS NULL)
             OR json_type(details, '$.beyond') NOT NULL
             OR EXISTS (SELECT 1 FROM outside_files WHERE entry = id AND changed)
+            OR id IN (SELECT json_extract(details, '$.home_turn') FROM entries WHERE {_TURNS_ELSEWHERE})
         """
-        return self._newest_first(f"+undone IS NULL AND ({did_something})")
+        return self._newest_first(f"+undone IS NULL AND ({did_something})", self.workspace)
 
     def passed_over(self) -> set[int]:
         """The entries at which an undo has stopped, because nothing of them could be taken back."""

@@ -27,7 +27,7 @@ from git_ckpt.journal.entries import (
 )
 from git_ckpt.journal.journal import Journal
 from git_ckpt.platform import processes
-from git_ckpt.restore import bystanders
+from git_ckpt.restore import bystanders, elsewhere
 from git_ckpt.restore.actions import Action, action_of
 from git_ckpt.restore.git_goal import TAGS, describe_ref
 from git_ckpt.restore.verdict import standing_effects
@@ -209,6 +209,7 @@ class Picker:
             self._has_effects(action)
             or bool(lost_paths(self._store, self._journal, action))
             or self._may_have_unseen_changes(action)
+            or bool(elsewhere.standing(self._journal, action.entries))
         )
 
     def _may_have_unseen_changes(self, action: Action) -> bool:
@@ -245,11 +246,13 @@ class Picker:
         if action.first.kind == OUTSIDE:
             return False
         prompt = self._journal.get(action.first.turn)
+        if isinstance(prompt, PromptEntry) and prompt.home_turn:  # only that worktree hears the turn stop
+            prompt = self._journal.get(prompt.home_turn)
         if not isinstance(prompt, PromptEntry):
             return all(entry.ended is not None for entry in action.entries)
         if (prompt.transcript and prompt.transcript.stopped) or not processes.is_alive(prompt.owner):
             return True
-        later = self._journal.entries_of(PromptEntry, after=prompt.id)
+        later = self._journal.of_workspace(prompt.workspace).entries_of(PromptEntry, after=prompt.id)
         return any(_name_of(each) == _name_of(prompt) for each in later)
 
     def _deletions(self, action: Action) -> list[str]:

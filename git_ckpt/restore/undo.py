@@ -8,7 +8,7 @@ from git_ckpt.errors import CkptError
 from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.journal.entries import BACKGROUND, DELETES_REPOSITORY, OUTSIDE, RESTORE, Entry, RestoreEntry
 from git_ckpt.journal.journal import Journal
-from git_ckpt.restore import bystanders, goals, picking
+from git_ckpt.restore import bystanders, elsewhere, goals, picking
 from git_ckpt.restore.actions import Action, action_of, unsure_remainder
 from git_ckpt.restore.git_goal import GitGoal
 from git_ckpt.restore.goals import Goal
@@ -105,7 +105,8 @@ def _require_something_done(store: Store, journal: Journal, action: Action, noth
     if action.steps or action.put_states_back or action.saved_outside_files:
         return
     has_effects = any(None in journal.effects.of_entry(entry.id).values() for entry in action.entries)
-    if not (action.is_whole and (has_effects or picking.lost_paths(store, journal, action))):
+    did_more = has_effects or picking.lost_paths(store, journal, action) or elsewhere.standing(journal, action.entries)
+    if not (action.is_whole and did_more):
         raise CkptError(f"entry {action.first.id} changed {nothing}", "'git ckpt log' shows what each entry changed")
 
 
@@ -164,6 +165,8 @@ def as_revert(entry: Entry, goal: Goal) -> Goal:
 def taking_back(ws: Workspace, current: State, verb: str, action: Action) -> Goal:
     merge, git = Merge(ws.worktree, ws.store), GitGoal(ws.store, current)
     gaps = goals.missed_gaps([action.first]) + goals.excluded_gaps(current, action.paths)
+    if action.is_whole:
+        gaps += [part.gap(verb) for part in elsewhere.standing(ws.journal, action.entries)]
     state = goals.take_back(
         ws.store, ws.journal, merge, current._replace(unsettled=frozenset()), action.steps, action.entries
     )

@@ -17,7 +17,8 @@
 
 static int is_before_call(const char *agent, const char *event, const char *payload)
 {
-    EACH(name, "PreToolUse", "BeforeTool", "preToolUse", "beforeShellExecution", "beforeMCPExecution", "before")
+    EACH(name, "PreToolUse", "PreSkillShellCommand", "BeforeTool", "preToolUse", "beforeShellExecution",
+         "beforeMCPExecution", "before")
         if (strcmp(event, *name) == 0)
             return 1;
     return !*event && strcmp(agent, "copilot") == 0 && payload_field(payload, "toolName", 1) &&
@@ -26,14 +27,26 @@ static int is_before_call(const char *agent, const char *event, const char *payl
 
 static const char *no_opinion(const char *agent, const char *event)
 {
-    if (strcmp(agent, "claude") == 0 || strcmp(agent, "codex") == 0)
-        return "";
+    EACH(name, "claude", "codex", "droid")
+        if (strcmp(agent, *name) == 0)
+            return "";
     return strcmp(event, "beforeSubmitPrompt") == 0 ? "{\"continue\": true}\n" : "{}\n";
 }
 
 static int absolute(char *out, const char *base, const char *path)
 {
     return path[0] == '/' ? join(out, "", path + 1) : join(out, base, path);
+}
+
+/* If the agent was started in another worktree of the same repository, that is its home, and is asked first. */
+static void put_home_first(workspaces *found, int started_in)
+{
+    static workspace home;
+    if (started_in == 0 || started_in == found->count || strcmp(found->each[started_in].common, found->each[0].common) != 0)
+        return;
+    home = found->each[started_in];
+    memmove(found->each + 1, found->each, (size_t)started_in * sizeof home);
+    found->each[0] = home;
 }
 
 /* The workspace that the agent is in, the one that it was started in, and those that the call reaches into. */
@@ -45,8 +58,10 @@ static void find_concerned(workspaces *found, const char *payload, const char *h
     else if (!absolute(directory, here, text))
         return;
     find_workspaces(found, directory, 0);
+    int started_in = found->count;
     if (getenv("CLAUDE_PROJECT_DIR")) /* most agents set it */
         find_workspaces(found, getenv("CLAUDE_PROJECT_DIR"), 0);
+    put_home_first(found, started_in);
     EACH(key, "file_path", "filePath", "notebook_path", "path", "files")
         if (payload_string(payload, *key, 3, text) && absolute(path, directory, text))
             find_workspaces(found, path, 1);
@@ -75,7 +90,7 @@ static const char *deliver(const hook *self, const workspace *where, message *fi
         failure = request_patiently(self, where, fields, reply);
         fields->size = size;
     }
-    return !failure && *message_get(reply, "unread") ? "the hook's input could not be read" : failure;
+    return !failure && *message_get(reply, "unread") ? message_get(reply, "unread") : failure;
 }
 
 int agent_hook(hook *self, char **arguments)
@@ -107,8 +122,20 @@ int agent_hook(hook *self, char **arguments)
             message_add(&fields, *name, getenv(*name));
     message_add(&fields, "payload", payload.data);
 
+    char home_turn[24] = "";
+    int has_home = 0;
     for (const workspace *each = found.each; each < found.each + found.count && !status; each++) {
+        size_t size = fields.size;
+        if (has_home && strcmp(each->common, found.each->common) == 0) {
+            message_add(&fields, "home", found.each->root);
+            message_add(&fields, "home_turn", home_turn);
+        }
         const char *failure = deliver(self, each, &fields, is_before, &reply);
+        fields.size = size;
+        if (each == found.each && !failure && !each->is_visited) {
+            has_home = 1;
+            snprintf(home_turn, sizeof home_turn, "%s", message_get(&reply, "turn"));
+        }
         int is_required = workspace_setting(each, "required", 0) != 0;
         if (failure && is_before && (is_required || is_gated(each))) {
             fprintf(stderr, "git ckpt denied this: %s, and the call could not be checked: %s\n",

@@ -21,6 +21,10 @@ class Program:
         self.home = Path(os.environ["HOME"])
         self.environment = self.set_up(url)
 
+    def preparing(self, line):
+        """A line that comes before the one that starts the agent, as it has to be run here."""
+        return line
+
 
 class Claude(Program):
     name = "claude"
@@ -34,7 +38,7 @@ class Claude(Program):
         }
 
     def headless(self, words, prompt):
-        return [*words, "-p", prompt, "--permission-mode", "default", "--allowedTools", "Bash,Write,Agent"]
+        return [*words, "-p", prompt, "--permission-mode", "default", "--allowedTools", "Bash,Write,Agent,Skill"]
 
     def write(self, path, text):
         return Call("Write", {"file_path": str(path), "content": text})
@@ -160,4 +164,70 @@ class Copilot(Program):
         ]
 
 
-PROGRAMS = {each.name: each for each in (Claude, Gemini, Codex, Opencode, Copilot)}
+class Opencode2(Opencode):
+    def set_up(self, url):
+        return {**super().set_up(url), "PATH": f"{os.environ['PYTEST_OPENCODE2']}:{os.environ['PATH']}"}
+
+    def headless(self, words, prompt):
+        return [*super().headless(words, prompt), "--standalone"]
+
+    def preparing(self, line):
+        return f"{line} --standalone" if line.startswith("opencode") else line  # or it would leave its service running
+
+    def write(self, path, text):
+        return Call("write", {"path": str(path), "content": text})
+
+    def shell(self, line):
+        return Call("shell", {"command": line})
+
+    def delegate(self, prompt):
+        return [[Call("subagent", {"description": "help", "prompt": prompt, "agent": "general"})]]
+
+
+class Qwen(Program):
+    name = "qwen"
+
+    def set_up(self, url):
+        settings = {"privacy": {"usageStatisticsEnabled": False}, "general": {"enableAutoUpdate": False}}
+        _write(self.home / ".qwen/settings.json", json.dumps(settings))
+        return {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "dummy", "OPENAI_MODEL": "mock"}
+
+    def headless(self, words, prompt):
+        return [*words, "-p", prompt, "--yolo"]
+
+    def write(self, path, text):
+        return Call("write_file", {"file_path": str(path), "content": text})
+
+    def shell(self, line):
+        return Call("run_shell_command", {"command": line})
+
+    def delegate(self, prompt):
+        task = {"description": "help", "prompt": prompt, "subagent_type": "general-purpose"}
+        return [[Call("agent", {**task, "run_in_background": False})]]
+
+
+class Droid(Program):
+    name = "droid"
+
+    def set_up(self, url):
+        model = {"model": "mock", "baseUrl": f"{url}/v1", "apiKey": "dummy", "provider": "generic-chat-completion-api"}
+        settings = {"customModels": [{**model, "displayName": "mock"}], "cloudSessionSync": False}
+        _write(self.home / ".factory/settings.json", json.dumps(settings))
+        return {"FACTORY_API_KEY": "dummy", "FACTORY_DROID_AUTO_UPDATE_ENABLED": "false"}
+
+    def headless(self, words, prompt):
+        session = ["--session-id" if word == "--resume" else word for word in words[1:]]
+        return [words[0], "exec", *session, "--skip-permissions-unsafe", "-m", "custom:mock-0", prompt]
+
+    def write(self, path, text):
+        return Call("Create", {"file_path": str(path), "content": text})
+
+    def shell(self, line):
+        return Call("Execute", {"command": line, "summary": "run"})
+
+    def delegate(self, prompt):
+        """Its subagents need a service that does not start here, so it does the helper's work itself."""
+        return [[self.shell("echo helped > helper.txt")]]
+
+
+PROGRAMS = {each.__name__.lower(): each for each in (Claude, Gemini, Codex, Opencode, Opencode2, Copilot, Qwen, Droid)}

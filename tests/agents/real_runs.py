@@ -6,6 +6,7 @@ import shlex
 import socket
 import sys
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import pexpect
@@ -26,10 +27,25 @@ GENERATOR = "mkdir -p build; echo generated > build/out.txt\n"
 
 
 class Agent:
-    def __init__(self, name, project):
-        self.name, self.project, self.model = name, project, Model()
-        self.tools = PROGRAMS[name](self.model.url)
-        self.settings = Path(project.json("install", name)["path"])
+    def __init__(self, program, project):
+        self.program, self.project, self.model = program, project, Model()
+        self.tools = PROGRAMS[program](self.model.url)
+        self.name = self.tools.name
+        self.settings = Path(project.json("install", self.name)["path"])
+
+    @contextmanager
+    def recorded_as(self, name):
+        """With --record, saves what the hooks are given meanwhile."""
+        if not os.environ.get("PYTEST_RECORD_AGENTS"):
+            yield
+            return
+        scratch, client = self.project.root.parent, client_words()[0]
+        log = scratch / "hooks.jsonl"
+        script = f'#!/bin/sh\nexec {sys.executable} {recorder.__file__} {log} {self.project.root} {client} "$@"\n'
+        stand_in = self.project.write(scratch / "git-ckpt-hook", script, 0o755)
+        self.settings.write_text(self.settings.read_text().replace(client, str(stand_in)))
+        yield
+        recorder.save(name, log, scratch)
 
     def say(self, prompt, *replies, start=None, cwd=None):
         """Runs one turn, and returns the requests that the model got. `start` is the line that starts the agent."""
@@ -37,7 +53,7 @@ class Agent:
         *before, last = (start or self.name).split(" && ")
         wrapper = f"{OBSERVE} " if last.startswith(OBSERVE) else ""
         words = self.tools.headless(shlex.split(last.removeprefix(wrapper)), prompt)
-        line = " && ".join([*before, wrapper + shlex.join(words)])
+        line = " && ".join([*map(self.tools.preparing, before), wrapper + shlex.join(words)])
         self.project.call("sh", "-c", line, env=self.tools.environment, cwd=cwd or "")
         return self.model.requests
 
@@ -58,9 +74,10 @@ class Agent:
 
 
 @pytest.fixture(params=PROGRAMS)
-def agent(request, project, needs):
+def agent(request, project, home, needs):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run these through tests/agents/run"
-    needs(request.param)
+    needs(PROGRAMS[request.param].name)
+    project.write(home / ".config/git-ckpt/config.toml", "[vault]\nkeep_free_percent = 0\n[hooks]\ndeadline = 30\n")
     agent = Agent(request.param, project)
     yield agent
     agent.model.shutdown()
@@ -89,26 +106,18 @@ def test_restore_is_exact_and_attributes_both(agent, project):
     assert "git ckpt restore start" in request.text and "'generator.sh', " in request.text
 
 
-def test_failed_parallel_and_delegated_calls(agent, project, tmp_path):
-    tools, log = agent.tools, tmp_path / "hooks.jsonl"
-    if os.environ.get("PYTEST_RECORD_AGENTS"):
-        stand_in = project.write(
-            tmp_path / "git-ckpt-hook",
-            f'#!/bin/sh\nexec {sys.executable} {recorder.__file__} {log} {project.root} {client_words()[0]} "$@"\n',
-            0o755,
-        )
-        agent.settings.write_text(agent.settings.read_text().replace(client_words()[0], str(stand_in)))
+def test_failed_parallel_and_delegated_calls(agent, project):
+    tools = agent.tools
     agent.model.scripts["help-out"] = [[tools.shell("echo helped > helper.txt")]]
-    agent.say(
-        "do-everything",
-        [tools.write(project / "generator.sh", GENERATOR)],
-        [tools.shell("sh generator.sh")],
-        [tools.write(project / "README.md/impossible", "never\n")],
-        [tools.shell("echo l > left.txt"), tools.shell("echo r > right.txt; exit 3")],
-        *tools.delegate("help-out"),
-    )
-    if log.exists():
-        recorder.save(agent.name, log, tmp_path)
+    with agent.recorded_as(agent.program):
+        agent.say(
+            "do-everything",
+            [tools.write(project / "generator.sh", GENERATOR)],
+            [tools.shell("sh generator.sh")],
+            [tools.write(project / "README.md/impossible", "never\n")],
+            [tools.shell("echo l > left.txt"), tools.shell("echo r > right.txt; exit 3")],
+            *tools.delegate("help-out"),
+        )
 
     (prompt,) = [entry for entry in agent.entries() if entry["kind"] == "prompt"]
     calls = [entry for entry in agent.entries() if entry["kind"] == "tool"]

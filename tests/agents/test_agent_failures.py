@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from agent_hooks import Claude, answer, before_shell, entries, hook
+from agent_hooks import Claude, answer, before_shell, decision, entries, hook
 from inprocess import in_process  # noqa: F401
 from support import Project
 
@@ -19,12 +19,7 @@ PUSH = "git push origin main"
 
 
 def no_opinion(agent):
-    return "" if agent in ("claude", "codex") else "{}\n"
-
-
-def decision(given):
-    given = given.get("hookSpecificOutput", given)
-    return given.get("permissionDecision") or given.get("decision") or given.get("permission")
+    return "" if agent in ("claude", "codex", "droid") else "{}\n"
 
 
 @contextmanager
@@ -130,7 +125,7 @@ def test_a_required_checkpoint_stops_the_call(project):
 def test_the_gate_asks_where_it_can_and_denies_elsewhere(project):
     gated(project)
     said = {agent: answer(project, agent, before_shell(agent, project, PUSH)) for agent in ALL}
-    asking = ("claude", "cursor", "copilot")
+    asking = ("claude", "cursor", "copilot", "qwen", "droid")
     assert {agent: decision(said[agent]) for agent in ALL} == {
         each: "ask" if each in asking else "deny" for each in ALL
     }

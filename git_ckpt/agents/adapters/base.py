@@ -4,15 +4,32 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import ClassVar, NamedTuple
 
-from git_ckpt.agents.events import EDIT, MCP, OTHER, READ, SHELL, Answer, Call, Event, Json, table, text
+from git_ckpt.agents.events import (
+    EDIT,
+    MCP,
+    OTHER,
+    READ,
+    SHELL,
+    Answer,
+    Call,
+    Event,
+    Json,
+    UnknownShapeError,
+    table,
+    text,
+)
+from git_ckpt.agents.settings import Obstacle
+from git_ckpt.platform import processes
 
 # Seconds. The client keeps the real deadline, and must get to say "deny" before the agent gives up on it.
 TIMEOUT = 630
 
 _PATH_KEYS = ("file_path", "filePath", "notebook_path", "path")
+_DIRECTORY_KEYS = ("workdir", "dir_path", "working_directory", "directory")
 _PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)\s*$", re.MULTILINE)
 
 
@@ -21,6 +38,7 @@ class Line(NamedTuple):
 
     is_model: bool = False  # it is part of the model's reply
     is_prompt: bool = False
+    is_notice: bool = False  # it stands where a prompt would, but no person sent it
     calls: Collection[str] = ()  # the ids of the calls that it proposes,
     results: Collection[str] = ()  # and of those that it answers
 
@@ -49,10 +67,16 @@ class Fork(NamedTuple):
 
 
 class Adapter(ABC):
-    name: ClassVar[str]
+    name: ClassVar[str]  # also that of its program
     title: ClassVar[str]
 
+    tested_version: ClassVar[str] = ""  # the newest that was run with these hooks
+    oldest_version: ClassVar[str] = ""  # an earlier one does not run them
+
     events: ClassVar[Mapping[str, str]]  # the agent's names for the events that we register for, and their kinds
+    added_events: ClassVar[Collection[str]] = ()  # those that an earlier version of `install` did not register
+    endless_events: ClassVar[Collection[str]] = ()  # those that begin a call whose end the agent never reports
+    has_unseen_input: ClassVar[bool] = False  # it can type into a running command, and no hook hears of that
     reports_interruption: ClassVar[bool] = True  # some event ends a turn that the user has cut short
     shell_tools: ClassVar[Collection[str]] = ()
     edit_tools: ClassVar[Collection[str]] = ()
@@ -64,6 +88,8 @@ class Adapter(ABC):
 
     project_file: ClassVar[str] = ""
     is_project_file_shared: ClassVar[bool] = False  # teams commit it, and the agent has no private one
+    is_read_from_above: ClassVar[bool] = True  # the agent finds that file when it is started in a subdirectory
+    hooks_path: ClassVar[tuple[str, ...]] = ("hooks",)  # the keys that lead to the events in its settings
     required_settings: ClassVar[Json] = {}
     plugin: ClassVar[str] = ""  # a file of hooks/ that is installed instead of settings
     shell_prefix_variable: ClassVar[str] = ""  # in its settings' `env`: a program that starts each shell command
@@ -76,7 +102,21 @@ class Adapter(ABC):
         """None for an event that is none of our business. `name` is the event's, if the hook was told it.
 
         `environment` has the few variables that the client passes on, and the pid of its `parent`.
+        It raises `UnknownShapeError` for an event that it does not know.
         """
+
+    def speaker(self, payload: Json, environment: Mapping[str, str]) -> str:
+        """The name of the adapter that is to read a payload, since some agents also run another's hooks."""
+        return self.name
+
+    def kind_of(self, name: str) -> str:
+        if name not in self.events:
+            raise UnknownShapeError(f"its event '{name[:40]}' is unknown" if name else "it names no event")
+        return self.events[name]
+
+    def unannounced(self, event: Event, since: float) -> list[Event]:
+        """Prompts and ends of calls that fired no hook, and that the transcript has gained after a time."""
+        return []
 
     @abstractmethod
     def render(self, event: Event, answer: Answer) -> Json | None:
@@ -85,7 +125,7 @@ class Adapter(ABC):
     def call(self, tool: str, input: object, id: str = "") -> Call:
         fields = table(input)
         if tool in self.shell_tools:
-            directory = text(fields.get("workdir") or fields.get("dir_path") or fields.get("working_directory"))
+            directory = next((text(fields[key]) for key in _DIRECTORY_KEYS if fields.get(key)), "")
             return Call(tool, input, id, SHELL, text(fields.get("command")), directory=directory)
         if tool in self.edit_tools:
             if files := [text(fields[key]) for key in _PATH_KEYS if text(fields.get(key))]:
@@ -106,12 +146,41 @@ class Adapter(ABC):
         """What goes into the settings' list for one event."""
         return {"hooks": [{"type": "command", "command": command, "timeout": TIMEOUT}]}
 
+    def harm_of_creating(self, path: str) -> Obstacle | None:
+        """Why `install` must not make this file."""
+        return None
+
+    def obstacles(self, root: str | None, installed_at: str) -> Iterator[Obstacle]:
+        """What keeps the hooks in the file `installed_at` from running, in the worktree at `root` or anywhere."""
+        return iter(())
+
+    def obstacles_of_version(self, version: str | None, installed_at: str) -> Iterator[Obstacle]:
+        """The same for the agent's version, if that is known."""
+        if version and self.oldest_version and _numbers(version) < _numbers(self.oldest_version):
+            yield Obstacle(
+                f"{self.title} {version} does not run our hooks", f"update it to {self.oldest_version} or later"
+            )
+        elif version and self.tested_version and _numbers(version)[0] > _numbers(self.tested_version)[0]:
+            detail = f"{self.title} {version} may speak another protocol than {self.tested_version}, which was tested"
+            yield Obstacle(detail, "see that 'git ckpt log' shows its calls, and upgrade git ckpt if not", False)
+
     def line(self, record: Json) -> Line:
         return Line()
+
+    def time_of(self, record: Json) -> float | None:
+        """When a record of the transcript was made, if that says where it belongs in the conversation."""
+        try:  # a stamp in whole seconds could not say on which side of a checkpoint it falls
+            return datetime.strptime(text(record.get("timestamp")), "%Y-%m-%dT%H:%M:%S.%f%z").timestamp()
+        except ValueError:
+            return None
 
     def fork(self, original: Original, place: Place) -> Fork:
         """By default only a copy, for a person or a harness to read."""
         return Fork(place.id, {f"{place.spare}/{place.id}{os.path.splitext(original.path)[1]}": original.content})
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]
 
 
 def replace_field(content: bytes, keys: Sequence[str], old: str, new: str) -> bytes:
@@ -119,6 +188,14 @@ def replace_field(content: bytes, keys: Sequence[str], old: str, new: str) -> by
     was, now = (json.dumps(each, ensure_ascii=False).encode(errors="replace") for each in (old, new))
     pattern = b'("(?:%s)": ?)%s' % ("|".join(keys).encode(), re.escape(was))
     return re.sub(pattern, lambda match: match[1] + now, content)
+
+
+def command_line(environment: Mapping[str, str], program: str) -> set[str]:
+    """The words that the agent was started with, less the values of options. Empty if it is not that program."""
+    parent = environment.get("parent", "")
+    words = processes.arguments(processes.agent_process(int(parent))) if parent.isdecimal() else []
+    is_program = program in " ".join(word for word in words[:3] if word == words[0] or "/" in word)
+    return {word.partition("=")[0] for word in words} if is_program else set()
 
 
 def exit_in(output: object, pattern: str) -> int | None:

@@ -3,14 +3,25 @@
 import json
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import ClassVar
 
-from git_ckpt.agents.adapters.base import TIMEOUT, Adapter, Fork, Line, Original, Place, exit_in, replace_field
+from git_ckpt.agents import settings
+from git_ckpt.agents.adapters import VSCODE
+from git_ckpt.agents.adapters.base import (
+    TIMEOUT,
+    Adapter,
+    Fork,
+    Line,
+    Original,
+    Place,
+    command_line,
+    exit_in,
+    replace_field,
+)
 from git_ckpt.agents.events import AFTER, BEFORE, END, PROMPT, START, STOP, Answer, Event, Json, array, table, text
-from git_ckpt.capture.hook import number
-from git_ckpt.platform import processes
+from git_ckpt.agents.settings import Obstacle
 from git_ckpt.platform.files import home
 
 # Its payloads do not name their event, but the first of these fields that one has gives it away.
@@ -25,15 +36,13 @@ _EVENT_BY_FIELD = {
 }
 
 
-def _is_headless(environment: Mapping[str, str]) -> bool:
-    """Without a person, Copilot turns a question into a refusal that gives no reason and cannot be approved."""
-    words = processes.arguments(processes.agent_process(number(environment, "parent") or 0))
-    options = {word.partition("=")[0] for word in words}
-    return "copilot" in " ".join(words[:2]) and bool(options & {"-p", "--prompt", "--autopilot"})
+# Without a person, Copilot turns a question into a refusal that gives no reason and cannot be approved.
+_HEADLESS = {"-p", "--prompt", "--autopilot"}
 
 
 class Copilot(Adapter):
     name, title = "copilot", "Copilot CLI"
+    tested_version = "1.0.102"
     reports_interruption = False
     events: ClassVar = {
         "sessionStart": START,
@@ -57,10 +66,12 @@ class Copilot(Adapter):
     advice = "Copilot CLI runs a repository's hooks only in a folder that you have trusted"
     writes_late = True
 
+    def speaker(self, payload: Json, environment: Mapping[str, str]) -> str:
+        return VSCODE if "hookEventName" in payload or "hook_event_name" in payload else self.name
+
     def parse(self, payload: Json, name: str, environment: Mapping[str, str]) -> Event | None:
         name = name or next((event for key, event in _EVENT_BY_FIELD.items() if key in payload), "")
-        if (kind := self.events.get(name)) is None:
-            return None
+        kind = self.kind_of(name)
         tool = text(payload.get("toolName"))
         input = payload.get("toolArgs")
         if isinstance(input, str):
@@ -82,7 +93,7 @@ class Copilot(Adapter):
             call=self.call(tool, input) if tool else None,
             exit=exit or int(result.get("resultType") != "success"),
             is_complete=payload.get("stopReason") == "end_turn",
-            can_ask=kind == BEFORE and not _is_headless(environment),
+            can_ask=kind == BEFORE and not _HEADLESS & command_line(environment, self.name),
             can_hear=name in ("sessionStart", "userPromptSubmitted", "postToolUse"),
         )
 
@@ -93,6 +104,18 @@ class Copilot(Adapter):
 
     def user_file(self) -> str:
         return f"{home('COPILOT_HOME', '~/.copilot')}/hooks/git-ckpt.json"
+
+    def obstacles(self, root: str | None, installed_at: str) -> Iterator[Obstacle]:
+        directory = home("COPILOT_HOME", "~/.copilot")
+        of_project = [f"{root}/.github/copilot/settings{each}.json" for each in (".local", "")] if root else []
+        yield from settings.switch("disableAllHooks", [*of_project, f"{directory}/settings.json"])
+        yield from settings.switch("disableAllHooks", [installed_at])
+        if root and installed_at != self.user_file() and (state := settings.read(f"{directory}/config.json")):
+            folders = map(text, array(state.get("trustedFolders") or state.get("trusted_folders")))
+            is_trusted = any(settings.is_within(root, folder) for folder in folders if folder)
+            yield from settings.distrust(
+                self.title, is_trusted or None, "start it here, and have it remember the folder"
+            )
 
     def registration(self, event: str, command: str) -> Json:
         return {"type": "command", "bash": command, "timeoutSec": TIMEOUT}

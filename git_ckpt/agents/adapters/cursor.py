@@ -35,8 +35,7 @@ class Cursor(Adapter):
 
     def parse(self, payload: Json, name: str, environment: Mapping[str, str]) -> Event | None:
         name = name or text(payload.get("hook_event_name"))
-        if (kind := self.events.get(name)) is None:
-            return None
+        kind, call = self.kind_of(name), self._call(payload, name)
         return Event(
             kind,
             name,
@@ -45,10 +44,11 @@ class Cursor(Adapter):
             directory=text(payload.get("cwd") or next(iter(array(payload.get("workspace_roots"))), "")),
             transcript=text(payload.get("transcript_path")),
             prompt=text(payload.get("prompt")),
-            call=self._call(payload, name),
+            call=call,
             exit=1 if name == "postToolUseFailure" else None,
             was_refused=payload.get("failure_type") == "permission_denied",
-            can_ask=True,
+            # `preToolUse` takes `ask` for a yes. That is safe only for the calls whose special event asks again.
+            can_ask=bool(call and (call.tool in self.shell_tools or call.mcp_name)),
             can_hear=name in ("sessionStart", "postToolUse"),
         )
 

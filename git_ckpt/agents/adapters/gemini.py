@@ -3,19 +3,33 @@
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
+from git_ckpt.agents import settings
 from git_ckpt.agents.adapters.base import TIMEOUT, Fork, Line, Original, Place, exit_in, replace_field
-from git_ckpt.agents.adapters.claude import ClaudeStyle
+from git_ckpt.agents.adapters.claude_style import ClaudeStyle
 from git_ckpt.agents.events import AFTER, BEFORE, END, PROMPT, START, STOP, Answer, Event, Json, array, table, text
+from git_ckpt.agents.settings import Obstacle
 from git_ckpt.platform.files import home
 
 _HOOK_CONTEXT = re.compile(r"\A<hook_context>.*?</hook_context>\s*", re.DOTALL)
+_HOOK_NAME = "git-ckpt"
+
+
+def is_trusted_by(rules_file: str, root: str) -> bool | None:
+    """What a `trustedFolders.json` says of a folder, if anything. The rule with the longest path counts."""
+    for path, level in sorted(settings.read(rules_file).items(), key=lambda rule: -len(rule[0])):
+        if settings.is_within(root, os.path.dirname(path) if level == "TRUST_PARENT" else path):
+            return text(level) != "DO_NOT_TRUST"
+    return None
 
 
 class Gemini(ClaudeStyle):
     name, title = "gemini", "Gemini CLI"
+    tested_version = "0.72.0"
+    oldest_version = "0.26.0"  # until then, hooks were off by default
+    heard_at = (START, PROMPT, AFTER)
     reports_interruption = False
     events: ClassVar = {
         "SessionStart": START,
@@ -35,15 +49,15 @@ class Gemini(ClaudeStyle):
     mcp_pattern = r"mcp_([^_]*)_?(.+)"
     project_file = ".gemini/settings.json"
     is_project_file_shared = True
+    is_read_from_above = False
     advice = "Gemini CLI runs hooks only in a folder that you have trusted"
 
     def parse(self, payload: Json, name: str, environment: Mapping[str, str]) -> Event | None:
-        if (event := self.event(payload, name)) is None:
-            return None
+        event = self.event(payload, name)
         response = table(payload.get("tool_response"))
         exit = exit_in(response.get("llmContent"), r"\nExit Code: (\d{1,3})\b") or int(bool(response.get("error")))
         prompt = _HOOK_CONTEXT.sub("", event.prompt)
-        return event._replace(exit=exit, prompt=prompt, can_hear=event.kind in (START, PROMPT, AFTER))
+        return event._replace(exit=exit, prompt=prompt)
 
     def render(self, event: Event, answer: Answer) -> Json:
         if answer.decision:
@@ -53,8 +67,25 @@ class Gemini(ClaudeStyle):
     def user_file(self) -> str:
         return f"{home('GEMINI_CLI_HOME', '~')}/.gemini/settings.json"
 
+    def obstacles(self, root: str | None, installed_at: str) -> Iterator[Obstacle]:
+        system, user = "/etc/gemini-cli/settings.json", self.user_file()
+        layers = [system, f"{root}/{self.project_file}", user] if root else [system, user]
+        yield from settings.switch("hooksConfig.enabled", layers, is_off_when=False)
+        for path in layers:
+            if _HOOK_NAME in array(settings.lookup("hooksConfig.disabled", [path])[0]):
+                yield Obstacle(
+                    f"'hooksConfig.disabled' in {path} turns our hooks off", f"remove '{_HOOK_NAME}' from it"
+                )
+        has_run = os.path.exists(f"{os.path.dirname(user)}/tmp")
+        trusts_all = settings.lookup("security.folderTrust.enabled", [system, user])[0] is False
+        if root and has_run and not trusts_all and os.environ.get("GEMINI_CLI_TRUST_WORKSPACE") != "true":
+            is_trusted = is_trusted_by(f"{os.path.dirname(user)}/trustedFolders.json", root)
+            yield from settings.distrust(
+                self.title, is_trusted, "start it here, and trust the folder under /permissions"
+            )
+
     def registration(self, event: str, command: str) -> Json:
-        return {"hooks": [{"name": "git-ckpt", "type": "command", "command": command, "timeout": TIMEOUT * 1000}]}
+        return {"hooks": [{"name": _HOOK_NAME, "type": "command", "command": command, "timeout": TIMEOUT * 1000}]}
 
     def line(self, record: Json) -> Line:
         if record.get("type") == "gemini":  # it is written again each time that one of its calls makes progress

@@ -32,8 +32,7 @@ class Neutral(Adapter):
     events: ClassVar = {kind: kind for kind in KINDS}
 
     def parse(self, payload: Json, name: str, environment: Mapping[str, str]) -> Event | None:
-        if (kind := name or text(payload.get("event"))) not in KINDS:
-            return None
+        kind = self.kind_of(name or text(payload.get("event")))
         if isinstance(version := payload.get("version"), int) and version > FORMAT:
             raise NewerFormatError("the event", version)
         exit = payload.get("exit")

@@ -45,7 +45,9 @@ def run(args: Namespace, console: Console) -> int:
             continue
         for position, line in enumerate(lines):
             lead = console.paint(f"{'' if position else label:<{_LABEL}}", "red" if is_trouble else "bold")
-            shown = line if label in ("Spare", "Problems") else shorten(line, max(69, console.width - _LABEL))
+            shown = (
+                line if label in ("Recording", "Spare", "Problems") else shorten(line, max(69, console.width - _LABEL))
+            )
             console.write(f"{lead}{shown}\n")
     return DONE
 
@@ -73,6 +75,7 @@ def _recording(status: api.Status) -> Iterator[str]:
     for agent in recording.agents:
         heard = f"last heard from {ago(agent.last_heard)}" if agent.last_heard else "not heard from yet"
         yield f"{escape(agent.name)}, {heard}" if agent.installed else f"{escape(agent.name)} (not installed), {heard}"
+        yield from (f"  {escape(note)}" for note in agent.notes or ())
     if status.enabled and not recording.agents:
         yield "no agent: 'git ckpt install AGENT'"
     for editor in recording.editors:
