@@ -27,7 +27,10 @@ _LAZY = (
 
 def import_all():
     ours = [each.name for each in pkgutil.walk_packages(git_ckpt.__path__, "git_ckpt.")]
-    for name in (*_LAZY, *(name for name in ours if "__main__" not in name and ".cli.browse." not in name)):
+    for name in (
+        *_LAZY,
+        *(name for name in ours if "__main__" not in name and ".cli.browse." not in name and ".mcp." not in name),
+    ):
         import_module(name)
 
 

@@ -44,6 +44,12 @@ from git_ckpt.api.entries import EntryEffect as EntryEffect
 from git_ckpt.api.entries import EntrySummary as EntrySummary
 from git_ckpt.api.entries import Gap as Gap
 from git_ckpt.api.entries import OutsideFile as OutsideFile
+from git_ckpt.api.for_agents import AgentDiff as AgentDiff
+from git_ckpt.api.for_agents import AgentOverview as AgentOverview
+from git_ckpt.api.for_agents import AgentSave as AgentSave
+from git_ckpt.api.for_agents import AgentScope as AgentScope
+from git_ckpt.api.for_agents import AgentWorkspace as AgentWorkspace
+from git_ckpt.api.for_agents import Step as Step
 from git_ckpt.api.forks import Fork as Fork
 from git_ckpt.api.forks import ForkMethods
 from git_ckpt.api.hunks import Hunk as Hunk

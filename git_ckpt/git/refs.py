@@ -31,6 +31,7 @@ class Refs:
         self._held_locks = (
             held_locks  # git inherits them, so that nobody carries on before it has ended if we die first
         )
+        self.may_configure = True  # whether `keep_reflogs` may write git's config
         self.changes = 0  # how many times we have changed a ref or a reflog
 
     def list(self, *prefixes: str) -> dict[str, str]:
@@ -105,7 +106,7 @@ class Refs:
 
     def keep_reflogs(self) -> None:
         """Plain `git gc` would expire automatic checkpoints after 30 days, whatever our settings say."""
-        for key in EXPIRY:
+        for key in EXPIRY if self.may_configure else ():
             if self._repo.settings.get(key.lower()) != "never":
                 with suppress(GitError):  # a locked or read-only config must not cost a save. The next one retries.
                     self._repo.git.run("config", "--local", key, "never", keep_open=self._held_locks())

@@ -234,8 +234,14 @@ class Journal:
         return next(self._newest_first("kind IN (?, ?) AND began <= ?", PROMPT, TOOL, until), None)
 
     def had_open_call(self, when: float) -> bool:
-        """Whether an agent's tool call was running at a time, in any workspace."""
-        query = "SELECT 1 FROM entries WHERE kind = ?1 AND began <= ?2 AND (ended >= ?2 OR ended IS NULL) LIMIT 1"
+        """Whether an agent's tool call was running at a time, in any workspace.
+
+        A hook may let a call start before it writes the entry, so one that is still open gets ten seconds' leeway.
+        """
+        query = (
+            "SELECT 1 FROM entries WHERE kind = ?1"
+            " AND (?2 BETWEEN began AND ended OR (ended IS NULL AND began - 10 <= ?2)) LIMIT 1"
+        )
         return self._db.execute(query, (TOOL, when)).fetchone() is not None
 
     def with_states(self, most: int = -1) -> list[Entry]:

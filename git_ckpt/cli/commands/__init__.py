@@ -48,6 +48,7 @@ GROUPS = {
     "Coding agents": (
         ("install", "setup", "record an agent's prompts and tool calls, or an editor's saves"),
         ("uninstall", "setup", "take our hooks out of an agent or an editor"),
+        ("mcp", "mcp", "serve an agent the tools to review changes and undo its own"),
         ("hook", "hooks", "take one of an agent's events on standard input"),
     ),
     "Upkeep": (
