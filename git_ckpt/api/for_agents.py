@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from git_ckpt.api.base import Base, Core
 from git_ckpt.api.blaming import Blame, BlamingMethods
+from git_ckpt.api.diffs import Change, describe_changes
 from git_ckpt.api.entries import Effect, describe_effect, describe_entry, standing_effects, summarize_entry, title_of
 from git_ckpt.api.restoring import Report, describe_report
 from git_ckpt.api.results import Result
-from git_ckpt.api.reviewing import Change, describe_changes
 from git_ckpt.api.saving import TIERS, Contents, PathScope, Saved, describe_contents
 from git_ckpt.config.enabling import enabled_since
 from git_ckpt.errors import CkptError, UsageError
