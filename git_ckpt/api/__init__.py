@@ -11,6 +11,9 @@ Every command loads this package, so its modules import the core's larger parts 
 """
 
 from git_ckpt.api.base import Ask, OnHint, OnWarning, Path
+from git_ckpt.api.bisecting import Bisected as Bisected
+from git_ckpt.api.bisecting import BisectingMethods
+from git_ckpt.api.bisecting import Trial as Trial
 from git_ckpt.api.blaming import Blame as Blame
 from git_ckpt.api.blaming import BlamedCommit as BlamedCommit
 from git_ckpt.api.blaming import BlamedLine as BlamedLine
@@ -154,6 +157,7 @@ class Workspace(
     HunkMethods,
     BrowsingMethods,
     RunningMethods,
+    BisectingMethods,
     RecordingMethods,
     EffectMethods,
     TaskMethods,

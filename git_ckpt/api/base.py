@@ -269,6 +269,13 @@ class Base:
                 except CkptError as error:
                     self._warn(f"the newest changes may be missing: {error}")
 
+    def _clear_abandoned_forks(self, ws: Core) -> None:
+        """Those that a killed `bisect` or `run --isolated` left."""
+        from git_ckpt.forks import isolated
+
+        for name in isolated.clear_abandoned(ws):
+            self._warn(f"an earlier isolated run was killed; what it had done is saved as '{name}'")
+
     def _collect_garbage_if_due(self, ws: Core) -> None:
         """A failure here is a warning, because the method itself has done its work."""
         from git_ckpt.maintenance import schedule

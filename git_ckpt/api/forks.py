@@ -111,21 +111,31 @@ class ForkMethods(Base):
         )
 
     def _set_up_fork(self, ws: Core, fork: Core, gaps: Sequence["report.Gap"]) -> tuple[int, list["report.Gap"]]:
-        """Runs the workspace's `fork.setup` in a fork. Returns its status, and the gaps that remain."""
+        """`_run_setup`, as an entry in the fork's journal."""
         from git_ckpt.capture import recording
+
+        entry = recording.begin(fork, CommandEntry(command=_shown_setup(ws), directory="."), os.getpid())
+        status, remaining = self._run_setup(ws, fork, gaps)
+        recording.end(fork, entry, status)
+        return status, remaining
+
+    def _run_setup(self, ws: Core, fork: Core, gaps: Sequence["report.Gap"]) -> tuple[int, list["report.Gap"]]:
+        """Runs the workspace's `fork.setup` in a fork. Returns its status, and the gaps that remain."""
         from git_ckpt.forks import setup
-        from git_ckpt.journal.redact import redact
         from git_ckpt.restore import report
 
-        command, root = ws.config["fork.setup"], fork.repo.root
-        shown = redact(command, ws.config["journal.redact"])
-        entry = recording.begin(fork, CommandEntry(command=shown, directory="."), os.getpid())
+        words, root = ["sh", "-c", ws.config["fork.setup"]], fork.repo.root
         variables = setup.environment(ws, fork, root)
-        announcement = f"Setting up the fork: {shown}"
-        ended = self._run_child(Child(["sh", "-c", command], root, variables, output=2, announcement=announcement))
+        announcement = f"Setting up the fork: {_shown_setup(ws)}"
+        ended = self._run_child(Child(words, root, variables, output=2, announcement=announcement))
         if ended.interrupted_by:
             raise KeyboardInterrupt
-        recording.end(fork, entry, ended.status)
         if ended.status:
             return ended.status, [*gaps, report.Gap("setup", None, f"fork.setup failed with exit {ended.status}")]
         return 0, setup.remaining_gaps(fork.repo, gaps)
+
+
+def _shown_setup(ws: Core) -> str:
+    from git_ckpt.journal.redact import redact
+
+    return redact(ws.config["fork.setup"], ws.config["journal.redact"])

@@ -97,6 +97,8 @@ class MaintenanceMethods(Base):
         from git_ckpt.maintenance import gc
 
         with self._open() as ws:
+            if not dry_run:
+                self._clear_abandoned_forks(ws)
             collected = Collected(**gc.collect(ws, dry_run=dry_run)._asdict())
             limit = ws.config["vault.max_size"]
         if collected.size > limit:

@@ -140,8 +140,7 @@ class RunningMethods(ForkMethods):
         from git_ckpt.forks import isolated, setup
 
         verdict = gating.decide(ws, self._ask, words, entry, is_confined=bool(sandbox))
-        for name in isolated.clear_abandoned(ws):
-            self._warn(f"an earlier isolated run was killed; what it had done is saved as '{name}'")
+        self._clear_abandoned_forks(ws)
         with isolated.throwaway(ws) as copy:
             missing = self._complete_copy(ws, copy)
             if missing and on_missing:

@@ -57,14 +57,18 @@ def made(
     """
     if spare := ws.spare.current():
         spare_objects.bring_back(ws.repo, spare, [*filter(None, [head.commit]), target.state.staged.tree])
-    stand_in = "" if head.commit else revisions.commit_of(ws.repo, ws.store, ws.journal, target).parents[0]
-    with linked.created(ws.repo, ws.store, directory, head, stand_in) as fork:
+    with linked.created(ws.repo, ws.store, directory, head, stand_in_for(ws, target, head)) as fork:
         if claim:
             claim(fork)
         with fork.store.locked():
             filled = _fill(ws.repo, fork, target, head, redirect_links=bool(claim))
         yield filled
         fork.worktree.save_table()
+
+
+def stand_in_for(ws: Workspace, target: Target, head: Head) -> str:
+    """The commit at which git makes the worktree, if `head` has none."""
+    return "" if head.commit else revisions.commit_of(ws.repo, ws.store, ws.journal, target).parents[0]
 
 
 def _fill(source: Repository, fork: Workspace, target: Target, head: Head, *, redirect_links: bool) -> Fork:

@@ -253,7 +253,7 @@ def throwaway(ws: Workspace) -> Iterator[Throwaway]:
 
 
 def clear_abandoned(ws: Workspace) -> list[str]:
-    """Discards the forks of this workspace's killed runs. Returns the names that their states are saved under."""
+    """Discards the forks of this workspace's killed runs and bisects. Returns the names that runs are saved under."""
     names = []
     for git_dir in git_directories(ws.repo.common_dir)[1:]:
         with suppress(ValueError, TypeError, OSError, CkptError):

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from cases import (
     agents,
+    bisecting,
     effects,
     fork,
     history,
@@ -68,6 +69,7 @@ CASES = {
         observer.observer_memory,
         history.history,
         review.review,
+        bisecting.bisect,
     )
 }
 DEFAULT_CASES = [name for name in CASES if name not in ("scale", "history")]

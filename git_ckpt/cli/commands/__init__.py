@@ -20,6 +20,7 @@ GROUPS = {
         ("show", "comparing", "show an entry and its changes, or one file of a checkpoint"),
         ("blame", "blame", "say which entry and prompt wrote each line of a file"),
         ("difftool", "comparing", "open a comparison in git's configured diff tool"),
+        ("bisect", "bisect", "find the entry that made a command fail"),
         ("redo", "restoring", "reverse the last undo"),
         ("revert", "restoring", "take back one entry, and keep later work"),
         ("recover", "recover", "bring back a repository or worktree that was deleted"),
