@@ -10,7 +10,8 @@ Failures raise `CkptError`. Nothing here prints, exits, changes directory or the
 Every command loads this package, so its modules import the core's larger parts only in the methods that use them.
 """
 
-from git_ckpt.api.base import Ask, OnHint, OnWarning, Path
+from git_ckpt.api.base import Ask, OnHint, Path
+from git_ckpt.api.base import OnWarning as OnWarning
 from git_ckpt.api.bisecting import Bisected as Bisected
 from git_ckpt.api.bisecting import BisectingMethods
 from git_ckpt.api.bisecting import Trial as Trial
@@ -144,7 +145,7 @@ from git_ckpt.errors import NothingToUndoError as NothingToUndoError
 from git_ckpt.errors import UnclearUndoError as UnclearUndoError
 from git_ckpt.errors import UsageError as UsageError
 from git_ckpt.git.repository import NoWorkspaceError as NoWorkspaceError
-from git_ckpt.store.store import Progress
+from git_ckpt.store.store import Progress as Progress
 
 
 class Workspace(

@@ -3,11 +3,11 @@
 import copy
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal, TypeVar
 
-from git_ckpt.api.base import Base, Core, explaining_errors
+from git_ckpt.api.base import Base, Core, OnWarning, explaining_errors
 from git_ckpt.api.entries import Gap, describe_gaps, title_of
 from git_ckpt.api.restoring import Conversation, describe_conversation
 from git_ckpt.api.results import Result
@@ -16,7 +16,8 @@ from git_ckpt.store.commits import TASKS
 from git_ckpt.store.store import Progress
 
 if TYPE_CHECKING:
-    from git_ckpt.api.timeline import Preview, Timeline
+    from git_ckpt.api.previews import Preview
+    from git_ckpt.api.timeline import Timeline
 
 W = TypeVar("W", bound="BrowsingMethods")
 NameKind = Literal["remotes", "branches", "saved", "checkpoints", "entries", "tasks"]
@@ -41,15 +42,20 @@ class BrowsingMethods(Base):
         with self._open(lenient=True, follow_hooks=True) as ws:
             return Timeline(ws)
 
+    def reader_for_thread(self: W, progress: Progress, on_warning: OnWarning | None = None) -> W:
+        """A second handle on this workspace, for the calling thread, which must close it. It takes no lock."""
+        other = copy.copy(self)
+        other._cores, other._in_use, other._progress = {}, [], progress
+        other._on_warning, other._on_hint = on_warning, None
+        return other
+
     @contextmanager
     def for_thread(self: W, progress: Progress) -> Iterator[W]:
         """A second handle on this workspace, for the calling thread, that holds the store's lock.
 
         `progress` is also called while it waits for the lock, and may raise to cancel the work.
         """
-        other = copy.copy(self)
-        other._cores, other._in_use, other._progress = {}, [], progress
-        other._on_warning = other._on_hint = None
+        other = self.reader_for_thread(progress)
         try:
             with other._open(lenient=True, follow_hooks=True, mention_settings=False, mention_interrupted=False) as ws:
                 while not ws.store.try_lock():
@@ -60,19 +66,22 @@ class BrowsingMethods(Base):
         finally:
             other.close()
 
-    def preview(self, entry: int, *, since: bool = False) -> "Preview":
-        """A patch of limited size: what an entry changed or, with `since`, all that has changed after it."""
-        from git_ckpt.api import timeline
+    def preview(self, entry: int, *, since: bool = False, first: Collection[str] = ()) -> "Preview":
+        """A patch of limited size: what an entry changed or, with `since`, all that has changed after it.
+
+        If not all of it fits, the paths in `first` are the last to be left out.
+        """
+        from git_ckpt.api import previews
 
         with self._open(lenient=True, follow_hooks=True) as ws:
-            return timeline.preview(ws, entry, since=since)
+            return previews.preview(ws, entry, since=since, first=first)
 
     def restorable_files(self, entry: int) -> list[tuple[str, bool]]:
         """The files that an entry changed, each with True, and then those changed since, each with False."""
-        from git_ckpt.api import timeline
+        from git_ckpt.api import previews
 
         with self._open(lenient=True, follow_hooks=True) as ws:
-            return timeline.restorable_files(ws, entry)
+            return previews.restorable_files(ws, entry)
 
     def default_fork_directory(self, checkpoint: str) -> str:
         """Where `fork` would put a worktree if it were given no directory."""

@@ -1,15 +1,13 @@
 """The journal as rows. Reading it takes no lock, and a row's details are read only when it is first shown."""
 
 import os
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from git_ckpt import paths
-from git_ckpt.api.base import present_state
-from git_ckpt.api.entries import Entry as DescribedEntry
-from git_ckpt.api.entries import EntrySummary, describe_entry, standing_effects, summarize_entry
+from git_ckpt.api.entries import EntrySummary, standing_effects, summarize_entry
 from git_ckpt.capture import recording
 from git_ckpt.errors import CkptError
 from git_ckpt.journal.entries import (
@@ -17,7 +15,6 @@ from git_ckpt.journal.entries import (
     COMMAND,
     HOST,
     PROMPT,
-    SAVE,
     TOOL,
     AgentEntry,
     Entry,
@@ -25,11 +22,10 @@ from git_ckpt.journal.entries import (
     SaveEntry,
     ToolEntry,
 )
-from git_ckpt.restore import revisions
-from git_ckpt.review import log, patch
-from git_ckpt.scope import included, survey
+from git_ckpt.review import log, noise
+from git_ckpt.review.comparison import with_calls
+from git_ckpt.scope import survey
 from git_ckpt.store.items import Tier
-from git_ckpt.store.manifest import Difference
 from git_ckpt.workspace import Workspace
 
 _BLOCK = 64  # rows that share one question to git
@@ -40,6 +36,7 @@ class Row(NamedTuple):
     is_running: bool
     turn: int | None  # the prompt that it stands under
     is_idle: bool  # it ran, and changed nothing
+    folded: int = 0  # how many older entries of the same watcher it stands for
 
 
 class Details(NamedTuple):
@@ -79,6 +76,7 @@ class Timeline:
         for saved in recording.list_saved(ws.store, ws.journal):
             self._names[saved.id] += filter(None, [saved.name])
         self._entries = {entry.id: entry for entry in log.entries(ws.journal)}
+        self._noise = noise.of_watchers(ws.store, ws.journal, self._entries.values())
         self.everything = self._grouped()
         return True
 
@@ -95,16 +93,36 @@ class Timeline:
                 rows += (row, *reversed(calls.get(entry.id, ())))
         return rows
 
-    def narrow(self, search: str, *, hide_idle: bool) -> None:
-        """Keeps the entries that have every word, in their text or a changed path, each with its prompt or calls."""
+    def narrow(
+        self, search: str, *, hide_idle: bool, fold_watchers: bool = False, among: Collection[int] | None = None
+    ) -> None:
+        """Keeps the entries that have every word, in their text or a changed path, each with its prompt or calls.
+
+        With `fold_watchers`, a watcher's newest entry stands for its others, unless there is something to search for.
+        """
         rows = [row for row in self.everything if not row.is_idle] if hide_idle else self.everything
+        if among is not None:
+            rows = _with_their_turns(rows, [row for row in rows if row.entry.id in among])
         for word in search.split():
             lowered, by_path = word.lower(), self._ws.journal.changes.entries(os.fsencode(word))
             found = [row for row in rows if row.entry.id in by_path or lowered in self._searched_text(row.entry.id)]
-            ids = {row.entry.id for row in found}
-            prompts = {row.turn for row in found}
-            rows = [row for row in rows if row.entry.id in ids or row.entry.id in prompts or row.turn in ids]
-        self.rows = rows
+            rows = _with_their_turns(rows, found)
+        self.rows = self._folded(rows) if fold_watchers and among is None and not search.split() else rows
+
+    def _folded(self, rows: Sequence[Row]) -> list[Row]:
+        left = Counter(self._noise.values())
+        kept = []
+        for row in rows:
+            if (places := self._noise.get(row.entry.id)) is None:
+                kept.append(row)
+            elif count := left.pop(places, 0):
+                kept.append(row._replace(folded=count - 1))
+        return kept
+
+    def last_of(self, id: int) -> int | None:
+        """The entry after which all that an entry or a prompt's turn did is done. None while it is running."""
+        last = max(with_calls(self._ws.journal, self._entries[id]), key=lambda each: (not each.ended, each.after or 0))
+        return last.id if last.ended else None
 
     def _searched_text(self, id: int) -> str:
         if id not in self._texts:
@@ -132,7 +150,11 @@ class Timeline:
         return [mark for mark, applies in marks.items() if applies]
 
     def position_of(self, id: int) -> int:
-        return next((position for position, row in enumerate(self.rows) if row.entry.id == id), 0)
+        """For an entry that is folded away, it is that of the row which stands for it."""
+        ids = [row.entry.id for row in self.rows]
+        if id not in ids and id in self._noise:
+            id = next((each for each in ids if self._noise.get(each) == self._noise[id]), id)
+        return ids.index(id) if id in ids else 0
 
     def details(self, position: int) -> Details:
         if self.rows[position].entry.id not in self._details:
@@ -167,79 +189,8 @@ class Timeline:
         return sorted(root for root in watched if any(paths.is_within(path, root) for path in changed))
 
 
-# What a row's entry changed, or what has changed since.
-
-_MOST_FILES, _MOST_BYTES = 60, 1 << 20
-
-
-class Preview(NamedTuple):
-    entry: DescribedEntry
-    is_since: bool  # it shows the changes since the entry, and not the entry's own
-    paths: int  # how many changed
-    remarks: list[tuple[str, str]]  # a path, and what the patch cannot show about it
-    patch: str
-    is_cut: bool  # the patch leaves some of the paths out
-    effects: list[str]  # the reasons of the entry's effects that still stand
-
-
-def preview(ws: Workspace, id: int, *, since: bool) -> Preview:
-    entry = revisions.entry_named(ws.journal, str(id))
-    since = since or entry.kind == SAVE  # a save changes nothing itself
-    with ws.store.transaction(preview=True):
-        changes = _changes_since(ws, entry) if since else _changes_by(ws, entry)
-        shown, remarks, room = [], [], _MOST_BYTES
-        for path, old, new in changes[:_MOST_FILES]:
-            size = sum(item.size for item in (old, new) if item and not item.is_directory)
-            if remark := patch.remark(path, old, new) or ("too large to show here" if size > room else None):
-                remarks.append((paths.as_text(path), remark))
-            if size <= room:
-                room -= size
-                shown.append((path, old, new))
-        output = patch.render(ws.worktree, ws.store, shown, ["--patch", "--no-color", "--no-prefix"]) if shown else b""
-    standing = standing_effects(ws.store, ws.journal, ws.journal.moment_before(entry))
-    effects = [effect.reason for effect, _ in standing if effect.entry == entry.id]
-    return Preview(
-        describe_entry(ws.store, ws.journal, entry),
-        since,
-        len(changes),
-        remarks,
-        paths.as_text(output),
-        len(changes) > _MOST_FILES,
-        effects,
-    )
-
-
-def restorable_files(ws: Workspace, id: int) -> list[tuple[str, bool]]:
-    entry = revisions.entry_named(ws.journal, str(id))
-    with ws.store.transaction(preview=True):
-        is_own = {path: True for path, _, _ in _changes_by(ws, entry)}
-        for path, _, _ in _changes_since(ws, entry):
-            is_own.setdefault(path, False)
-    return [(paths.as_text(path), own) for path, own in is_own.items()]
-
-
-def _changes_since(ws: Workspace, entry: Entry) -> list[Difference]:
-    then = revisions.of_entry(ws, entry, before=entry.ended is None).state
-    with present_state(ws) as now:
-        return sorted(included.changes(ws.store.manifests, then, now), key=_sources_first)
-
-
-def _changes_by(ws: Workspace, entry: Entry) -> list[Difference]:
-    """A prompt's changes are those of its tool calls. What others changed meanwhile is left out."""
-    group = ws.journal.of_turn(entry.id) if entry.kind == PROMPT else [entry]
-    own = {path for each in group for path in ws.journal.changes.paths_of(each.id)}
-    if not own:
-        return []
-    last = max(group, key=lambda each: (each.ended is None, each.after or 0))
-    if last.ended is None:
-        after = ws.store.state(ws.journal.checkpoints.newest())
-    else:
-        after = revisions.of_entry(ws, last, before=False).state
-    changes = included.changes(ws.store.manifests, revisions.of_entry(ws, entry, before=True).state, after)
-    return sorted((change for change in changes if change[0] in own), key=_sources_first)
-
-
-def _sources_first(change: Difference) -> tuple[bool, bytes]:
-    """Sources and lone files like `.env` come before the likes of `node_modules`."""
-    path, old, new = change
-    return b"/" in path and all(item.tier == Tier.VAULT for item in (old, new) if item), path
+def _with_their_turns(rows: Sequence[Row], found: Sequence[Row]) -> list[Row]:
+    """The rows that were found, with the prompt of each call and the calls of each prompt."""
+    ids = {row.entry.id for row in found}
+    prompts = {row.turn for row in found}
+    return [row for row in rows if row.entry.id in ids or row.entry.id in prompts or row.turn in ids]

@@ -9,34 +9,46 @@ from git_ckpt.cli.words import SOURCE_STYLES, at_most, clock, shorten
 Row = list[tuple[str, str | None]]  # pieces of text, each with its style
 
 _MOST_FOR_NAME, _MOST_FOR_REASON = 12, 32
+_GONE = "the versions in between are no longer stored"
 
 
 class Annotations:
-    def __init__(self, blame: api.Blame) -> None:
+    def __init__(self, blame: api.Blame, width: int) -> None:
         self._lines = blame.lines
+        self._width = width
         self._entries = {entry.id: entry for entry in blame.entries}
         self._commits = {commit.commit: commit for commit in blame.commits}
-
-    def rows(self, width: int) -> Iterator[Row]:
-        """One for each line, and then the key."""
-        margins = [self._margin(line) for line in self._lines]
+        self._digits = len(str(self._lines[-1].line)) if self._lines else 0
         limits = (None, _MOST_FOR_NAME, min(_MOST_FOR_REASON, max(12, width // 5)))
         fitted = {
             margin: [shorten(escape(cell), most or len(cell)) for cell, most in zip(margin, limits, strict=True)]
-            for margin in set(margins)
+            for margin in set(map(self._margin, self._lines))
         }
         widths = [max(map(len, column)) for column in zip(*fitted.values(), strict=True)]
-        digits = len(str(self._lines[-1].line)) if self._lines else 0
-        for line, margin in zip(self._lines, margins, strict=True):
-            label, name, reason = map(str.ljust, fitted[margin], widths)
-            yield [
-                (f"{label} ", "yellow" if line.source else "dim"),
-                (f"{name} ", SOURCE_STYLES.get("agent" if line.agent else line.source or "", "dim")),
-                (f"{reason} {line.line:>{digits}}) ", "dim"),
-                ("\t".join(map(escape, line.text.split("\t"))), None),
-            ]
-        if key := list(self._key(width)):
+        self._columns = {margin: list(map(str.ljust, cells, widths)) for margin, cells in fitted.items()}
+
+    def rows(self) -> Iterator[Row]:
+        """One for each line, and then the key."""
+        yield from map(self.row, self._lines)
+        if key := list(self._key(self._width)):
             yield from ([], *key)
+
+    def row(self, line: api.BlamedLine) -> Row:
+        label, name, reason = self._columns[self._margin(line)]
+        return [
+            (f"{label} ", "yellow" if line.source else "dim"),
+            (f"{name} ", SOURCE_STYLES.get("agent" if line.agent else line.source or "", "dim")),
+            (f"{reason} {line.line:>{self._digits}}) ", "dim"),
+            ("\t".join(map(escape, line.text.split("\t"))), None),
+        ]
+
+    def explain(self, line: api.BlamedLine) -> list[str]:
+        """What a line's margin has no room for."""
+        who = " or ".join(f"#{id} {self._title(id)}" for id in filter(None, (line.entry, *line.candidates)))
+        why = f'for #{line.turn} "{line.prompt}"' if line.prompt else ""
+        if line.range:
+            who, why = f"{_range_label(line.range)}: {_GONE}", who
+        return [escape(text) for text in (who or " ".join(self._margin(line)), why) if text]
 
     def _margin(self, line: api.BlamedLine) -> tuple[str, str, str]:
         """A label, who it was, and why."""
@@ -77,7 +89,7 @@ class Annotations:
         for label, candidates in ranges.items():
             known = ", ".join(at_most([f"#{id}" for id in candidates], 8))
             changers = f"; the file was changed by {known}" if known else ""
-            yield [(label, "yellow"), (f" the versions in between are no longer stored{changers}", None)]
+            yield [(label, "yellow"), (f" {_GONE}{changers}", None)]
 
 
 def _range_label(range: api.EntryRange) -> str:

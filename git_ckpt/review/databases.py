@@ -19,7 +19,7 @@ from git_ckpt.sizes import MIB
 from git_ckpt.store.items import Item, Kind
 from git_ckpt.store.store import Blobs, Store
 
-MOST_COMPARED = 512 * MIB  # of one version
+_LARGEST = 512 * MIB  # of one version
 _PAGE = 512  # every database's size is a multiple of it
 _SUFFIXES = (b"", b"-wal", b"-journal")  # SQLite rebuilds the `-shm`
 _ROWID_NAMES = ("_rowid_", "rowid", "oid")
@@ -49,7 +49,7 @@ class DatabaseChange(NamedTuple):
     tables: list[TableChange]
 
 
-def compare_all(store: Store, comparison: Comparison) -> list[DatabaseChange]:
+def compare_all(store: Store, comparison: Comparison, largest: int = _LARGEST) -> list[DatabaseChange]:
     """Those of the changed files that are databases. One that SQLite cannot read is left out, to be shown as bytes."""
     changed = {path: (old, new) for path, old, new in comparison.changes}
     suspects = {
@@ -71,7 +71,7 @@ def compare_all(store: Store, comparison: Comparison) -> list[DatabaseChange]:
     for path in sorted(suspects):
         versions = version(path, 0), version(path, 1)
         try:
-            if _are_databases(store.blobs, versions):
+            if _are_databases(store.blobs, versions, largest):
                 store.progress("Comparing databases", 0, 0)
                 found.append(_compare(store.blobs, path, versions))
         except (sqlite3.Error, DamageError):
@@ -83,12 +83,12 @@ def _may_be_database(item: Item | None) -> bool:
     return item is None or (item.kind == Kind.FILE and item.size % _PAGE == 0)
 
 
-def _are_databases(blobs: Blobs, versions: Sequence[Version]) -> bool:
+def _are_databases(blobs: Blobs, versions: Sequence[Version], largest: int) -> bool:
     """An empty file is one too, beside a version that is not empty."""
     for version in versions:
         if not all(item.is_stored and item.kind == Kind.FILE for item in version.values()):
             return False
-        if sum(item.size for item in version.values()) > MOST_COMPARED:
+        if sum(item.size for item in version.values()) > largest:
             return False
     files = [version[b""] for version in versions if version and version[b""].size]
     return bool(files) and all(next(blobs.chunks(item)).startswith(paths.SQLITE_MAGIC) for item in files)

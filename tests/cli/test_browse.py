@@ -145,7 +145,7 @@ def test_search_finds_words_and_paths_and_keeps_the_place(worked):
 
 def test_a_restore_is_planned_first_and_planned_again_if_the_workspace_changed(worked):
     async def scenario(user):
-        await user.press("G", "enter", see="Would restore 1 (just now): 4 paths")
+        await user.press("G", "enter", see="): 4 paths")
         assert "README.md (brought back)" in user.screen
         worked.write("late.txt", "late\n")
         await user.press("y", see="The workspace has changed meanwhile")

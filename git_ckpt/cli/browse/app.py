@@ -19,7 +19,9 @@ from textual.widgets import Input, Static
 from git_ckpt import api
 from git_ckpt.api.timeline import Row
 from git_ckpt.cli.browse import diffs, jobs
+from git_ckpt.cli.browse.blame import BlameView
 from git_ckpt.cli.browse.dialogs import FileChoice, Help, PlanView, Question, error_lines
+from git_ckpt.cli.browse.finding import TextSearch
 from git_ckpt.cli.browse.plans import Request
 from git_ckpt.cli.browse.widgets import Page, Picker, keys
 from git_ckpt.cli.console import escape
@@ -28,6 +30,7 @@ from git_ckpt.errors import CkptError
 
 _SIDE_BY_SIDE = 110  # columns; in fewer, the diff goes below
 _SETTLE = 0.03  # seconds: no diff is made of a row that the cursor only passes over
+_SEARCH_REFRESH = 0.3  # seconds between looks at what a search has found
 _KEYS = keys(
     ("r", "restore"),
     ("b", "before"),
@@ -48,6 +51,9 @@ class TimelineScreen(Screen[None]):
         Binding("question_mark", "help"),
         Binding("slash", "search", priority=True),  # before the keys that came with it find another focus
         Binding("escape", "clear_search"),
+        Binding("S", "find_text"),
+        Binding("B", "blame"),
+        Binding("z", "toggle_folding"),
         Binding("a", "toggle_idle"),
         Binding("d", "toggle_diff"),
         Binding("r,enter", "act('restore')"),
@@ -64,6 +70,8 @@ class TimelineScreen(Screen[None]):
         self._list, self._diff = Picker(self._draw, "timeline"), Page(id="diff")
         self._search, self._footer = Input(placeholder="search", id="search"), Static(_KEYS, id="footer")
         self._hides_idle = self._is_to_now = False
+        self._folds_watchers = True
+        self._text_search: TextSearch | None = None
         self._diffed: object = None  # what the diff is of
 
     def compose(self) -> ComposeResult:
@@ -89,10 +97,18 @@ class TimelineScreen(Screen[None]):
 
     def _narrow(self, *, from_top: bool = False) -> None:
         timeline, row = self._timeline, None if from_top else self.row
-        timeline.narrow(self._search.value, hide_idle=self._hides_idle)
+        search = self._text_search
+        timeline.narrow(
+            self._search.value,
+            hide_idle=self._hides_idle,
+            fold_watchers=self._folds_watchers,
+            among=set(search.found) if search else None,
+        )
         shown, total = len(timeline.rows), len(timeline.everything)
         self._list.fill(shown, timeline.position_of(row.entry.id) if row else 0)
         amount = f"{shown:,} of {count(total, 'entry')}" if shown < total else count(total, "entry")
+        if search:
+            amount += f" {search.describe()}"
         self._list.border_title = Text(f"{escape(os.path.basename(timeline.root))}: {amount}")
 
     def _draw(self, position: int, width: int) -> Text:
@@ -103,6 +119,7 @@ class TimelineScreen(Screen[None]):
             marks.append(f"gap: {', '.join(fold(details.unstored, most=1))}")
         tail = Text.assemble(
             (escape("".join(f" ({name})" for name in details.names)), "bold green"),
+            (f" (and {row.folded:,} like it: z)" if row.folded else "", "dim"),
             (escape("".join(f" [{mark}]" for mark in marks)), "red"),
         )
         line = Text.assemble(
@@ -125,7 +142,7 @@ class TimelineScreen(Screen[None]):
     @on(Picker.Moved)
     def _follow_cursor(self) -> None:
         row = self.row
-        if (wanted := (row and (row.entry.id, row.is_running), self._is_to_now)) != self._diffed:
+        if (wanted := (row and (row.entry.id, row.is_running), self._is_to_now, self._text_search)) != self._diffed:
             self._diffed = wanted
             self._footer.update(_KEYS)
             self._show_diff(row.entry if row else None, self._is_to_now)
@@ -138,8 +155,13 @@ class TimelineScreen(Screen[None]):
             return
         self._diff.show([Text(f"#{entry.id} {escape(entry.title)}"[:500], "bold")])
         await asyncio.sleep(_SETTLE)
-        lines = await jobs.run(self._workspace, partial(diffs.lines, id=entry.id, to_now=to_now))
-        self._diff.show([*self._diff.lines, *error_lines(lines)] if isinstance(lines, CkptError) else lines)
+        search = self._text_search
+        first = search.found.get(entry.id, ()) if search else ()
+        lines = await jobs.run(self._workspace, partial(diffs.lines, id=entry.id, to_now=to_now, first=first))
+        if isinstance(lines, CkptError):
+            self._diff.show([*self._diff.lines, *error_lines(lines)])
+        else:
+            self._diff.show(lines, diffs.mark(lines, search.text) if search else 0)
 
     def action_help(self) -> None:
         self.app.push_screen(Help())
@@ -154,6 +176,8 @@ class TimelineScreen(Screen[None]):
     def action_clear_search(self) -> None:
         with self._search.prevent(Input.Changed):
             self._search.value = ""
+        self._text_search = None
+        self.workers.cancel_group(self, "search")
         self._narrow()
         self._leave_search()
 
@@ -165,6 +189,58 @@ class TimelineScreen(Screen[None]):
     def _leave_search(self) -> None:
         self.set_focus(self._list)
         self._search.display = bool(self._search.value)
+
+    @work(exclusive=True, group="search")
+    async def action_find_text(self) -> None:
+        self._text_search = None  # starting this has stopped any earlier one
+        self._narrow()
+        text = await self.app.push_screen_wait(
+            Question("Find the entries that added or removed which text?", then="find")
+        )
+        if not text:
+            return
+        search = self._text_search = TextSearch(text)
+        self._narrow(from_top=True)
+        refreshing = self.set_interval(_SEARCH_REFRESH, self._narrow)
+        try:
+            failure = await jobs.read(self._workspace, search.run, lambda message, _: search.warnings.append(message))
+        finally:
+            refreshing.stop()
+            search.is_done = True
+        self._narrow()
+        self._follow_cursor()
+        if failure or search.warnings:
+            self._footer.update(error_lines(failure)[0] if failure else Text(escape(search.warnings[-1]), "yellow"))
+
+    @work(exclusive=True, group="action")
+    async def action_blame(self) -> None:
+        """One of the entry's own files is blamed as the entry left it, and any other as it is now."""
+        if not (row := self.row) or not (choice := await self._choose_file(row.entry, "Blame")):
+            return
+        path, is_own = os.path.join(self._timeline.root, choice[0]), choice[1]
+        checkpoint = self._timeline.last_of(row.entry.id) if is_own else None
+        blame = await jobs.read(self._workspace, lambda workspace: workspace.blame(path, checkpoint))
+        if isinstance(blame, CkptError):
+            self._footer.update(error_lines(blame)[0])
+        elif id := await self.app.push_screen_wait(BlameView(blame, row.entry.id)):
+            self._timeline.reload()
+            self.action_clear_search()
+            if all(each.entry.id != id for each in self._timeline.rows):
+                self.action_toggle_folding()
+            self._list.move_to(self._timeline.position_of(id))
+
+    async def _choose_file(self, entry: api.EntrySummary, verb: str) -> tuple[str, bool] | None:
+        """A path, and whether the entry changed it. None if there is none, or the user cancels."""
+        files = await jobs.run(self._workspace, lambda workspace: workspace.restorable_files(entry.id))
+        if isinstance(files, CkptError) or not files:
+            nothing = Text(f"No file was changed by #{entry.id}, or since.")
+            self._footer.update(error_lines(files)[0] if isinstance(files, CkptError) else nothing)
+            return None
+        return await self.app.push_screen_wait(FileChoice(files, entry.id, verb))
+
+    def action_toggle_folding(self) -> None:
+        self._folds_watchers = not self._folds_watchers
+        self._narrow()
 
     def action_toggle_idle(self) -> None:
         self._hides_idle = not self._hides_idle
@@ -201,12 +277,7 @@ class TimelineScreen(Screen[None]):
         """Asks for whatever an action still lacks. None if the user cancels."""
         entry, ask = request.entry, self.app.push_screen_wait
         if request.verb == "file":
-            files = await jobs.run(self._workspace, lambda workspace: workspace.restorable_files(entry.id))
-            if isinstance(files, CkptError) or not files:
-                nothing = Text(f"No file was changed by #{entry.id}, or since.")
-                self._footer.update(error_lines(files)[0] if isinstance(files, CkptError) else nothing)
-                return None
-            choice = await ask(FileChoice(files, entry.id))
+            choice = await self._choose_file(entry, "Restore")
             return choice and Request("restore", entry, request.is_before or choice[1], path=choice[0])
         if request.verb == "fork":
             usual = os.path.relpath(self._workspace.default_fork_directory(str(entry.id)), self._workspace.directory)

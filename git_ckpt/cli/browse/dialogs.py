@@ -25,6 +25,9 @@ KEYS = (
     ("j k ↓ ↑", "move; also PgDn PgUp g G, and the mouse"),
     ("tab", "go between the timeline and the diff, where ← → scroll sideways"),
     ("/", "search commands, prompts, names, origins and paths; esc clears it"),
+    ("S", "find the entries that added or removed a text; esc clears it"),
+    ("B", "blame a file, and go to the entry that wrote a line"),
+    ("z", "unfold or fold the entries of watchers"),
     ("a", "hide or show the entries that changed nothing"),
     ("d", "the entry's own changes, or all changes since"),
     ("r enter", "restore the checkpoint after the entry: files, conversation or both"),
@@ -69,15 +72,15 @@ class Help(ModalScreen[None]):
 class Question(ModalScreen[str]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss")]
 
-    def __init__(self, question: str, default: str = "") -> None:
+    def __init__(self, question: str, default: str = "", *, then: str = "show the plan") -> None:
         super().__init__()
-        self._question, self._default = question, default
+        self._question, self._default, self._then = question, default, then
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog"):
             yield Static(Text(self._question, "bold"))
             yield Input(self._default)
-            yield Static(keys(("enter", "show the plan"), ("esc", "cancel")))
+            yield Static(keys(("enter", self._then), ("esc", "cancel")))
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.dismiss(event.value.strip())
@@ -94,8 +97,9 @@ class FileChoice(ModalScreen[tuple[str, bool]]):
         Binding("pageup", "step(-10)"),
     ]
 
-    def __init__(self, files: Sequence[tuple[str, bool]], entry: int) -> None:
+    def __init__(self, files: Sequence[tuple[str, bool]], entry: int, verb: str = "Restore") -> None:
         super().__init__()
+        self._verb = verb
         self._files = self._shown = files
         self._entry = entry
         self._list = Picker(self._draw, "files")
@@ -107,10 +111,10 @@ class FileChoice(ModalScreen[tuple[str, bool]]):
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog tall"):
-            yield Static(Text("Restore which file?", "bold"))
+            yield Static(Text(f"{self._verb} which file?", "bold"))
             yield Input(placeholder="type to narrow the list")
             yield self._list
-            yield Static(keys(("↓ ↑", "move"), ("enter", "show the plan"), ("esc", "cancel")))
+            yield Static(keys(("↓ ↑", "move"), ("enter", "choose"), ("esc", "cancel")))
 
     def on_mount(self) -> None:
         self._list.fill(len(self._shown))

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby, islice, takewhile
 
 from rich.text import Text
@@ -16,12 +16,12 @@ _MOST_LINES, _MOST_COLUMNS = 3000, 500
 _STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "dim"}
 
 
-def lines(workspace: api.Workspace, id: int, *, to_now: bool) -> list[Text]:
-    preview = workspace.preview(id, since=to_now)
+def lines(workspace: api.Workspace, id: int, *, to_now: bool, first: Collection[str] = ()) -> list[Text]:
+    preview = workspace.preview(id, since=to_now, first=first)
     if preview.is_since:
         whose, whole = "changed since", f"diff {id}"
     elif preview.entry.kind == "prompt":
-        whose, whole = "changed by its tool calls", f"diff {id}^"
+        whose, whole = "changed by its tool calls", f"show {id}"
     else:
         whose, whole = "changed", f"show {id}"
     body = list(islice(_highlighted(preview.patch.split("\n")[:-1]), _MOST_LINES))
@@ -31,9 +31,15 @@ def lines(workspace: api.Workspace, id: int, *, to_now: bool) -> list[Text]:
         *_heading(preview.entry),
         *(Text(f"effect: {escape(reason)}; no restore takes it back", "red") for reason in preview.effects),
         Text(f"{count(preview.paths, 'path') if preview.paths else 'No file'} {whose}", "dim"),
-        *(Text(f"{escape(path)}: {remark}", "yellow") for path, remark in preview.remarks),
+        *(Text(f"{escape(path)}: {escape(remark)}", "yellow") for path, remark in preview.remarks),
         *body,
     ]
+
+
+def mark(lines: Sequence[Text], text: str) -> int:
+    """Highlights a text in the lines that were added or removed, and returns the position of the first."""
+    changed = [at for at, line in enumerate(lines) if line.plain.startswith(("+", "-"))]
+    return min((at for at in changed if lines[at].highlight_words([escape(text)], "bold underline")), default=0)
 
 
 def _heading(entry: api.Entry) -> Iterator[Text]:

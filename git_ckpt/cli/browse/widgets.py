@@ -31,10 +31,13 @@ class Page(ScrollView, can_focus=True):
     ]
     lines: Sequence[Text] = ()
 
-    def show(self, lines: Sequence[Text]) -> None:
+    def show(self, lines: Sequence[Text], reveal: int = 0) -> None:
+        """`reveal` is the position of a line that is to be in view."""
         self.lines = lines
         self.virtual_size = Size(max((line.cell_len for line in lines), default=0), len(lines))
         self.scroll_to(0, 0, animate=False, immediate=True)
+        if reveal >= self.size.height > 0:  # how far it can scroll is known only after a refresh
+            self.call_after_refresh(self.scroll_to, 0, reveal - self.size.height // 2, animate=False)
         self.refresh()
 
     def line(self, position: int) -> Text:

@@ -43,6 +43,6 @@ def run(args: Namespace, console: Console) -> int:
     if args.json:
         console.json(blame)
     elif not args.quiet:
-        rows = Annotations(blame).rows(console.width)
+        rows = Annotations(blame, console.width).rows()
         console.page("".join(console.paint(text, style) for text, style in row) for row in rows)
     return DONE
