@@ -81,3 +81,9 @@ def assert_sound(project):
     assert project.call("git", "fsck", "--full", "--strict", "--no-dangling", "--no-progress").stdout == ""
     verdict = project.json("fsck", "--dry-run")
     assert (verdict["ok"], verdict["notes"], verdict["damaged"]) == (True, [], [])
+
+
+def disk_use(*directories):
+    """The bytes in their files. Hard links count once."""
+    found = (path.lstat() for directory in directories for path in directory.rglob("*") if path.is_file())
+    return sum({status.st_ino: status.st_size for status in found}.values())

@@ -23,6 +23,9 @@ from git_ckpt.api.blaming import EntryRange as EntryRange
 from git_ckpt.api.browsing import BrowsingMethods
 from git_ckpt.api.browsing import ForkPlan as ForkPlan
 from git_ckpt.api.browsing import NameKind as NameKind
+from git_ckpt.api.budget_status import BudgetStatus as BudgetStatus
+from git_ckpt.api.budget_status import DroppedCheckpoints as DroppedCheckpoints
+from git_ckpt.api.budget_status import ThinnedPath as ThinnedPath
 from git_ckpt.api.children import CannotRunError as CannotRunError
 from git_ckpt.api.children import Child as Child
 from git_ckpt.api.children import Exit as Exit

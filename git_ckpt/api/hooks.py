@@ -19,9 +19,20 @@ from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.repository import discover
 from git_ckpt.ipc import control
 from git_ckpt.ipc.messages import Fields, ProtocolError
-from git_ckpt.maintenance import gc
+from git_ckpt.maintenance import background
 from git_ckpt.platform import processes
 from git_ckpt.workspace import Workspace
+
+
+def tidy_for_daemon(root: str, log: Callable[[str], object]) -> None:
+    """What the daemon's child process does."""
+    try:
+        with Workspace(discover(root, obey_environment=False), lenient=True) as ws:
+            ws.spare.take_over_from_hooks()
+            background.run(ws, log)
+    except Exception as error:
+        explained = explain(error)
+        log(f"tidying failed: {explained.message!r}\n" if explained else traceback.format_exc())
 
 
 def _answer_agent(hook: Hook) -> Fields:
@@ -65,6 +76,7 @@ class HookService:
         self._quiet = Quiet(self._watcher) if self._watcher else None
         self._owners = processes.Owners()
         self._keeper = Keeper(self._repo)
+        self._child = background.Child(root)
         self._ws: Workspace | None = None
         self._last_config: object = None
 
@@ -151,22 +163,45 @@ class HookService:
         if self._ws:
             self._guarded(follow)
 
-    def tidy(self, *, is_idle: bool = False, is_wanted: Callable[[], bool] = lambda: False) -> None:
-        """Does the work that no hook should wait for. When idle, that includes a gc, which ends early if wanted."""
+    @property
+    def is_tidying(self) -> bool:
+        return self._child.is_running
 
-        def tidy(ws: Workspace) -> None:
-            publish(ws.repo, ws.store, ws.journal)
-            if is_idle and (failure := gc.run_if_due(ws, is_wanted)):
-                self._log(f"gc failed: {failure.message!r}\n")
-            if is_idle:
-                ws.spare.tidy(should_stop=is_wanted)
+    def start_tidying(self, *, only_if_urgent: bool = False) -> bool:
+        """Has a child process do the work that no hook should wait for. Returns False if one is at it already."""
+
+        def start(ws: Workspace) -> None:
+            if only_if_urgent and not background.is_urgent(ws):
+                return
+            ws.store.size_to_publish = 0
+            if ws.journal.checkpoints.unpublished() or background.has_other_work(ws):
+                self._child.start()
             ws.worktree.save_table()
             ws.store.objects.close()
             ws.store.objects.forget_trees()
             ws.store.manifests.forget()
 
+        if self.is_tidying:
+            return False
+        if self._ws:
+            self._guarded(start)
+        return True
+
+    def tidy(self, *, only_publishing: bool = False) -> None:
+        """Does that work in this process, which serves no more hooks."""
+
+        def tidy(ws: Workspace) -> None:
+            ws.worktree.save_table()
+            if only_publishing:
+                publish(ws.repo, ws.store, ws.journal)
+            else:
+                background.run(ws, self._log)
+
         if self._ws:
             self._guarded(tidy)
+
+    def stop_tidying(self) -> None:
+        self._child.stop()
 
     def _guarded(self, work: Callable[[Workspace], Fields | None]) -> Fields:
         """Turns any failure into a reply. After one, nothing that is in memory is trusted."""

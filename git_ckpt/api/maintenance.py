@@ -23,11 +23,13 @@ if TYPE_CHECKING:
 
 class Collected(Result):
     dropped: int  # automatic checkpoints
+    thinned: int  # old versions of files, taken out of checkpoints that stay
     kept: int
     forgotten: int  # entries
     worktrees: list[str]  # removed ones whose automatic checkpoints have now gone
     size_before: int  # of the vault
     size: int
+    git_size: int  # of the checkpoints' own objects in git
 
 
 class Damage(Result):
@@ -101,7 +103,7 @@ class MaintenanceMethods(Base):
                 self._clear_abandoned_forks(ws)
             collected = Collected(**gc.collect(ws, dry_run=dry_run)._asdict())
             limit = ws.config["vault.max_size"]
-        if collected.size > limit:
+        if collected.size + collected.git_size > limit:
             self._warn(
                 f"saved, safety and newest checkpoints need more than vault.max_size ({format_size(limit)})",
                 "'git ckpt list' shows the saved ones, and 'git ckpt drop' lets one go",

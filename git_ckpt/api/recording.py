@@ -141,9 +141,10 @@ class RecordingMethods(Base):
         from git_ckpt.capture.hook import Hook
 
         fields = {"agent": "json", "payload": json.dumps(event, default=repr), "PATH": os.environ.get("PATH", "")}
-        with self._open(lenient=event["event"] in ("after", "stop")) as ws, ws.store.locked():
-            reply = serve.answer(Hook(ws, fields))
-            entry = ws.journal.newest_of(PromptEntry if event["event"] == "prompt" else ToolEntry)
+        with self._open(lenient=event["event"] in ("after", "stop")) as ws:
+            with ws.store.locked():
+                reply = serve.answer(Hook(ws, fields))
+                entry = ws.journal.newest_of(PromptEntry if event["event"] == "prompt" else ToolEntry)
             if event["event"] == "stop":
                 self._publish(ws)
         return json.loads(reply.get("output", "{}")), entry.id if entry else 0

@@ -16,6 +16,7 @@ from git_ckpt.errors import CkptError
 from git_ckpt.journal import entries as stored
 from git_ckpt.journal.journal import Journal
 from git_ckpt.paths import as_text
+from git_ckpt.store.items import Reason
 
 if TYPE_CHECKING:
     from git_ckpt.git.pathspec import Pathspec
@@ -147,6 +148,7 @@ class ReviewingMethods(Base):
     def stream_file(self, checkpoint: str | int, path: str, write: Callable[[bytes], object]) -> None:
         """The same for a file of any size: its content is passed to `write`, a piece at a time."""
         from git_ckpt.restore import revisions
+        from git_ckpt.scope.survey import WORDS
 
         with self._open(lenient=True, follow_hooks=True) as ws:
             target = revisions.resolve(ws, str(checkpoint))
@@ -159,6 +161,8 @@ class ReviewingMethods(Base):
                         write(chunk)
                     return
             item = ws.store.manifests.lookup(target.state.manifest, wanted)
+            if item and item.reason == Reason.THINNED:
+                raise CkptError(f"checkpoint {target.label} no longer holds '{path}': {WORDS[item.reason]}")
             if item is None or item.is_directory or not item.is_stored:
                 raise CkptError(
                     f"checkpoint {target.label} holds no file '{path}'",

@@ -117,13 +117,14 @@ class Scope(Result):
 class SavingMethods(Base):
     def save(self, name: str | None = None, message: str = "", *, force: bool = False) -> NewSave:
         """Saves the whole workspace. With `force`, it replaces a checkpoint of the same name."""
-        with self._open() as ws, ws.worktree.scanning_ahead(self._early_scan):
-            from git_ckpt.capture import recording
+        with self._open() as ws:
+            with ws.worktree.scanning_ahead(self._early_scan):
+                from git_ckpt.capture import recording
 
-            saved = recording.save(ws, name, message, force=force)
-            contents = describe_contents(ws, ws.store.state(ws.journal.checkpoints.newest()))
-            states = self._capture_states(ws, saved.id) if saved.id and ws.config["state"] else []
-            self._point_out_exposed_content(ws)
+                saved = recording.save(ws, name, message, force=force)
+                contents = describe_contents(ws, ws.store.state(ws.journal.checkpoints.newest()))
+                states = self._capture_states(ws, saved.id) if saved.id and ws.config["state"] else []
+                self._point_out_exposed_content(ws)
             self._collect_garbage_if_due(ws)
         return NewSave(
             **saved._asdict(),

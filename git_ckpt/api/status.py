@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from git_ckpt import paths
 from git_ckpt.api.base import Base, Core, explaining_errors
+from git_ckpt.api.budget_status import BudgetStatus, describe_budget
 from git_ckpt.api.entries import Effect, EntrySummary, describe_effect, standing_effects, summarize_entry
 from git_ckpt.api.results import IN_JSON_IF_SET, NOT_IN_JSON, Result
 from git_ckpt.api.saving import Saved, describe_contents
@@ -74,6 +75,7 @@ class Status(Result):
     disk: dict[str, int]
     problems: list[str]
     spare: SpareStatus | None = None  # None if there is no store yet
+    budget: BudgetStatus | None = None  # the same
 
 
 class BriefStatus(Result):
@@ -114,6 +116,7 @@ class StatusMethods(Base):
                         status = _status(ws, self.directory, ws.store.state(tip), tip.time)
             status.problems += _problems_with_set_up(ws)
             status.spare = describe_spare(ws)
+            status.budget = describe_budget(ws)
         if problem := status.spare.problem:
             status.problems.append(f"the spare cannot be written, so deleting .git would lose checkpoints: {problem}")
         return status

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
 
-from git_ckpt.capture import budget, losses, retention
+from git_ckpt.capture import budget, eviction, losses
 from git_ckpt.journal.entries import RESTORE, Entry, GatedEntry, ToolEntry
 from git_ckpt.journal.journal import E, Journal
 from git_ckpt.journal.redact import PRIVATE, redact
@@ -45,7 +45,7 @@ def saver_for(ws: Workspace) -> "Saver":
         if size > left:
             left = budget.room(ws.store, ws.config)[0]
         if size > max(left, 0) and not ws.store.is_preview:
-            retention.make_room(ws.store, ws.journal, size - left)
+            eviction.make_room(ws.store, ws.journal, size - left)
             left = budget.room(ws.store, ws.config)[0]
         if size > max(left, 0):
             return False

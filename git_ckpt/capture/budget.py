@@ -93,6 +93,11 @@ class Budget:
             self._roots[directory] = self._directory_root(paths.parent(directory)) or own
         return self._roots[directory]
 
+    @property
+    def is_overdrawn(self) -> bool:
+        """Whether the vault is larger than `vault.max_size` already."""
+        return self.room < 0 and self._limit == Reason.VAULT_FULL
+
     def is_over(self, file: Unread) -> bool:
         """Whether a file, or the root that it is in, is larger than `scope.max_size`."""
         size = file.stat.size if file.reason == PLAIN else self._sizes[self._root(file.path)]
@@ -111,6 +116,8 @@ class Budget:
 
     def spend(self, file: Unread, hash: bytes) -> Reason | None:
         """Takes room for a file's content. If there is no room, returns the reason for only watching the file."""
+        if file.reason == PLAIN:
+            self._store.size_to_publish += file.stat.size
         if file.stat.size > self.room and not self._is_always_stored(file):
             return None if self._store.vault.has(hash) else self._limit
         if self.room > 1 << 30 or not self._store.vault.has(hash):  # far from the limit, a rough count will do

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from stat import S_IFDIR, S_IFREG
 
 from git_ckpt import paths
-from git_ckpt.capture import cached_reads, git_state, privacy, retention
+from git_ckpt.capture import cached_reads, eviction, git_state, privacy
 from git_ckpt.capture.budget import Budget, divert_bulk, weight
 from git_ckpt.capture.contents import Contents
 from git_ckpt.capture.hints import Hints, Written
@@ -159,8 +159,9 @@ def _store(
     admitted.sort(key=budget.priority)
 
     wanted = sum(file.stat.size for file in admitted if file.reason != PLAIN)
-    if may_make_room and wanted > max(budget.room, 0) and not ws.store.is_preview:
-        retention.make_room(ws.store, ws.journal, wanted - budget.room)
+    is_short = wanted > max(budget.room, 0) or budget.is_overdrawn  # sources are stored whatever room there is
+    if may_make_room and is_short and not ws.store.is_preview:
+        eviction.make_room(ws.store, ws.journal, wanted - budget.room)
         budget.measure()
     contents = Contents(ws.worktree, ws.store, budget, index_tree)
     contents.store(admitted)

@@ -3,6 +3,8 @@
 A checkpoint is safe as soon as it is in the vault. Publishing comes later, usually for several at once.
 """
 
+import fcntl
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from git_ckpt import paths
@@ -14,6 +16,7 @@ from git_ckpt.git.repository import Repository
 from git_ckpt.journal.checkpoints import UNPUBLISHABLE, Checkpoint
 from git_ckpt.journal.entries import Entry
 from git_ckpt.journal.journal import Journal
+from git_ckpt.store import git_tier
 from git_ckpt.store.commits import commit_message, state_hash
 from git_ckpt.store.git_state import GitState
 from git_ckpt.store.items import FILE, PLAIN, Item, Kind, Tier
@@ -21,6 +24,8 @@ from git_ckpt.store.manifest import EMPTY, Node
 from git_ckpt.store.state import State
 from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
+
+_REF_UPDATES_AT_ONCE = 8  # git syncs each, and a hook may be waiting for the lock
 
 
 class _Published(NamedTuple):
@@ -44,22 +49,50 @@ def publish(repo: Repository, store: Store, journal: Journal, *, start_over: boo
 
     With `start_over`, no object of an earlier checkpoint is reused.
     """
+    while publish_some(repo, store, journal, start_over=start_over):
+        start_over = False
+
+
+def publish_some(repo: Repository, store: Store, journal: Journal, *, start_over: bool = False) -> bool:
+    """Stops once it has written enough for gc to pack. Returns whether more may be waiting.
+
+    Unless the caller holds the worktree's lock, the objects are written without it, and hooks go on meanwhile.
+    """
     if store.is_preview or not journal.checkpoints.unpublished():
-        return
-    with store.transaction():
-        commits = {}
+        return False
+    with nullcontext() if store.locks.worktree.is_held else store.locks.publishing.held(fcntl.LOCK_SH):
+        waiting = journal.checkpoints.unpublished()
+        commits: dict[Checkpoint, str] = {}
         with ObjectWriter(repo) as writer:
             publisher = Publisher(repo, store, journal, writer, start_over=start_over)
-            for checkpoint in journal.checkpoints.unpublished():
+            for checkpoint in waiting:
                 try:
-                    commits[checkpoint.id] = publisher.add(checkpoint)
+                    commits[checkpoint] = publisher.add(checkpoint)
                 except DamageError:  # git has pruned something that it borrowed. The vault keeps the rest.
-                    commits[checkpoint.id] = UNPUBLISHABLE
+                    commits[checkpoint] = UNPUBLISHABLE
+                if writer.size >= git_tier.MOST_UNPACKED_SIZE:
+                    break
         borrowing.sync_objects(store, writer.written)
-        if updates := [(journal.auto_ref, commit) for commit in commits.values() if commit]:
-            store.refs.update(updates, logged=True)
-        for id, commit in commits.items():
-            journal.checkpoints.set_commit(id, commit)
+        is_done = _move_ref(store, journal, list(commits.items()), writer)
+    return not is_done or len(commits) < len(waiting)
+
+
+def _move_ref(store: Store, journal: Journal, commits: list[tuple[Checkpoint, str]], writer: ObjectWriter) -> bool:
+    """Returns False if someone has published, thinned or dropped one of the checkpoints since they were read."""
+    step = max(len(commits), 1) if store.locks.worktree.is_held else _REF_UPDATES_AT_ONCE
+    for start in range(0, len(commits), step):
+        some = commits[start : start + step]
+        with store.transaction():
+            if any(journal.checkpoints.get(checkpoint.id) != checkpoint for checkpoint, _ in some):
+                return False
+            if updates := [(journal.auto_ref, commit) for _, commit in some if commit]:
+                store.refs.update(updates, logged=True)
+            for checkpoint, commit in some:
+                journal.checkpoints.set_commit(checkpoint.id, commit)
+            if start + step >= len(commits):  # any sooner, and gc would take the rest of a pack for garbage
+                git_tier.record_written(store.facts, writer)
+        store.locks.let_others_in()
+    return True
 
 
 def labelled_commit(

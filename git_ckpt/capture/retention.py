@@ -1,22 +1,22 @@
 """Decides which checkpoints must stay, and frees the vault blobs that only the others held.
 
-It is a mark and sweep, inside a transaction. gc uses it, and so does a checkpoint that finds the vault full.
+It is a mark and sweep. gc uses it, and so does a checkpoint that finds the vault full.
 """
 
 import math
 import re
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from git_ckpt import paths
-from git_ckpt.errors import CkptError
 from git_ckpt.git.refs import NAMESPACE, Refs
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.journal import Journal
 from git_ckpt.store.commits import REMOTES, auto_ref, state_hash
 from git_ckpt.store.database import INTENT
 from git_ckpt.store.git_state import GitState
-from git_ckpt.store.items import Tier
+from git_ckpt.store.git_tier import UNMEASURED, GitSizes
+from git_ckpt.store.items import Item, Tier
 from git_ckpt.store.manifest import EMPTY, Difference, below
 from git_ckpt.store.splitting import Trees
 from git_ckpt.store.state import State
@@ -28,9 +28,6 @@ DAY = 86_400
 
 _CLOCK_READINGS = "clock_readings"  # a fact of the repository: the time at the last few gcs, at least a day apart
 _READINGS_KEPT = 4
-_NO_ROOM = "no_room"  # a fact: how many bytes could not be freed, and until when not to try again
-_RETRY_SECONDS = 300
-_PATIENCE = 0.5  # seconds for which a checkpoint that needs room waits for other worktrees to finish theirs
 
 # A blob that an entry lists, and that begins with this line, lists further blobs: one hex hash a line.
 BLOB_LIST = b"ckpt-blobs 1\n"
@@ -103,61 +100,141 @@ def differences(store: Store, old: bytes, new: bytes, directory: bytes = b"") ->
 
 
 class Marks:
-    """The blobs that some states need. Each state costs what differs from the one marked before it."""
+    """The blobs that some states need. Each state costs what differs from the one marked before it.
 
-    def __init__(self, store: Store, journal: Journal) -> None:
+    `size` also counts what the states need of `git`, our objects there.
+    """
+
+    def __init__(self, store: Store, journal: Journal, git: GitSizes = UNMEASURED) -> None:
         self._store = store
+        self._journal = journal
+        self._version = store.data_version()
         self._trees = Trees(store.vault)
-        self._sizes = store.vault.sizes()
+        self._sizes = store.vault.sizes()  # before the journal is read: whatever is added later is never swept
+        self.newest = journal.checkpoints.highest_id()  # later checkpoints are for `catch_up`
         self._attachments = journal.attachments()
         self._outside_files = journal.outside_files.blobs()
         self._listed = with_listed(store.vault, store.vault.fresh)
         self._git_states: set[bytes | None] = set()  # those whose blobs are marked
-        self._last = EMPTY
+        self._last = {False: EMPTY, True: EMPTY}  # the last manifest marked, without and with the git tier's content
+        self._git = git
+        self._unmarked_in_git = set(git.blobs)
         self.unmarked = set(self._sizes)
+        self.passed_over: Collection[tuple[bytes, bytes]] = ()  # paths and hashes that `mark_state` leaves unmarked
         self.size = 0
+        self.size_in_git = 0
         self._keep(self._listed)
 
-    def _keep(self, hashes: Iterable[bytes]) -> None:
-        for hash in self._trees.with_parts(hashes, self.unmarked):
-            self.unmarked.remove(hash)
-            self.size += self._sizes[hash]
+    def size_of_everything(self) -> int:
+        return sum(self._sizes.values()) + self._git.total
 
-    def _load(self, hash: bytes | None) -> State | None:
-        return State.load(self._store.vault, hash) if hash and hash in self._sizes else None
+    def unmarked_newest_first(self) -> list[bytes]:
+        """So a blob comes before those that it lists."""
+        return [hash for hash in reversed(self._sizes) if hash in self.unmarked]
 
-    def mark_state(self, hash: bytes, checkpoint: int = 0, limit: float = math.inf) -> bool:
-        """Marks a state and a checkpoint's attachments, if all that is marked then fits the limit.
-
-        Content in the git tier is not marked, since git has it once the checkpoint is published.
-        """
-        self._store.progress("Finding what is in use", len(self._sizes) - len(self.unmarked), len(self._sizes))
-        listed = with_listed(self._store.vault, self._attachments.get(checkpoint, ()), self._listed)
-        needed = {hash, *listed, *self._outside_files.get(checkpoint, ())}
-        if state := self._load(hash):
-            items = (item for _, _, item in differences(self._store, self._last, state.manifest) if item)
-            needed.update(item.hash for item in items if item.is_directory or item.tier == Tier.VAULT)
-            needed.update((state.manifest, bytes.fromhex(state.staged.extras)))
-            if state.git and state.git in self._sizes and state.git not in self._git_states:
-                needed.update((state.git, *GitState.load(self._store.vault, state.git).blobs()))
-        needed = self._trees.with_parts(needed, self.unmarked)
-        if needed and self.size + sum(self._sizes[each] for each in needed) > limit:
+    def _keep(self, hashes: Iterable[bytes], oids: Iterable[str] = (), limit: float = math.inf, more: int = 0) -> bool:
+        """Marks blobs of the vault and of git, and counts `more` bytes of git's, if all that then fits the limit."""
+        hashes, oids = self._trees.with_parts(hashes, self.unmarked), self._unmarked_in_git.intersection(oids)
+        in_git = sum(self._git.blobs[each] for each in oids) + more
+        added = sum(self._sizes[each] for each in hashes) + in_git
+        if added and self.size + added > limit:
             return False
-        self._keep(needed)
-        self._listed |= listed
-        if state:
-            self._git_states.add(state.git)
-            self._last = state.manifest
+        self.unmarked -= hashes
+        self._unmarked_in_git -= oids
+        self.size += added
+        self.size_in_git += in_git
         return True
 
-    def mark_new_content(self, hash: bytes, base: bytes | None) -> None:
-        """Marks the content of every tier that a state has and its base lacks. It is for one that git lacks too."""
-        changes = differences(self._store, self._manifest_of(base), self._manifest_of(hash))
-        self._keep(item.hash for _, _, item in changes if item)
+    def _load(self, hash: bytes | None) -> State | None:
+        return State.load(self._store.vault, hash) if hash and self._store.vault.has(hash) else None
 
-    def _manifest_of(self, hash: bytes | None) -> bytes:
-        state = self._load(hash)
-        return state.manifest if state else EMPTY
+    def mark_checkpoint(self, checkpoint: Checkpoint, limit: float = math.inf) -> bool:
+        """Marks its state and its attachments, if all that is marked then fits the limit."""
+        assert checkpoint.state is not None
+        listed = with_listed(self._store.vault, self._attachments.get(checkpoint.id, ()), self._listed)
+        attached = {*listed, *self._outside_files.get(checkpoint.id, ())}
+        if not self.mark_state(checkpoint.state, attached, limit, is_published=bool(checkpoint.commit)):
+            return False
+        self._listed |= listed
+        return True
+
+    def mark_state(
+        self, hash: bytes, attached: Iterable[bytes] = (), limit: float = math.inf, *, is_published: bool = True
+    ) -> bool:
+        """The vault's copy of content in the git tier is needed only until the state is published."""
+        self._store.progress("Finding what is in use", len(self._sizes) - len(self.unmarked), len(self._sizes))
+        needed, oids = {hash, *attached}, []
+        if state := self._load(hash):
+            for path, _, item in differences(self._store, self._last[not is_published], state.manifest):
+                if item is None or (self.passed_over and (path, item.hash) in self.passed_over):
+                    continue
+                if item.is_directory or item.tier == Tier.VAULT or (item.is_in_git and not is_published):
+                    needed.add(item.hash)
+                elif item.is_in_git and self._unmarked_in_git:
+                    oids.append(self._store.blobs.oid(item))
+            needed.update((state.manifest, bytes.fromhex(state.staged.extras)))
+            if state.git and state.git not in self._git_states and self._store.vault.has(state.git):
+                needed.update((state.git, *GitState.load(self._store.vault, state.git).blobs()))
+        share = self._git.rest // max(self._git.checkpoints, 1) if is_published else 0
+        if not self._keep(needed, oids, limit, share):
+            return False
+        if state:
+            self._git_states.add(state.git)
+            self._last[not is_published] = state.manifest
+        return True
+
+    def _places_of(self, item: Item, *, is_published: bool) -> tuple[list[bytes], list[str]]:
+        if item.is_in_git and is_published:
+            return [], [self._store.blobs.oid(item)]
+        return [item.hash], []
+
+    def mark_item(self, item: Item, limit: float, *, is_published: bool) -> bool:
+        """Marks a file's content, if it fits the limit."""
+        return self._keep(*self._places_of(item, is_published=is_published), limit)
+
+    def costs_of(self, items: Iterable[tuple[Item, bool]]) -> list[int]:
+        """What marking each file, published or not, would add after those before it. Nothing is marked."""
+        before = self.unmarked.copy(), self._unmarked_in_git.copy(), self.size, self.size_in_git
+        costs = []
+        for item, is_published in items:
+            size = self.size
+            self.mark_item(item, math.inf, is_published=is_published)
+            costs.append(self.size - size)
+        self.unmarked, self._unmarked_in_git, self.size, self.size_in_git = before
+        return costs
+
+    def mark_new_state(self, hash: bytes, base: bytes | None) -> None:
+        """Marks all that a state has, in any tier, and its `base` lacks. The base must be marked already."""
+        state = self._load(base)
+        last, passed_over = self._last[True], self.passed_over
+        self._last[True], self.passed_over = state.manifest if state else EMPTY, ()
+        self.mark_state(hash, is_published=False)
+        self._last[True], self.passed_over = last, passed_over
+
+    def catch_up(self) -> None:
+        """Marks what other processes have recorded since the last call."""
+        version, self._version = self._version, self._store.data_version()
+        if version == self._version:
+            return
+        self._keep(self._trees.parts_of_new_lists())
+        checkpoints = self._journal.checkpoints
+        for checkpoint in checkpoints.live_after(self.newest):
+            assert checkpoint.state is not None
+            previous = checkpoints.get(checkpoint.previous)
+            self.mark_new_state(checkpoint.state, previous.state if previous else None)
+            self.newest = checkpoint.id
+        for safety, goal in intents(self._store):
+            self.mark_new_state(goal, safety)
+        attachments, outside_files = self._journal.attachments(), self._journal.outside_files.blobs()
+        listed = with_listed(self._store.vault, _added(self._attachments, attachments), self._listed)
+        self._listed |= listed
+        self._keep([*listed, *_added(self._outside_files, outside_files)])
+        self._attachments, self._outside_files = attachments, outside_files
+
+
+def _added(old: Mapping[int, list[bytes]], new: Mapping[int, list[bytes]]) -> list[bytes]:
+    """The blobs of each checkpoint whose list has changed."""
+    return [hash for checkpoint, hashes in new.items() if hashes != old.get(checkpoint) for hash in hashes]
 
 
 # What must stay
@@ -182,85 +259,58 @@ def referenced_states(store: Store, abandoned: Collection[str] = ()) -> dict[byt
 
 
 def protected(store: Store, journal: Journal, now: float | None = None) -> set[int]:
-    """Each workspace's newest checkpoint, those around running entries and recent restores, and unpublished ones."""
+    """Each workspace's newest checkpoint, and those around running entries and recent restores."""
     if now is None:
         now = believed_time(store, journal)
     return journal.checkpoints.protected(restores_since=now - SAFETY_DAYS * DAY)
 
 
 def mark_kept(
-    store: Store, journal: Journal, abandoned: Collection[str] = (), now: float | None = None
+    store: Store,
+    journal: Journal,
+    abandoned: Collection[str] = (),
+    now: float | None = None,
+    git: GitSizes = UNMEASURED,
 ) -> tuple[Marks, list[Checkpoint]]:
     """Marks what must stay. Also returns the checkpoints that may go, newest first.
 
     Of an `abandoned` workspace, only what was saved must stay.
     """
-    marks = Marks(store, journal)
-    protected_ids = protected(store, journal, now)
+    marks = Marks(store, journal, git)
+    live = [each for each in reversed(journal.checkpoints.live_in_repository()) if each.id <= marks.newest]
+    # The newest of these may have a successor by now, and `catch_up` builds on it.
+    protected_ids = protected(store, journal, now).union({each.workspace: each.id for each in live[::-1]}.values())
     unfinished = intents(store, abandoned)
     states = set(referenced_states(store, abandoned)).union(*unfinished)
-    live = journal.checkpoints.live_in_repository()[::-1]
-    by_id = {each.id: each for each in live}
     expendable = []
     for checkpoint in live:
-        assert checkpoint.state is not None
-        is_abandoned = checkpoint.workspace in abandoned
-        is_kept = checkpoint.state in states or (checkpoint.id in protected_ids and not is_abandoned)
-        if not checkpoint.commit and (is_kept or not is_abandoned):
-            base = by_id.get(checkpoint.previous or 0)
-            marks.mark_new_content(checkpoint.state, base.state if base else None)
-        if is_kept:
-            marks.mark_state(checkpoint.state, checkpoint.id)
+        if checkpoint.state in states or (checkpoint.id in protected_ids and checkpoint.workspace not in abandoned):
+            marks.mark_checkpoint(checkpoint)
         else:
             expendable.append(checkpoint)
     for safety, goal in unfinished:
-        marks.mark_new_content(goal, safety)
+        marks.mark_new_state(goal, safety)
     for hash in states - {each.state for each in live}:
         marks.mark_state(hash)
     return marks, expendable
 
 
-# Letting the rest go
+def mark_everything(store: Store, journal: Journal) -> Marks:
+    marks, expendable = mark_kept(store, journal)
+    keep_within(marks, expendable, math.inf)
+    return marks
 
 
-def sweep(
-    store: Store, journal: Journal, marks: Marks, dropped: Iterable[Checkpoint], tolerated_waste: float = 0.2
-) -> None:
-    """Drops some checkpoints, and removes every blob that is not marked."""
-    for checkpoint in dropped:
-        journal.checkpoints.mark_gone(checkpoint.id)
-    store.vault.remove(marks.unmarked)
-    store.content_reasons.remove(marks.unmarked)
-    store.vault.compact(tolerated_waste)
-    store.manifests.forget()
-
-
-def keep_within(marks: Marks, candidates: list[Checkpoint], size: float) -> list[Checkpoint]:
+def keep_within(marks: Marks, candidates: Sequence[Checkpoint], size: float) -> list[Checkpoint]:
     """Marks the newest candidates that fit in `size` bytes in all, and returns the rest."""
     for position, checkpoint in enumerate(candidates):
-        assert checkpoint.state is not None
-        if not marks.mark_state(checkpoint.state, checkpoint.id, size):
-            return candidates[position:]
+        if not marks.mark_checkpoint(checkpoint, size):
+            return list(candidates[position:])
     return []
 
 
-def make_room(store: Store, journal: Journal, needed: int) -> None:
-    """Drops the oldest automatic checkpoints to free `needed` bytes. If they cannot free that many, none goes."""
-    size = store.vault.size()
-    if needed > size or _has_just_failed(journal, needed) or not store.locks.try_to_be_alone(_PATIENCE):
-        return
-    try:
-        marks, expendable = mark_kept(store, journal)
-        if marks.size > size - needed:
-            journal.facts.set(_NO_ROOM, [needed, time.time() + _RETRY_SECONDS])
-            return
-        # A tenth more, or a full vault would go through this at every command.
-        dropped = keep_within(marks, expendable, int((size - needed) * 0.9))
-    except CkptError:  # what a damaged or newer checkpoint holds is not known, so nothing may go
-        return
-    sweep(store, journal, marks, dropped, tolerated_waste=0.02)
-
-
-def _has_just_failed(journal: Journal, needed: int) -> bool:
-    least_that_failed, retry_at = journal.facts.get(_NO_ROOM) or (math.inf, 0)
-    return bool(needed >= least_that_failed and 0 < retry_at - time.time() <= _RETRY_SECONDS)
+def sweep(store: Store, unmarked: Collection[bytes]) -> None:
+    """Removes blobs, inside a transaction. The store is `alone`."""
+    store.vault.remove(unmarked)
+    store.content_reasons.remove(unmarked)
+    store.manifests.forget()

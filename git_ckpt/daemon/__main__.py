@@ -1,7 +1,7 @@
 """`python -m git_ckpt.daemon serve|once ROOT`, as the hook client starts it.
 
 Descriptor 3 is a listening socket, or for `once` a single connection. Descriptor 4 holds the daemon's lock.
-Standard error is daemon.log.
+Standard error is daemon.log. The daemon itself starts `tidy ROOT`, which has neither descriptor.
 """
 
 import gc
@@ -11,7 +11,7 @@ import socket
 import sys
 from contextlib import suppress
 
-from git_ckpt.api.hooks import HookService
+from git_ckpt.api.hooks import HookService, tidy_for_daemon
 from git_ckpt.daemon.server import Server, serve_connection
 from git_ckpt.errors import CkptError
 from git_ckpt.ipc import messages
@@ -21,9 +21,12 @@ _SOCKET_FD, _LOCK_FD = 3, 4
 
 
 def main(mode: str, root: str) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    if mode == "tidy":
+        tidy_for_daemon(root, sys.stderr.write)
+        return
     for fd in (_SOCKET_FD, _LOCK_FD):
         os.set_inheritable(fd, False)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     # A pause to collect cycles would be a hook's. Imported modules need no collecting, and the rest seldom does.
     processes.keep_exit_statuses()
     gc.freeze()
@@ -41,7 +44,7 @@ def main(mode: str, root: str) -> None:
         Server(service, root, inherited).run()
     else:
         serve_connection(service, inherited)
-        service.tidy(is_idle=True)
+        service.tidy()
         service.close()
 
 

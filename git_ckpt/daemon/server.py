@@ -13,6 +13,7 @@ from git_ckpt.platform import files, installation, sockets
 
 _TIDY_AFTER = 5.0  # seconds of quiet
 _TIDY_EVERY = 500  # requests, if it is never quiet
+_TIDY_POLL = 0.05  # seconds between looks at whether the last tidying has ended
 _EVENT_PAUSE = 0.02  # seconds; lets a busy writer's events gather, and the kernel merge them
 _CHECK_EVERY = 300.0  # seconds, for the reasons to end that raise no event
 _CLIENT_TIMEOUT = 1.0
@@ -56,12 +57,13 @@ class Server:
         try:
             self._loop()
         finally:
+            self._service.stop_tidying()
             if not self._is_orphaned():
                 os.unlink(self._socket_path)
                 while self._has_request():  # from hooks that connected before the socket went
                     self._serve_next()
                 if not self._is_replaced():  # otherwise the next daemon or command publishes our checkpoints
-                    self._service.tidy()
+                    self._service.tidy(only_publishing=True)
             self._service.close()
 
     def _loop(self) -> None:
@@ -82,17 +84,20 @@ class Server:
                     last_request = time.monotonic()
                     untidied += 1
                     service.follow_owners()
-                if verb in ("end", "agent", "editor") and untidied >= _TIDY_EVERY:
-                    service.tidy()
-                    untidied = 0
+                is_overdue = untidied >= _TIDY_EVERY
+                if verb in ("end", "agent", "editor") and service.start_tidying(only_if_urgent=not is_overdue):
+                    untidied = 1 if is_overdue else untidied
             elif set(ready).intersection(service.owner_fds):
                 service.follow_owners()
                 untidied += 1
             elif time.monotonic() - last_request >= quiet_limit:
-                if not untidied:
+                if service.is_tidying:
+                    self._wait(_TIDY_POLL)
+                elif untidied:
+                    service.start_tidying()
+                    untidied = 0
+                else:
                     return
-                service.tidy(is_idle=True, is_wanted=self._has_request)
-                untidied = 0
             elif ready:
                 service.note_changes()
                 self._wait(_EVENT_PAUSE)

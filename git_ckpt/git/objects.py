@@ -12,9 +12,11 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from itertools import chain
 from typing import IO, BinaryIO, NamedTuple
 
 from git_ckpt.errors import DamageError
+from git_ckpt.git.packing import untouched_time
 from git_ckpt.git.process import EMAIL, NAME, Dialogue, Git, GitError, nul_split
 from git_ckpt.git.repository import Repository
 from git_ckpt.paths import as_bytes, as_text
@@ -212,6 +214,7 @@ _COMMIT, _TREE, _BLOB = b"commit", b"tree", b"blob"
 _PACK_TYPES = {_COMMIT: 1, _TREE: 2, _BLOB: 3}
 _MOST_LOOSE = 200  # a batch with more objects than this becomes a pack,
 _MOST_HELD = 8 << 20  # and so does one with more bytes
+_ALWAYS_LOOSE = 1 << 20  # a blob over this size. `git gc` looks for no deltas between whole objects of one pack.
 _COMPRESSION = 1  # git's own level for loose objects
 _LOOSE_AT_ONCE = 4  # threads, so that the disk can serve their fsyncs together
 
@@ -242,6 +245,7 @@ class ObjectWriter:
         self._temporaries = [f"{stem}{lane}" for lane in range(_LOOSE_AT_ONCE)]
         self._shared = repo.settings.get("core.sharedrepository", "umask") not in ("umask", "false", "0")
         self.written: set[str] = set()  # the ids of all that were added
+        self._installed: list[tuple[str, str, int]] = []  # each file's directory, name and size
         self._held: list[tuple[str, bytes, bytes]] = []
         self._held_size = 0
         self._pack: BinaryIO | None = None
@@ -297,6 +301,9 @@ class ObjectWriter:
         if oid in self.written:
             return
         self.written.add(oid)
+        if size > _ALWAYS_LOOSE:
+            self._write_one(self._temporaries[1], oid, chain([b"%s %d\0" % (kind, size)], chunks), _COMPRESSION)
+            return
         if not self._pack and len(self._held) < _MOST_LOOSE and self._held_size + size <= _MOST_HELD:
             self._held.append((oid, kind, b"".join(chunks)))
             self._held_size += size
@@ -331,7 +338,12 @@ class ObjectWriter:
 
     def _install(self, file: BinaryIO, directory: str, name: str) -> None:
         file.flush()
+        mtime = untouched_time()
+        with suppress(FileNotFoundError):  # git may have just written the same object, or be about to use it
+            mtime = max(mtime, os.path.getmtime(f"{directory}/{name}"))
+        os.utime(file.fileno(), (mtime, mtime))
         os.fsync(file.fileno())
+        self._installed.append((directory, name, os.fstat(file.fileno()).st_size))
         for last_try in (False, False, True):  # git gc removes a directory that it has emptied
             with suppress(FileExistsError):
                 os.mkdir(directory)
@@ -344,16 +356,31 @@ class ObjectWriter:
             else:
                 return
 
+    @property
+    def size(self) -> int:
+        """Of the files, so far."""
+        unfinished = self._pack.tell() if self._pack and not self._pack.closed else 0
+        return sum(size for _, _, size in self._installed) + unfinished
+
+    @property
+    def packs(self) -> list[str]:
+        """Named as in packing.py."""
+        return [f"pack/{name.removesuffix('.idx')}" for _, name, _ in self._installed if name.endswith(".idx")]
+
+    @property
+    def loose_count(self) -> int:
+        return len(self._installed) - 2 * len(self.packs)
+
     def finish(self) -> None:
-        directories = {f"{self._objects}/{oid[:2]}" for oid, _, _ in self._held}
         if self._pack:
-            directories.add(self._finish_pack(self._pack))
+            self._finish_pack(self._pack)
         elif len(self._held) < 2 * _LOOSE_AT_ONCE:
             self._write_loose(0, 1)
         else:
             lanes = range(_LOOSE_AT_ONCE)
             list(threads.in_order(lambda lane: self._write_loose(lane, len(lanes)), lanes, len(lanes)))
         self._held.clear()
+        directories = {directory for directory, _, _ in self._installed}
         for directory in [*directories, self._objects] if directories else ():
             with suppress(FileNotFoundError):  # git gc has packed them already
                 files.sync(directory)
@@ -362,11 +389,14 @@ class ObjectWriter:
         """Writes one thread's share of the objects. That thread is number `lane` of `lanes`."""
         for oid, kind, data in self._held[lane::lanes]:
             level = 0 if kind == _TREE else _COMPRESSION  # a tree is mostly ids, which do not shrink
-            with self._create(self._temporaries[lane]) as file:
-                file.writelines(_compressed([_header(kind, data), data], level))
-                self._install(file, f"{self._objects}/{oid[:2]}", oid[2:])
+            self._write_one(self._temporaries[lane], oid, [_header(kind, data), data], level)
 
-    def _finish_pack(self, pack: BinaryIO) -> str:
+    def _write_one(self, temporary: str, oid: str, parts: Iterable[bytes], level: int) -> None:
+        with self._create(temporary) as file:
+            file.writelines(_compressed(parts, level))
+            self._install(file, f"{self._objects}/{oid[:2]}", oid[2:])
+
+    def _finish_pack(self, pack: BinaryIO) -> None:
         from dulwich.pack import write_pack_header, write_pack_index_v2
 
         pack.seek(0)
@@ -382,4 +412,3 @@ class ObjectWriter:
         with self._create(self._temporaries[0]) as index:
             write_pack_index_v2(index, sorted(self._pack_entries), checksum.digest())
             self._install(index, directory, f"{name}.idx")
-        return directory

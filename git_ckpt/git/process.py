@@ -7,8 +7,7 @@ Its input and output are files rather than pipes, so it never waits for us while
 
 import os
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, BinaryIO
 
 from git_ckpt.errors import CkptError
@@ -32,8 +31,6 @@ _QUIET_CONFIG = (
 
 # Every other GIT_* variable is dropped: these only say where git itself and its settings are.
 _KEPT = ("GIT_CONFIG_", "GIT_EXEC_PATH", "GIT_ATTR_NOSYSTEM", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_CKPT_")
-
-_POLL_SECONDS = 0.01
 
 NAME, EMAIL = "git ckpt", "ckpt@localhost"
 
@@ -76,20 +73,14 @@ class Running:
     def finish(self, accept: Sequence[int] = (0,)) -> bytes:
         """Waits for its output. An exit status outside `accept` is a GitError."""
         with self._output, self._errors:
-            if self._process.wait() not in accept:
-                self._errors.seek(0)
-                raise GitError(self._arguments, self._errors.read())
-            self._output.seek(0)
+            self._wait(accept)
             return self._output.read()
 
-    def finish_unless(self, should_stop: Callable[[], bool]) -> bytes | None:
-        """Like `finish`, for a command that only reads. It is ended, and the result is None, once `should_stop()`."""
-        while not should_stop():
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(_POLL_SECONDS)
-                return self.finish()
-        self.cancel()
-        return None
+    def lines(self) -> Iterator[bytes]:
+        """Like `finish`, for output that may be too long to hold twice. The lines have no newline."""
+        with self._output, self._errors:
+            self._wait((0,))
+            yield from (line[:-1] for line in self._output)
 
     def cancel(self) -> None:
         """Ends a command that only reads, unless it has finished."""
@@ -97,6 +88,12 @@ class Running:
             self._process.kill()
         self._output.close()
         self._errors.close()
+
+    def _wait(self, accept: Sequence[int]) -> None:
+        if self._process.wait() not in accept:
+            self._errors.seek(0)
+            raise GitError(self._arguments, self._errors.read())
+        self._output.seek(0)
 
 
 class Dialogue:

@@ -4,10 +4,13 @@ import fcntl
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+import stat
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from git_ckpt.errors import CkptError
 from git_ckpt.git.process import GitError
 from git_ckpt.git.repository import Repository
 from git_ckpt.platform import files
@@ -15,6 +18,7 @@ from git_ckpt.platform import files
 NAMESPACE = "refs/ckpt/"
 EXPIRY = (f"gc.{NAMESPACE}*.reflogExpire", f"gc.{NAMESPACE}*.reflogExpireUnreachable")
 _DURABLE = ("-c", "core.fsync=reference", "-c", "core.filesRefLockTimeout=500", "-c", "reftable.lockTimeout=5000")
+_LOCK_SECONDS, _POLL_SECONDS = 5, 0.01
 
 
 class Logged(NamedTuple):
@@ -95,6 +99,52 @@ class Refs:
             with self._syncing([ref]):
                 self._change("reflog", "delete", "--rewrite", *selectors)
 
+    @property
+    def are_files(self) -> bool:
+        """Otherwise they are in a reftable."""
+        return not os.path.isdir(f"{self._repo.common_dir}/reftable")
+
+    def relog(self, ref: str, replacements: Mapping[str, str | None]) -> None:
+        """Replaces commits in a reflog that is a file, or with None removes their lines. No worktree's lock is needed.
+
+        git has no command that replaces a line, and it rewrites the whole file for each that it deletes.
+        """
+        path = f"{self._repo.common_dir}/logs/{ref}"
+        with self._holding_gits_lock(ref):
+            lines, previous = [], b"0" * 2 * self._repo.oid_size
+            for line in (files.read_if_present(path) or b"").split(b"\n")[:-1]:
+                oid, _, rest = line.partition(b" ")[2].partition(b" ")
+                if rest and (commit := replacements.get(os.fsdecode(oid), os.fsdecode(oid))):
+                    lines.append(b"%s %s %s\n" % (previous, os.fsencode(commit), rest))
+                    previous = os.fsencode(commit)
+            with suppress(FileNotFoundError):  # the ref has been deleted
+                mode = stat.S_IMODE(os.stat(path).st_mode)
+                with open(f"{path}.lock", "wb") as draft:
+                    draft.writelines(lines)
+                    draft.flush()
+                    os.fchmod(draft.fileno(), mode)
+                    os.fsync(draft.fileno())
+                os.rename(f"{path}.lock", path)
+                files.sync(os.path.dirname(path))
+        self.changes += 1
+
+    @contextmanager
+    def _holding_gits_lock(self, ref: str) -> Iterator[None]:
+        """git changes a ref or its reflog only while it has made this file."""
+        path = f"{self._repo.common_dir}/{ref}.lock"
+        with open(f"{self._repo.store_dir}/refs.lock", "ab") as ours:
+            fcntl.flock(ours, fcntl.LOCK_SH)
+            give_up_at = time.monotonic() + _LOCK_SECONDS
+            while not _create_if_absent(path):
+                if time.monotonic() > give_up_at:
+                    raise CkptError(f"cannot lock '{ref}', because '{path}' exists", "try again")
+                time.sleep(_POLL_SECONDS)
+            try:
+                yield
+            finally:
+                files.remove_if_present(f"{self._repo.common_dir}/logs/{ref}.lock")
+                os.unlink(path)
+
     def unlog_broken(self, ref: str) -> None:
         """Removes the reflog entries whose objects git has lost."""
         self._expire(ref, "--expire=never", "--stale-fix")
@@ -147,6 +197,15 @@ class Refs:
                     files.remove_if_present(stale)
                 else:
                     return
+
+
+def _create_if_absent(path: str) -> bool:
+    os.makedirs(os.path.dirname(path), exist_ok=True)  # `git pack-refs` removes it once it is empty
+    try:
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+    except (FileExistsError, FileNotFoundError):
+        return False
+    return True
 
 
 def _lock_file_in(error: GitError) -> str | None:

@@ -101,6 +101,10 @@ class Checkpoints:
         """Oldest first."""
         return self._select("state NOT NULL ORDER BY id")
 
+    def live_after(self, id: int) -> list[Checkpoint]:
+        """Oldest first."""
+        return self._select("id > ? AND state NOT NULL ORDER BY id", id)
+
     def oldest_in_repository(self) -> Checkpoint | None:
         return self._first("1 ORDER BY id")
 
@@ -108,10 +112,9 @@ class Checkpoints:
         return int(self._db.execute("SELECT coalesce(max(id), 0) FROM checkpoints").fetchone()[0])
 
     def protected(self, restores_since: float) -> set[int]:
-        """Each workspace's newest, the unpublished ones, and those around running entries and recent restores."""
+        """Each workspace's newest, and those around running entries and recent restores."""
         query = """
             SELECT max(id) FROM checkpoints GROUP BY workspace
-            UNION SELECT id FROM checkpoints WHERE commit_id IS NULL
             UNION SELECT before FROM entries WHERE ended IS NULL OR (kind = ?1 AND began > ?2)
             UNION SELECT after FROM entries WHERE kind = ?1 AND began > ?2
         """

@@ -3,8 +3,10 @@
 import math
 
 from git_ckpt.journal.checkpoints import Checkpoints
-from git_ckpt.store.database import FORGOTTEN_BEFORE, Facts
+from git_ckpt.store.database import FORGOTTEN_BEFORE, ROWS_AT_ONCE, Facts
 from git_ckpt.store.store import Store
+
+_ROWS_OF_AN_ENTRY = (("changes", "entry"), ("effects", "entry"), ("outside_files", "entry"), ("entries", "id"))
 
 _FORGETTABLE = """
     SELECT id, coalesce(ended, began) FROM entries AS e
@@ -33,13 +35,16 @@ def forget(store: Store, workspace: str, horizon: float) -> int:
     query = "SELECT coalesce(min(id), 1e18) FROM checkpoints WHERE workspace = ? AND state NOT NULL"
     (oldest,) = db.execute(query, (workspace,)).fetchone()
     values = {"workspace": workspace, "horizon": horizon, "oldest": oldest, "is_abandoned": horizon == math.inf}
-    ended = dict(db.execute(_FORGETTABLE, values))
-    for table, column in (("changes", "entry"), ("effects", "entry"), ("outside_files", "entry"), ("entries", "id")):
-        db.executemany(f"DELETE FROM {table} WHERE {column} = ?", ((id,) for id in ended))
+    ended = db.execute(_FORGETTABLE, values).fetchall()
+    facts = Facts(db, workspace)
+    for start in range(0, len(ended), ROWS_AT_ONCE):
+        some = dict(ended[start : start + ROWS_AT_ONCE])
+        with store.transaction():
+            for table, column in _ROWS_OF_AN_ENTRY:
+                db.executemany(f"DELETE FROM {table} WHERE {column} = ?", ((id,) for id in some))
+            facts.set(FORGOTTEN_BEFORE, max(facts.get(FORGOTTEN_BEFORE) or 0, *some.values()))
+        store.locks.let_others_in()
     db.execute(_UNUSED_CHECKPOINTS, values)
-    if ended:
-        facts = Facts(db, workspace)
-        facts.set(FORGOTTEN_BEFORE, max(facts.get(FORGOTTEN_BEFORE) or 0, *ended.values()))
     return len(ended)
 
 

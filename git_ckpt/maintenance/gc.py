@@ -1,241 +1,332 @@
-"""Drops checkpoints: automatic ones by age, count and size, with their entries, or a single one on request.
+"""Keeps automatic checkpoints within their age, count and budget, and drops a single one on request.
 
-The journal is changed first and the reflog after it, so a gc that is killed only leaves some work for the next.
+gc decides with no lock that a hook needs, and acts in short steps that check again what they rely on. The journal
+changes first, and then the vault, the reflogs and git's objects. So a gc that is killed only leaves work for the next.
 """
 
 import math
 import sqlite3
 import time
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from git_ckpt.capture import retention
-from git_ckpt.capture.publish import publish
-from git_ckpt.capture.retention import DAY
-from git_ckpt.config.loader import Config
+from git_ckpt.capture import eviction, publish, retention, thinning
+from git_ckpt.capture.eviction import Choice
+from git_ckpt.capture.retention import DAY, Marks
 from git_ckpt.errors import CkptError, explain
-from git_ckpt.git.refs import NAMESPACE, Refs
+from git_ckpt.git.packing import ObjectFiles
+from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal import expiry
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import SAVE, SaveEntry
 from git_ckpt.journal.journal import Journal
-from git_ckpt.maintenance import leftovers, worktrees
-from git_ckpt.maintenance.schedule import LAST_GC, is_due
+from git_ckpt.maintenance import ageing, leftovers, reflogs, repack, schedule
+from git_ckpt.maintenance.repack import Repacker
+from git_ckpt.sizes import MIB
+from git_ckpt.store import git_tier
 from git_ckpt.store.commits import auto_ref
-from git_ckpt.store.database import INTENT
+from git_ckpt.store.database import INTENT, ROWS_AT_ONCE
+from git_ckpt.store.git_tier import GitCost, GitSizes
+from git_ckpt.store.lock import BusyError
 from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
 
 if TYPE_CHECKING:
     from git_ckpt.restore.revisions import Target
 
-_REMOVED_SINCE = "removed_since"  # a fact of a workspace: when a gc first found its worktree gone
+T = TypeVar("T")
+
 _TOLERATED_WASTE = 0.2  # the fraction of a pack that an automatic gc leaves unused, to save rewriting it
-_REFLOG_EFFORT = 2_000_000  # lines, which take git a second or two
+_REFLOG_EFFORT = 200_000  # lines of a reftable's reflog that git may rewrite while hooks wait
+_THINNED_AT_ONCE = 16  # checkpoints
+_LEAST_ROOM = 4 * MIB  # for automatic checkpoints, when what must stay is over the budget by itself
+_FAILURES = (CkptError, OSError, sqlite3.Error)
 
 
 class Collected(NamedTuple):
     dropped: int  # checkpoints
+    thinned: int  # old versions of files
     kept: int
     forgotten: int  # entries
     worktrees: list[str]  # removed ones whose automatic checkpoints have now gone
     size_before: int  # of the vault
     size: int
+    git_size: int  # of our objects in git
 
 
-class _GivingWay(Exception):
-    pass
+def run_if_due(ws: Workspace, patience: float = 0.2) -> CkptError | None:
+    """A failure is returned, not raised, and is not tried again until the next gc is due.
 
-
-def run_if_due(ws: Workspace, is_in_the_way: Callable[[], bool] = lambda: False) -> CkptError | None:
-    """Never waits for the lock. A failure is returned, not raised, and is not tried again until the next is due.
-
-    Marking takes seconds in a long history. It stops as soon as `is_in_the_way()`, and the gc is then still due.
+    It gives up, and is then still due, if another gc is running or the worktrees are busy for `patience` seconds.
     """
-    report = ws.store.progress
-
-    def progress(label: str, done: int, total: int) -> None:
-        if is_in_the_way():
-            raise _GivingWay
-        report(label, done, total)
-
+    store = ws.store
     try:
-        if is_due(ws.store, ws.journal, ws.config) and ws.store.try_lock():
-            with ws.store.locked():
-                if not ws.store.locks.try_to_be_alone():
-                    return None
-                last_run = ws.store.facts.get(LAST_GC)
-                ws.store.progress = progress
-                _note_run(ws.store, ws.journal)
-                try:
-                    collect(ws, automatic=True)
-                except _GivingWay:
-                    ws.store.facts.set(LAST_GC, last_run)
-    except (CkptError, OSError, sqlite3.Error) as error:
+        if schedule.is_due(store, ws.journal, ws.config) and store.locks.gc.try_to_take():
+            with store.locks.gc.held():
+                expires = schedule.is_expiry_due(store, ws.journal, ws.config)
+                with suppress(BusyError):
+                    _Collection(ws, is_automatic=True, expires=expires, patience=patience).run()
+    except _FAILURES as error:
         return explain(error) or CkptError(str(error))
-    finally:
-        ws.store.progress = report
     return None
 
 
-def _note_run(store: Store, journal: Journal) -> None:
-    store.facts.set(LAST_GC, [time.time(), journal.checkpoints.highest_id()])
-    retention.note_clock(store, journal)
+def collect(ws: Workspace, *, dry_run: bool = False) -> Collected:
+    with nullcontext() if dry_run else ws.store.locks.gc.held():
+        collection = _Collection(ws, is_automatic=False, expires=True, patience=math.inf)
+        return collection.preview() if dry_run else collection.run()
 
 
-def collect(ws: Workspace, *, dry_run: bool = False, automatic: bool = False) -> Collected:
-    """An `automatic` gc is one that nobody asked for. It does less work, and doubts a clock that has leapt."""
-    store, journal = ws.store, ws.journal
-    with store.alone():
-        size_before = store.vault.size()
-        clock = time.time()
-        now = retention.believed_time(store, journal) if automatic else clock
-        if not dry_run:
+class _Collection:
+    """One gc. An automatic one does less work, and doubts a clock that has leapt."""
+
+    def __init__(self, ws: Workspace, *, is_automatic: bool, expires: bool, patience: float) -> None:
+        self._ws, self._store, self._journal = ws, ws.store, ws.journal
+        self._is_automatic = is_automatic
+        self._expires = expires  # otherwise it only packs, and keeps to the budget
+        self._patience = patience
+        self._now = retention.believed_time(ws.store, ws.journal) if is_automatic else time.time()
+        self._size_before = ws.store.vault.size()
+        self._is_pressed = schedule.used(ws.store) > ws.config["vault.max_size"] * schedule.HIGH_WATER
+        self._put_off: Exception | None = None
+        self._choice = Choice([], [])
+        self._forgotten = 0
+        self._abandoned: set[str] = set()
+
+    def preview(self) -> Collected:
+        with self._store.transaction(preview=True):
+            marks = self._decide_and_drop(repack.measure(self._ws))
+            return self._result(marks.size - marks.size_in_git, marks.size_in_git)
+
+    def run(self) -> Collected:
+        store, ws = self._store, self._ws
+        with store.locks.publishing.held(), store.locks.between_hooks(self._patience):
             leftovers.remove_all(ws.repo, store.vault)
-            # An unpublished checkpoint cannot be dropped. But if the disk is too full to publish, gc must go on.
-            with suppress(CkptError, OSError, sqlite3.OperationalError):
-                publish(ws.repo, store, journal)
-        with store.transaction(preview=dry_run):
-            abandoned = _abandoned(ws.repo, journal, now - ws.config["gc.max_days"] * DAY, clock)
-            if not dry_run:
-                _delete_auto_refs(store.refs, abandoned)
-            expired, horizons = _expired(journal, ws.config, abandoned, now)
-            marks, expendable = retention.mark_kept(store, journal, abandoned, now)
-            dropped = _choose_dropped(store, ws.config, marks, expendable, expired, automatic)
-            _reuse_saved_commits(store, journal, expired, abandoned, now)
-            # This frees only whole files, which takes no room on a full disk.
-            retention.sweep(store, journal, marks, dropped, tolerated_waste=1)
-            forgotten = sum(expiry.forget(store, workspace, horizon) for workspace, horizon in horizons.items())
-            for workspace in abandoned:
-                expiry.retire(store, workspace, keeping_fact=_REMOVED_SINCE)
-            kept = len(journal.checkpoints.live_in_repository())
-            _note_run(store, journal)
-        ended = sorted({each.workspace for each in dropped}.intersection(abandoned))
-        if dry_run:
-            return Collected(len(dropped), kept, forgotten, ended, size_before, marks.size)
+            before = {key: store.facts.get(key) for key in (schedule.LAST_GC, schedule.USED_AFTER_GC)}
+            self._note_run()
+        try:
+            return self._run()
+        except BusyError:
+            with store.transaction():
+                for key, value in before.items():
+                    store.facts.set(key, value)
+            raise
 
-        trim_reflogs(store.refs, journal, _REFLOG_EFFORT if automatic else 10 * _REFLOG_EFFORT)
+    def _note_run(self) -> None:
+        store = self._store
         with store.transaction():
-            has_room = store.vault.size() <= ws.config["vault.max_size"]
-            store.vault.compact(_TOLERATED_WASTE if automatic and has_room else 0)
+            GitCost(GitCost.load(store.facts).size).store(store.facts)
+            store.facts.set(schedule.USED_AFTER_GC, schedule.used(store))
+            if self._expires:
+                store.facts.set(schedule.LAST_GC, [time.time(), self._journal.checkpoints.highest_id()])
+                retention.note_clock(store, self._journal)
+
+    def _run(self) -> Collected:
+        store, ws = self._store, self._ws
+        newest = self._journal.checkpoints.highest_id()
+        ObjectFiles(ws.repo).remove_staged()
+        with suppress(*_FAILURES):  # if the disk is too full to publish, gc must go on
+            while not self._is_automatic and publish.publish_some(ws.repo, store, self._journal):
+                self._repack(lambda repacker: repacker.pack(into_one=False))
+        self._repack(lambda repacker: repacker.pack(into_one=not self._is_automatic))
+        git = self._measure_git()
+
+        evicted = eviction.evicted(store.facts)
+        marks = self._decide_and_drop(git)
+        staying = marks.size
+        logs = {ref: {each.commit for each in store.refs.logged(ref)} for ref in self._auto_refs()}
+        # Whoever was at work until now may have used a checkpoint that has just gone, or be halfway through publishing.
+        with store.locks.publishing.held(), store.locks.between_hooks(self._patience):
+            pass
+        if self._choice.dropped or self._choice.thinned:
+            evicted = eviction.evicted(store.facts)
+            marks = retention.mark_everything(store, self._journal)
+        self._sweep(marks, evicted)
+        has_released = self._release_commits(logs)
+        self._compact()
+
+        is_waiting = git_tier.WAITING in git_tier.own_packs(store.facts).values()
+        # An unfinished restore may need content that only a dropped checkpoint had.
+        if (has_released or is_waiting or self._expires) and not retention.intents(store):
+            self._repack(Repacker.prune)
+        if has_released:
+            git = self._measure_git()
         store.release_free_pages()
-        if dropped or not automatic:
+        if has_released or not self._is_automatic:
             ws.spare.tidy(thorough=True)
-        return Collected(len(dropped), kept, forgotten, ended, size_before, store.vault.size())
+        # What hooks have added meanwhile counts towards the next gc.
+        is_outrun = self._journal.checkpoints.highest_id() != newest
+        store.facts.set(schedule.USED_AFTER_GC, staying if is_outrun else schedule.used(store))
+        if self._put_off:
+            raise self._put_off
+        return self._result(store.vault.size(), git.total)
 
+    def _result(self, size: int, git_size: int) -> Collected:
+        dropped, thinned = self._choice
+        kept = len(self._journal.checkpoints.live_in_repository())
+        ended = sorted({each.workspace for each in dropped} & self._abandoned)
+        return Collected(len(dropped), len(thinned), kept, self._forgotten, ended, self._size_before, size, git_size)
 
-def trim_reflogs(refs: Refs, journal: Journal, effort: float = math.inf) -> None:
-    """Takes the checkpoints that are gone off the reflogs, so that git may prune their commits."""
-    live = {each.commit for each in journal.checkpoints.live_in_repository()}
-    for workspace in journal.workspaces():
-        refs.unlog(auto_ref(workspace), lambda each: each.commit not in live, effort=effort)
+    def _in_turns(self, items: Sequence[T], count: int = ROWS_AT_ONCE) -> Iterator[Sequence[T]]:
+        """For a transaction each, with a pause for hooks in between."""
+        for start in range(0, len(items), count):
+            yield items[start : start + count]
+            self._store.locks.let_others_in()
 
+    # The journal
 
-def _abandoned(repo: Repository, journal: Journal, cutoff: float, clock: float) -> set[str]:
-    """Workspaces whose worktree has been gone since the cutoff. Until then, its last state may still be wanted."""
-    abandoned = set()
-    present = worktrees.present(repo, journal)
-    for workspace in journal.workspaces():
-        facts = journal.of_workspace(workspace).facts
-        if workspace in present:
-            facts.set(_REMOVED_SINCE, None)
-            continue
-        since = min(facts.get(_REMOVED_SINCE) or clock, clock)
-        facts.set(_REMOVED_SINCE, since)
-        if since <= cutoff:
-            abandoned.add(workspace)
-    return abandoned
+    def _decide_and_drop(self, git: GitSizes) -> Marks:
+        store, journal, config = self._store, self._journal, self._ws.config
+        expired: list[Checkpoint] = []
+        horizons: dict[str, float] = {}
+        cutoff = self._now - config["gc.max_days"] * DAY
+        if self._expires:
+            with store.transaction():
+                self._abandoned = ageing.abandoned_workspaces(self._ws.repo, journal, cutoff, time.time())
+                if self._abandoned and not store.is_preview and (refs := self._auto_refs(self._abandoned)):
+                    store.refs.delete(*refs)
+            expired, horizons = ageing.expired_checkpoints(journal, config, self._abandoned, self._now)
 
+        marks, expendable = retention.mark_kept(store, journal, self._abandoned, self._now, git)
+        expired_ids = {each.id for each in expired}
+        pruned = store.objects.with_spare.missing(
+            [each.commit for each in expendable if each.commit and each.id not in expired_ids]
+        )
+        gone = [each for each in expendable if each.id in expired_ids or each.commit in pruned]
+        candidates = [each for each in expendable if each.id not in expired_ids and each.commit not in pruned]
+        for_room = eviction.choose(store, journal, marks, candidates, self._limit(marks.size))
+        self._choice = Choice(gone + for_room.dropped, for_room.thinned)
 
-def _delete_auto_refs(refs: Refs, workspaces: Collection[str]) -> None:
-    if workspaces and (names := refs.list(*(auto_ref(each) for each in workspaces))):
-        refs.delete(*names)
+        if for_room.dropped or for_room.thinned:  # first, so that nothing can have gone unannounced
+            with store.transaction():
+                store.start_writing()
+                eviction.note(store.facts, for_room)
+        for some in self._in_turns(self._choice.dropped):
+            with store.transaction():
+                for checkpoint in some:
+                    journal.checkpoints.mark_gone(checkpoint.id)
+        self._thin(for_room.thinned)
+        self._reuse_saved_commits(expired)
+        self._forgotten = sum(expiry.forget(store, workspace, horizon) for workspace, horizon in horizons.items())
+        if self._expires:
+            with store.transaction():
+                store.start_writing()
+                for workspace in self._abandoned:
+                    expiry.retire(store, workspace, keeping_fact=ageing.REMOVED_SINCE)
+                eviction.forget_before(store.facts, cutoff)
+        return marks
 
+    def _limit(self, kept: int) -> float:
+        """How much may stay, given how much must."""
+        budget: int = self._ws.config["vault.max_size"]
+        if not self._is_automatic:
+            return budget
+        least_room = budget * (1 - schedule.HIGH_WATER)
+        if kept > budget:  # dropping all the rest would not help
+            return kept + max(least_room, _LEAST_ROOM)
+        return min(max(budget * schedule.LOW_WATER, kept + least_room), budget) if self._is_pressed else budget
 
-def _times_left(checkpoints: Sequence[Checkpoint]) -> dict[int, float]:
-    """When the workspace left each checkpoint's state, which is when the next one was taken.
+    def _thin(self, versions: Sequence[thinning.Version]) -> None:
+        store, checkpoints = self._store, self._journal.checkpoints
+        for some in self._in_turns(list(thinning.by_checkpoint(versions).items()), _THINNED_AT_ONCE):
+            with store.transaction():
+                states = {each: thinning.thinned_state(store, each, its) for each, its in some if self._has_state(each)}
+                store.start_writing()
+                for checkpoint, state in states.items():
+                    checkpoints.set_state(checkpoint.id, state)
 
-    A wrong clock may have stamped any of them, so their order decides. A time that is earlier than one before it
-    is moved up to that. A time in the future is replaced by the next that is not, and until there is one, omitted.
-    """
-    tomorrow = time.time() + DAY
-    times: dict[int, float] = {}
-    latest = 0.0
-    undated = []
-    for checkpoint in checkpoints:
-        if checkpoint.previous is not None:
-            undated.append(checkpoint.previous)
-        if checkpoint.time <= tomorrow:
-            latest = max(latest, checkpoint.time)
-            times.update(dict.fromkeys(undated, latest))
-            undated.clear()
-    return times
+    def _has_state(self, checkpoint: Checkpoint) -> bool:
+        """Whether it still has the one that was read. A hook that needed room may have changed that."""
+        found = self._journal.checkpoints.get(checkpoint.id)
+        return found is not None and found.state == checkpoint.state
 
+    def _reuse_saved_commits(self, expired: Sequence[Checkpoint]) -> None:
+        """An expired checkpoint that stays because it was saved takes the save's commit, so it can leave the reflog."""
+        store, journal = self._store, self._journal
+        # Calling every workspace abandoned leaves out every auto ref.
+        saved = retention.referenced_states(store, abandoned=journal.workspaces()) if expired else {}
+        if not saved:
+            return
+        protected = retention.protected(store, journal, self._now)
+        ref_tips = set(store.refs.list(NAMESPACE).values())
+        with store.transaction():
+            for checkpoint in (each for each in expired if each.state in saved):
+                assert checkpoint.state is not None
+                needs_own_commit = checkpoint.id in protected or not checkpoint.commit or checkpoint.commit in ref_tips
+                if checkpoint.workspace in self._abandoned or not needs_own_commit:
+                    journal.checkpoints.set_commit(checkpoint.id, saved[checkpoint.state])
 
-def _expired(
-    journal: Journal, config: Config, abandoned: Collection[str], now: float
-) -> tuple[list[Checkpoint], dict[str, float]]:
-    """The live checkpoints past gc.max_days or gc.max_count, and the time up to which each workspace's entries are.
+    # The vault
 
-    A checkpoint ages from when the workspace left it, since the state before today's mistake may be months old.
-    """
-    cutoff = now - config["gc.max_days"] * DAY
-    everything = journal.checkpoints.all_in_repository()
-    times_left = _times_left(everything)
-    horizons = {each: math.inf if each in abandoned else cutoff for each in journal.workspaces()}
-    expired = []
-    newer: Counter[str] = Counter()
-    for checkpoint in (each for each in reversed(everything) if each.state):
-        workspace = checkpoint.workspace
-        is_old = times_left.get(checkpoint.id, math.inf) <= cutoff
-        is_surplus = newer[workspace] >= int(config["gc.max_count"])
-        if is_old or is_surplus or workspace in abandoned:
-            expired.append(checkpoint)
-        if is_surplus:
-            horizons[workspace] = max(horizons.get(workspace, cutoff), times_left.get(checkpoint.id, cutoff))
-        newer[workspace] += 1
-    return expired, horizons
+    def _sweep(self, marks: Marks, evicted: Sequence[eviction.Went]) -> None:
+        """A new checkpoint may have found its content among the unmarked blobs, so each step marks those first."""
+        store = self._store
+        for some in self._in_turns(marks.unmarked_newest_first(), 4 * ROWS_AT_ONCE):
+            marks.catch_up()
+            with store.locks.between_hooks(self._patience), store.transaction():
+                if eviction.evicted(store.facts) != evicted:  # a hook has thinned and swept, so the marks are of no use
+                    return
+                marks.catch_up()
+                retention.sweep(store, marks.unmarked.intersection(some))
 
+    def _compact(self) -> None:
+        store = self._store
+        is_sparing = self._is_automatic and not self._is_pressed
+        for tolerated_waste in (1, _TOLERATED_WASTE if is_sparing else 0):  # the first takes no room on a full disk
+            with store.locks.between_hooks(self._patience), store.transaction():
+                store.vault.compact(tolerated_waste)
 
-def _choose_dropped(
-    store: Store,
-    config: Config,
-    marks: retention.Marks,
-    expendable: Sequence[Checkpoint],
-    expired: Sequence[Checkpoint],
-    automatic: bool,
-) -> list[Checkpoint]:
-    """Those that have expired, that git has pruned or that do not fit in the vault. The others are marked."""
-    expired_ids = {each.id for each in expired}
-    pruned = store.objects.with_spare.missing(
-        [each.commit for each in expendable if each.commit and each.id not in expired_ids]
-    )
-    dropped = [each for each in expendable if each.id in expired_ids or each.commit in pruned]
-    candidates = [each for each in expendable if each.id not in expired_ids and each.commit not in pruned]
-    limit = config["vault.max_size"]
-    if automatic and marks.size > limit:  # what must stay is too much by itself, so dropping the rest would not help
-        limit = math.inf
-    return dropped + retention.keep_within(marks, candidates, limit)
+    # git
 
+    def _auto_refs(self, workspaces: Collection[str] = ()) -> list[str]:
+        return list(self._store.refs.list(*map(auto_ref, workspaces or self._journal.workspaces())))
 
-def _reuse_saved_commits(
-    store: Store, journal: Journal, expired: Sequence[Checkpoint], abandoned: Collection[str], now: float
-) -> None:
-    """An expired checkpoint that stays because it was saved takes the save's commit, so it can leave the reflog."""
-    if not expired:
-        return
-    saved = retention.referenced_states(store, abandoned=journal.workspaces())  # which leaves out every auto ref
-    if not saved:
-        return
-    protected = retention.protected(store, journal, now)
-    ref_tips = set(store.refs.list(NAMESPACE).values())
-    for checkpoint in expired:
-        needs_own_commit = checkpoint.id in protected or checkpoint.commit in ref_tips
-        if checkpoint.state in saved and (checkpoint.workspace in abandoned or not needs_own_commit):
-            journal.checkpoints.set_commit(checkpoint.id, saved[checkpoint.state])
+    def _release_commits(self, logs: dict[str, set[str]]) -> bool:
+        """Takes the commits of dropped and thinned checkpoints off the reflogs. Returns whether there were any."""
+        store, journal = self._store, self._journal
+        logged = set().union(*logs.values())
+        written = reflogs.write_thinned_commits(store, journal)
+        new = {each: commit for each, commit in written.items() if each.commit in logged or commit in logged}
+        changes = {ref: reflogs.replacements(journal, log, new) for ref, log in logs.items()}
+        for ref, replacements in changes.items():
+            if replacements and store.refs.are_files:
+                store.refs.relog(ref, replacements)
+            elif replacements:
+                reflogs.relog_in_reftable(store, ref, replacements, _REFLOG_EFFORT, self._patience)
+        self._ws.spare.follow_repack(())
+        for some in self._in_turns(list(new.items())):
+            with store.transaction():
+                for checkpoint, commit in some:
+                    journal.checkpoints.set_commit(checkpoint.id, commit)
+        if new:
+            self._repack(lambda repacker: repacker.pack(into_one=False))
+        return any(changes.values()) or bool(self._choice.dropped)
+
+    def _repack(self, step: Callable[[Repacker], None]) -> None:
+        """If it fails, as on a full disk, the rest of gc is done before that is reported."""
+        if not repack.may_repack(self._ws.repo):
+            return
+        files = ObjectFiles(self._ws.repo)
+        packs = set(files.packs())
+        try:
+            step(Repacker(self._ws))
+        except _FAILURES as error:
+            files.remove_staged()
+            has_git_repacked = files.is_git_gc_running() or not packs.issubset(files.packs())
+            if not has_git_repacked:
+                self._put_off = self._put_off or error
+
+    def _measure_git(self) -> GitSizes:
+        store = self._store
+        counted = GitCost.load(store.facts).size
+        sizes = repack.measure(self._ws)
+        with store.transaction():
+            store.start_writing()
+            cost = GitCost.load(store.facts)
+            cost._replace(size=sizes.total + cost.size - counted).store(store.facts)
+        return sizes
 
 
 def drop(repo: Repository, store: Store, journal: Journal, target: "Target") -> None:
@@ -260,4 +351,7 @@ def drop(repo: Repository, store: Store, journal: Journal, target: "Target") -> 
     commit = published(repo, store, journal, target)
     with store.transaction():
         journal.checkpoints.mark_gone(checkpoint.id)
-    store.refs.unlog(journal.auto_ref, lambda each: each.commit == commit)
+    if store.refs.are_files:  # git would go by the line's position, which a gc may be changing
+        store.refs.relog(journal.auto_ref, {commit: None})
+    else:
+        store.refs.unlog(journal.auto_ref, lambda each: each.commit == commit)

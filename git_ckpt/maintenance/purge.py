@@ -4,7 +4,6 @@ New states and commits are stored first, then the refs and the journal move to t
 last. A purge that is killed has lost nothing, and running it again finishes it.
 """
 
-import math
 import os
 import tempfile
 from collections.abc import Collection, Iterable, Mapping
@@ -25,7 +24,7 @@ from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import SaveEntry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.journal.outside_files import Unsaved
-from git_ckpt.maintenance import gc, leftovers
+from git_ckpt.maintenance import leftovers, reflogs
 from git_ckpt.maintenance.scrubber import Scrubber
 from git_ckpt.restore.intent import WAYS_OUT
 from git_ckpt.store.commits import auto_ref, is_auto_ref, saved_ref
@@ -174,14 +173,13 @@ def _is_older_than_newest(count: int, logged: Logged) -> bool:
 
 def _drop_the_old(repo: Repository, store: Store, journal: Journal, moved: Collection[str]) -> None:
     """Removes the unscrubbed commits from every reflog, and their content from the vault."""
-    gc.trim_reflogs(store.refs, journal)
+    reflogs.trim(store.refs, journal)
     for ref in retention.local_refs(store.refs):  # with core.logAllRefUpdates=always, the others have reflogs too
         if not is_auto_ref(ref) and (ref in moved or repo.settings.get("core.logallrefupdates") == "always"):
             store.refs.unlog(ref, lambda _: True)
     with store.transaction():
-        marks, expendable = retention.mark_kept(store, journal)
-        retention.keep_within(marks, expendable, math.inf)
-        retention.sweep(store, journal, marks, (), tolerated_waste=0)
+        retention.sweep(store, retention.mark_everything(store, journal).unmarked)
+        store.vault.compact(0)
     leftovers.remove_all(repo, store.vault)
     store.forget_caches()
 

@@ -16,7 +16,7 @@ from git_ckpt.git.repository import Repository
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import SaveEntry
 from git_ckpt.journal.journal import Journal
-from git_ckpt.maintenance import damage, gc
+from git_ckpt.maintenance import damage, reflogs
 from git_ckpt.maintenance.damage import Damaged
 from git_ckpt.platform import files
 from git_ckpt.platform.files import CHUNK
@@ -195,7 +195,7 @@ def give_up(ws: Workspace, damaged: Sequence[Damaged]) -> None:
                 ws.journal.checkpoints.mark_gone(subject.checkpoint.id)
             elif subject.ref and (entry := _entry_of(ws.journal, subject.ref)):
                 ws.journal.update(entry, dropped=True)
-    gc.trim_reflogs(ws.store.refs, ws.journal)
+    reflogs.trim(ws.store.refs, ws.journal)
     if any(each.has_broken_commit for each in damaged):
         for ref in ws.store.refs.list(*(auto_ref(each) for each in ws.journal.workspaces())):
             ws.store.refs.unlog_broken(ref)

@@ -25,6 +25,11 @@ def _leaf(item: Item | None) -> Item | None:
     return None if item is None or item.is_directory else item
 
 
+def _is_known(item: Item | None) -> bool:
+    """Whether a checkpoint knows what a path held. It does of a thinned file, although the content has gone."""
+    return item is None or item.is_stored or item.reason == Reason.THINNED
+
+
 def merge_text(repo: Repository, *sides: Iterable[bytes]) -> bytes | None:
     """git's merge of our version, the base and their version, each given in chunks. None for a conflict."""
     names = [f"{repo.own_dir}/merge-{position}" for position in range(len(sides))]
@@ -127,8 +132,10 @@ class Merge:
     def _leaves(self, path: bytes, base: Item | None, ours: Item | None, theirs: Item | None) -> Item | None:
         if same_content(base, theirs) or same_content(ours, theirs) or not self._selected(path):
             return ours
-        if same_content(ours, base) or not all(item is None or item.is_stored for item in (base, theirs)):
+        if same_content(ours, base) or not all(map(_is_known, (base, theirs))):
             return theirs  # which, if watched, the plan will report as a gap
+        if theirs and theirs.reason == Reason.THINNED:
+            return theirs  # the plan leaves it alone, and gives the true reason
         if base and ours and theirs and (merged := self.file(base, ours, theirs)):
             return merged
         self.conflicts.add(path)

@@ -52,7 +52,7 @@ class Obstacles:
 
     def matches_fingerprint(self, path: bytes, now: Item | None, want: Item) -> bool:
         """Whether a path is still as it was in a checkpoint that only watched it."""
-        if now and now.is_stored and not now.is_directory:
+        if now and now.is_stored and not now.is_directory and want.reason != Reason.THINNED:
             status = self._status(path)
             return status is not None and same_content(watched_item(Stat.of(status), want.reason), want)
         return same_content(now, want)

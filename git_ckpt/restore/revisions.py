@@ -153,6 +153,8 @@ def _of_commit(ws: Workspace, label: str, commit: Commit, ref: str | None) -> Ta
         raise CkptError(
             f"'{label}' is a commit but not a checkpoint", "'git restore --source' takes files from a commit"
         )
+    if not is_saved and (thinned := ws.journal.checkpoints.with_commit(commit.oid)) and thinned.state:
+        hash = thinned.state  # its commit names an older state until a gc has replaced it
     if not ws.store.vault.has(hash):
         raise CkptError(
             f"the manifest of checkpoint {label} is not in this repository's vault",

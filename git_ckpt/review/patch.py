@@ -83,7 +83,8 @@ def remark(path: bytes, old: Item | None, new: Item | None) -> str | None:
     if path.endswith(b"/.git"):
         return "nested repository " + ("added" if new else "removed")
     if not all(item.is_stored or item.is_directory for item in items):
-        return "watched, so not stored; " + ("changed" if old and new else "added" if new else "removed")
+        why = "thinned" if any(item.reason == Reason.THINNED for item in items) else "watched"
+        return f"{why}, so not stored; " + ("changed" if old and new else "added" if new else "removed")
     if (size := max(item.size for item in items)) > _MOST_SHOWN:
         return f"differs, and at {format_size(size)} is too large to show"
     if old and new and old.kind == new.kind and old.mode != new.mode and (old.is_directory or _mode(old) == _mode(new)):

@@ -7,12 +7,14 @@ from typing import NamedTuple
 from git_ckpt import paths
 from git_ckpt.config.loader import Config
 from git_ckpt.git import rules
+from git_ckpt.git.packing import ObjectFiles
 from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.git.refs import NAMESPACE
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal.journal import Journal
 from git_ckpt.scope import included
 from git_ckpt.scope.tiers import MOST_DEPTH, MOST_PATH, Patterns
+from git_ckpt.store import git_tier
 from git_ckpt.store.items import Item, Kind, Reason, Tier
 from git_ckpt.store.manifest import Manifests
 from git_ckpt.store.state import State
@@ -41,6 +43,7 @@ WORDS: dict[int, str] = {
     Reason.VAULT_FULL: "the vault has reached vault.max_size",
     Reason.DISK_FULL: "the disk is down to vault.keep_free_percent",
     Reason.OUT_OF_TIME: "not reached within scope.max_seconds",
+    Reason.THINNED: "this old version was thinned, to stay within vault.max_size",
     Reason.PURGED: "taken out by 'git ckpt purge'",
     Reason.CACHE: "a built-in cache",
     Reason.EDITOR: "an editor's state",
@@ -68,6 +71,8 @@ def how_to_rebuild(path: bytes, reason: int) -> str:
     """Advice on a path that a restore cannot bring back."""
     if reason == Reason.UNREADABLE:
         return "make it readable to have it covered"
+    if reason == Reason.THINNED:
+        return "newer checkpoints and saves have theirs"
     if reason == Reason.PURGED:
         return "what it held then is not known"
     return next((_REBUILD[name] for name in paths.names(path) if name in _REBUILD), "rerun whatever makes it")
@@ -187,9 +192,11 @@ def disk_use(worktree: Worktree, store: Store, journal: Journal) -> dict[str, in
         "journal": sum(os.path.getsize(name) for name in names if os.path.exists(name)),
     }
     if refs := list(store.refs.list(NAMESPACE).values()):
-        ours = "\n".join([*refs, *(each.commit for each in store.refs.logged(journal.auto_ref))]).encode() + b"\n"
-        measure = ("rev-list", "--objects", "--disk-usage", "--missing=allow-any", "--stdin")
+        live = [each.commit for each in journal.checkpoints.live_in_repository() if each.commit]
+        ours = "\n".join([*refs, *live]).encode() + b"\n"
+        measure = ("rev-list", "--objects", "--disk-usage", "--ignore-missing", "--missing=allow-any", "--stdin")
         less_the_users = ("--not", f"--exclude={NAMESPACE}*", "--all")
         if size := worktree.repo.git.run(*measure, *less_the_users, stdin=ours, accept=(0, 128, 129)).strip():
-            use["git"] = int(size)
+            waiting = [name for name, kind in git_tier.own_packs(store.facts).items() if kind == git_tier.WAITING]
+            use["git"] = int(size) + sum(map(ObjectFiles(worktree.repo).size, waiting))
     return use

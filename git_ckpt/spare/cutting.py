@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from git_ckpt.git.objects import ObjectReader
@@ -14,13 +14,13 @@ from git_ckpt.spare.directory import Spare
 from git_ckpt.spare.objects import EVERYTHING, KEPT, UNPUSHED, WANTED
 
 
-def is_connected(git: Git, should_stop: Callable[[], bool] = lambda: False) -> bool | None:
-    """Whether git has every object that its refs and its index lead to. None if it was stopped first."""
-    walk = git.start("rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--all", "--indexed-objects")
+def is_connected(git: Git) -> bool:
+    """Whether git has every object that its refs and its index lead to."""
     try:
-        return None if walk.finish_unless(should_stop) is None else True
+        git.run("rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--all", "--indexed-objects")
     except GitError:
         return False
+    return True
 
 
 def cut_down(repo: Repository, spare: Spare, dropped: set[str], commits: Sequence[str], *, room: int) -> None:

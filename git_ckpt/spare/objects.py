@@ -153,6 +153,13 @@ def remove(spare: Spare, names: Iterable[str]) -> None:
         files.remove_if_present(f"{spare.objects}/{name}")
 
 
+def remove_empty_directories(spare: Spare) -> None:
+    """Each takes a block of the disk."""
+    for directory in filter(_FAN_OUT.fullmatch, files.names_in(spare.objects)):
+        with suppress(OSError):
+            os.rmdir(f"{spare.objects}/{directory}")
+
+
 def own_packs(spare: Spare, prefix: str) -> set[str]:
     return {name for name in names_in(spare.objects, "pack") if name.startswith(f"pack/{prefix}-")}
 

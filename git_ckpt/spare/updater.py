@@ -8,7 +8,7 @@ are looked at only after our refs have moved: a checkpoint that names anything n
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 
 from git_ckpt.config.loader import Config
@@ -261,30 +261,47 @@ class Updater:
 
     # Work that no hook waits for
 
-    def tidy(self, *, thorough: bool = False, should_stop: Callable[[], bool] = lambda: False) -> None:
-        """Copies what was put off, and cuts down what git has dropped. `thorough` also follows expired checkpoints."""
+    def tidy(self, *, thorough: bool = False) -> None:
+        """Copies what was put off, and cuts down what git has dropped. `thorough` also follows expired checkpoints.
+
+        It needs gc's lock and no other, and does nothing if someone else has that.
+        """
         with self._never_failing():
             directory.expire_if_due()
             spare = self.current()
             if spare is None or not self._config()["spare.enabled"]:
                 return
-            record = spare.read()
-            dropped = objects.dropped_by_git(self._repo, spare)
             has_packs_to_follow = thorough and objects.own_packs(spare, objects.KEPT)
-            is_incomplete = self._has_put_off or (record and record.uncopied) or cutting.stand_ins(spare, ())
-            if not (dropped or has_packs_to_follow or is_incomplete):
+            if not (has_packs_to_follow or self._is_untidy(spare)) or not self._store.locks.gc.try_to_take():
                 return
-            # If objects were deleted and not pruned, these files may be all that is left of them.
-            if (dropped and not cutting.is_connected(self._repo.git, should_stop)) or not self._store.try_lock():
-                return
-            with self._store.locked():
-                if not self._store.locks.try_to_be_alone():
+            with self._store.locks.gc.held():
+                dropped = objects.dropped_by_git(self._repo, spare)
+                # If objects were deleted and not pruned, these files may be all that is left of them.
+                if dropped and not cutting.is_connected(self._repo.git):
                     return
                 self.note_git_change()
                 if self._update_patiently() and (record := spare.read()):
                     dropped |= cutting.stand_ins(spare, record.uncopied)
                     if dropped or has_packs_to_follow:
                         self._cut_down(spare, dropped)
+
+    def _is_untidy(self, spare: Spare) -> bool:
+        record = spare.read()
+        is_incomplete = self._has_put_off or (record and record.uncopied) or cutting.stand_ins(spare, ())
+        return bool(is_incomplete or objects.dropped_by_git(self._repo, spare))
+
+    def is_untidy(self) -> bool:
+        """Whether `tidy` has work to do. For the daemon, which then leaves all of it to its child process."""
+        with self._never_failing():
+            spare = self.current()
+            is_untidy = spare is not None and self._config()["spare.enabled"] and self._is_untidy(spare)
+            self._has_put_off = False
+            return bool(is_untidy)
+        return False
+
+    def take_over_from_hooks(self) -> None:
+        """For the process that works in the daemon's background: its `tidy` copies what the hooks have left out."""
+        self._has_put_off = git_files.has_repositories(self._repo.common_dir)
 
     def _update_patiently(self) -> Spare | None:
         was_patient, self.is_patient = self.is_patient, True
@@ -294,10 +311,20 @@ class Updater:
             self.is_patient = was_patient
 
     def _cut_down(self, spare: Spare, dropped: set[str]) -> None:
-        live = self._journal.checkpoints.live_in_repository()
-        reflogs.drop_others(spare, {each.id for each in live})
+        with self._store.locks.spare.held():
+            live = self._journal.checkpoints.live_in_repository()
+            reflogs.drop_others(spare, {each.id for each in live})
         commits = [each.commit for each in live if each.commit]
         cutting.cut_down(self._repo, spare, dropped, commits, room=self._config()["spare.max_size"])
+
+    def follow_repack(self, removed: Collection[str]) -> None:
+        """Lets go of files that gc has removed from git's objects, once the spare has the packs that replace them."""
+        with self._never_failing():
+            self.note_git_change()
+            if (spare := self._update_patiently()) and (record := spare.read()) and not record.uncopied:
+                objects.remove(spare, removed)
+                with self._store.locks.spare.held():
+                    objects.remove_empty_directories(spare)
 
     def follow_purge(self) -> None:
         """Takes all that a purge has dropped out of the spare, even if spares are off now. A failure is raised."""

@@ -46,6 +46,7 @@ class Reason(IntEnum):
     VAULT_FULL = 0x25
     DISK_FULL = 0x26
     OUT_OF_TIME = 0x27
+    THINNED = 0x2E  # it was stored, and keeps the hash of its content
     PURGED = 0x2F
 
     CACHE = 0x30

@@ -4,6 +4,7 @@ docs/internals/locks.md says what each one guards, and in which order they are t
 """
 
 import fcntl
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +14,11 @@ from git_ckpt.platform import ownership
 
 WORKTREE_LOCK = "lock"  # in each worktree's own directory
 _POLL_SECONDS = 0.01
+_TURN_SECONDS = 0.002
+
+
+class BusyError(Exception):
+    """Some worktree was at work all the while."""
 
 
 class FileLock:
@@ -66,6 +72,8 @@ class Locks:
     """Those that one open store uses. `own_dir` is its worktree's."""
 
     def __init__(self, store_dir: str, own_dir: str, before_waiting: Callable[[], None] = lambda: None) -> None:
+        self.gc = FileLock(f"{store_dir}/gc.lock", before_waiting)
+        self.publishing = FileLock(f"{store_dir}/publishing.lock")
         self._repository = FileLock(f"{store_dir}/repository.lock", before_waiting)
         self.worktree = FileLock(f"{own_dir}/{WORKTREE_LOCK}", before_waiting)
         self.tasks = FileLock(f"{store_dir}/tasks.lock", before_waiting)
@@ -77,7 +85,7 @@ class Locks:
         self._git_dir, self._opened = os.path.dirname(store_dir), time.time_ns()
 
     def close(self) -> None:
-        for lock in (self._repository, self.worktree, self.tasks, self.write, self.spare):
+        for lock in (self.gc, self.publishing, self._repository, self.worktree, self.tasks, self.write, self.spare):
             lock.close()
 
     def for_children(self) -> tuple[int, int]:
@@ -134,15 +142,34 @@ class Locks:
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """Waits until no worktree is at work, and keeps them all out. The caller holds no lock, or is alone already."""
+        """Waits until no worktree, gc or publisher is at work, and keeps them all out.
+
+        The caller holds no worktree's lock, or is alone already.
+        """
+        with self.gc.held(), self.publishing.held(), self.between_hooks():
+            yield
+
+    @contextmanager
+    def between_hooks(self, patience: float = math.inf) -> Iterator[None]:
+        """Like `alone`, for gc's brief steps. It raises `BusyError` if no such moment comes in `patience` seconds."""
         assert self.is_alone or not self.worktree.is_held
+        give_up_at = time.monotonic() + patience
         while True:
-            with self.locked():
-                if self.try_to_be_alone():
-                    yield
-                    return
+            if self.try_lock():
+                with self.locked():
+                    if self.try_to_be_alone():
+                        yield
+                        break
+            if time.monotonic() >= give_up_at:
+                raise BusyError
             self._before_waiting()
             time.sleep(_POLL_SECONDS)
+        self.let_others_in()
+
+    def let_others_in(self) -> None:
+        """For one who is about to take a lock again. `flock` has no queue, so a waiting hook would lose each race."""
+        if not self.worktree.is_held:
+            time.sleep(_TURN_SECONDS)
 
 
 @contextmanager

@@ -312,7 +312,7 @@ class Manifests:
 
 
 def _looks_unchanged(a: Item | None, b: Item | None) -> bool:
-    if a and b and a.is_stored != b.is_stored:
+    if a and b and a.is_stored != b.is_stored and Reason.THINNED not in (a.reason, b.reason):
         # Content on one side and a stat on the other: only what both record can be compared.
         is_same_time = a.mtime == b.mtime or not (a.mtime and b.mtime)
         return is_same_time and (a.kind, a.mode, a.size) == (b.kind, b.mode, b.size)

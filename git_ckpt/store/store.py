@@ -21,6 +21,8 @@ from git_ckpt.store.vault import Vault
 
 T = TypeVar("T")
 
+_PAGES_AT_ONCE = 256  # of the database, while hooks wait
+
 # Called during long work with what it is, how much is done, and how much there is (0 if that is not known).
 Progress = Callable[[str, int, int], None]
 
@@ -76,6 +78,7 @@ class Store:
         self.directory = repo.store_dir
         self.progress: Progress = progress or (lambda *_: None)
         self.is_preview = False  # the current transaction will be rolled back
+        self.size_to_publish = 0  # of the git tier's files that this process has stored, until the daemon resets it
         self.before_writing: Callable[[], None] = lambda: None  # called just before the write lock is taken
         self.before_commit: Callable[[], None] = lambda: None
         self.before_others_write: Callable[[], None] = lambda: None  # after each commit, with the write lock still held
@@ -276,10 +279,17 @@ class Store:
             database.make_durable(self.directory)
             self._changes_synced = self.db.total_changes
 
+    def data_version(self) -> int:
+        """It changes whenever another process has committed."""
+        return int(self.db.execute("PRAGMA data_version").fetchone()[0])
+
     def release_free_pages(self) -> None:
         """Shrinks the database's file after rows were deleted."""
-        with self.locks.write.held():
-            self.db.executescript("PRAGMA incremental_vacuum")
+        (free,) = self.db.execute("PRAGMA freelist_count").fetchone()
+        for _ in range(0, free, _PAGES_AT_ONCE):
+            with self.locks.write.held():
+                self.db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
+            self.locks.let_others_in()
 
     def forget_caches(self) -> None:
         self.manifests.forget()

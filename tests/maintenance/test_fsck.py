@@ -136,7 +136,9 @@ def test_a_lost_git_object_that_nothing_has_is_damage_and_dropping_it_mends_git(
     project.write("new.txt", "only here\n")
     project.ckpt("save", "one")
     project.run("rm new.txt")
+    project.git("config", "extensions.preciousObjects", "true")  # so that gc leaves it loose
     project.ckpt("gc")
+    project.git("config", "--unset", "extensions.preciousObjects")
     loose_object(project, "refs/ckpt/saved/one:new.txt").unlink()
     assert project.json("fsck", status=1)["damaged"][0]["paths"] == ["new.txt"]
     project.ckpt("fsck", "--drop")

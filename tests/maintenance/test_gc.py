@@ -94,7 +94,8 @@ def test_a_safety_checkpoint_expires_in_the_end(project):
 
 def test_a_full_vault_keeps_the_newest_that_fit(project):
     for number in range(5):
-        project.write("build/out", random.Random(number).randbytes(100_000))
+        (project / f"build/out{number - 1}").unlink(missing_ok=True)
+        project.write(f"build/out{number}", random.Random(number).randbytes(100_000))
         project.run("true")
     project.configure('[vault]\nmax_size = "250 KiB"\n')
     before = [path.read_bytes() for path in vault_files(project)], logged(project), project.json("log")
@@ -106,7 +107,7 @@ def test_a_full_vault_keeps_the_newest_that_fit(project):
     assert (done["dropped"], done["kept"]) == (3, 2)
     assert 200_000 < done["size"] == sum(path.stat().st_size for path in vault_files(project)) < 250 * 1024
     project.ckpt("restore", project.json("log")[2]["id"])
-    assert (project / "build/out").read_bytes() == random.Random(3).randbytes(100_000)
+    assert (project / "build/out3").read_bytes() == random.Random(3).randbytes(100_000)
 
 
 def test_making_room_during_a_save_keeps_the_git_state(project):
@@ -241,8 +242,9 @@ def test_an_automatic_gc_gives_way_to_a_hook_and_is_then_still_due(project):
     edit(project, "one")
     edit(project, "two")
     age(project, 2)
-    with Workspace(discover(str(project.root))) as ws:
-        assert gc.run_if_due(ws, lambda: True) is None
+    with Workspace(discover(str(project.root))) as ws, Workspace(discover(str(project.root))) as hook:
+        with hook.store.locked():
+            assert gc.run_if_due(ws, patience=0) is None
         assert schedule.is_due(ws.store, ws.journal, ws.config) and ws.store.vault.has(hash_of("private-one"))
         assert gc.run_if_due(ws) is None
         assert not schedule.is_due(ws.store, ws.journal, ws.config) and not ws.store.vault.has(hash_of("private-one"))

@@ -48,10 +48,13 @@ def _gc(workspace: api.Workspace, args: Namespace, console: Console) -> int:
         console.json(done)
     dropped = f"{count(done.dropped, 'automatic checkpoint')} and {count(done.forgotten, 'entry')}"
     freed = f", {format_size(done.size_before - done.size)} less" if done.size < done.size_before else ""
+    thinned = f"{'Would thin' if args.dry_run else 'Thinned'} {count(done.thinned, 'old version')} of files that churn"
     console.say(
         f"{'Would drop' if args.dry_run else 'Dropped'} {dropped}, keeping {count(done.kept, 'checkpoint')}",
         *(f"  those of the removed worktree {escape(worktree)}" for worktree in done.worktrees),
+        *([thinned] if done.thinned else []),
         f"The vault {'would hold' if args.dry_run else 'holds'} {format_size(done.size)}{freed}",
+        f"Checkpoints {'would take' if args.dry_run else 'take'} {format_size(done.git_size)} of git's objects",
     )
     return DONE
 

@@ -36,6 +36,7 @@ def run(args: Namespace, console: Console) -> int:
             [f"#{each.entry} {escape(each.title)} ({ago(each.began)})" for each in status.running], "log"
         ),
         "Disk": [_disk(status)] if status.disk else [],
+        "Budget": list(_budget(status.budget)) if status.budget else [],
         "Spare": [spare_summary(status.spare)] if status.spare else [],
         "Problems": list(map(escape, status.problems)),
     }
@@ -45,9 +46,8 @@ def run(args: Namespace, console: Console) -> int:
             continue
         for position, line in enumerate(lines):
             lead = console.paint(f"{'' if position else label:<{_LABEL}}", "red" if is_trouble else "bold")
-            shown = (
-                line if label in ("Recording", "Spare", "Problems") else shorten(line, max(69, console.width - _LABEL))
-            )
+            is_whole = label in ("Recording", "Budget", "Spare", "Problems")
+            shown = line if is_whole else shorten(line, max(69, console.width - _LABEL))
             console.write(f"{lead}{shown}\n")
     return DONE
 
@@ -117,3 +117,18 @@ def _newest(lines: Sequence[str], command: str) -> list[str]:
 def _disk(status: api.Status) -> str:
     parts = ", ".join(f"{name} {format_size(size)}" for name, size in status.disk.items())
     return f"{format_size(sum(status.disk.values()))} ({parts})"
+
+
+def _budget(budget: api.BudgetStatus) -> Iterator[str]:
+    """Nothing, until it has cost something."""
+    if not (budget.thinned or budget.dropped):
+        return
+    yield f"{format_size(budget.used)} of {format_size(budget.limit)} (vault.max_size); to stay within it, these went:"
+    for each in budget.thinned[:_MOST_LISTED]:
+        yield f"{count(each.versions, 'old version')} of {escape(each.path)}, the newest from {ago(each.until)}"
+    if more := budget.thinned[_MOST_LISTED:]:
+        yield f"old versions of {count(len(more), 'more path')}: see --json"
+    if dropped := budget.dropped:
+        which = "automatic checkpoint" if dropped.checkpoints == 1 else "automatic checkpoints"
+        number = "" if dropped.checkpoints == 1 else f"{dropped.checkpoints:,} "
+        yield f"the {number}oldest {which}, up to {ago(dropped.until)}"
