@@ -44,14 +44,14 @@ def begin(hook: Hook) -> Fields:
         return ASK_FOR_ENVIRONMENT
     gate.prepare(ws, _line(hook))
     with ws.store.transaction():
-        entry = _new_entry(hook)
         earlier = _running_entry(hook)
-        if earlier and earlier.key == entry.key:  # the client did not hear our answer, and is asking again
+        if earlier and earlier.key == _key(hook):  # the client did not hear our answer, and is asking again
             return {}
         if earlier:
             hook.end_unseen(earlier)
         elif verdict.is_plain and not recording.is_only_ckpt(_line(hook)) and hook.can_answer_early():
             hook.answer_early({})  # but not for `exit`, after which we could not ask who the shell's parents are
+        entry = _new_entry(hook)
         entry = gate.begin(
             ws, verdict, entry, lambda entry: hook.begin(entry, _shell_pid(hook)), hook.is_late, hook.environment
         )
@@ -105,11 +105,15 @@ def _key_prefix(hook: Hook) -> str:
     return f"shell {_shell_pid(hook)} "
 
 
+def _key(hook: Hook) -> str:
+    return f"{_key_prefix(hook)}{hook.fields.get('call')}"
+
+
 def _new_entry(hook: Hook) -> CommandEntry:
     return CommandEntry(
         command=redact_line(_line(hook), hook.ws.config["journal.redact"]),
         directory=recording.directory_in(hook.ws.repo, _directory(hook)),
-        key=f"{_key_prefix(hook)}{hook.fields.get('call')}",
+        key=_key(hook),
         unread=not _line(hook).strip(),
     )
 
