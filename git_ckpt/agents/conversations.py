@@ -42,6 +42,9 @@ class Conversation:
         self.seen = time.time()
         journal.facts.set(f"{_PREFIX}{self.agent} {self.id}", vars(self))
 
+    def may_have_news(self, journal: Journal) -> bool:
+        return bool(self.news or next(journal.entries_of(RestoreEntry, after=self.told), None))
+
     def catch_up(self, vault: Vault, event: Event, most_bytes: int) -> str:
         """Stores the transcript as it is now, and returns its hash if there is one."""
         if event.transcript and not event.subagent and event.transcript != self.path:

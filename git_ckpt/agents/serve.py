@@ -43,19 +43,21 @@ def answer(hook: Hook) -> Fields:
         return {"unread": f"the hook's input could not be read, because {error}; 'git ckpt status' says more"}
     if event is None:
         return {}
-    turn = None
     if event.kind == events.SETTINGS:
-        reply = _answer_to_new_settings(hook, adapter)
-    elif fields.get("only_review") == "1":  # the daemon is busy, and this process must not wait for its lock
+        return _rendered(adapter, event, _answer_to_new_settings(hook, adapter))
+    if fields.get("only_review") == "1":  # the daemon is busy, and this process must not wait for its lock
         reply = judging.answer_of(judging.review(hook, event, event.call)) if event.call else Answer()
-    elif judging.needs_environment(hook, event):
+        return _rendered(adapter, event, reply)
+    if judging.needs_environment(hook, event):
         return ASK_FOR_ENVIRONMENT
-    else:
-        if event.kind == events.BEFORE and event.call:
-            gate.prepare(hook.ws, event.call.command)
+    if event.kind == events.BEFORE and event.call:
+        gate.prepare(hook.ws, event.call.command)
+    with hook.ws.store.transaction():
         reply, turn = _handle(hook, adapter, event)
-        reply = _with_warning(hook, adapter, event, reply)
-    return {**_rendered(adapter, event, reply), "turn": str(turn or "")}
+        rendered = {**_rendered(adapter, event, _with_warning(hook, adapter, event, reply)), "turn": str(turn or "")}
+        if event.kind == events.AFTER:  # the next hook waits for the disk instead
+            hook.answer_early(rendered)
+    return rendered
 
 
 def _read(hook: Hook, adapter: Adapter, payload: Json) -> Event | None:
@@ -108,52 +110,51 @@ def _with_warning(hook: Hook, adapter: Adapter, event: Event, reply: Answer) -> 
 
 
 def _handle(hook: Hook, adapter: Adapter, event: Event) -> tuple[Answer, int | None]:
-    """Returns the answer, and the conversation's current turn."""
+    """Returns the answer, and the conversation's current turn. Call it inside a transaction."""
     ws = hook.ws
     reply = Answer()
-    with ws.store.transaction():
-        conversation = Conversation.load(ws.journal, ws.store.vault, event.agent, event.conversation)
-        conversation.directory = conversation.directory or event.directory
-        turns_for = partial(
-            Turns, hook, adapter, conversation=conversation, pid=number(hook.fields, "parent") or os.getpid()
-        )
-        for earlier in adapter.unannounced(event, conversation.seen) if event.kind != events.START else ():
-            turns = turns_for(earlier)
-            if earlier.call and turns.is_running(earlier.call):
-                turns.after(earlier.call)
-            elif earlier.kind == events.PROMPT and event.call and not turns.is_under_way:
-                turns.prompt()
-        turns = turns_for(event)
-        if event.records or event.starts_over:  # they are sent only once, whatever becomes of the event
-            turns.keep(conversation.append(ws.store.vault, event))
-
-        if event.kind == events.START:
-            # The first scan and the first reading of a long transcript are slow, and nothing waits for them yet.
-            take(ws, hook.hints())
-            turns.store_transcript()
-            conversations.forget_old(ws.journal)
-        elif event.kind == events.PROMPT and not event.subagent:
+    conversation = Conversation.load(ws.journal, ws.store.vault, event.agent, event.conversation)
+    conversation.directory = conversation.directory or event.directory
+    turns_for = partial(
+        Turns, hook, adapter, conversation=conversation, pid=number(hook.fields, "parent") or os.getpid()
+    )
+    for earlier in adapter.unannounced(event, conversation.seen) if event.kind != events.START else ():
+        turns = turns_for(earlier)
+        if earlier.call and turns.is_running(earlier.call):
+            turns.after(earlier.call)
+        elif earlier.kind == events.PROMPT and event.call and not turns.is_under_way:
             turns.prompt()
-        elif event.kind in (events.PAUSE, events.STOP, events.END):
-            turns.close_calls()
-            if event.kind != events.PAUSE and not event.subagent:
-                turns.stop()
-        elif event.call and event.call.kind != events.READ:
-            if event.kind == events.BEFORE:
-                reply = turns.before(event.call)
-            elif event.kind == events.AFTER and (ended := turns.after(event.call)):
-                reply = Answer(context=notices.of_lost_work(ws.store, ws.journal, ended, event.call))
+    turns = turns_for(event)
+    if event.records or event.starts_over:  # they are sent only once, whatever becomes of the event
+        turns.keep(conversation.append(ws.store.vault, event))
 
-        # The client prints only one workspace's answer, and none that comes too late.
-        is_heard = event.can_hear and hook.fields.get("answered") != "1" and not hook.is_late()
-        if is_heard and not event.subagent and not reply.decision:
-            tasks = _briefing(ws.repo, ws.store) if event.kind == events.START else ""
-            news = notices.take_news(ws.journal, conversation)
-            reply = reply._replace(context="\n\n".join(filter(None, [reply.context, news, tasks])))
-        elif reply.context and not is_heard:
-            conversation.news = f"{conversation.news}\n{reply.context}".strip()
-            reply = Answer()
-        conversation.save(ws.journal)
+    if event.kind == events.START:
+        # The first scan and the first reading of a long transcript are slow, and nothing waits for them yet.
+        take(ws, hook.hints())
+        turns.store_transcript()
+        conversations.forget_old(ws.journal)
+    elif event.kind == events.PROMPT and not event.subagent:
+        turns.prompt()
+    elif event.kind in (events.PAUSE, events.STOP, events.END):
+        turns.close_calls()
+        if event.kind != events.PAUSE and not event.subagent:
+            turns.stop()
+    elif event.call and event.call.kind != events.READ:
+        if event.kind == events.BEFORE:
+            reply = turns.before(event.call)
+        elif event.kind == events.AFTER and (ended := turns.after(event.call)):
+            reply = Answer(context=notices.of_lost_work(ws.store, ws.journal, ended, event.call))
+
+    # The client prints only one workspace's answer, and none that comes too late.
+    is_heard = event.can_hear and hook.fields.get("answered") != "1" and not (hook.is_late() or hook.has_answered)
+    if is_heard and not event.subagent and not reply.decision:
+        tasks = _briefing(ws.repo, ws.store) if event.kind == events.START else ""
+        news = notices.take_news(ws.journal, conversation)
+        reply = reply._replace(context="\n\n".join(filter(None, [reply.context, news, tasks])))
+    elif reply.context and not is_heard:
+        conversation.news = f"{conversation.news}\n{reply.context}".strip()
+        reply = Answer()
+    conversation.save(ws.journal)
     return reply, conversation.turn
 
 

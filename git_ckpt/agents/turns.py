@@ -59,7 +59,10 @@ class Turns:
         self._conversation = conversation
         self._pid = pid
         self._owner = processes.agent_process(pid, conversation.lineage)
-        conversation.lineage = list(processes.lineage(pid))
+        # If so, the hook's parent is the agent itself, and not a wrapper that ends with the hook.
+        self._has_lasting_parent = conversation.lineage[:1] == [self._owner] and self._owner.startswith(f"{pid}:")
+        if not self._has_lasting_parent:
+            conversation.lineage = list(processes.lineage(pid))
         self._key = f"agent {event.agent} {event.conversation} "
         self._home_turn = number(hook.fields, "home_turn")
         self._turn = self._current_turn()
@@ -218,6 +221,8 @@ class Turns:
             self._close(earlier)
         if verdict.action == gate.DENY and self._was_just_denied(call):
             return answer_of(verdict)
+        if verdict.is_plain and self._can_answer_early():
+            hook.answer_early({"turn": str(self._conversation.turn or "")})
         entry = self._open(call, verdict, hook.begin)
         if verdict.action != gate.DENY and is_required and (entry.missed or hook.is_late()):
             verdict = _MISSED
@@ -227,6 +232,13 @@ class Turns:
         elif call.kind == events.SHELL and self._starts_the_observer():
             beyond.observe_call(self._ws, entry, call.command, directory_of(self._event, call), hook.fields.get("PATH"))
         return answer_of(verdict)._replace(warning=gate.capture_warnings(self._ws.config, entry))
+
+    def _can_answer_early(self) -> bool:
+        """Whether a plain call may start before it has its entry."""
+        may_have_more_to_say = self._hook.fields.get("warning") or self._conversation.may_have_news(self._journal)
+        if may_have_more_to_say or self._starts_the_observer() or not self._has_lasting_parent:
+            return False
+        return self._hook.can_answer_early()
 
     def _is_heard_again(self, earlier: ToolEntry, call: Call) -> bool:
         """Whether this is a second event for one call, or the same event by way of a second settings file."""

@@ -140,3 +140,21 @@ def test_a_death_after_the_answer_is_admitted(daemon, project, monkeypatch):
     assert project.json("restore", "--dry-run", last, status=None)["coverage"] == "some"
     project.ckpt("save")
     assert sum(entry["missed"] for entry in project.json("log")) == 1
+
+
+def test_an_agent_is_answered_early_unless_there_is_something_to_save_or_say(daemon, project):
+    daemon.agent("SessionStart")
+    assert daemon.agent("PreToolUse", on_answer=lambda: project.write("built", "at once\n"))
+    assert daemon.agent("PostToolUse")
+    entry = project.json("log")[0]
+    assert (entry["kind"], entry["paths"], entry["missed"]) == ("tool", ["built"], False)
+
+    project.ckpt("undo")
+    daemon.calm_down()
+    assert not daemon.agent("PreToolUse", "ls")
+    assert "was restored" in daemon.reply["output"]
+    daemon.agent("PostToolUse", "ls")
+    assert not daemon.agent("PreToolUse", "git push")
+    daemon.agent("PostToolUse", "git push")
+    project.write("README.md", "edited\n")
+    assert not daemon.agent("PreToolUse", "pwd")
