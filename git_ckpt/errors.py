@@ -37,6 +37,20 @@ class DamageError(CkptError):
         super().__init__(message, "'git ckpt fsck' names what is damaged and repairs what it can")
 
 
+_IF_READ_ONLY = (
+    "status, log, diff, show, blame and dry runs need not write, and still work",
+    "in an agent's sandbox, run it outside the sandbox, or use the tools of 'git ckpt install AGENT --mcp'",
+    "otherwise make that place writable, or run it as the user who owns it",
+)
+
+
+class ReadOnlyError(CkptError):
+    """The store may be read, but not written."""
+
+    def __init__(self, directory: str, cause: OSError) -> None:
+        super().__init__(f"this command has to write in '{directory}', and may not: {cause.strerror}", *_IF_READ_ONLY)
+
+
 class NewerFormatError(CkptError):
     """Stored data comes from a later release, and is left untouched."""
 
@@ -61,6 +75,7 @@ def explain(error: Exception) -> CkptError | None:
         place = f"'{os.fsdecode(error.filename)}': " if isinstance(error.filename, str | bytes) else ""
         is_disk_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         hints = ["free some space; 'git ckpt gc' drops old checkpoints"] if is_disk_full else []
+        hints += _IF_READ_ONLY if error.errno == errno.EROFS else ()
         return CkptError(f"{place}{error.strerror or error}", *hints)
     if type(error) is sqlite3.DatabaseError:
         return DamageError(f"the journal is damaged: {error}")

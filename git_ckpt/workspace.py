@@ -47,6 +47,8 @@ class Workspace:
             self.close = opened.pop_all().close
 
     def _register(self) -> None:
+        if self.store.is_read_only:
+            return
         with self.store.transaction():
             self.journal.register(os.path.basename(self.repo.root))
             self.journal.facts.set(PLACE, self.repo.root)

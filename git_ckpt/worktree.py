@@ -19,7 +19,7 @@ class Worktree:
     def __init__(self, repo: Repository, store: Store) -> None:
         self.repo = repo
         self.own_dir = repo.own_dir
-        self.index = IndexFile(repo, store.objects)
+        self.index = IndexFile(repo, store.objects, store.scratch_directory)
         self._store = store
         self._table: StatTable | None = None
         self._loading_table: Callable[[], StatTable] | None = None
@@ -36,6 +36,8 @@ class Worktree:
             return MAIN
         path = f"{self.own_dir}/id"
         if not files.read_if_present(path):
+            if self._store.is_read_only:
+                return "unregistered"  # it has no history, and gets none
             with self._store.locked():
                 if not files.read_if_present(path):
                     stem = re.sub(r"[^A-Za-z0-9_]+", "-", os.path.basename(self.repo.root))[:40].strip("-")
@@ -70,12 +72,12 @@ class Worktree:
 
     def save_table(self) -> None:
         """Keeps the stat table for the next process. It is only a cache, so a failure is no error."""
-        if self._table and self._table.manifest and not self._store.in_transaction:
+        if self._table and self._table.manifest and not self._store.in_transaction and self._store.try_lock():
             with self._store.locked(), suppress(OSError):
                 self._table.save(f"{self.own_dir}/table")
 
     @contextmanager
-    def scanning_ahead(self, early: EarlyScan | None = None) -> Iterator[None]:
+    def scanning_ahead(self, early: EarlyScan | None = None, *, dry_run: bool = False) -> Iterator[None]:
         """Holds the lock, and has the next checkpoint's scan run on a thread while Python loads the code for it."""
 
         def scanned() -> StatTable:
@@ -83,7 +85,7 @@ class Worktree:
             table.scan_ahead(self._loading_since)
             return table
 
-        with self._store.locked():
+        with self._store.locked(dry_run=dry_run):
             if self._table is None:
                 if early and early.counts(self.repo, self._store.locks.worktree.fd):
                     self._loading_since, self._loading_table = early.began, early.wait

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from git_ckpt.git.pathspec import Pathspec
     from git_ckpt.store.state import State
 
+READERS_PATIENCE = 1.0  # seconds for which a method that only reads waits for the lock, to record what it finds
+
 Core = Workspace  # here, `Workspace` is the name of the API's own class
 Path = str | os.PathLike[str]
 OnWarning = Callable[[str, Sequence[str]], None]  # is given the message and its hints
@@ -252,22 +254,40 @@ class Base:
         knows_outside = bool(ws.config["scope.include"]) or not ws.journal.outside_files.is_empty()
         return Pathspec(specs, ws.repo.root, directory, beyond=knows_outside)
 
-    def _update_journal(self, ws: Core, *, scan: bool) -> None:
-        """Publishes new checkpoints as refs and, with `scan`, journals outside changes. A failure is a warning."""
-        if ws.journal.facts.get(INTENT) or ws.journal.checkpoints.tip() is None:
-            return
-        if scan or (ws.journal.checkpoints.unpublished() and ws.store.try_lock()):
-            with ws.store.locked():
-                from git_ckpt.capture.checkpoint import take
-                from git_ckpt.capture.publish import publish
+    def _update_journal(self, ws: Core, *, scan: bool) -> bool:
+        """Publishes new checkpoints as refs and, with `scan`, journals outside changes. A failure is a warning.
 
-                try:
-                    with explaining_errors():
-                        if scan:
-                            take(ws)
-                        publish(ws.repo, ws.store, ws.journal)
-                except CkptError as error:
-                    self._warn(f"the newest changes may be missing: {error}")
+        It is for methods that only read, so it gives up if it cannot have the lock, and then returns False.
+        """
+        if ws.journal.facts.get(INTENT) or ws.journal.checkpoints.tip() is None:
+            return True
+        if not (scan or ws.journal.checkpoints.unpublished()):
+            return True
+        if not ws.store.try_lock(READERS_PATIENCE if scan else 0):
+            return False
+        with ws.store.locked():
+            from git_ckpt.capture.checkpoint import take
+            from git_ckpt.capture.publish import publish
+
+            try:
+                with explaining_errors():
+                    if scan:
+                        take(ws)
+                    publish(ws.repo, ws.store, ws.journal)
+            except CkptError as error:
+                self._warn(f"the newest changes may be missing: {error}")
+        return True
+
+    @contextmanager
+    def _looking(self, ws: Core, *, scan: bool) -> Iterator[None]:
+        """A preview in which the journal is up to date, whether or not that could be recorded for good."""
+        is_recorded = self._update_journal(ws, scan=scan)
+        with ws.store.transaction(preview=True):
+            if scan and not is_recorded:
+                from git_ckpt.capture.checkpoint import take
+
+                take(ws)
+            yield
 
     def _clear_abandoned_forks(self, ws: Core) -> None:
         """Those that a killed `bisect` or `run --isolated` left."""

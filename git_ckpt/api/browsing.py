@@ -58,10 +58,10 @@ class BrowsingMethods(Base):
         other = self.reader_for_thread(progress)
         try:
             with other._open(lenient=True, follow_hooks=True, mention_settings=False, mention_interrupted=False) as ws:
-                while not ws.store.try_lock():
+                while not (ws.store.is_read_only or ws.store.try_lock()):
                     progress("Waiting for another git ckpt", 0, 0)
                     time.sleep(0.02)
-                with ws.store.locked():
+                with ws.store.locked(dry_run=True):
                     yield other
         finally:
             other.close()

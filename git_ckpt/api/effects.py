@@ -195,7 +195,7 @@ class EffectMethods(Base):
         from git_ckpt.gate import require_person
 
         # Warnings about the settings would be about the very file that is being accepted.
-        with self._open(lenient=True, mention_settings=False, mention_interrupted=False) as ws, ws.store.locked():
+        with self._open(lenient=True, mention_settings=False, mention_interrupted=False) as ws:
             path = f"{ws.repo.root}/{loader.COMMITTED}"
             content = b"" if revoke else loader.read(path)  # read once: what is shown is what is accepted
             values = loader.parse(content, path)
@@ -204,13 +204,14 @@ class EffectMethods(Base):
             had_trust = False
             if not show:
                 require_person(ws.journal, "trust")
-                if revoke:
-                    had_trust = bool(trust.revoke(ws.repo))
-                elif content or held or trust.last_accepted(ws.repo):
-                    authors.accept([*held, *authors.guarded_values(values, path, ws.repo.common_dir)])
-                    trust.accept(ws.repo, content)  # which also has each daemon read the settings again
-                else:
-                    raise CkptError(f"this workspace has no {loader.COMMITTED} to trust, or an empty one")
+                with ws.store.locked(), ws.store.locks.write.held():  # the worktrees share one record
+                    if revoke:
+                        had_trust = bool(trust.revoke(ws.repo))
+                    elif content or held or trust.last_accepted(ws.repo):
+                        authors.accept([*held, *authors.guarded_values(values, path, ws.repo.common_dir)])
+                        trust.accept(ws.repo, content)  # which also has each daemon read the settings again
+                    else:
+                        raise CkptError(f"this workspace has no {loader.COMMITTED} to trust, or an empty one")
             control.write_hook_settings(ws.worktree, ws.config)
             is_trusted = trust.is_trusted(ws.repo, content) and not ws.config.held
         by_agents = [

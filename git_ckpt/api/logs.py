@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from git_ckpt import paths
 from git_ckpt.api.base import Base, Core, Path, explaining_errors
 from git_ckpt.api.diffs import Style, describe_diffs
 from git_ckpt.api.entries import Entry, describe_entry
-from git_ckpt.errors import UsageError
+from git_ckpt.errors import CkptError, UsageError
 from git_ckpt.git.process import Git, GitError, configured
 from git_ckpt.journal import entries as stored
 from git_ckpt.journal.journal import Selection
@@ -88,12 +88,21 @@ class LogMethods(Base):
             pathspec = self._pathspec(ws, paths)
             self._update_journal(ws, scan=bool(pathspec))
         # SQLite tells a connection only of what others write, and this workspace's own calls must be seen too.
-        with explaining_errors(), Core(ws.repo, lenient=True) as reader:
-            query = _Query(reader, pathspec, LogOptions(**options))
-            for changed in log.follow(reader.store, reader.journal, lambda: wait(_FOLLOW_INTERVAL)):
-                found = islice(query.entries(), max_count) if changed is None else query.entries(changed)
-                yield from reversed(list(found))
-                self._mention_unsearched(query)
+        with explaining_errors(), ExitStack() as opened:
+            reader = opened.enter_context(Core(ws.repo, lenient=True))
+            follower, query = log.Follower(reader.journal), _Query(reader, pathspec, LogOptions(**options))
+            yield from reversed(list(islice(query.entries(), max_count)))
+            self._mention_unsearched(query)
+            while wait(_FOLLOW_INTERVAL):
+                if reader.store.is_outdated and reader.store.is_read_only:
+                    opened.close()
+                    reader = opened.enter_context(Core(ws.repo, lenient=True))
+                    query = _Query(reader, pathspec, LogOptions(**options))
+                elif reader.store.is_outdated:
+                    raise CkptError("the journal was deleted or replaced", "start following it again")
+                if changed := follower.news(reader.journal):
+                    yield from reversed(list(query.entries(changed)))
+                    self._mention_unsearched(query)
 
     def _mention_unsearched(self, query: "_Query") -> None:
         if unsearched := query.unsearched:

@@ -163,7 +163,7 @@ class RestoringMethods(Base):
             raise UsageError(f"{'--head' if head else '--refs'} restores the whole workspace, and takes no paths")
         if refs and keep_outside:
             raise UsageError("--refs brings back all git state, and so does not go with --keep-outside")
-        with self._restoring() as ws:
+        with self._restoring(dry_run=dry_run) as ws:
             from git_ckpt.restore import goals, revisions
 
             target, pathspec = revisions.resolve(ws, str(checkpoint)), self._pathspec(ws, paths)
@@ -191,7 +191,7 @@ class RestoringMethods(Base):
         return self._resume_restore(abort=True, dry_run=dry_run, strict=strict)
 
     def _resume_restore(self, *, abort: bool, dry_run: bool, strict: bool) -> Report:
-        with self._restoring() as ws:
+        with self._restoring(dry_run=dry_run) as ws:
             from git_ckpt.restore import intent
 
             aim = partial(intent.resume, ws.store, ws.journal, abort=abort)
@@ -214,7 +214,7 @@ class RestoringMethods(Base):
         """
         if entry is None and not paths and (report := self._undo_loss(dry_run=dry_run, strict=strict)):
             return report
-        with self._restoring() as ws:
+        with self._restoring(dry_run=dry_run) as ws:
             from git_ckpt.restore import elsewhere, revisions, undo
 
             if strict and not dry_run and ws.journal.turns_elsewhere():  # so that no worktree changes unless all can
@@ -297,7 +297,7 @@ class RestoringMethods(Base):
 
     def redo(self, *, dry_run: bool = False, strict: bool = False) -> Report:
         """Reverses the last undo."""
-        with self._restoring() as ws:
+        with self._restoring(dry_run=dry_run) as ws:
             from git_ckpt.restore import elsewhere, undo
 
             if strict and not dry_run and ws.journal.turns_elsewhere():
@@ -330,7 +330,7 @@ class RestoringMethods(Base):
         ids = [hunks] if isinstance(hunks, str) else hunks or ()
         if (hunks is not None or edited is not None) and not (ids or edited):
             raise UsageError("no hunk was chosen, so there is nothing to revert")
-        with self._restoring() as ws:
+        with self._restoring(dry_run=dry_run) as ws:
             from git_ckpt.restore import revisions, undo
 
             named, pathspec = revisions.entry_named(ws.journal, str(entry)), self._pathspec(ws, paths)
@@ -343,11 +343,11 @@ class RestoringMethods(Base):
         return _with_losses_back(ws, report)
 
     @contextmanager
-    def _restoring(self) -> Iterator[Core]:
+    def _restoring(self, *, dry_run: bool = False) -> Iterator[Core]:
         """Import the restore's code inside the `with`, so that it loads while the workspace is scanned."""
         with (
             self._open(lenient=True, follow_hooks=True, mention_interrupted=False) as ws,
-            ws.worktree.scanning_ahead(self._early_scan),
+            ws.worktree.scanning_ahead(self._early_scan, dry_run=dry_run),
         ):
             yield ws
 

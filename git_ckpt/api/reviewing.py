@@ -75,7 +75,7 @@ class ReviewingMethods(Base):
         from git_ckpt.review import patch
         from git_ckpt.review.comparison import Comparison
 
-        with self._open(lenient=True, follow_hooks=True) as ws, ws.store.locked():
+        with self._open(lenient=True, follow_hooks=True) as ws:
             target, pathspec = revisions.resolve(ws, str(old)), self._pathspec(ws, paths)
             newer = nullcontext(revisions.resolve(ws, str(new)).state) if new else present_state(ws)
             with ws.store.transaction(preview=True), newer as after:
@@ -121,7 +121,8 @@ class ReviewingMethods(Base):
         """An entry and its changes, or a prompt and those of its whole turn. The options are those of `diff`."""
         from git_ckpt.restore import revisions
 
-        with self._open(lenient=True, follow_hooks=True) as ws, ws.store.locked():
+        with self._open(lenient=True, follow_hooks=True) as ws:
+            self._update_journal(ws, scan=False)
             target = revisions.resolve(ws, str(checkpoint))
             changes = _changes_of(ws, target, self._pathspec(ws, paths))
             return Shown(
@@ -186,7 +187,7 @@ def _changes_of(ws: Core, target: "Target", pathspec: "Pathspec") -> "OwnChanges
         with ws.store.transaction(preview=True):
             changes = patch.differences(ws.store.manifests, before, target.state, pathspec)
         return OwnChanges([Comparison(before, target.state, changes)])
-    commit = revisions.published(ws.repo, ws.store, ws.journal, target)
+    commit = revisions.commit_to_read(ws.repo, ws.store, ws.journal, target)
     changes = patch.since_head(ws.repo, ws.store, target.state, commit, pathspec)
     return OwnChanges([Comparison(None, target.state, changes)])
 

@@ -106,14 +106,12 @@ class StatusMethods(Base):
         if not os.path.isdir(repo.store_dir):
             return _status_without_checkpoints(repo, self.directory)
         with self._open(lenient=True, follow_hooks=True, mention_settings=False, mention_interrupted=False) as ws:
-            with ws.store.locked():
-                self._update_journal(ws, scan=True)
+            with self._looking(ws, scan=True):
                 tip = ws.journal.checkpoints.tip()
                 if tip is None or tip.state is None:
                     status = _status_without_checkpoints(repo, self.directory)
                 else:
-                    with ws.store.transaction(preview=True):
-                        status = _status(ws, self.directory, ws.store.state(tip), tip.time)
+                    status = _status(ws, self.directory, ws.store.state(tip), tip.time)
             status.problems += _problems_with_set_up(ws)
             status.spare = describe_spare(ws)
             status.budget = describe_budget(ws)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import field
 from typing import TYPE_CHECKING, Literal
 
-from git_ckpt.api.base import Base, Path
+from git_ckpt.api.base import READERS_PATIENCE, Base, Path
 from git_ckpt.api.children import Child
 from git_ckpt.api.entries import title_of
 from git_ckpt.api.results import NOT_IN_JSON, Result
@@ -339,7 +339,8 @@ def _compared(ws: Core, revisions: Sequence["storage.Revision"]) -> list[Task]:
 
     if not revisions:
         return []
-    with ws.store.locked():
+    can_record = ws.store.try_lock(READERS_PATIENCE)
+    with ws.store.locked() if can_record else ws.store.transaction(preview=True):
         current = ws.store.state(take(ws))
         return [_describe_standing(standing.compare(ws, revision, current)) for revision in revisions]
 

@@ -18,7 +18,7 @@ _SMALL = 64 << 10  # a file like .env, ignored by itself, is stored even when th
 
 def room(store: Store, config: Config) -> tuple[int, Reason]:
     """How many more bytes the vault may take, and what sets that limit."""
-    disk = os.statvfs(store.directory)
+    disk = os.statvfs(store.repo.common_dir)
     reserve = disk.f_blocks * config["vault.keep_free_percent"] / 100
     on_disk = int((disk.f_bavail - reserve) * disk.f_frsize)
     return min((config["vault.max_size"] - store.vault.size(), Reason.VAULT_FULL), (on_disk, Reason.DISK_FULL))

@@ -54,12 +54,12 @@ def last_accepted(repo: Repository) -> bytes:
 
 
 def accept(repo: Repository, content: bytes) -> None:
-    """The caller holds the repository's lock."""
+    """The caller holds the write lock."""
     _write(repo, _read(repo) | {_worktree(repo): content})
 
 
 def revoke(repo: Repository) -> bool:
-    """Withdraws every acceptance, and says whether there was one. The caller holds the repository's lock."""
+    """Withdraws every acceptance, and says whether there was one. The caller holds the write lock."""
     had_any = bool(_read(repo))
     files.remove_if_present(record_path(repo))
     return had_any

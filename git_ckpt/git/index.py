@@ -7,7 +7,7 @@ and, under a tag of our own, intent-to-add (`N`).
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -51,15 +51,25 @@ def _index_info(rows: Iterable[tuple[bytes, Record]]) -> bytes:
 
 
 class IndexFile:
-    """The workspace's index. Whoever calls anything but `signature` holds the worktree's lock."""
+    """The workspace's index. Whoever changes it holds the worktree's lock.
 
-    def __init__(self, repo: Repository, objects: ObjectReader) -> None:
+    `scratch` gives a directory for our private files if we lack that lock, and otherwise None.
+    """
+
+    def __init__(
+        self,
+        repo: Repository,
+        objects: ObjectReader,
+        scratch: Callable[[], str | None] = lambda: None,
+        private_dir: str | None = None,
+    ) -> None:
+        self._scratch = scratch
+        self._private_dir = private_dir or repo.git_dir  # beside the index, so that the copy can be linked into place
         self._repo = repo
         self._objects = objects
         self._path = f"{repo.git_dir}/index"
         self._lock = f"{repo.git_dir}/index.lock"
-        # Beside the index, so that it can be linked into place.
-        self._copy = f"{repo.git_dir}/ckpt-index"
+        self._copy = f"{self._private_dir}/ckpt-index"
 
     def signature(self) -> files.Signature:
         return files.signature(self._path)
@@ -69,6 +79,8 @@ class IndexFile:
 
     def read(self, edits: Edits | None = None) -> Index:
         """The index as it is, or as it would be after some edits."""
+        if scratch := self._scratch():
+            return IndexFile(self._repo, self._objects, private_dir=scratch).read(edits)
         self._make_copy()
         try:
             if edits:
@@ -159,7 +171,7 @@ class IndexFile:
     def _git(self, *arguments: str, stdin: bytes = b"", **variables: str) -> bytes:
         # Whenever git writes an index it compares racily clean entries with their files, through the
         # user's filters. In an empty worktree it finds no file to compare.
-        empty = f"{self._repo.git_dir}/ckpt-empty"
+        empty = f"{self._private_dir}/ckpt-empty"
         os.makedirs(empty, exist_ok=True)
         environment = {"GIT_INDEX_FILE": self._copy, "GIT_WORK_TREE": empty, **variables}
         config = (

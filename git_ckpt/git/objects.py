@@ -61,6 +61,10 @@ class ObjectReader:
         self.subtree = lru_cache(maxsize=8192)(self._find_subtree)
         self._ahead: dict[str, bytes] = {}
 
+    def use(self, git: Git) -> None:
+        self.close()
+        self._git, self._with_spare = git, None
+
     def fall_back_on(self, spare: str | None) -> None:
         """`spare` is a directory of objects."""
         if spare != self._spare:

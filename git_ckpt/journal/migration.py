@@ -2,7 +2,8 @@
 
 import sqlite3
 from bisect import bisect_left
-from contextlib import closing, nullcontext
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from itertools import groupby
 
 from git_ckpt.journal.changes import encode
@@ -14,13 +15,7 @@ from git_ckpt.store.store import Store
 
 def open_journal(store: Store, workspace: str) -> Journal:
     if database.version(store.db) != database.FORMAT:
-        # Releases with older formats do all their work under the main worktree's lock.
-        is_upgrade = database.version(store.db) > 0
-        with (
-            closing(FileLock(f"{store.directory}/{WORKTREE_LOCK}")) as old_lock,
-            old_lock.held() if is_upgrade else nullcontext(),
-            store.locks.write.held(),
-        ):
+        with nullcontext() if store.is_read_only else _keeping_others_out(store):
             version = database.version(store.db)  # another process may have got there first
             if version == 0:
                 from git_ckpt.journal import rebuild
@@ -29,6 +24,15 @@ def open_journal(store: Store, workspace: str) -> Journal:
             elif version < database.FORMAT:
                 upgrade(store.db)
     return Journal(store.db, workspace)
+
+
+@contextmanager
+def _keeping_others_out(store: Store) -> Iterator[None]:
+    """Releases with older formats do all their work under the main worktree's lock."""
+    with closing(FileLock(f"{store.directory}/{WORKTREE_LOCK}")) as old_lock:
+        is_upgrade = database.version(store.db) > 0
+        with old_lock.held() if is_upgrade else nullcontext(), store.locks.write.held():
+            yield
 
 
 def upgrade(db: sqlite3.Connection) -> None:

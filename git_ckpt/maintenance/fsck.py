@@ -21,7 +21,7 @@ class Verdict(NamedTuple):
 
 def check(ws: Workspace, *, repair: bool = True, drop: bool = False) -> Verdict:
     """With `drop`, checkpoints that cannot be repaired are given up."""
-    with ws.store.alone(), ws.store.objects.without_spare():
+    with ws.store.alone(dry_run=not repair), ws.store.objects.without_spare():
         ws.store.forget_caches()
         notes = list(mend_refs(ws.repo, ws.store, ws.journal, repair))
         with ws.store.transaction(preview=not repair):

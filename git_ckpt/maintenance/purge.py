@@ -46,7 +46,7 @@ class Purged(NamedTuple):
 
 
 def purge(ws: Workspace, pathspec: Pathspec, *, dry_run: bool = False) -> Purged:
-    with ws.store.alone():
+    with ws.store.alone(dry_run=dry_run):
         if retention.intents(ws.store):
             raise CkptError("a restore is unfinished, here or in another worktree", WAYS_OUT)
         if not dry_run:

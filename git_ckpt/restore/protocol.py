@@ -60,7 +60,7 @@ def restore(
     resuming: bool = False,
     companions: Sequence[Companion] = (),
 ) -> Report:
-    with ws.store.locked():
+    with ws.store.locked(dry_run=dry_run):
         if not resuming and (unfinished := intents.load(ws.journal)):
             raise CkptError(f"an earlier {unfinished.verb} was interrupted", intents.WAYS_OUT)
         with ws.store.transaction(durable=True, preview=dry_run):

@@ -5,9 +5,9 @@ import re
 from typing import NamedTuple
 
 from git_ckpt.capture import recording
-from git_ckpt.capture.publish import publish
+from git_ckpt.capture.publish import Publisher, publish
 from git_ckpt.errors import CkptError, did_you_mean
-from git_ckpt.git.objects import Commit, ObjectReader
+from git_ckpt.git.objects import Commit, ObjectReader, ObjectWriter
 from git_ckpt.git.refs import NAMESPACE, Refs
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal.checkpoints import Checkpoint
@@ -182,6 +182,20 @@ def entry_named(journal: Journal, name: str) -> Entry:
 def published(repo: Repository, store: Store, journal: Journal, target: Target) -> str:
     """The commit of a checkpoint, which is published now if it was not yet."""
     publish(repo, store, journal)
+    return _known_commit(journal, target)
+
+
+def commit_to_read(repo: Repository, store: Store, journal: Journal, target: Target) -> str:
+    """The same without a lock. The commit of an unpublished checkpoint gets no ref, so use it at once."""
+    checkpoint = journal.checkpoints.get(target.checkpoint.id) if target.checkpoint else None
+    if target.commit or checkpoint is None or checkpoint.commit is not None:
+        return _known_commit(journal, target)
+    scratch = store.scratch_directory() if store.is_read_only else None
+    with ObjectWriter(repo, scratch and f"{scratch}/objects") as writer:
+        return Publisher(repo, store, journal.of_workspace(checkpoint.workspace), writer).add(checkpoint)
+
+
+def _known_commit(journal: Journal, target: Target) -> str:
     checkpoint = journal.checkpoints.get(target.checkpoint.id) if target.checkpoint else None
     if commit := target.commit or (checkpoint and checkpoint.commit):
         return commit

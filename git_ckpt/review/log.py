@@ -1,10 +1,9 @@
 """The journal as a user browses it: entries by path, and which of them are gone."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 
 from git_ckpt import paths
-from git_ckpt.errors import CkptError
 from git_ckpt.git.objects import ObjectReader
 from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.git.state import STASH
@@ -63,14 +62,14 @@ def ref_actions(store: Store, journal: Journal, entry: Entry) -> dict[str, str]:
     return {name: "modify" if old and new else "create" if new else "delete" for name, old, new in sides if old != new}
 
 
-def follow(store: Store, journal: Journal, wait: Callable[[], bool]) -> Iterator[set[int] | None]:
-    """None at once, and then the entries that are new or changed since the last time, until `wait` returns False."""
-    revision, known = journal.revision(), journal.fingerprints()
-    yield None
-    while wait():
-        if store.is_outdated:
-            raise CkptError("the journal was deleted or replaced", "start following it again")
-        if (latest := journal.revision()) != revision:
-            revision, before, known = latest, known, journal.fingerprints()
-            if ids := {id for id, fingerprint in known.items() if before.get(id) != fingerprint}:
-                yield ids
+class Follower:
+    """Tells which entries are new or have changed. The journal may be opened again between two calls."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._revision, self._known = (journal, journal.revision()), journal.fingerprints()
+
+    def news(self, journal: Journal) -> set[int]:
+        if (revision := (journal, journal.revision())) == self._revision:
+            return set()
+        before, self._revision, self._known = self._known, revision, journal.fingerprints()
+        return {id for id, fingerprint in self._known.items() if before.get(id) != fingerprint}

@@ -5,7 +5,7 @@ import os
 import re
 import sqlite3
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
 
 from git_ckpt.errors import NewerFormatError
@@ -76,7 +76,29 @@ class Database(sqlite3.Connection):
 
 
 def connect(directory: str) -> Database:
-    db = sqlite3.connect(f"{directory}/{FILE_NAME}", isolation_level=None, timeout=30, factory=Database)
+    return _connect(f"{directory}/{FILE_NAME}")
+
+
+def connect_to_read(directory: str) -> Database:
+    """For a directory that we may not write. A missing or older journal is opened in memory, to be upgraded there."""
+    from pathlib import Path
+
+    path = f"{directory}/{FILE_NAME}"
+    if FILE_NAME not in files.names_in(directory):
+        return _connect(":memory:")
+    # Without a log, SQLite would have to create one. There is then no writer, and all is in the file itself.
+    options = "mode=ro" if os.path.exists(f"{path}-shm") else "immutable=1"
+    db = _connect(f"{Path(path).as_uri()}?{options}")
+    if version(db) == FORMAT:
+        return db
+    with closing(db):
+        copy = _connect(":memory:")
+        db.backup(copy)
+        return copy
+
+
+def _connect(name: str) -> Database:
+    db = sqlite3.connect(name, isolation_level=None, timeout=30, factory=Database, uri=name.startswith("file:"))
     try:
         if (found := version(db)) > FORMAT:
             raise NewerFormatError("this repository's journal", found)

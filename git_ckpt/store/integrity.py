@@ -23,7 +23,8 @@ def journal_fault(repo: Repository) -> str | None:
     if not os.path.exists(f"{directory}/{database.FILE_NAME}"):
         return None
     try:
-        with closing(database.connect(directory)) as db:
+        connect = database.connect if os.access(directory, os.W_OK) else database.connect_to_read
+        with closing(connect(directory)) as db:
             (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
             if verdict != "ok":
                 return str(verdict).splitlines()[-1]

@@ -3,6 +3,7 @@
 docs/internals/locks.md says what each one guards, and in which order they are taken.
 """
 
+import errno
 import fcntl
 import math
 import os
@@ -10,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from git_ckpt.errors import ReadOnlyError
 from git_ckpt.platform import ownership
 
 WORKTREE_LOCK = "lock"  # in each worktree's own directory
@@ -69,7 +71,10 @@ class FileLock:
 
 
 class Locks:
-    """Those that one open store uses. `own_dir` is its worktree's."""
+    """Those that one open store uses. `own_dir` is its worktree's.
+
+    Where we may not write, `refusal` says so, and none can be taken.
+    """
 
     def __init__(self, store_dir: str, own_dir: str, before_waiting: Callable[[], None] = lambda: None) -> None:
         self.gc = FileLock(f"{store_dir}/gc.lock", before_waiting)
@@ -83,6 +88,15 @@ class Locks:
         self.on_release: Callable[[], None] = lambda: None  # the outermost `locked` calls it last
         self._before_waiting = before_waiting
         self._git_dir, self._opened = os.path.dirname(store_dir), time.time_ns()
+        self.refusal: ReadOnlyError | None = None
+        try:
+            for directory in (store_dir, own_dir):
+                os.makedirs(directory, 0o700, exist_ok=True)
+            self.for_children()
+        except OSError as error:
+            if error.errno not in (errno.EROFS, errno.EACCES, errno.EPERM):
+                raise
+            self.refusal = ReadOnlyError(os.path.dirname(error.filename), error)
 
     def close(self) -> None:
         for lock in (self.gc, self.publishing, self._repository, self.worktree, self.tasks, self.write, self.spare):
@@ -92,10 +106,18 @@ class Locks:
         """The descriptors with which a child process keeps our locks, if we die first."""
         return self._repository.fd, self.worktree.fd
 
-    def try_lock(self) -> bool:
-        """Takes the worktree's lock if that needs no waiting. A `with self.locked()` must follow success."""
-        if self.worktree.is_held:
-            return True
+    def try_lock(self, patience: float = 0) -> bool:
+        """Takes the worktree's lock if it can within `patience` seconds. A `with self.locked()` must follow success."""
+        if self.refusal:
+            return False
+        give_up_at = time.monotonic() + patience
+        while not (self.worktree.is_held or self._try_both()):
+            if time.monotonic() >= give_up_at:
+                return False
+            time.sleep(_POLL_SECONDS)
+        return True
+
+    def _try_both(self) -> bool:
         if not self._repository.try_to_take(fcntl.LOCK_SH):
             return False
         if self.worktree.try_to_take():
@@ -104,11 +126,16 @@ class Locks:
         return False
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Holds this worktree's lock, and a share of the repository's. It may be nested."""
-        if self.worktree.is_held:
+    def locked(self, *, dry_run: bool = False) -> Iterator[None]:
+        """Holds this worktree's lock, and a share of the repository's. It may be nested.
+
+        Where we may not write, a `dry_run` goes ahead without.
+        """
+        if self.worktree.is_held or (dry_run and self.refusal):
             yield
             return
+        if self.refusal:
+            raise self.refusal
         with self._repository.held(fcntl.LOCK_SH), self.worktree.held():
             try:
                 try:
@@ -141,11 +168,15 @@ class Locks:
         return True
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
+    def alone(self, *, dry_run: bool = False) -> Iterator[None]:
         """Waits until no worktree, gc or publisher is at work, and keeps them all out.
 
         The caller holds no worktree's lock, or is alone already.
         """
+        if self.refusal:
+            with self.locked(dry_run=dry_run):
+                yield
+            return
         with self.gc.held(), self.publishing.held(), self.between_hooks():
             yield
 
@@ -153,6 +184,8 @@ class Locks:
     def between_hooks(self, patience: float = math.inf) -> Iterator[None]:
         """Like `alone`, for gc's brief steps. It raises `BusyError` if no such moment comes in `patience` seconds."""
         assert self.is_alone or not self.worktree.is_held
+        if self.refusal:
+            raise self.refusal
         give_up_at = time.monotonic() + patience
         while True:
             if self.try_lock():

@@ -2,9 +2,10 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from typing import Any, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from git_ckpt.errors import CkptError, DamageError
 from git_ckpt.git.objects import ObjectReader
@@ -18,6 +19,9 @@ from git_ckpt.store.lock import Locks
 from git_ckpt.store.manifest import Manifests
 from git_ckpt.store.state import State
 from git_ckpt.store.vault import Vault
+
+if TYPE_CHECKING:
+    from tempfile import TemporaryDirectory
 
 T = TypeVar("T")
 
@@ -88,16 +92,20 @@ class Store:
         self._is_in_transaction = False
         self._write_lock = ExitStack()  # holds it while a transaction is writing
         self._memo: dict[str, tuple[object, Any]] = {}
+        self._git = repo.git
+        self._scratch: TemporaryDirectory[str] | None = None
 
-        os.makedirs(self.directory, 0o700, exist_ok=True)
-        if os.stat(self.directory).st_mode & 0o077:  # someone made it by hand, to put config.toml in it
-            os.chmod(self.directory, 0o700)
-        os.makedirs(repo.own_dir, 0o700, exist_ok=True)
-        self.db = database.connect(self.directory)
+        self.locks = Locks(self.directory, repo.own_dir, lambda: self.progress("Waiting for another git ckpt", 0, 0))
+        self.is_read_only = self.locks.refusal is not None  # as in an agent's sandbox. Only previews work then.
+        with ExitStack() as opened:
+            opened.callback(self.locks.close)
+            if not self.is_read_only and os.stat(self.directory).st_mode & 0o077:
+                os.chmod(self.directory, 0o700)  # someone made it by hand, to put config.toml in it
+            self.db = (database.connect_to_read if self.is_read_only else database.connect)(self.directory)
+            opened.pop_all()
         self.db.around_write = self._writing
         self._changes_synced = self.db.total_changes
-        self._database_inode = self._inode_of_database()
-        self.locks = Locks(self.directory, repo.own_dir, lambda: self.progress("Waiting for another git ckpt", 0, 0))
+        self._database_identity = self._identify_database()
         self.locked = self.locks.locked
         self.try_lock = self.locks.try_lock
         self.alone = self.locks.alone
@@ -115,18 +123,44 @@ class Store:
         self.vault.finish(None)
         self.db.close()
         self.locks.close()
+        if self._scratch:
+            self._scratch.cleanup()
+            self.repo.git = self._git
 
     def clock(self) -> int:
         """The time that the file system would stamp on a file now, which can lag behind the system's clock."""
-        return files.clock(self.locks.worktree.fd)
+        return time.time_ns() if self.is_read_only else files.clock(self.locks.worktree.fd)
 
-    def _inode_of_database(self) -> files.Signature:
-        return files.signature(f"{self.directory}/{database.FILE_NAME}")[:1]
+    def scratch_directory(self) -> str | None:
+        """Where temporary files go while we lack the worktree's lock. None if we have it.
+
+        If the store is read-only, git's new objects go to `objects` in there too, from the first call on.
+        """
+        if self.locks.worktree.is_held:
+            return None
+        if self._scratch is None:
+            from tempfile import TemporaryDirectory
+
+            self._scratch = TemporaryDirectory(prefix="git-ckpt-")
+            if self.is_read_only:
+                os.mkdir(objects := f"{self._scratch.name}/objects")
+                self.repo.git = self.repo.git.writing_objects_to(objects).also_reading(
+                    f"{self.repo.common_dir}/objects"
+                )
+                self.objects.use(self.repo.git)
+        return self._scratch.name
+
+    def _identify_database(self) -> files.Signature:
+        """Its inode. A read-only connection may not see later commits, so for one of those any write counts."""
+        path = f"{self.directory}/{database.FILE_NAME}"
+        if self.is_read_only:
+            return files.signature(path) + files.signature(f"{path}-wal")
+        return files.signature(path)[:1]
 
     @property
     def is_outdated(self) -> bool:
         """Whether the database that we have open has since been deleted, or replaced by fsck."""
-        return self._inode_of_database() != self._database_inode
+        return self._identify_database() != self._database_identity
 
     @property
     def in_transaction(self) -> bool:
@@ -275,7 +309,7 @@ class Store:
             self._sync()
 
     def _sync(self) -> None:
-        if self.db.total_changes != self._changes_synced:
+        if self.db.total_changes != self._changes_synced and not self.is_read_only:
             database.make_durable(self.directory)
             self._changes_synced = self.db.total_changes
 

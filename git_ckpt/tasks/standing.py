@@ -44,7 +44,7 @@ class Standing(NamedTuple):
 
 
 def compare(ws: Workspace, revision: Revision, current: State) -> Standing:
-    """`current` is the newest checkpoint's state. The caller holds the lock."""
+    """`current` is the newest checkpoint's state."""
     task = revision.task
     refs = storage.refs_of(ws.store.refs, revision.name)
     targets = {key: storage.resolve_checkpoint(ws, refs.get(key)) for key in task.keys}
