@@ -7,6 +7,7 @@ a save also gets a ref of its own, which never expires.
 import os
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from git_ckpt.capture import beyond, publish
@@ -15,6 +16,7 @@ from git_ckpt.capture.hints import FULL_SCAN, Hints
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal import origins
+from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import BACKGROUND, HOST, RESTORE, TOOL, Entry, SaveEntry
 from git_ckpt.journal.journal import E, Journal
 from git_ckpt.journal.origins import End, Witness
@@ -59,18 +61,28 @@ def begin(ws: Workspace, entry: E, pid: int, hints: Hints = FULL_SCAN) -> E:
             # It is not to blame for what changes between them.
             ws.journal.update(enclosing[0], role=HOST)
         checkpoint = take(ws, hints, Witness(is_doubtful=entry.missed))
-        inside = {each.id for each in enclosing}
-        origins.send_to_background(ws.journal, (each for each in ws.journal.running() if each.id not in inside))
-        entry = ws.journal.add(
-            replace(
-                entry,
-                before=checkpoint.id,
-                owner=entry.owner or processes.owner_of(pid),
-                parent=enclosing[0].id if enclosing else None,
-                role=HOST if is_only_ckpt(entry.command) and entry.hooked else entry.role,
-            )
-        )
+        entry = ws.journal.add(_placed(ws.journal, entry, pid, enclosing, checkpoint))
         return beyond.catch_up(ws, entry, beginning_in=pid)
+
+
+def about_to_begin(ws: Workspace, entry: E, pid: int, checkpoint: Checkpoint) -> E:
+    """Like `begin`, at a checkpoint that has been taken. The caller adds the entry to the journal when it is ready."""
+    enclosing = origins.enclosing(ws.journal.running(), processes.lineage(pid))
+    entry = _placed(ws.journal, replace(entry, began=time.time()), pid, enclosing, checkpoint)
+    return beyond.catch_up(ws, entry, beginning_in=pid)
+
+
+def _placed(journal: Journal, entry: E, pid: int, enclosing: Sequence[Entry], checkpoint: Checkpoint) -> E:
+    """Relates a new entry to those that are running."""
+    inside = {each.id for each in enclosing}
+    origins.send_to_background(journal, (each for each in journal.running() if each.id not in inside))
+    return replace(
+        entry,
+        before=checkpoint.id,
+        owner=entry.owner or processes.owner_of(pid),
+        parent=enclosing[0].id if enclosing else None,
+        role=HOST if is_only_ckpt(entry.command) and entry.hooked else entry.role,
+    )
 
 
 def end(ws: Workspace, entry: E, exit: int | None, hints: Hints = FULL_SCAN, ended_at: float | None = None) -> E:

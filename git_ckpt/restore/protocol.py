@@ -4,7 +4,8 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
@@ -12,6 +13,7 @@ from git_ckpt import paths
 from git_ckpt.capture import checkpoint, recording
 from git_ckpt.capture.checkpoint import pin
 from git_ckpt.errors import CkptError
+from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.entries import RESTORE, RestoreEntry
 from git_ckpt.platform import threads
 from git_ckpt.restore import intent as intents
@@ -42,7 +44,7 @@ class Companion(Protocol):
     """Restores something that is no file of the workspace, under the same entry and intent."""
 
     def plan(self, goal: Goal, entry: RestoreEntry, report: Report) -> Report:
-        """Saves what it would replace, in the safety checkpoint's transaction, and adds to the report."""
+        """Saves what it would replace, in the intent's transaction, and adds to the report."""
 
     def noted_in(self, entry: RestoreEntry) -> RestoreEntry:
         """The entry, with what it must record before anything is changed."""
@@ -63,17 +65,21 @@ def restore(
     with ws.store.locked(dry_run=dry_run):
         if not resuming and (unfinished := intents.load(ws.journal)):
             raise CkptError(f"an earlier {unfinished.verb} was interrupted", intents.WAYS_OUT)
-        with ws.store.transaction(durable=True, preview=dry_run):
-            run = _Restore(ws, aim)
-            report, entry = run.report(), run.entry
-            for companion in companions:
-                report = companion.plan(run.goal, run.entry, report)
-                entry = companion.noted_in(entry)
-            if strict:
-                verdict.insist_on_exact(report)
-            if dry_run:
-                return report
-            run.record_intent(entry, report)
+        with ws.store.transaction(preview=True) if dry_run else nullcontext():
+            # This is committed first, so that other worktrees can write while the plan is made and checked.
+            safety = _safety_checkpoint(ws)
+            with ws.store.transaction(durable=True):
+                run = _Restore(ws, aim, safety)
+                report = run.report()
+                entry = run.add_entry()
+                for companion in companions:
+                    report = companion.plan(run.goal, run.entry, report)
+                    entry = companion.noted_in(entry)
+                if strict:
+                    verdict.insist_on_exact(report)
+                if dry_run:
+                    return report
+                run.record_intent(entry, report)
         try:
             late_gaps = run.carry_out()
             for companion in companions:
@@ -88,6 +94,13 @@ def restore(
             changes = [each for each in changes if failed.isdisjoint((each.path, *paths.ancestors(each.path)))]
         gaps, is_passed_over = [*report.gaps, *late_gaps], bool(run.entry.passed_over)
         return report._replace(entry=run.entry.id, changes=changes, gaps=gaps, is_passed_over=is_passed_over)
+
+
+def _safety_checkpoint(ws: Workspace) -> Checkpoint:
+    for crashed in ws.journal.running():  # we hold the lock, so no restore is really running
+        if crashed.kind == RESTORE:
+            recording.end(ws, crashed, None)
+    return checkpoint.take(ws)
 
 
 def _command_line(goal: Goal) -> str:
@@ -105,15 +118,13 @@ def _cause(error: Exception) -> str:
 
 
 class _Restore:
-    """One restore. Making it takes the safety checkpoint and the plan, and changes no file."""
+    """One restore. Making it makes the plan, and changes no file."""
 
-    def __init__(self, ws: Workspace, aim: Aim) -> None:
+    def __init__(self, ws: Workspace, aim: Aim, safety: Checkpoint) -> None:
         self._ws = ws
-        for crashed in ws.journal.running():  # we hold the lock, so no restore is really running
-            if crashed.kind == RESTORE:
-                recording.end(ws, crashed, None)
-        self.entry = recording.begin(ws, RestoreEntry(caller=find_caller(ws.journal).name), os.getpid())
-        self._safety = ws.store.state(ws.journal.checkpoints.newest())
+        entry = RestoreEntry(caller=find_caller(ws.journal).name)
+        self.entry = recording.about_to_begin(ws, entry, os.getpid(), safety)
+        self._safety = ws.store.state(safety)
         self._saved: dict[bytes, Stat] = {}
 
         # Pinning can show that a file is not what its stat promised, and then the goal may be another.
@@ -132,6 +143,10 @@ class _Restore:
         self._git_plan = GitPlan(ws.worktree, ws.store, self._safety, self._goal.state)
         self._git_plan.check()
 
+    def add_entry(self) -> RestoreEntry:
+        self.entry = self._ws.journal.add(self.entry)
+        return self.entry
+
     def report(self) -> Report:
         return verdict.report_on(self._ws.store, self._ws.journal, self._safety, self._goal, self._plan, self._git_plan)
 
@@ -149,7 +164,8 @@ class _Restore:
         self._saved.update(stats)
         if self._safety == before:
             return False
-        self.entry = ws.journal.update(self.entry, before=checkpoint.add(ws.store, ws.journal, self._safety).id)
+        added = checkpoint.add(ws.store, ws.journal, self._safety).id
+        self.entry = ws.journal.update(self.entry, before=added) if self.entry.id else replace(self.entry, before=added)
         differences = ws.store.manifests.changes(before.manifest, self._safety.manifest)
         return any(old and old.is_stored for _, old, _ in differences)
 

@@ -73,7 +73,7 @@ def assert_restores(project, name, expected):
 
 
 def spare_rows(project, table):
-    spare = project.json("status")["spare"]["path"]
+    spare = project.json("status")["spare"]["directory"]
     rows = []
     for directory in (project / ".git/ckpt", f"{spare}/store"):
         with closing(sqlite3.connect(f"{directory}/journal.db")) as db:
