@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import threading
 
 import pytest
 from forked import ForkedProject
@@ -11,6 +12,12 @@ from support import Project, isolated_environment, stop_daemons
 # A shell starts a background job deaf to these, and each program that we run would be so too.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+
+
+@pytest.fixture(autouse=True)
+def forking(request, monkeypatch):
+    monkeypatch.setattr(Project, "may_fork", bool(request.node.get_closest_marker("in_forks")))
+    monkeypatch.setattr(Project, "threads", threading.active_count())
 
 
 @pytest.fixture(autouse=True)

@@ -77,24 +77,19 @@ def around(owner, name, *, before=None, after=None):
     return prepare
 
 
+def run_command(words, directory, env, prepare):
+    """Each of `prepare` is called in the child first."""
+
+    def command():
+        for step in prepare:
+            step()
+        return import_module("git_ckpt.cli.main").main(list(map(str, words)))
+
+    return in_fork(command, directory, env)
+
+
 class ForkedProject(Project):
-    def ckpt(self, *words, status=0, cwd="", env=None, prepare=(), **options):
-        """Each of `prepare` is called in the child first. Any other option needs a new process."""
-        if options:
-            return super().ckpt(*words, status=status, cwd=cwd, env=env, **options)
-
-        def command():
-            for step in prepare:
-                step()
-            return import_module("git_ckpt.cli.main").main(list(map(str, words)))
-
-        done = in_fork(command, self.root / cwd, env)
-        assert "Traceback" not in done.stderr, done.stderr
-        assert status in (None, done.returncode), f"{words} exited {done.returncode}\n{done.stdout}{done.stderr}"
-        return done
-
-    def sh(self, script, **options):
-        return self.call("sh", "-ec", script, **options).stdout
+    may_fork = True
 
     def index(self):
         """Every entry with its stage and flags. Of the debugging lines, only intent-to-add is kept."""

@@ -6,12 +6,14 @@ import signal
 import stat
 import subprocess
 import sysconfig
+import threading
 from contextlib import suppress
 from pathlib import Path
 
 # Where this Python's `git-ckpt` is comes first.
 PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 IS_LONG_RUN = bool(os.environ.get("GIT_CKPT_TEST_LONG"))  # every combination, and not a sample
+_SETS_UP_PROCESS = {"PATH", "PYTHONPATH", "LD_PRELOAD", "LANG", "LC_ALL", "TZ", "TMPDIR"}  # read when Python starts
 
 
 def isolated_environment(home):
@@ -52,6 +54,9 @@ def snapshot(root, *, times=False):
 
 
 class Project:
+    may_fork = False  # conftest.py sets these two for each test
+    threads = 1  # how many this process has while the test has none of its own
+
     def __init__(self, root):
         self.root = Path(root)
 
@@ -118,8 +123,20 @@ class Project:
         self.git("commit", "--quiet", "--allow-empty", "-m", message)
         return self.git("rev-parse", "HEAD")
 
-    def ckpt(self, *words, **options):
-        return self.call("git", "ckpt", *map(str, words), **options)
+    def sh(self, script, **options):
+        return self.call("sh", "-ec", script, **options).stdout
+
+    def ckpt(self, *words, status=0, cwd="", env=None, prepare=(), **options):
+        """Runs in a fork of this process if it can, which spares Python's start. See forked.py for `prepare`."""
+        needs_process = options or _SETS_UP_PROCESS.intersection(env or ()) or threading.active_count() > self.threads
+        if not prepare and (needs_process or not self.may_fork):
+            return self.call("git", "ckpt", *map(str, words), status=status, cwd=cwd, env=env, **options)
+        from forked import run_command
+
+        done = run_command(words, self.root / cwd, env, prepare)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert status in (None, done.returncode), f"{words} exited {done.returncode}\n{done.stdout}{done.stderr}"
+        return done
 
     def json(self, command, *words, **options):
         return json.loads(self.ckpt(command, "--json", *words, **options).stdout)

@@ -16,6 +16,8 @@ from support import Project
 from git_ckpt.capture.contents import Contents
 from git_ckpt.scan import reader
 
+pytestmark = pytest.mark.in_processes
+
 COMMANDS = ["save", "list", "show", "diff", "restore a", "undo", "redo", "revert 1", "scope", "log", "drop a", "run x"]
 
 

@@ -13,6 +13,8 @@ from inprocess import in_process  # noqa: F401
 from git_ckpt.cli.commands import COMMANDS
 from git_ckpt.cli.main import parser_for
 
+pytestmark = pytest.mark.in_processes
+
 
 @pytest.fixture
 def changed(project):

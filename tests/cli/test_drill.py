@@ -3,6 +3,9 @@ import re
 import subprocess
 
 import pexpect
+import pytest
+
+pytestmark = pytest.mark.in_processes
 
 
 def test_the_drill_passes_outside_any_repository(empty):

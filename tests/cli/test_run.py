@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.in_processes
+
 
 def test_the_command_gets_the_streams_directory_and_arguments(project):
     script = 'cat; echo "$1" "$2" >&2; touch made; exit 7'

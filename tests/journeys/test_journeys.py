@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.in_processes
+
 
 @pytest.fixture
 def hooked(project):

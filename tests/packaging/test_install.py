@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from support import IS_LONG_RUN, Project
 
+pytestmark = pytest.mark.in_processes
+
 CHECKOUT = Path(__file__).parents[2]
 # Installers need the machine's own settings to reach their index. What they install does not get them.
 MACHINE = dict(os.environ)

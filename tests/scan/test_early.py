@@ -7,6 +7,8 @@ from git_ckpt.git.repository import Discovery
 from git_ckpt.scan.early import EarlyScan
 from git_ckpt.scan.table import StatTable
 
+pytestmark = pytest.mark.in_processes
+
 
 @pytest.fixture
 def scans(monkeypatch):
