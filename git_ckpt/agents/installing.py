@@ -175,6 +175,7 @@ class Installation:
     def __init__(self, adapter: Adapter, repo: Repository | None) -> None:
         self._adapter = adapter
         self._repo = repo
+        self.name = adapter.project_file  # in a worktree
         self.path = f"{repo.root}/{adapter.project_file}" if repo else os.path.abspath(adapter.user_file())
         self._receipt = f"{repo.own_dir if repo else loader.user_directory()}/{RECEIPTS}/{adapter.name}.json"
 
@@ -186,7 +187,7 @@ class Installation:
         if self._adapter.plugin:
             return (text or "").startswith(_PLUGIN_MARK)
         with self._editing():
-            return is_installed(_document(text), self._adapter)
+            return is_installed(document_of(text), self._adapter)
 
     def was_made(self) -> bool:
         """Whether `install` has been here, whatever has become of the file."""
@@ -207,7 +208,7 @@ class Installation:
         """Installs the hooks again as they were. The receipt stays, for an undo that brings back the old file."""
         receipt = self._read_receipt()
         self.install(observe=bool(receipt.get("observed")))
-        _write(self._receipt, json.dumps(receipt))
+        write(self._receipt, json.dumps(receipt))
 
     def install(self, *, observe: bool | None = None) -> Outcome:
         adapter = self._adapter
@@ -215,7 +216,7 @@ class Installation:
         if old is None and (harm := adapter.harm_of_creating(self.path)):
             raise CkptError(harm.detail, harm.fix)
         client = installation.client_words()
-        receipt: dict[str, Any] = {"version": _RECEIPT_FORMAT, "directories": _missing_directories(self.path)}
+        receipt: dict[str, Any] = {"version": _RECEIPT_FORMAT, "directories": missing_directories(self.path)}
         is_present = self.is_present()
         observes = False
         if adapter.plugin:
@@ -224,7 +225,7 @@ class Installation:
             new = installation.glue(adapter.plugin).replace('["@CLIENT@"]', json.dumps(client))
         else:
             with self._editing():
-                document = _document(old)
+                document = document_of(old)
                 receipt["found"] = {} if old is None else survey(document, adapter)
                 receipt["blank"] = old if _is_blank(old) else None
                 document = add(document, adapter, client)
@@ -235,13 +236,13 @@ class Installation:
                 else:
                     found = (self._read_receipt() if is_present else receipt).get("found", {})
                     document = remove_prefix(document, adapter, found)
-                new = _bom_of(old or "") + document.text
+                new = bom_of(old or "") + document.text
         if not is_present or (self.was_made() and observes != bool(self._read_receipt().get("observed"))):
-            _write(
+            write(
                 self._receipt, json.dumps({**(self._read_receipt() if is_present else receipt), "observed": observes})
             )
         if new != old:
-            _write(self.path, new)
+            write(self.path, new)
         return Outcome(self.path, new != old, self._keep_private(is_new=old is None), observes)
 
     def uninstall(self) -> Outcome:
@@ -255,7 +256,7 @@ class Installation:
         if not self._adapter.plugin:
             with self._editing():
                 found = receipt.get("found", {})
-                new = _bom_of(old) + remove(_document(old), self._adapter, found).text
+                new = bom_of(old) + remove(document_of(old), self._adapter, found).text
             if "".join(new.removeprefix(_BOM).split()) == "{}" and (not found or receipt.get("blank") is not None):
                 new = receipt.get("blank")
         if new is None and not os.path.islink(self.path):
@@ -264,7 +265,7 @@ class Installation:
                 with suppress(OSError):
                     os.rmdir(directory)
         else:
-            _write(self.path, "{}\n" if new is None else new)
+            write(self.path, "{}\n" if new is None else new)
         self._stop_excluding()
         return Outcome(self.path, changed=True)
 
@@ -300,12 +301,12 @@ class Installation:
         return receipt
 
     def _exclusion(self) -> bytes:
-        return f"{_EXCLUDE_MARK}\n/{self._adapter.project_file}\n".encode()
+        return f"{_EXCLUDE_MARK}\n/{self.name}\n".encode()
 
     def _keep_private(self, *, is_new: bool) -> bool:
         """Has git ignore the file, unless it may be meant for the team. Says whether teammates could get it."""
         repo = self._repo
-        name = self._adapter.project_file
+        name = self.name
         if repo is None or repo.git.run("check-ignore", "--", name, accept=(0, 1, 128)):
             return False
         if repo.git.run("ls-files", "--", name) or (self._adapter.is_project_file_shared and not is_new):
@@ -313,7 +314,7 @@ class Installation:
         path = f"{repo.common_dir}/info/exclude"
         lines = files.read_if_present(path) or b""
         if self._exclusion() not in lines:  # at the top, where it cannot run into a last line that has no end
-            _write(path, os.fsdecode(self._exclusion() + lines))
+            write(path, os.fsdecode(self._exclusion() + lines))
         return not repo.git.run("check-ignore", "--", name, accept=(0, 1, 128))
 
     def _stop_excluding(self) -> None:
@@ -322,15 +323,15 @@ class Installation:
         from glob import escape, glob
 
         # All worktrees share the one list.
-        receipt = f"ckpt/installed/{self._adapter.name}.json"
+        receipt = f"ckpt/installed/{os.path.basename(self._receipt)}"
         if not any(glob(f"{escape(repo.common_dir)}/{each}{receipt}") for each in ("", "worktrees/*/")):
             path = f"{repo.common_dir}/info/exclude"
             lines = files.read_if_present(path) or b""
             if self._exclusion() in lines:
-                _write(path, os.fsdecode(lines.replace(self._exclusion(), b"")))
+                write(path, os.fsdecode(lines.replace(self._exclusion(), b"")))
 
 
-def _bom_of(text: str) -> str:
+def bom_of(text: str) -> str:
     return _BOM if text.startswith(_BOM) else ""
 
 
@@ -338,17 +339,17 @@ def _is_blank(text: str | None) -> bool:
     return not (text or "").removeprefix(_BOM).strip()
 
 
-def _document(text: str | None) -> Document:
+def document_of(text: str | None) -> Document:
     return Document("{}\n" if text is None or _is_blank(text) else text.removeprefix(_BOM))
 
 
-def _missing_directories(path: str) -> list[str]:
+def missing_directories(path: str) -> list[str]:
     """Innermost first."""
     parent = os.path.dirname(path)
-    return [] if os.path.lexists(parent) else [parent, *_missing_directories(parent)]
+    return [] if os.path.lexists(parent) else [parent, *missing_directories(parent)]
 
 
-def _write(path: str, text: str) -> None:
+def write(path: str, text: str) -> None:
     """Replaces a user's file in one step, keeping its mode, and the link to it that a dotfiles manager made."""
     path = os.path.realpath(path)
     os.makedirs(os.path.dirname(path), exist_ok=True)

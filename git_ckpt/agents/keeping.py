@@ -69,6 +69,7 @@ class Keeper:
 
     def _check(self, adapter: "Adapter") -> None:
         from git_ckpt.agents.installing import Installation
+        from git_ckpt.agents.registering import Registration
 
         installation, name, file = Installation(adapter, self._repo), adapter.name, adapter.project_file
         if not installation.is_lost():
@@ -84,6 +85,9 @@ class Keeper:
                 self._warnings[name] = (
                     f"{file} was deleted, so our hooks were put back there; 'git ckpt uninstall {name}' removes them"
                 )
+                server = Registration(adapter, self._repo)
+                if server.is_lost() and (server.name == file or self._can_put_back(server.name)):
+                    server.put_back()
 
     def _can_put_back(self, file: str) -> bool:
         """Only a deleted file that git ignores. Any other could be in the way of a checkout or of `git stash pop`."""

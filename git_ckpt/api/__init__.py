@@ -113,6 +113,7 @@ from git_ckpt.api.setup import DaemonStatus as DaemonStatus
 from git_ckpt.api.setup import DaemonStopped as DaemonStopped
 from git_ckpt.api.setup import Enabled as Enabled
 from git_ckpt.api.setup import Installed as Installed
+from git_ckpt.api.setup import Registered as Registered
 from git_ckpt.api.setup import SetupMethods
 from git_ckpt.api.setup import agents as agents
 from git_ckpt.api.setup import editors as editors

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from git_ckpt.api.base import Base, Core
 from git_ckpt.api.blaming import Blame, BlamingMethods
-from git_ckpt.api.diffs import Change, describe_changes
+from git_ckpt.api.diffs import Change, Style, describe_changes, describe_diffs
 from git_ckpt.api.entries import Effect, describe_effect, describe_entry, standing_effects, summarize_entry, title_of
 from git_ckpt.api.restoring import Report, describe_report
 from git_ckpt.api.results import Result
@@ -63,6 +63,7 @@ class AgentDiff(Result):
     subject: str  # what was compared, in words
     changes: list[Change]
     private: list[str]  # the changed paths whose content is not shown
+    unread: list[str]  # those whose change is not stored any more
     patch: str
     unpatched: int  # how many other paths it leaves out, because there are too many
 
@@ -143,7 +144,8 @@ class AgentWorkspace(Base):
         from git_ckpt.review import log
 
         with self._viewing("log") as view:
-            entries = log.iterate(view.ws.journal, self._pathspec(view.ws, paths), Selection(before))
+            journal, pathspec = view.ws.journal, self._pathspec(view.ws, paths)
+            entries = journal.entries_matching(Selection(before), log.changing(journal, pathspec) if pathspec else None)
             return list(islice(filter(None, (_describe_step(view, each) for each in entries)), max_count))
 
     def diff(self, *, entry: int | None = None, since: str | None = None, paths: Sequence[str] = ()) -> AgentDiff:
@@ -153,6 +155,7 @@ class AgentWorkspace(Base):
         """
         from git_ckpt.restore import revisions
         from git_ckpt.review import patch
+        from git_ckpt.review.comparison import Comparison, OwnChanges, own_changes, with_calls, without_lost
 
         if entry is not None and since:
             raise UsageError("give either an entry or a checkpoint, and not both")
@@ -162,25 +165,23 @@ class AgentWorkspace(Base):
                 target = _resolve(ws, since or str((view.call and view.call.turn) or "latest"))
                 subject = f"since {target.label}"
                 changes = patch.differences(ws.store.manifests, target.state, view.current, pathspec)
+                found = OwnChanges([Comparison(target.state, view.current, changes)])
             else:
                 named = revisions.entry_named(ws.journal, str(entry))
-                entries = ws.journal.of_turn(named.id) if named.turn == named.id else [named]
                 subject = f"by #{named.id} {title_of(view.secrecy.masked(named))}"
-                own = {path for each in entries for path in ws.journal.changes.paths_of(each.id)}
-                last = max(entries, key=lambda each: each.after or 0)
-                is_running = any(each.ended is None for each in entries)
-                before = revisions.of_entry(ws, named, before=True).state
-                after = view.current if is_running else revisions.of_entry(ws, last, before=False).state
-                changes = patch.differences(ws.store.manifests, before, after, pathspec)
-                changes = [change for change in changes if change[0] in own]
-            private = view.secrecy.private_among(changes)
-            shown = [change for change in changes if change[0] not in private][:_MOST_PATCHED]
+                found = own_changes(ws.store, ws.journal, with_calls(ws.journal, named), pathspec)
+                found = without_lost(ws.store, [found])[0]
+            private = view.secrecy.private_among([change for each in found.comparisons for change in each.changes])
+            public = [path for path, _, _ in found.net() if path not in private]
+            wanted = set(public[:_MOST_PATCHED])
+            shown = found.limited_to(lambda change: change[0] in wanted)
             return AgentDiff(
                 subject=subject,
-                changes=describe_changes(changes),
+                changes=describe_changes(found.net()),
                 private=sorted(map(as_text, private)),
-                patch=as_text(patch.render(ws.worktree, ws.store, shown, ["--patch", "--no-color"])),
-                unpatched=len(changes) - len(private) - len(shown),
+                unread=list(map(as_text, found.unread)),
+                patch=describe_diffs(ws, [shown], Style(patch=True))[0].patch,
+                unpatched=len(public) - len(wanted),
             )
 
     def blame(self, path: str) -> Blame:

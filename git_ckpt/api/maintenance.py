@@ -220,6 +220,7 @@ class MaintenanceMethods(Base):
         """Stops the daemons, and takes our hooks out of the agents' settings. Returns the files that changed."""
         from git_ckpt.agents.adapters import AGENTS, adapter_for
         from git_ckpt.agents.installing import Installation
+        from git_ckpt.agents.registering import Registration
         from git_ckpt.maintenance import worktrees
 
         control.stop_all(self._repo.common_dir)
@@ -227,12 +228,14 @@ class MaintenanceMethods(Base):
         for worktree in worktrees.reachable(self._repo):
             for agent in AGENTS:
                 try:
+                    if (server := Registration(adapter_for(agent), worktree).uninstall()).changed:
+                        changed.append(server.path)
                     installation = Installation(adapter_for(agent), worktree)
                     if installation.is_present() and installation.uninstall().changed:
                         changed.append(installation.path)
                 except CkptError as error:
                     self._warn(error.message, *error.hints)
-        return changed
+        return list(dict.fromkeys(changed))
 
     @explaining_errors()
     def doctor(self, *, on_finding: Callable[[Finding], None] | None = None) -> Diagnosis:

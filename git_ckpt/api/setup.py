@@ -8,7 +8,7 @@ from dataclasses import field
 from typing import TYPE_CHECKING
 
 from git_ckpt.api.base import Base, explaining_errors
-from git_ckpt.api.results import NOT_IN_JSON, Result
+from git_ckpt.api.results import IN_JSON_IF_SET, NOT_IN_JSON, Result
 from git_ckpt.api.saving import Contents, describe_contents
 from git_ckpt.config import enabling
 from git_ckpt.editors import NAMES, VSCODE
@@ -30,6 +30,11 @@ class Enabled(Result):
     contents: Contents | None = field(default=None, metadata=NOT_IN_JSON)  # of the checkpoint that was taken
 
 
+class Registered(Result):
+    path: str  # the agent's file of MCP servers
+    changed: bool
+
+
 class Installed(Result):
     agent: str
     path: str  # the agent's settings file, or the editor's plugin
@@ -41,6 +46,7 @@ class Installed(Result):
     advice: str | None = field(metadata=NOT_IN_JSON)  # what the user has yet to do in the agent
     is_usually_shared: bool = field(metadata=NOT_IN_JSON)  # the agent has no project file meant for one person
     contents: Contents | None = field(metadata=NOT_IN_JSON)  # of the checkpoint that was taken
+    mcp: Registered | None = field(default=None, metadata=IN_JSON_IF_SET)  # if our server was asked for, or removed
 
 
 class DaemonStatus(Result):
@@ -131,23 +137,26 @@ class SetupMethods(Base):
         *,
         user: bool = False,
         observe: bool | None = None,
+        mcp: bool = False,
         program: str | None = None,
         vsix: str | None = None,
     ) -> Installed:
         """Puts our hooks in an agent's settings for this worktree, or for the `user`, and enables them here.
 
         `observe` says whether its shell commands are to run under the observer. By default, that stays as it is.
+        With `mcp`, our MCP server is registered too.
         `agent` may also be an editor. Its plugin is always for the user, and enables nothing.
         For `vscode`, `program` is the one editor to set up, and `vsix` a file to write the extension to instead.
         """
         from git_ckpt.agents import unread
         from git_ckpt.agents.installing import Installation
+        from git_ckpt.agents.registering import Registration
 
         if (program or vsix) and agent != VSCODE:
             raise UsageError("--program and --vsix go only with 'vscode'")
         if agent in NAMES:
-            if observe:
-                raise UsageError("--observe is for an agent, and not for an editor")
+            if observe or mcp:
+                raise UsageError(f"{'--mcp' if mcp else '--observe'} is for an agent, and not for an editor")
             if vsix:
                 return self._write_vsix(os.path.join(self.directory, vsix))
             return (
@@ -156,9 +165,13 @@ class SetupMethods(Base):
         adapter = _adapter_for(agent)
         repo = self._repo_if_any() if user else self._repo
         installation = Installation(adapter, None if user else repo)
+        server = Registration(adapter, None if user else repo)
+        if mcp:
+            server.check()
         contents = None
         if repo is None or (user and enabling.is_home(repo)):
             outcome = installation.install(observe=observe)
+            registered = server.install() if mcp else None
         elif enabling.is_home(repo) and enabling.enabled_since(repo) is None:
             raise CkptError(
                 _HOME_REFUSAL,
@@ -168,6 +181,7 @@ class SetupMethods(Base):
         else:
             with self._open() as ws:
                 outcome = installation.install(observe=observe)
+                registered = server.install() if mcp else None
                 contents = _enable(ws)  # afterwards, so that a restore to this checkpoint keeps the hooks
 
         if repo:
@@ -189,7 +203,9 @@ class SetupMethods(Base):
                 "the hooks are in both your settings and this worktree's, and would run twice in some agents",
                 f"'git ckpt uninstall {adapter.name}' takes out this worktree's",
             )
-        return self._describe_installed(adapter, outcome, contents)
+        if registered and registered.changed and server.advice:
+            self._hint(server.advice)
+        return self._describe_installed(adapter, outcome, contents, registered)
 
     def _warn_not_observed(self, adapter: "Adapter") -> None:
         if not adapter.shell_prefix_variable:
@@ -202,8 +218,9 @@ class SetupMethods(Base):
 
     @explaining_errors()
     def uninstall(self, agent: str, *, user: bool = False, program: str | None = None) -> Installed:
-        """Takes our hooks out of an agent's settings: the worktree's if they are there, and otherwise the user's."""
+        """Takes our hooks and server out of an agent's settings: the worktree's if they are there, else the user's."""
         from git_ckpt.agents.installing import Installation
+        from git_ckpt.agents.registering import Registration
 
         if agent == VSCODE:
             return self._set_up_vscode(program, install=False)
@@ -213,12 +230,14 @@ class SetupMethods(Base):
             return self._set_up_vim(agent, install=False)
         adapter = _adapter_for(agent)
         repo = None if user else self._repo_if_any()
+        server = Registration(adapter, repo).uninstall()  # first, since it may be in the file that the hooks made
         outcome = Installation(adapter, repo).uninstall()
-        if repo and not outcome.changed:
+        if repo and not (outcome.changed or server.changed):
             for_user = Installation(adapter, None)
             if _also_has_hooks(for_user, outcome):
+                server = Registration(adapter, None).uninstall()
                 outcome = for_user.uninstall()
-        return self._describe_installed(adapter, outcome, None)
+        return self._describe_installed(adapter, outcome, None, server if server.changed else None)
 
     def _set_up_vim(self, name: str, *, install: bool) -> Installed:
         from git_ckpt.editors.vim import Plugin
@@ -271,7 +290,9 @@ class SetupMethods(Base):
             contents=None,
         )
 
-    def _describe_installed(self, adapter: "Adapter", outcome: "Outcome", contents: Contents | None) -> Installed:
+    def _describe_installed(
+        self, adapter: "Adapter", outcome: "Outcome", contents: Contents | None, server: "Outcome | None"
+    ) -> Installed:
         repo = self._repo_if_any()
         return Installed(
             agent=adapter.name,
@@ -283,6 +304,7 @@ class SetupMethods(Base):
             title=adapter.title,
             advice=adapter.advice or None,
             is_usually_shared=adapter.is_project_file_shared,
+            mcp=Registered(path=server.path, changed=server.changed) if server else None,
             contents=contents,
         )
 

@@ -12,6 +12,7 @@ from git_ckpt.agents.adapters import AGENTS, adapter_for
 from git_ckpt.agents.adapters.base import Adapter
 from git_ckpt.agents.events import table, text
 from git_ckpt.agents.installing import Installation
+from git_ckpt.agents.registering import Registration
 from git_ckpt.doctor.findings import NOTE, PROBLEM, Finding
 from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import Repository
@@ -38,6 +39,9 @@ class Setup:
 
     def losses(self) -> Iterator[Finding]:
         name = self.adapter.name
+        if self._repo and (server := Registration(self.adapter, self._repo)).is_lost():
+            fix = f"'git ckpt install {name} --mcp' puts it back"
+            yield Finding(name, PROBLEM, f"{server.name} no longer has our MCP server", fix)
         for place in self._places:
             if place not in self.installed and place.was_made():
                 fix = f"'{self._reinstall(place)}' puts them back"

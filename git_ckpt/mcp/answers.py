@@ -134,6 +134,8 @@ def diff(result: api.AgentDiff) -> list[str]:
     lines += _by_action(result.changes, _DONE)
     if result.private:
         lines.append(f"Content not shown (ignored, or kept in the vault): {_paths(result.private)}")
+    if result.unread:
+        lines.append(f"No longer stored: {_paths(result.unread)}")
     if result.unpatched:
         lines.append(f"The patch leaves out {count(result.unpatched, 'path')}; narrow it with paths.")
     patch = result.patch.encode(errors="surrogateescape").decode(errors="backslashreplace")

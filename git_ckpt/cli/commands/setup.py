@@ -30,6 +30,9 @@ def configure(parser: Parser, command: str) -> None:
         parser.add_argument(
             "--observe", action=BooleanOptionalAction, help="have the agent's shell commands run under the observer"
         )
+        parser.add_argument(
+            "--mcp", action="store_true", help="also give the agent our MCP server, to undo its own calls"
+        )
     if command == "daemon":
         parser.add_argument(
             "action", choices=("status", "stop"), metavar="status|stop", help="the next hook starts it again"
@@ -70,7 +73,9 @@ def _disable(workspace: api.Workspace, args: Namespace, console: Console) -> api
 
 
 def _install(workspace: api.Workspace, args: Namespace, console: Console) -> api.Result:
-    result = workspace.install(args.agent, user=args.user, observe=args.observe, program=args.program, vsix=args.vsix)
+    result = workspace.install(
+        args.agent, user=args.user, observe=args.observe, mcp=args.mcp, program=args.program, vsix=args.vsix
+    )
     verb = "Installed" if result.changed else "Already installed:"
     if args.vsix:
         console.say(f"Wrote the extension to {escape(result.path)}")
@@ -78,6 +83,9 @@ def _install(workspace: api.Workspace, args: Namespace, console: Console) -> api
         console.say(f"{verb} the extension for {escape(result.title)}")
     else:
         console.say(f"{verb} the hooks for {result.title} in {escape(result.path)}")
+    if result.mcp:
+        verb = "Registered" if result.mcp.changed else "Already registered:"
+        console.say(f"{verb} the MCP server in {escape(result.mcp.path)}")
     if result.observed:
         console.say("Its shell commands run under the observer, from its next start.")
     if result.contents:
@@ -101,6 +109,8 @@ def _uninstall(workspace: api.Workspace, args: Namespace, console: Console) -> a
         console.hint("checkpoints are kept; 'git ckpt disable' stops all hooks in a repository")
     else:
         console.say(f"There are no hooks for {result.title} in {escape(result.path)}")
+    if result.mcp:
+        console.say(f"Removed the MCP server from {escape(result.mcp.path)}")
     return result
 
 
