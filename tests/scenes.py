@@ -14,9 +14,9 @@ from itertools import count
 
 import pytest
 
-from git_ckpt.api.hooks import HookService
 from git_ckpt.attribution import announcements
 from git_ckpt.attribution.writes import Interval
+from git_ckpt.hook_service import HookService
 
 
 class Clock:

@@ -11,9 +11,9 @@ import socket
 import sys
 from contextlib import suppress
 
-from git_ckpt.api.hooks import HookService, tidy_for_daemon
 from git_ckpt.daemon.server import Server, serve_connection
 from git_ckpt.errors import CkptError
+from git_ckpt.hook_service import HookService, tidy_for_daemon
 from git_ckpt.ipc import messages
 from git_ckpt.platform import processes
 
@@ -27,8 +27,8 @@ def main(mode: str, root: str) -> None:
         return
     for fd in (_SOCKET_FD, _LOCK_FD):
         os.set_inheritable(fd, False)
-    # A pause to collect cycles would be a hook's. Imported modules need no collecting, and the rest seldom does.
     processes.keep_exit_statuses()
+    # A pause to collect cycles would be a hook's. Imported modules need no collecting, and the rest seldom does.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
 

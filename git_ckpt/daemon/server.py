@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from git_ckpt.api.hooks import HookService
+from git_ckpt.hook_service import HookService
 from git_ckpt.ipc import control, messages
 from git_ckpt.platform import files, installation, sockets
 

@@ -9,9 +9,9 @@ import pytest
 from hook_client import Session
 from inprocess import gaps, in_process, sh  # noqa: F401
 
-from git_ckpt.api.hooks import HookService
 from git_ckpt.capture.contents import Contents
 from git_ckpt.capture.walk import Walk
+from git_ckpt.hook_service import HookService
 
 
 class Shell:

@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 from support import Project
 
-from git_ckpt.api.hooks import HookService
+from git_ckpt.hook_service import HookService
 from git_ckpt.journal.journal import Journal
 from git_ckpt.platform import files
 

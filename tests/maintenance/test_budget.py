@@ -13,7 +13,7 @@ from store_support import assert_sound, disk_use, in_git, sql
 from support import Project
 
 from git_ckpt import api
-from git_ckpt.api.hooks import HookService
+from git_ckpt.hook_service import HookService
 
 CURRENT_GIT = os.environ.get("GIT_CKPT_TEST_GIT")
 SIZE = 100_000

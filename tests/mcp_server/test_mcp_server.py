@@ -107,7 +107,7 @@ def check_paging(project, claude, tools):
 
 def test_no_other_command_loads_the_sdk():
     script = (
-        "import sys; from git_ckpt.cli import commands, main; import git_ckpt.api.hooks, git_ckpt.agents.serve;"
+        "import sys; from git_ckpt.cli import commands, main; import git_ckpt.hook_service, git_ckpt.agents.serve;"
         "[main.parser_for(name) for name in commands.COMMANDS]; sys.exit(bool({'mcp', 'pydantic'} & {*sys.modules}))"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -16,9 +16,9 @@ from inprocess import in_process  # noqa: F401
 from store_support import vault_files
 from support import snapshot
 
-from git_ckpt.api.hooks import HookService
 from git_ckpt.errors import CkptError, DamageError, NewerFormatError
 from git_ckpt.git.repository import discover
+from git_ckpt.hook_service import HookService
 from git_ckpt.ipc import messages
 from git_ckpt.scan.table import StatTable
 from git_ckpt.store import database

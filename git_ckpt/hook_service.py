@@ -1,6 +1,6 @@
 """Answers the hook client's requests for one worktree. The daemon runs this, and adds only a socket and a loop.
 
-Unlike the rest of the API, it is not for other programs, and `git_ckpt.api` does not load it.
+It is to the daemon what `api` is to the command line. It stands apart so that a daemon starts without loading that.
 """
 
 import os
