@@ -265,17 +265,17 @@ class Base:
             return True
         if not ws.store.try_lock(READERS_PATIENCE if scan else 0):
             return False
-        with ws.store.locked():
-            from git_ckpt.capture.checkpoint import take
-            from git_ckpt.capture.publish import publish
+        from git_ckpt.capture.checkpoint import take
+        from git_ckpt.capture.publish import publish
 
-            try:
-                with explaining_errors():
+        try:
+            with explaining_errors():
+                with ws.store.locked():
                     if scan:
                         take(ws)
-                    publish(ws.repo, ws.store, ws.journal)
-            except CkptError as error:
-                self._warn(f"the newest changes may be missing: {error}")
+                publish(ws.repo, ws.store, ws.journal)
+        except CkptError as error:
+            self._warn(f"the newest changes may be missing: {error}")
         return True
 
     @contextmanager

@@ -12,15 +12,20 @@ from git_ckpt.scope.tiers import Patterns
 from git_ckpt.store.items import PLAIN, Item, Reason, Tier
 from git_ckpt.store.manifest import Manifests
 from git_ckpt.store.store import Store
+from git_ckpt.store.vault import LARGE
 
 _SMALL = 64 << 10  # a file like .env, ignored by itself, is stored even when the vault is full
 
 
-def room(store: Store, config: Config) -> tuple[int, Reason]:
-    """How many more bytes the vault may take, and what sets that limit."""
+def _room_on_disk(store: Store, config: Config) -> int:
     disk = os.statvfs(store.repo.common_dir)
     reserve = disk.f_blocks * config["vault.keep_free_percent"] / 100
-    on_disk = int((disk.f_bavail - reserve) * disk.f_frsize)
+    return int((disk.f_bavail - reserve) * disk.f_frsize)
+
+
+def room(store: Store, config: Config) -> tuple[int, Reason]:
+    """How many more bytes the vault may take, and what sets that limit."""
+    on_disk = _room_on_disk(store, config)
     return min((config["vault.max_size"] - store.vault.size(), Reason.VAULT_FULL), (on_disk, Reason.DISK_FULL))
 
 
@@ -31,7 +36,7 @@ def weight(manifests: Manifests, item: Item | None) -> int:
 
 
 def divert_bulk(objects: ObjectReader, config: Config, walk: Walk, index_tree: str) -> None:
-    """Sends bulky sets of untracked files to the vault, since the git tier has no budget.
+    """Sends bulky sets of untracked files to the vault, since whatever is in the git tier is always stored.
 
     It picks the deepest directory that holds more than `scope.max_size` of them, so sources beside that stay in git.
     """
@@ -70,7 +75,7 @@ class Budget:
         self._max_size = config["scope.max_size"]
         self._deadline = time.monotonic() + config["scope.max_seconds"]
         self._roots: dict[bytes, bytes | None] = {b"": None}
-        self.room, self._limit = room(store, config)
+        self.measure()
 
         # Each root's weight after this pass: what it was in `base`, plus new content, less old and deleted content.
         self._sizes: Counter[bytes] = Counter()
@@ -114,16 +119,30 @@ class Budget:
         """Whether `scope.max_seconds` has passed, so that this file is to be only watched."""
         return time.monotonic() > self._deadline and not self._is_always_stored(file)
 
+    def need(self, file: Unread) -> int:
+        """The room to ask for. A large file is stored in parts, and most of those are usually there already.
+
+        If it was rewritten after all, the vault is overdrawn until the next checkpoint. A nearly full disk must not be.
+        """
+        size, previous = file.stat.size, file.previous
+        shares_parts = size > LARGE and previous and previous.tier == Tier.VAULT and previous.size > LARGE
+        if previous and shares_parts and size <= self._room_on_disk:
+            return max(size - previous.size, 0) + _SMALL
+        return size
+
     def spend(self, file: Unread, hash: bytes) -> Reason | None:
         """Takes room for a file's content. If there is no room, returns the reason for only watching the file."""
         if file.reason == PLAIN:
             self._store.size_to_publish += file.stat.size
-        if file.stat.size > self.room and not self._is_always_stored(file):
+        need = self.need(file)
+        if need > self.room and not self._is_always_stored(file):
             return None if self._store.vault.has(hash) else self._limit
         if self.room > 1 << 30 or not self._store.vault.has(hash):  # far from the limit, a rough count will do
-            self.room -= file.stat.size
+            self.room -= need
+            self._room_on_disk -= file.stat.size
         return None
 
     def measure(self) -> None:
-        """Measures the room again, after some was freed."""
+        """Call it again after some room was freed."""
+        self._room_on_disk = _room_on_disk(self._store, self._config)
         self.room, self._limit = room(self._store, self._config)

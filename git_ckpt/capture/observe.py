@@ -158,7 +158,7 @@ def _store(
             admitted.append(file)
     admitted.sort(key=budget.priority)
 
-    wanted = sum(file.stat.size for file in admitted if file.reason != PLAIN)
+    wanted = sum(budget.need(file) for file in admitted if file.reason != PLAIN)
     is_short = wanted > max(budget.room, 0) or budget.is_overdrawn  # sources are stored whatever room there is
     if may_make_room and is_short and not ws.store.is_preview:
         eviction.make_room(ws.store, ws.journal, wanted - budget.room)

@@ -29,6 +29,8 @@ def show(value: float | None, unit: str = "seconds") -> str:
         return ""
     if unit == "count":
         return f"{value:.0f}"
+    if unit == "bytes" and value < MEGABYTE:
+        return f"{value / 1000:.{2 if value < 10_000 else 0}f} kB"
     if unit == "bytes":
         return f"{value / MEGABYTE:.0f} MB"
     if value >= 1:

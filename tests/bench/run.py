@@ -16,6 +16,7 @@ from pathlib import Path
 from cases import (
     agents,
     bisecting,
+    budget,
     effects,
     fork,
     history,
@@ -52,6 +53,8 @@ CASES = {
         spare.spare_hook,
         spare.spare_disk,
         spare.recover,
+        budget.ordinary_commands,
+        budget.tracked_log,
         refs.refs,
         shells.typed_true,
         worktrees.sixteen_agents,

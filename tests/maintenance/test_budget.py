@@ -91,6 +91,19 @@ def test_a_thinned_checkpoint_still_knows_what_the_file_held(project, path):
     assert gaps(project.json("restore", entries[0])) == []
 
 
+def test_a_log_that_fills_most_of_the_budget_can_grow_and_all_history_stays(project):
+    log = project.write("build/log", random.Random(0).randbytes(5_000_000))
+    limit(project, 7_000_000)
+    with api.open(project.root) as workspace:
+        for number in range(4):
+            with workspace.record("serve") as step, log.open("a") as file:
+                file.write(f"request {number}\n")
+    budget = project.json("status")["budget"]
+    assert (budget["thinned"], budget["dropped"]) == ([], None) and budget["used"] < 5_400_000
+    project.ckpt("restore", f"{step.id - 3}^")
+    assert log.stat().st_size == 5_000_000
+
+
 def test_plain_git_sees_thinned_checkpoints_in_their_places(project):
     project.write("data.bin", "committed")
     project.commit()

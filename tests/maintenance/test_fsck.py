@@ -132,7 +132,7 @@ def test_our_git_objects_are_written_again(project, name, harm):
 
 
 def test_a_lost_git_object_that_nothing_has_is_damage_and_dropping_it_mends_git(project):
-    project.configure("[gc]\nauto = false\n")
+    project.configure("[gc]\nauto = false\n[spare]\nenabled = false\n")
     project.write("new.txt", "only here\n")
     project.ckpt("save", "one")
     project.run("rm new.txt")

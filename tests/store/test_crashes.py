@@ -9,8 +9,8 @@ import signal
 
 import faults
 import pytest
-from inprocess import git_state, in_process, sh  # noqa: F401
-from store_support import assert_sound, in_store, vault_files
+from inprocess import gaps, git_state, in_process, sh  # noqa: F401
+from store_support import assert_sound, disk_use, in_store, vault_files
 
 SAMPLE = os.environ.get("CKPT_FAULTS", "1")
 SEED = os.environ.get("CKPT_SEED", "0")
@@ -131,6 +131,39 @@ class Gc:
         assert_restores(project, "old", self.old)
 
 
+class Thin:
+    """A gc that thins a file in each tier, replaces commits in the reflog, and packs and prunes git's objects."""
+
+    words = ("gc",)
+
+    def prepare(self, project):
+        project.call("rm", "-r", ".git/hooks")
+        project.ckpt("save", "old")
+        self.old = whole(project)
+        self.entries = []
+        for number in range(4):
+            for path in ("data", "build/data"):
+                project.write(path, random.Random(f"{path} {number}").randbytes(50_000))
+            self.entries.append(project.run(f"echo step {number} > README.md")["id"])
+            if number == 1:
+                project.ckpt("gc")  # so that there is a pack to replace
+        project.configure("[vault]\nmax_size = 280_000\n")
+
+    def check(self, project, status):
+        done = project.json("gc")
+        assert done["dropped"] == 0 and done["size"] + done["git_size"] < 280_000
+        assert disk_use(project / ".git/ckpt/vault", project / ".git/objects") < 300_000
+        project.git("gc", "--quiet", "--prune=now")
+        assert len(project.git("reflog", "refs/ckpt/auto").splitlines()) == done["kept"]
+        project.ckpt("restore", self.entries[2])
+        assert gaps(project.json("restore", self.entries[0], status=3)) == [
+            ("watched", "build/data"),
+            ("watched", "data"),
+        ]
+        assert project.read("README.md") == "step 0\n"
+        assert_restores(project, "old", self.old)
+
+
 class Purge:
     words = ("purge", ".env", "token")
 
@@ -157,7 +190,7 @@ class Purge:
     ("scenario", "fault"),
     [
         (scenario, fault)
-        for scenario in (FirstSave, Save, Restore, Gc, Purge)
+        for scenario in (FirstSave, Save, Restore, Gc, Thin, Purge)
         for fault in STATUSES
         if fault != "eacces" or scenario is Restore  # the workspace turns read-only
     ],
