@@ -15,8 +15,8 @@ from git_ckpt.cli.words import count
 from git_ckpt.errors import CkptError
 
 _LINE_STYLES = {"@": "cyan", "+": "green", "-": "red"}
-_STATUSES = {"reverted": "already taken back", "conflict": "later changes conflict with it"}
-_UNSURE = "may be your own edit"
+STATUSES = {"reverted": "already taken back", "conflict": "later changes conflict with it"}
+UNSURE = "may be your own edit"
 _KEYS = {
     "y": "take back this hunk",
     "n": "keep this hunk",
@@ -47,12 +47,21 @@ def show_list(args: Namespace, console: Console) -> int:
 
 
 def _listed(console: Console, hunk: api.Hunk) -> Iterator[str]:
-    remarks = [_STATUSES.get(hunk.status), _UNSURE if hunk.unsure else None]
+    remarks = [STATUSES.get(hunk.status), UNSURE if hunk.unsure else None]
     if hunk.parts:
         remarks.append(f"splits into {', '.join(part.id for part in hunk.parts)}")
     name = f"{console.paint(hunk.id, 'yellow')} {console.paint(escape(hunk.path), 'bold')}"
     yield f"{name} ({'; '.join(filter(None, remarks))})" if any(remarks) else name
     yield from _lines(console, hunk)
+
+
+def gist(hunk: api.Hunk) -> str:
+    """Enough to tell it from the file's other hunks: where it is, and the first line that it added or else removed."""
+    if hunk.summary:
+        return hunk.summary
+    header, *lines = hunk.text.split("\n")
+    first = next(line for mark in "+-" for line in lines if line.startswith(mark))
+    return f"{header} {first[0]}{first[1:].strip()}"
 
 
 def _lines(console: Console, hunk: api.Hunk, fd: int = 1) -> Iterator[str]:
@@ -120,7 +129,7 @@ class _Dialogue:
             for hunk in hunks
             for each in (hunk.parts if any(part.status != "present" for part in hunk.parts) else [hunk])
         ]
-        for status, why in _STATUSES.items():
+        for status, why in STATUSES.items():
             if number := sum(each.status == status for each in units):
                 self._say(f"{count(number, 'hunk')} not offered: {why}.", style="yellow")
         return [_Choice(each) for each in units if each.status == "present"]
@@ -131,7 +140,7 @@ class _Dialogue:
             hunk, keys = choices[at].hunk, _keys_at(choices, at)
             if hunk is not shown:
                 self._say(*_lines(self._console, hunk, self._fd))
-            unsure = f", which {_UNSURE}" if hunk.unsure else ""
+            unsure = f", which {UNSURE}" if hunk.unsure else ""
             what = {"lines": "hunk", "mode": "mode change"}.get(hunk.kind, "change")
             answer = self._ask(f"({at + 1}/{len(choices)}) Take back this {what}{unsure} [{','.join(keys)}]? ")
             key = answer[:1] if answer[:1] in _KEYS else answer[:1].lower()
@@ -172,8 +181,7 @@ class _Dialogue:
         if not number:
             for position, each in enumerate(choices, 1):
                 mark = {True: "y", False: "n", None: " "}[each.is_taken]
-                changed = (line for line in each.hunk.text.split("\n") if line.startswith(("+", "-")))
-                self._say(f"{mark} {position:2}: {escape(next(changed, each.hunk.summary))[:70]}")
+                self._say(f"{mark} {position:2}: {escape(gist(each.hunk))[:70]}")
             number = self._ask("Go to which hunk? ", at_end="")
         if number in map(str, range(1, len(choices) + 1)):
             return int(number) - 1

@@ -22,6 +22,7 @@ from git_ckpt.cli.browse import diffs, jobs
 from git_ckpt.cli.browse.blame import BlameView
 from git_ckpt.cli.browse.dialogs import FileChoice, Help, PlanView, Question, error_lines
 from git_ckpt.cli.browse.finding import TextSearch
+from git_ckpt.cli.browse.hunks import HunkChoice
 from git_ckpt.cli.browse.plans import Request
 from git_ckpt.cli.browse.widgets import Page, Picker, keys
 from git_ckpt.cli.console import escape
@@ -59,6 +60,7 @@ class TimelineScreen(Screen[None]):
         Binding("r,enter", "act('restore')"),
         Binding("b", "act('restore', True)"),
         Binding("v", "act('revert')"),
+        Binding("p", "act('hunks')"),
         Binding("f", "act('file')"),
         Binding("w", "act('fork')"),
         Binding("s", "act('save')"),
@@ -279,6 +281,14 @@ class TimelineScreen(Screen[None]):
         if request.verb == "file":
             choice = await self._choose_file(entry, "Restore")
             return choice and Request("restore", entry, request.is_before or choice[1], path=choice[0])
+        if request.verb == "hunks":
+            hunks = await jobs.run(self._workspace, lambda workspace: workspace.list_hunks(entry.id))
+            if isinstance(hunks, CkptError) or not hunks:
+                nothing = Text(f"No file was changed by #{entry.id}.")
+                self._footer.update(error_lines(hunks)[0] if isinstance(hunks, CkptError) else nothing)
+                return None
+            chosen = await ask(HunkChoice(hunks, entry.id))
+            return Request("revert", entry, hunks=chosen) if chosen else None
         if request.verb == "fork":
             usual = os.path.relpath(self._workspace.default_fork_directory(str(entry.id)), self._workspace.directory)
             name = await ask(Question(f"Fork #{entry.id} into which directory?", usual if usual.isprintable() else ""))

@@ -33,6 +33,7 @@ KEYS = (
     ("r enter", "restore the checkpoint after the entry: files, conversation or both"),
     ("b", "restore the checkpoint before it"),
     ("v", "revert the entry, or a prompt's whole turn, and keep later work"),
+    ("p", "revert only some of its files or hunks"),
     ("f", "restore one file"),
     ("w", "fork the checkpoint into a new worktree"),
     ("s", "save the checkpoint under a name"),
@@ -209,7 +210,7 @@ class PlanView(ModalScreen[tuple[Request, Plan]]):
 
     def _show(self, lines: Sequence[Text]) -> None:
         entry, plan = self._request.entry, self._plan
-        command = escape(shlex.join(["git", "ckpt", *plan.words])) if plan else ""
+        command = shorten(escape(shlex.join(["git", "ckpt", *plan.words])), 3 * self._columns()) if plan else ""
         subject = Text(shorten(f"#{entry.id} {escape(entry.title)}", self._columns()), "bold")
         self._heading.update(Text.assemble(subject, "\n", (f"$ {command}" if plan and plan.words else "", "dim")))
         self._page.show([part for line in lines for part in line.wrap(self.app.console, self._columns())])

@@ -66,7 +66,7 @@ def _highlighted(patch_lines: Sequence[str]) -> Iterator[Text]:
             other = {"-": after, "+": before}.get(run[0][:1], [])
             is_paired = len(other) == len(run) and other[0][:1] in ("+", "-")
             for at, line in enumerate(run):
-                yield _line(line, other[at] if is_paired else None)
+                yield highlighted_line(line, other[at] if is_paired else None)
 
 
 def _file_heading(header: Sequence[str]) -> Text:
@@ -93,7 +93,7 @@ def _printable(line: str) -> str:
     return f"{shown}…" if len(line) > _MOST_COLUMNS else shown
 
 
-def _line(line: str, counterpart: str | None) -> Text:
+def highlighted_line(line: str, counterpart: str | None = None) -> Text:
     """As git's diff-highlight does, marks the part in which a line differs from the one that it replaces."""
     text = Text(_printable(line), _STYLES.get(line[:1], ""))
     if counterpart:

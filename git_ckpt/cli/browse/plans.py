@@ -22,6 +22,7 @@ class Request(NamedTuple):
     move_head: bool = False
     put_states_back: bool = False
     path: str | None = None  # only this file
+    hunks: Sequence[str] = ()  # only the hunks with these ids
     name: str = ""  # the name to save under, or the fork's directory
 
     @property
@@ -62,7 +63,8 @@ def _pathspec(path: str) -> str:
 
 
 def _revert(workspace: api.Workspace, request: Request, console: Console) -> Plan:
-    return _of_report(console, workspace.revert(request.entry.id, dry_run=True), ["revert", str(request.entry.id)])
+    planned = workspace.revert(request.entry.id, hunks=request.hunks or None, dry_run=True)
+    return _of_report(console, planned, ["revert", str(request.entry.id), *(f"--hunk={id}" for id in request.hunks)])
 
 
 def _restore(workspace: api.Workspace, request: Request, console: Console) -> Plan:
