@@ -5,7 +5,6 @@ A file is named by its path below `objects/`. A pack is named without a suffix, 
 
 import mmap
 import os
-import shutil
 import time
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -155,6 +154,8 @@ class ObjectFiles:
         self.remove_staged()
 
     def remove_staged(self) -> None:
+        import shutil  # which every save would otherwise load
+
         with suppress(FileNotFoundError):
             shutil.rmtree(f"{self._directory}/{_STAGING}")
 
