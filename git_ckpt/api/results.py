@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
+from functools import cache
 from typing import Any
 
 from git_ckpt.records import Record
@@ -21,6 +22,8 @@ class Result(Record):
 
 def to_json(value: Any) -> Any:
     """A result, or a list of results, as the dicts and lists that `--json` prints."""
+    if value is None or isinstance(value, str | int):  # most are, and the test for a mapping is slow
+        return value
     if isinstance(value, Result):
         return _document(value)
     if isinstance(value, Mapping):
@@ -32,10 +35,15 @@ def to_json(value: Any) -> Any:
 
 def _document(result: Any) -> dict[str, Any]:
     document: dict[str, Any] = {}
-    for field in fields(result):
-        value = getattr(result, field.name)
-        if field.metadata == MERGED_INTO_JSON:
+    for name, metadata in _keys_of(type(result)):
+        value = getattr(result, name)
+        if metadata == MERGED_INTO_JSON:
             document.update(to_json(value) or {})
-        elif field.metadata != NOT_IN_JSON and not (field.metadata == IN_JSON_IF_SET and value is None):
-            document[field.name] = to_json(value)
+        elif not (metadata == IN_JSON_IF_SET and value is None):
+            document[name] = to_json(value)
     return document
+
+
+@cache
+def _keys_of(cls: Any) -> list[tuple[str, dict[str, str]]]:
+    return [(field.name, dict(field.metadata)) for field in fields(cls) if field.metadata != NOT_IN_JSON]

@@ -121,8 +121,8 @@ def _undisturbed(journal: Journal, own: dict[int, set[bytes]]) -> Iterator[list[
 def _compare(store: Store, journal: Journal, first: int, last: int, wanted: Collection[bytes]) -> Comparison | None:
     """From before the checkpoint `first` to the checkpoint `last`. None if either is gone."""
     start = journal.checkpoints.get(first)
-    old = contents.state_of(store, journal.checkpoints.get(start.previous)) if start else None
     new = contents.state_of(store, start if first == last else journal.checkpoints.get(last))
+    old = contents.state_of(store, journal.checkpoints.get(start.previous)) if start else None
     with suppress(DamageError):
         if old and new:
             differences = store.manifests.changes(old.manifest, new.manifest)

@@ -15,8 +15,11 @@ _BATCH_FILES, _BATCH_BYTES = 400, 16 * MIB
 
 def state_of(store: Store, checkpoint: Checkpoint | None) -> State | None:
     """None if the checkpoint is gone, or cannot be read."""
+    if not (checkpoint and checkpoint.state):
+        return None
     try:
-        return store.state(checkpoint) if checkpoint and checkpoint.state else None
+        # Going back through the journal, the state before one entry is usually that after the next one read.
+        return store.remembered("last reviewed state", checkpoint.state, lambda: store.state(checkpoint))
     except DamageError:
         return None
 

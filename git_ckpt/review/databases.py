@@ -8,7 +8,7 @@ import os
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from git_ckpt.store.store import Blobs, Store
 _LARGEST = 512 * MIB  # of one version
 _PAGE = 512  # every database's size is a multiple of it
 _SUFFIXES = (b"", b"-wal", b"-journal")  # SQLite rebuilds the `-shm`
+_JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
 _ROWID_NAMES = ("_rowid_", "rowid", "oid")
 
 Version = dict[bytes, Item]  # by suffix; empty if there is no database
@@ -70,12 +71,10 @@ def compare_all(store: Store, comparison: Comparison, largest: int = _LARGEST) -
     found = []
     for path in sorted(suspects):
         versions = version(path, 0), version(path, 1)
-        try:
+        with suppress(sqlite3.Error, DamageError, UnicodeError):  # the last is for a name that is not text
             if _are_databases(store.blobs, versions, largest):
                 store.progress("Comparing databases", 0, 0)
                 found.append(_compare(store.blobs, path, versions))
-        except (sqlite3.Error, DamageError):
-            continue
     return found
 
 
@@ -91,7 +90,11 @@ def _are_databases(blobs: Blobs, versions: Sequence[Version], largest: int) -> b
         if sum(item.size for item in version.values()) > largest:
             return False
     files = [version[b""] for version in versions if version and version[b""].size]
-    return bool(files) and all(next(blobs.chunks(item)).startswith(paths.SQLITE_MAGIC) for item in files)
+    if not (files and all(next(blobs.chunks(item)).startswith(paths.SQLITE_MAGIC) for item in files)):
+        return False
+    # A journal that ends so names another file, anywhere on the disk, which SQLite deletes after rolling back.
+    journals = [version[b"-journal"] for version in versions if b"-journal" in version]
+    return not any(blobs.read(item).endswith(_JOURNAL_MAGIC) for item in journals)
 
 
 def _compare(blobs: Blobs, path: bytes, versions: Sequence[Version]) -> DatabaseChange:

@@ -7,14 +7,13 @@ on a long file with many changes. As in git's patience diff, lines that are uniq
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import compress, count
-from operator import ne
 
 Run = tuple[int, int, int]  # where it starts in the old version and in the new one, and how many lines it has
 Pair = tuple[int, int]  # a position in the old version, and one in the new
 Compared = Callable[[bytes], bytes] | None  # gives the part of a line that counts, if not all of it does
 
 _MOST_FOR_DIFFLIB = 200  # lines in each version
+_DEEPEST = 8  # levels of unique lines. In a sliding window of data, each level would find only one more.
 
 
 def split(content: bytes) -> list[bytes]:
@@ -27,37 +26,52 @@ def is_binary(content: bytes) -> bool:
     return b"\0" in content[:8000]
 
 
-def common(old: Sequence[bytes], new: Sequence[bytes], old_start: int = 0, new_start: int = 0) -> Iterator[Run]:
-    """The runs of lines that stayed, in order. Positions count from `old_start` and `new_start`."""
+def common(old: Sequence[bytes], new: Sequence[bytes], start: Pair = (0, 0), depth: int = 0) -> Iterator[Run]:
+    """The runs of lines that stayed, in order. `start` is where these lines are in the whole versions."""
     shorter = min(len(old), len(new))
-    head = next(compress(count(), map(ne, old, new)), shorter)
-    tail = min(next(compress(count(), map(ne, reversed(old), reversed(new))), shorter), shorter - head)
+    head = _agreeing(old, new, 0, 0)
+    tail = min(_agreeing(old[::-1], new[::-1], 0, 0), shorter - head)
     old_end, new_end = len(old) - tail, len(new) - tail
     if head:
-        yield old_start, new_start, head
+        yield *start, head
     if head + tail < shorter:
-        yield from _common_inside(old[head:old_end], new[head:new_end], old_start + head, new_start + head)
+        yield from _common_inside(old[head:old_end], new[head:new_end], _moved(start, head, head), depth)
     if tail:
-        yield old_start + old_end, new_start + new_end, tail
+        yield *_moved(start, old_end, new_end), tail
 
 
-def _common_inside(old: Sequence[bytes], new: Sequence[bytes], old_start: int, new_start: int) -> Iterator[Run]:
+def _moved(start: Pair, i: int, j: int) -> Pair:
+    return start[0] + i, start[1] + j
+
+
+def _common_inside(old: Sequence[bytes], new: Sequence[bytes], start: Pair, depth: int) -> Iterator[Run]:
     """The same for versions that differ in their first line and in their last."""
     if set(old).isdisjoint(new):
         return
-    anchors = _unique_pairs(old, new)
+    anchors = _unique_pairs(old, new) if depth < _DEEPEST else []
     if not anchors and max(len(old), len(new)) <= _MOST_FOR_DIFFLIB:
         from difflib import SequenceMatcher
 
         blocks = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
-        yield from ((old_start + i, new_start + j, size) for i, j, size in blocks if size)
+        yield from ((*_moved(start, i, j), size) for i, j, size in blocks if size)
         return
     old_done = new_done = 0
-    for i, j, size in [*_as_runs(_longest_in_order(anchors or _pairs_by_turn(old, new))), (len(old), len(new), 0)]:
-        yield from common(old[old_done:i], new[new_done:j], old_start + old_done, new_start + new_done)
-        if size:
-            yield old_start + i, new_start + j, size
-        old_done, new_done = i + size, j + size
+    for i, j in _longest_in_order(anchors or _pairs_by_turn(old, new)):
+        if i >= old_done and j >= new_done:  # or else the run from an earlier anchor has reached it
+            size = _agreeing(old, new, i, j)
+            yield from common(old[old_done:i], new[new_done:j], _moved(start, old_done, new_done), depth + 1)
+            yield *_moved(start, i, j), size
+            old_done, new_done = i + size, j + size
+    yield from common(old[old_done:], new[new_done:], _moved(start, old_done, new_done), depth + 1)
+
+
+def _agreeing(old: Sequence[bytes], new: Sequence[bytes], i: int, j: int) -> int:
+    """How many lines are equal from two positions on. Comparing slices is much faster than comparing each line."""
+    size = 0
+    for step in (256, 16, 1):
+        while len(lines := old[i + size : i + size + step]) == step and lines == new[j + size : j + size + step]:
+            size += step
+    return size
 
 
 def _unique_pairs(old: Sequence[bytes], new: Sequence[bytes]) -> list[Pair]:
@@ -94,11 +108,3 @@ def _longest_in_order(pairs: list[Pair]) -> list[Pair]:
         if length == len(ends) - 1 - len(chain):
             chain.append(pair)
     return chain[::-1]
-
-
-def _as_runs(pairs: Sequence[Pair]) -> Iterator[Run]:
-    first = 0
-    for at, (i, j) in enumerate(pairs, 1):
-        if at == len(pairs) or pairs[at] != (i + 1, j + 1):
-            yield *pairs[first], at - first
-            first = at

@@ -2,6 +2,7 @@
 
 import re
 import string
+from collections import Counter
 
 from git_ckpt.errors import UsageError
 from git_ckpt.git.pathspec import CHARACTER_CLASSES
@@ -74,7 +75,16 @@ class Pickaxe:
                 self._unread.add(hash)
             else:
                 self._counts[hash] = self._folded(content).count(self._text)
-        return [own.lacking(self._unread).limited_to(self._changes_count) for own in batch]
+        return [self._without_renames(own.lacking(self._unread).limited_to(self._changes_count)) for own in batch]
+
+    def _without_renames(self, own: OwnChanges) -> OwnChanges:
+        """A file that only moved neither adds nor removes anything."""
+        changes = own.net()
+        deleted = Counter(old.hash for _, old, new in changes if old and not new)
+        created = Counter(new.hash for _, old, new in changes if new and not old)
+        moved = {hash for hash, times in deleted.items() if created[hash] == times}
+        renamed = {path for path, old, new in changes if not (old and new) and (item := old or new) and item.hash in moved}
+        return own.limited_to(lambda change: change[0] not in renamed)
 
     def _changes_count(self, change: Difference) -> bool:
         old, new = (self._counts[item.hash] if item else 0 for item in change[1:])

@@ -69,6 +69,12 @@ def test_ignored_files_and_a_repository_with_no_checkpoint(scene):
     assert writers(scene, ".env") == writers(scene, "node_modules/pad/index.js") == [None, added]
 
 
+def test_a_nested_repository_has_its_own_commits(scene):
+    scene.project.call("sh", "-ec", "git init -q inner; cd inner; echo old > f; git add f; git commit -qm inner")
+    added = scene.command("echo new >> inner/f")
+    assert writers(scene, "inner/f") == writers(scene, "inner/f", added) == ["git", added]
+
+
 def test_it_follows_renames(scene):
     first = scene.command("echo added >> src/app.py")
     scene.command("mv src lib")
@@ -244,5 +250,7 @@ def test_long_files_with_many_changes_or_few_kinds_of_line():
         (old[500:] + old[:500], 19_500),
     ):
         assert sum(size for _, _, size in lines.common(old, new)) == kept
+    windows = [[line for at in range(3000) for line in (old[at], old[at + 1], b"%s%d" % (side, at))] for side in (b"a", b"b")]
+    assert sum(size for _, _, size in lines.common(*windows)) == 6000
     bits = [b"0", b"1"] * 10_000
     assert sum(size for _, _, size in lines.common([b"a", *bits, b"b"], [b"c", *bits, b"d"])) == 20_000

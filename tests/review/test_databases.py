@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+import struct
 from contextlib import closing
 
 import pytest
@@ -119,3 +120,14 @@ def test_what_sqlite_cannot_read_is_binary(scene, content):
     diff = scene.workspace.diff(1)
     assert "Binary files a/dev.db and b/dev.db differ" in diff.patch and "+dear diary" in diff.patch
     assert "databases" not in api.to_json(diff)
+
+
+def test_a_journal_that_names_another_file_is_never_rolled_back(scene, tmp_path):
+    other = tmp_path / "other"
+    other.write_text("mine")
+    execute(scene, START)
+    magic, name = bytes.fromhex("d9d505f920a163d7"), bytes(other)
+    header = (magic + struct.pack(">5I", 0, 0, 4, 512, 4096)).ljust(512, b"\0")
+    scene.project.write("dev.db-journal", header + bytes(4) + name + struct.pack(">2I", len(name), sum(name)) + magic)
+    assert "Binary files /dev/null and b/dev.db-journal differ" in scene.workspace.diff(1).patch
+    assert other.read_text() == "mine"

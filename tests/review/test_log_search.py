@@ -79,6 +79,12 @@ def test_patches_and_stats(worked):
     assert worked.json("log", "-p", "--grep", "^Add")[0]["patch"] == worked.json("show", 2)["patch"] != ""
 
 
+def test_a_rename_adds_no_text_but_a_copy_does(scene):
+    copied = scene.command("cp README.md copy")
+    scene.command("mv copy moved")
+    assert ids(scene.project, "-S", "project") == [copied]
+
+
 def test_a_crowded_ignored_directory_gets_one_line_unless_it_is_asked_about(scene):
     scene.command("for n in 1 2 3 4 5; do echo dependency > node_modules/$n; done")
     assert scene.project.ckpt("log", "-p").stdout.endswith("\n\n node_modules/ (ignored): 5 files added\n\n")

@@ -44,5 +44,6 @@ def run(args: Namespace, console: Console) -> int:
         console.json(blame)
     elif not args.quiet:
         rows = Annotations(blame, console.width).rows()
-        console.page("".join(console.paint(text, style) for text, style in row) for row in rows)
+        is_coloured = console.uses_colour()
+        console.page("".join(console.paint(text, style) if is_coloured else text for text, style in row) for row in rows)
     return DONE

@@ -65,7 +65,9 @@ def run(args: Namespace, console: Console) -> int:
     paths = args.paths + args.rest
 
     def has_row(entry: api.Entry) -> bool:
-        return bool(_troubles(entry)) if args.quiet else args.all or args.grep is not None or not entry.is_idle
+        if args.quiet:
+            return bool(_troubles(entry))
+        return args.all or not entry.is_idle or (args.grep is not None and not entry.is_host)
 
     with context.open_workspace(console) as workspace:
         options = _options(workspace, args, console, has_paths=bool(paths))
