@@ -2,8 +2,8 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from git_ckpt import paths
@@ -15,13 +15,15 @@ from git_ckpt.journal import entries as stored
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.journal import Journal
 from git_ckpt.sizes import format_size
+from git_ckpt.store.items import Reason
+from git_ckpt.store.state import State
 
 if TYPE_CHECKING:
     from git_ckpt.review.blame import Origin
     from git_ckpt.review.committed import Commit
-    from git_ckpt.review.versions import Version
 
 UNSURE = "unsure"  # in place of a source
+_TRY_LOG = "'git ckpt log -- PATH' lists the entries that changed a file"
 
 
 class EntryRange(Result):
@@ -63,7 +65,7 @@ class _File(NamedTuple):
     content: bytes
     journal: Journal
     checkpoint: Checkpoint | None  # the newest that has to do with it
-    head: str | None
+    state: State | None  # that checkpoint's
 
 
 class BlamingMethods(Base):
@@ -72,34 +74,29 @@ class BlamingMethods(Base):
         from git_ckpt.review import blame, committed, lines, versions
 
         compared = _without_whitespace if ignore_whitespace else None
-        with self._open(lenient=True, follow_hooks=True) as ws, ExitStack() as started:
+        label = None if checkpoint is None else str(checkpoint)
+        with (
+            self._open(lenient=True, follow_hooks=True) as ws,
+            closing(committed.GitBlame(ws.repo, ignore_whitespace=ignore_whitespace)) as git,
+        ):
             name = self._pathspec(ws, [f":(literal){os.fspath(path)}"]).included[0].path
-            file = _on_disk(ws, name) if checkpoint is None else _in_checkpoint(ws, name, str(checkpoint))
+            file = _on_disk(ws, name) if label is None else _in_checkpoint(ws, name, label)
             if lines.is_binary(file.content):
                 raise CkptError(f"{paths.quoted(name)} is binary, so it has no lines to blame", _TRY_LOG)
+            head = "HEAD" if label is None else None
+            git.start(committed.place_in(file.state, name, head))
 
-            def ask_git(commit: str, path: bytes) -> committed.GitBlame:
-                question = committed.GitBlame(ws.repo.git, commit, path, ignore_whitespace=ignore_whitespace)
-                return started.enter_context(closing(question))
-
-            questions = {(file.head, name): ask_git(file.head, name)} if file.head else {}
-            history: list[Version] = []
+            history = []
             if file.checkpoint:
-                recorded_name = name if checkpoint is not None else _recorded_name(ws, name, file)
-                history = versions.history(ws.store, file.journal, recorded_name, file.checkpoint)
+                history = versions.history(ws.store, file.journal, _recorded_name(ws, name, file), file.checkpoint)
             origins = blame.origins(ws.store, file.journal, history, file.content, compared)
 
+            # A rename may not be committed yet, and a line that a commit deleted may have been brought back.
+            names = dict.fromkeys([name, *(version.path for version in reversed(history))])
+            places = [committed.place_in(file.state, each, head) for each in names]
+            places += (committed.place_in(oldest.state, oldest.path) for oldest in history[:1])
             wanted = {at for at, origin in enumerate(origins) if origin.may_be_older or origin.range}
-            commits: dict[int, Commit] = {}
-            for place in dict.fromkeys(_places_in_git(name, file.head, history)):
-                if wanted - commits.keys():
-                    found = (questions.get(place) or ask_git(*place)).commits_of(file.content, compared)
-                    commits = {at: commit for at, commit in found.items() if at in wanted} | commits
-            label = None if checkpoint is None else str(checkpoint)
-            return _describe(file, name, label, origins, commits)
-
-
-_TRY_LOG = "'git ckpt log -- PATH' lists the entries that changed a file"
+            return _describe(file, name, label, origins, git.commits_of(file.content, wanted, places, compared))
 
 
 def _without_whitespace(line: bytes) -> bytes:
@@ -108,6 +105,8 @@ def _without_whitespace(line: bytes) -> bytes:
 
 def _on_disk(ws: Core, path: bytes) -> _File:
     """It is read directly, so that blame needs neither a checkpoint nor the lock."""
+    from git_ckpt.review.contents import state_of
+
     location = os.path.join(os.fsencode(ws.repo.root), path)
     if not os.path.lexists(location):
         hint = "'git ckpt blame CKPT PATH' takes it from a checkpoint"
@@ -121,7 +120,8 @@ def _on_disk(ws: Core, path: bytes) -> _File:
             content = file.read()
     else:
         raise CkptError(f"{paths.quoted(path or b'.')} is not a file", _TRY_LOG)
-    return _File(content, ws.journal, ws.journal.checkpoints.tip(), "HEAD")
+    tip = ws.journal.checkpoints.tip()
+    return _File(content, ws.journal, tip, state_of(ws.store, tip))
 
 
 def _in_checkpoint(ws: Core, path: bytes, name: str) -> _File:
@@ -129,12 +129,14 @@ def _in_checkpoint(ws: Core, path: bytes, name: str) -> _File:
 
     target = revisions.resolve(ws, name)
     item = ws.store.manifests.lookup(target.state.manifest, path)
+    if item and item.reason == Reason.THINNED:
+        raise CkptError(f"checkpoint {target.label} no longer holds {paths.quoted(path)}: its version was thinned")
     if item is None or item.is_directory or not item.is_stored:
         hint = f"'git ckpt scope {target.label} -- {os.fsdecode(path)}' says why"
         raise CkptError(f"checkpoint {target.label} holds no file {paths.quoted(path)}", hint)
     _check_size(path, item.size)
     journal = ws.journal.of_workspace(target.checkpoint.workspace) if target.checkpoint else ws.journal
-    return _File(ws.store.blobs.read(item), journal, target.checkpoint, target.state.head.commit)
+    return _File(ws.store.blobs.read(item), journal, target.checkpoint, target.state)
 
 
 def _check_size(path: bytes, size: int) -> None:
@@ -147,9 +149,9 @@ def _check_size(path: bytes, size: int) -> None:
 
 def _recorded_name(ws: Core, path: bytes, file: _File) -> bytes:
     """What the newest checkpoint calls a file, which may have been renamed since."""
-    from git_ckpt.review import contents, versions
+    from git_ckpt.review import versions
 
-    state, manifests = contents.state_of(ws.store, file.checkpoint), ws.store.manifests
+    state, manifests = file.state, ws.store.manifests
     if state is None or manifests.lookup(state.manifest, path):
         return path
     root, size = os.fsencode(ws.repo.root), len(file.content)
@@ -159,14 +161,6 @@ def _recorded_name(ws: Core, path: bytes, file: _File) -> bytes:
         if size / 2 <= item.size <= size * 2 and not os.path.lexists(os.path.join(root, old_path))
     )
     return versions.most_alike(ws.store.blobs, deleted, path, file.content) or path
-
-
-def _places_in_git(path: bytes, head: str | None, history: Sequence["Version"]) -> Iterator[tuple[str, bytes]]:
-    """The commits and names under which git may know the file's lines, the newest first."""
-    if head:
-        yield from ((head, name) for name in (path, *(version.path for version in reversed(history))))
-    if history and (oldest := history[0].state.head.commit):
-        yield oldest, history[0].path
 
 
 def _describe(

@@ -35,7 +35,7 @@ def to_json(value: Any) -> Any:
 
 def _document(result: Any) -> dict[str, Any]:
     document: dict[str, Any] = {}
-    for name, metadata in _keys_of(type(result)):
+    for name, metadata in _keys_of(result.__class__):
         value = getattr(result, name)
         if metadata == MERGED_INTO_JSON:
             document.update(to_json(value) or {})

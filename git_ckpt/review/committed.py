@@ -2,12 +2,16 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Set
+from contextlib import suppress
 from typing import NamedTuple
 
-from git_ckpt.git.process import Git, GitError
+from git_ckpt import paths
+from git_ckpt.git.process import Git, GitError, Running
+from git_ckpt.git.repository import Repository
 from git_ckpt.paths import as_text
 from git_ckpt.review import lines
+from git_ckpt.store.state import State
 
 _HEADER = re.compile(rb"([0-9a-f]{40,64}) \d+ \d+")
 
@@ -19,25 +23,63 @@ class Commit(NamedTuple):
     summary: str
 
 
-class GitBlame:
-    """`git blame` of a path at a commit. It runs while the caller does other work, who must `close` it."""
+class Place(NamedTuple):
+    """A file in a commit."""
 
-    def __init__(self, git: Git, commit: str, path: bytes, *, ignore_whitespace: bool) -> None:
-        options = ["--porcelain", "--no-textconv", "--ignore-revs-file=", *(["-w"] if ignore_whitespace else [])]
-        self._running = git.start("blame", *options, commit, "--", os.fsdecode(path))
+    repository: bytes  # the root of a nested repository, or empty for the workspace's own
+    commit: str
+    path: bytes  # from that root
+
+
+def place_in(state: State | None, path: bytes, commit: str | None = None) -> Place | None:
+    """Where git has a file: in a state's HEAD, or in that of the nested repository around it. `commit` overrides it."""
+    nested = state.nested if state else {}
+    root = next((directory for directory in paths.ancestors(path) if directory in nested), b"")
+    commit = commit or (state and (nested[root] if root else state.head).commit)
+    return Place(root, commit, path.removeprefix(root + b"/")) if commit and not paths.is_beyond(path) else None
+
+
+class GitBlame:
+    """Runs `git blame`, if possible while the caller does other work. It must be closed."""
+
+    def __init__(self, repo: Repository, *, ignore_whitespace: bool) -> None:
+        self._repo = repo
+        self._options = ["--porcelain", "--no-textconv", "--ignore-revs-file=", *(["-w"] if ignore_whitespace else [])]
+        self._started: dict[Place, Running] = {}
 
     def close(self) -> None:
-        self._running.cancel()
+        for running in self._started.values():
+            running.cancel()
 
-    def commits_of(self, content: bytes, compared: lines.Compared) -> dict[int, Commit]:
-        """By position, the commit of each line of `content` that the committed file has too."""
-        try:
-            texts, commits = _parse(self._running.finish())
-        except GitError:  # the commit has no such file, or git has pruned it
-            return {}
+    def start(self, place: Place | None) -> None:
+        if place is None or place in self._started:
+            return
+        root = os.path.join(self._repo.root, os.fsdecode(place.repository))
+        if os.path.isdir(root):
+            git = Git(root, {"GIT_DIR": f"{root}/.git", "GIT_WORK_TREE": root}) if place.repository else self._repo.git
+            self._started[place] = git.start("blame", *self._options, place.commit, "--", os.fsdecode(place.path))
+
+    def commits_of(
+        self, content: bytes, wanted: Set[int], places: Iterable[Place | None], compared: lines.Compared
+    ) -> dict[int, Commit]:
+        """For the lines of `content` at some positions, the commit according to the first place that has the line."""
         compared = compared or _without_carriage_return  # which git may have taken off, or added
-        runs = lines.common(list(map(compared, texts)), list(map(compared, lines.split(content))))
-        return {j + offset: commits[i + offset] for i, j, size in runs for offset in range(size)}
+        ours = list(map(compared, lines.split(content)))
+        found: dict[int, Commit] = {}
+        for place in filter(None, dict.fromkeys(places)):
+            if len(found) < len(wanted):
+                texts, commits = self._answer(place)
+                for i, j, size in lines.common(list(map(compared, texts)), ours):
+                    for position in wanted & set(range(j, j + size)):
+                        found.setdefault(position, commits[i + position - j])
+        return found
+
+    def _answer(self, place: Place) -> tuple[Sequence[bytes], Sequence[Commit]]:
+        self.start(place)
+        with suppress(GitError):  # the commit has no such file, or git has pruned it
+            if running := self._started.pop(place, None):
+                return _parse(running.finish())
+        return (), ()
 
 
 def _without_carriage_return(line: bytes) -> bytes:

@@ -112,7 +112,9 @@ def _compare(blobs: Blobs, path: bytes, versions: Sequence[Version]) -> Database
             for key in sorted(old.keys() | new.keys())
             if old.get(key) != new.get(key)
         ]
-        return DatabaseChange(path, schema, list(_changed_tables(db)))
+        altered = {each.name for each in schema if each.type == "table"}
+        tables = [each for each in _tables(db) if each.added or each.removed or each.changed or each.name in altered]
+        return DatabaseChange(path, schema, tables)
 
 
 def _schema(db: sqlite3.Connection, side: str) -> dict[tuple[str, str], str]:
@@ -137,13 +139,13 @@ def _row_counts(db: sqlite3.Connection, side: str) -> dict[str, int]:
     }
 
 
-def _changed_tables(db: sqlite3.Connection) -> Iterator[TableChange]:
+def _tables(db: sqlite3.Connection) -> Iterator[TableChange]:
     old, new = _row_counts(db, "old"), _row_counts(db, "new")
     for name in sorted(old.keys() | new.keys()):
         if name not in old or name not in new:
             yield TableChange(name, old.get(name), new.get(name), new.get(name, 0), old.get(name, 0), 0)
-        elif any(counts := _count_changes(db, name, old[name], new[name])):
-            yield TableChange(name, old[name], new[name], *counts)
+        else:
+            yield TableChange(name, old[name], new[name], *_count_changes(db, name, old[name], new[name]))
 
 
 def _count_changes(db: sqlite3.Connection, table: str, old_rows: int, new_rows: int) -> tuple[int, int, int]:
@@ -206,8 +208,8 @@ def describe(database: DatabaseChange, *, with_sql: bool) -> Iterator[str]:
 def _describe_rows(table: TableChange) -> str:
     last = table.old_rows if table.new_rows is None else table.new_rows
     total = f"{last:,} {'row' if last == 1 else 'rows'}"
-    if table.old_rows is None or table.new_rows is None:
-        return total
     amounts = {"added": table.added, "removed": table.removed, "changed": table.changed}
     changes = ", ".join(f"{amount:,} {word}" for word, amount in amounts.items() if amount)
+    if table.old_rows is None or table.new_rows is None or not changes:
+        return total
     return f"{total} ({changes})" if table.old_rows == last else f"{table.old_rows:,} -> {total} ({changes})"

@@ -60,7 +60,6 @@ class Pickaxe:
         self._ignore_case = ignore_case
         self._text = self._folded(text)
         self._counts: dict[bytes, int] = {}  # by content: one entry's old version is an earlier one's new
-        self._unread: set[bytes] = set()
 
     def _folded(self, data: bytes) -> bytes:
         if not self._ignore_case:
@@ -69,13 +68,13 @@ class Pickaxe:
 
     def narrow(self, batch: list[OwnChanges]) -> list[OwnChanges]:
         """Keeps the changes that added or removed the text. Those that could not be read join `unread`."""
-        items = {item.hash: item for own in batch for item in own.items() if item.hash not in self._counts}
+        needed = [item for own in batch for item in own.items() if item.hash not in self._counts]
+        items = {item.hash: item for item in needed if item.is_stored}
         for hash, content in zip(items, contents.read_each(self._blobs, list(items.values())), strict=True):
-            if content is None:
-                self._unread.add(hash)
-            else:
+            if content is not None:
                 self._counts[hash] = self._folded(content).count(self._text)
-        return [self._without_renames(own.lacking(self._unread).limited_to(self._changes_count)) for own in batch]
+        unread = {item.hash for item in needed} - self._counts.keys()
+        return [self._without_renames(own.lacking(unread).limited_to(self._changes_count)) for own in batch]
 
     def _without_renames(self, own: OwnChanges) -> OwnChanges:
         """A file that only moved neither adds nor removes anything."""
@@ -83,7 +82,9 @@ class Pickaxe:
         deleted = Counter(old.hash for _, old, new in changes if old and not new)
         created = Counter(new.hash for _, old, new in changes if new and not old)
         moved = {hash for hash, times in deleted.items() if created[hash] == times}
-        renamed = {path for path, old, new in changes if not (old and new) and (item := old or new) and item.hash in moved}
+        renamed = {
+            path for path, old, new in changes if not (old and new) and (item := old or new) and item.hash in moved
+        }
         return own.limited_to(lambda change: change[0] not in renamed)
 
     def _changes_count(self, change: Difference) -> bool:

@@ -41,7 +41,9 @@ def history(store: Store, journal: Journal, path: bytes, last: Checkpoint) -> li
             versions[-1] = newer._replace(changes=[each for each in between if {newer.path, old_name} & {*each.paths}])
         else:
             versions.append(version)
-    return versions[::-1]
+    # A version that was thinned keeps its hash, and another checkpoint may still have that content.
+    stored = {each.item.hash: each.item for each in versions if each.item and each.item.is_stored}
+    return [each._replace(item=each.item and stored.get(each.item.hash, each.item)) for each in reversed(versions)]
 
 
 def _under_one_name(store: Store, journal: Journal, path: bytes, last: Checkpoint) -> Iterator[Version]:

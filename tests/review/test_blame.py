@@ -168,6 +168,20 @@ def test_a_version_that_was_not_stored_leaves_a_range(scene):
     assert writers(scene, ".env") == [2, (watched, watched), last]
 
 
+def test_versions_that_the_budget_thinned_leave_a_range_and_are_named_by_log(scene):
+    scene.project.configure("[vault]\nmax_size = 600000\n[gc]\nauto = false\n[spare]\nenabled = false\n")
+    heads = ["".join(f"entry {each}\n" for each in range(1, id + 1)) for id in range(1, 9)]
+    for id, head in enumerate(heads, 1):
+        assert scene.write("build/data", head + random.Random(id).randbytes(80_000).hex()) == id
+    thinned = [id for id in range(1, 9) if scene.project.ckpt("show", f"{id}:build/data", status=None).returncode]
+    first_kept = max(thinned) + 1
+    assert thinned == list(range(1, first_kept)) and 1 < first_kept < 8
+    assert writers(scene, "build/data") == [*[(1, first_kept)] * first_kept, *range(first_kept + 1, 9), 8]
+    assert "was thinned" in scene.project.ckpt("blame", 1, "build/data", status=1).stderr
+    assert f"left out #{first_kept} ('build/data')" in scene.project.ckpt("log", "-S", "entry 1").stderr
+    assert scene.project.ckpt("log", "-p").stdout.count("# build/data: thinned, so not stored") == first_kept
+
+
 def test_line_endings_and_whitespace(scene):
     scene.project.git("config", "core.autocrlf", "true")
     scene.project.write("README.md", "# project\r\n")
@@ -250,7 +264,9 @@ def test_long_files_with_many_changes_or_few_kinds_of_line():
         (old[500:] + old[:500], 19_500),
     ):
         assert sum(size for _, _, size in lines.common(old, new)) == kept
-    windows = [[line for at in range(3000) for line in (old[at], old[at + 1], b"%s%d" % (side, at))] for side in (b"a", b"b")]
+    windows = [
+        [line for at in range(3000) for line in (old[at], old[at + 1], b"%s%d" % (side, at))] for side in (b"a", b"b")
+    ]
     assert sum(size for _, _, size in lines.common(*windows)) == 6000
     bits = [b"0", b"1"] * 10_000
     assert sum(size for _, _, size in lines.common([b"a", *bits, b"b"], [b"c", *bits, b"d"])) == 20_000

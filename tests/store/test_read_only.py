@@ -17,6 +17,7 @@ READING = [
     "status",
     "log",
     "log -- src/app.py",
+    "log -p -S KEY",
     "list",
     "show",
     "show 3",

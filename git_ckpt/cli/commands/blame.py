@@ -45,5 +45,7 @@ def run(args: Namespace, console: Console) -> int:
     elif not args.quiet:
         rows = Annotations(blame, console.width).rows()
         is_coloured = console.uses_colour()
-        console.page("".join(console.paint(text, style) if is_coloured else text for text, style in row) for row in rows)
+        console.page(
+            "".join(console.paint(text, style) if is_coloured else text for text, style in row) for row in rows
+        )
     return DONE
