@@ -30,6 +30,7 @@ def tidy_for_daemon(root: str, log: Callable[[str], object]) -> None:
         with Workspace(discover(root, obey_environment=False), lenient=True) as ws:
             ws.spare.take_over_from_hooks()
             background.run(ws, log)
+            background.compress_while_idle(ws)
     except Exception as error:
         explained = explain(error)
         log(f"tidying failed: {explained.message!r}\n" if explained else traceback.format_exc())

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from store_support import readable
 from support import Project
 
 
@@ -72,5 +73,5 @@ def objects_in(spare, scratch):
 
 
 def holds(spare, canary, scratch):
-    in_files = any(canary in path.read_bytes() for path in spare.resolve().rglob("*") if path.is_file())
+    in_files = any(canary in readable(path.read_bytes()) for path in spare.resolve().rglob("*") if path.is_file())
     return in_files or canary in objects_in(spare, scratch)

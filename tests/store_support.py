@@ -3,10 +3,17 @@
 import json
 import random
 import sqlite3
-from contextlib import closing
+import sys
+from contextlib import closing, suppress
 
 from blake3 import blake3
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 DAY = 86_400
 
 
@@ -35,9 +42,23 @@ def vault_files(project):
     return sorted(path for path in (project / ".git/ckpt/vault").rglob("*") if path.is_file())
 
 
+def vault_size(project):
+    return sum(path.stat().st_size for path in vault_files(project))
+
+
+def readable(data):
+    """The bytes, followed by the content of each zstd frame among them."""
+    found, at = [data], -1
+    while (at := data.find(ZSTD_MAGIC, at + 1)) >= 0:
+        with suppress(zstd.ZstdError):
+            found.append(zstd.ZstdDecompressor().decompress(data[at:]))
+    return b"".join(found)
+
+
 def in_store(project, text):
-    """Whether any file of the store holds these bytes."""
-    return any(text.encode() in path.read_bytes() for path in (project / ".git/ckpt").rglob("*") if path.is_file())
+    """Whether any file of the store holds these bytes, compressed or not."""
+    stored = (path for path in (project / ".git/ckpt").rglob("*") if path.is_file())
+    return any(text.encode() in readable(path.read_bytes()) for path in stored)
 
 
 def is_kept(project, content):
@@ -52,8 +73,8 @@ def in_git(project, text):
 
 
 def corrupt(project, hash):
-    """Flips a bit of one blob in the vault."""
-    query = "SELECT name, offset FROM blobs LEFT JOIN packs ON pack = id WHERE hash = ?"
+    """Flips a bit of one blob in the vault, or of the compressed run that it is in."""
+    query = "SELECT name, coalesce(run + 36, offset) FROM blobs LEFT JOIN packs ON pack = id WHERE hash = ?"
     [(pack, offset)] = sql(project, query, hash)
     with (project / ".git/ckpt/vault" / (f"packs/{pack}" if pack else f"large/{hash.hex()}")).open("r+b") as file:
         file.seek(offset)
@@ -63,7 +84,7 @@ def corrupt(project, hash):
 
 
 def hash_of(content):
-    return blake3(content.encode()).digest()
+    return blake3(content.encode() if isinstance(content, str) else content).digest()
 
 
 def noise(seed, size):

@@ -1,4 +1,4 @@
-"""The work that no hook waits for: publishing, gc and tidying the spare. The daemon has a child process do it."""
+"""The work that no hook waits for: publishing, gc, compressing and tidying the spare. The daemon has a child do it."""
 
 import subprocess
 import sys
@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from git_ckpt.capture.publish import publish_some
 from git_ckpt.maintenance import schedule
+from git_ckpt.store import compression
 from git_ckpt.store.git_tier import MOST_UNPACKED_SIZE
 from git_ckpt.workspace import Workspace
 
@@ -29,9 +30,19 @@ def run(ws: Workspace, log: Callable[[str], object]) -> None:
     ws.spare.tidy()
 
 
+def compress_while_idle(ws: Workspace) -> None:
+    """It stops when this worktree takes a checkpoint, and does nothing while a gc is running."""
+    store, tip = ws.store, ws.journal.checkpoints.tip()
+    if compression.is_due(store.vault) and store.locks.gc.try_to_take():
+        with store.locks.gc.held():
+            compression.compress_new(store, lambda: ws.journal.checkpoints.tip() != tip)
+
+
 def has_other_work(ws: Workspace) -> bool:
     """Besides publishing."""
-    return schedule.is_due(ws.store, ws.journal, ws.config) or ws.spare.is_untidy()
+    return (
+        schedule.is_due(ws.store, ws.journal, ws.config) or ws.spare.is_untidy() or compression.is_due(ws.store.vault)
+    )
 
 
 def is_urgent(ws: Workspace) -> bool:

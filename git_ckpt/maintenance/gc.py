@@ -25,7 +25,7 @@ from git_ckpt.journal.journal import Journal
 from git_ckpt.maintenance import ageing, leftovers, reflogs, repack, schedule
 from git_ckpt.maintenance.repack import Repacker
 from git_ckpt.sizes import MIB
-from git_ckpt.store import git_tier
+from git_ckpt.store import compression, conversion, git_tier
 from git_ckpt.store.commits import auto_ref
 from git_ckpt.store.database import INTENT, ROWS_AT_ONCE
 from git_ckpt.store.git_tier import GitCost, GitSizes
@@ -274,9 +274,20 @@ class _Collection:
     def _compact(self) -> None:
         store = self._store
         is_sparing = self._is_automatic and not self._is_pressed
-        for tolerated_waste in (1, _TOLERATED_WASTE if is_sparing else 0):  # the first takes no room on a full disk
-            with store.locks.between_hooks(self._patience), store.transaction():
-                store.vault.compact(tolerated_waste)
+        tolerated_waste = _TOLERATED_WASTE if is_sparing else 0
+        with store.locks.between_hooks(self._patience), store.transaction():
+            store.vault.compact(1)  # which frees only whole files, and so works on a full disk
+        try:
+            if self._is_automatic:
+                compression.drop_waste(store, tolerated_waste)
+            else:
+                conversion.convert(store)
+                compression.compress_everything(store)
+        except _FAILURES as error:
+            self._put_off = self._put_off or error
+        # Hooks do wait for this, but it finds only what those had to leave, such as a pack that was being appended to.
+        with store.locks.between_hooks(self._patience), store.transaction():
+            store.vault.compact(tolerated_waste)
 
     # git
 

@@ -26,8 +26,8 @@ _HEADER = struct.Struct("<4sI9q")
 _RECORD = struct.Struct("<BBHqq32s32s")
 # The values allowed at four offsets of a record: the kind, the reason, and the top bytes of the mode and the size.
 _VALID_BYTES = ((0, bytes(Kind)), (1, bytes(Reason)), (3, bytes(range(0o20))), (11, bytes(range(128))))
-_MOST_WHOLE = 16 << 10  # a node over this size is stored in pieces
-_USUAL_PIECE, _LARGEST_PIECE = 32, 96  # records
+MOST_WHOLE_NODE = 16 << 10  # a node over this size is stored in pieces
+_LARGEST_PIECE = 64  # records
 
 Edits = Mapping[bytes, Item | None]  # None removes
 Difference = tuple[bytes, Item | None, Item | None]  # a name or path, its old item and its new one
@@ -70,7 +70,7 @@ class Node:
 
     def pieces(self) -> list[bytes]:
         """A wide node's data, cut so that a change to one item touches few pieces. Empty for any other node."""
-        if len(self.data) <= _MOST_WHOLE:
+        if len(self.data) <= MOST_WHOLE_NODE:
             return []
         cuts = _cuts(self.names)
         names_start = _HEADER.size + len(self.names) * _RECORD.size
@@ -113,11 +113,20 @@ class Node:
 
 
 def _cuts(names: list[bytes]) -> list[int]:
-    """Where each piece ends. The names choose, so that one that comes or goes does not shift the later pieces."""
-    chosen = [at for at, check in enumerate(map(crc32, names)) if at and check % _USUAL_PIECE == 0]
+    """Where each piece ends. A stretch that is too long is cut before the name with the lowest checksum.
+
+    So a name that comes or goes does not shift the other pieces.
+    """
+    checksums = list(map(crc32, names))
     cuts = []
-    for start, end in pairwise([0, *chosen, len(names)]):
-        cuts += [*range(start + _LARGEST_PIECE, end, _LARGEST_PIECE), end]
+    stretches = [(0, len(names))]
+    while stretches:
+        start, end = stretches.pop()
+        if end - start <= _LARGEST_PIECE:
+            cuts.append(end)
+        else:
+            cut = checksums.index(min(checksums[start + 1 : end]), start + 1)
+            stretches += [(cut, end), (start, cut)]
     return cuts
 
 

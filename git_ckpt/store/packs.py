@@ -8,7 +8,7 @@ import fcntl
 import os
 import sqlite3
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -146,12 +146,12 @@ class Packs:
             raise FileNotFoundError
         return f"{self.directory}/{row[0]}"
 
-    def reopen_any(self, *, compressed: bool = False) -> OpenPack | None:
+    def reopen_any(self, *, compressed: bool = False, avoiding: Collection[int] = ()) -> OpenPack | None:
         """One of the newest packs that has room, and that nobody else is using."""
         newest = "SELECT * FROM packs WHERE (plain_size NOT NULL) = ? ORDER BY id DESC LIMIT ?"
-        query = f"SELECT name FROM ({newest}) WHERE size < ?"
-        for (name,) in self._db.execute(query, (compressed, _MOST_TRIED, _full_size(compressed))).fetchall():
-            if pack := self.try_to_reopen(name):
+        query = f"SELECT id, name FROM ({newest}) WHERE size < ?"
+        for id, name in self._db.execute(query, (compressed, _MOST_TRIED, _full_size(compressed))).fetchall():
+            if id not in avoiding and (pack := self.try_to_reopen(name)):
                 if pack.read(0, len(MAGIC)) == MAGIC:
                     return pack
                 pack.close()

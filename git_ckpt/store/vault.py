@@ -5,7 +5,7 @@ so a blob exists once its transaction commits. A list of parts is in the databas
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import groupby
 
@@ -248,6 +248,11 @@ class Vault:
             else:
                 self._db.execute("DELETE FROM blobs WHERE hash = ?", (hash,))
 
+    def remove_own_file(self, hash: bytes) -> None:
+        """For a blob that has been stored again, in parts."""
+        if self._place(hash).pack:
+            self._obsolete.add(self.large_path(hash))
+
     def remove_if_damaged(self, hash: bytes) -> bool:
         """Reads all of a blob. If it is damaged, so that it can be stored again, its damaged parts go with it."""
         if not self.has(hash):
@@ -382,7 +387,7 @@ class Vault:
                 if run is None:
                     self._append_again(dict(blobs))
                 else:
-                    self._append_run_again(pack, run, dict(blobs))
+                    self.move_to_runs([self.run_of(dict(blobs))], avoiding=wasteful)
             self._forget_pack(pack)
         self.index()
 
@@ -403,23 +408,26 @@ class Vault:
                 self._switch_pack(may_reopen=False)
             self._append(hash, self._packs.read(place), place.whole_size)
 
-    def _append_run_again(self, pack: int, offset: int, blobs: Mapping[bytes, Place]) -> None:
-        """It is compressed again only if it has lost a blob. What cannot be read stays in the index, for fsck."""
-        run = runs.Run(self._packs.read_run(pack, offset), [(hash, at.offset, at.size) for hash, at in blobs.items()])
+    def run_of(self, blobs: Mapping[bytes, Place]) -> runs.Run:
+        """The run that holds these blobs, less those that it has lost. One that is damaged is returned as it is."""
+        first = next(iter(blobs.values()))
+        assert first.run is not None
+        compressed = self._packs.read_run(first.pack, first.run)
         with suppress(DamageError):
-            plain = runs.decompress(run.compressed)
+            plain = runs.decompress(compressed)
             if len(runs.contents(plain)) > len(blobs):
                 kept = [
-                    (hash, plain[at.offset : at.offset + at.size], bool(at.whole_size)) for hash, at in blobs.items()
+                    runs.Member(name, plain[place.offset : place.offset + place.size], place.whole_size is not None)
+                    for name, place in blobs.items()
                 ]
-                run = runs.compress([runs.Member(*each) for each in kept])
-        self.move_to_runs([run], may_reopen=False)
+                return runs.compress(kept)
+        return runs.Run(compressed, [(name, place.offset, place.size) for name, place in blobs.items()])
 
-    def move_to_runs(self, some: Sequence[runs.Run], *, may_reopen: bool = True) -> None:
-        """Stores runs, and points the rows of their blobs at them."""
+    def move_to_runs(self, some: Sequence[runs.Run], avoiding: Collection[int]) -> None:
+        """Stores runs, in none of the packs to avoid, and points the rows of their blobs at them."""
         if self._compressed is None or self._compressed.is_full:
             self._sync()
-            self._compressed = self._packs.reopen_any(compressed=True) if may_reopen else None
+            self._compressed = self._packs.reopen_any(compressed=True, avoiding=avoiding)
             if self._compressed is None:
                 self._compressed = self._packs.create(compressed=True)
                 self._note_created(f"{self._packs.directory}/{self._compressed.name}")
@@ -447,6 +455,14 @@ class Vault:
     def uncompressed_packs(self) -> dict[int, int]:
         """Each one's size, by its id."""
         return dict(self._db.execute("SELECT id, size FROM packs WHERE plain_size IS NULL ORDER BY id"))
+
+    def size_of_pack(self, pack: int) -> int:
+        return int(self._db.execute("SELECT total(size) FROM packs WHERE id = ?", (pack,)).fetchone()[0])
+
+    def has_room_to_copy(self, size: int) -> bool:
+        """Work that is meant to free space must not be what fills the disk."""
+        disk = os.statvfs(os.path.dirname(self._directory))
+        return not disk.f_blocks or disk.f_bavail * disk.f_frsize > 2 * size
 
     def is_old(self, pack: int) -> bool:
         """Whether an earlier release wrote a pack."""

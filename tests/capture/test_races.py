@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import random
 import time
 
 import faults
@@ -234,7 +235,7 @@ def test_a_commit_during_a_pass_is_seen_whole_or_not_at_all(tree, ws, racer):
 
 def test_a_repeat_in_a_full_vault_keeps_what_the_first_pass_stored(tree, racer):
     for fill in "ab":
-        tree.write("build/old", noise(fill, 200_000))
+        tree.write("build/old", random.Random(fill).randbytes(200_000))
         tree.run("true")
     tree.run("rm build/old")
     tree.ckpt("gc")  # publishes them, so that they may be dropped

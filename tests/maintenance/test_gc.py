@@ -112,13 +112,13 @@ def test_a_full_vault_keeps_the_newest_that_fit(project):
 
 def test_making_room_during_a_save_keeps_the_git_state(project):
     for fill in "ab":
-        project.write("build/old", noise(fill, 200_000))
+        project.write("build/old", random.Random(fill).randbytes(200_000))
         project.run("true")
     project.run("rm build/old")
     project.ckpt("gc")
     project.configure('[vault]\nmax_size = "600 KiB"\n')
     project.write("build/new", noise("n", 250_000))
-    assert project.json("save")["not_stored"] == [] and not is_kept(project, noise("a", 200_000))
+    assert project.json("save")["not_stored"] == [] and not is_kept(project, random.Random("a").randbytes(200_000))
     assert_sound(project)
 
 

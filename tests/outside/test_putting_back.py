@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from inprocess import actions, gaps, in_process, sh  # noqa: F401
+from store_support import readable
 from support import Project
 
 from git_ckpt import gate
@@ -236,7 +237,7 @@ def test_a_new_worktree_is_no_effect(project):
 
 
 def holds(project, text):
-    return any(text.encode() in path.read_bytes() for path in (project / ".git").rglob("*") if path.is_file())
+    return any(text.encode() in readable(path.read_bytes()) for path in (project / ".git").rglob("*") if path.is_file())
 
 
 @both

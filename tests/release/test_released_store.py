@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from released_store import BUILT_IN, Store, files_of, recorded, state_of, with_postgresql_stand_in
+from store_support import vault_files
 
 EXPECTED = recorded("expected")
 MOMENTS = EXPECTED["moments"]
@@ -78,6 +79,7 @@ def test_a_checkpoint_restores_byte_for_byte_and_that_can_be_undone(store, label
 
 def test_every_checkpoint_outlives_both_kinds_of_gc(store):
     assert store.project.json("gc")["dropped"] == 0
+    assert {path.read_bytes()[:4] for path in vault_files(store.project)} == {b"CKP2"}
     store.project.git("gc", "--quiet", "--prune=now")
     for label, moment in MOMENTS.items():
         store[moment["in"]].ckpt("restore", moment["checkpoint"], "--head", status=None)

@@ -178,7 +178,8 @@ TOURS = {
         fsck
         purge --dry-run -- .env
         purge .env
-        $ rm .git/ckpt/vault/large/*
+        $ mkdir -p build; echo only-copy > build/doomed; git ckpt save --quiet doomed; rm build/doomed
+        $ LC_ALL=C sed -i s/only-copy/ONLY-COPY/ .git/ckpt/vault/packs/*
         fsck --dry-run
         fsck --drop
         purge --all

@@ -10,6 +10,7 @@ import signal
 import faults
 import pytest
 from inprocess import gaps, git_state, in_process, sh  # noqa: F401
+from old_vault import make_old
 from store_support import assert_sound, disk_use, in_store, vault_files
 
 SAMPLE = os.environ.get("CKPT_FAULTS", "1")
@@ -164,6 +165,33 @@ class Thin:
         assert_restores(project, "old", self.old)
 
 
+class Convert:
+    """A gc of what a release stored: a large file, a middling one and a wide directory, in two versions."""
+
+    words = ("gc",)
+
+    def prepare(self, project):
+        self.states = {}
+        for number in range(170):
+            project.write(f"build/wide/{number:020}", "")
+        for name in ("one", "two"):
+            project.write("build/large", bytes(4_200_000) + name.encode())
+            project.write("build/wide/middling", bytes(100_000) + name.encode())
+            project.write("README.md", name)
+            project.ckpt("save", name)
+            self.states[name] = whole(project)
+        for word in ("passing", "last"):
+            project.run(f"echo {word} > README.md")
+        project.configure("[gc]\nmax_count = 1\n")
+        make_old(project)
+
+    def check(self, project, status):
+        assert_restores(project, "one", self.states["one"])
+        assert project.json("gc")["size"] == sum(path.stat().st_size for path in vault_files(project)) < 50_000
+        sh(project, "rm -r build")
+        assert_restores(project, "two", self.states["two"])
+
+
 class Purge:
     words = ("purge", ".env", "token")
 
@@ -190,7 +218,7 @@ class Purge:
     ("scenario", "fault"),
     [
         (scenario, fault)
-        for scenario in (FirstSave, Save, Restore, Gc, Thin, Purge)
+        for scenario in (FirstSave, Save, Restore, Gc, Thin, Convert, Purge)
         for fault in STATUSES
         if fault != "eacces" or scenario is Restore  # the workspace turns read-only
     ],
