@@ -1,11 +1,9 @@
 """A base for dataclasses that every command has to define, and that must therefore be quick to define.
 
 `@dataclass` compiles up to six methods for each class. For the journal's entries and the API's results, that would
-be a quarter of the time that a command takes to start. So these classes share one version of each method, and
-each becomes a dataclass only when it is first used: a command uses few of them.
+be a quarter of the time that a command takes to start. So these classes share one version of each method.
 """
 
-import threading
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -18,34 +16,17 @@ else:  # `typing` has it from Python 3.11 on, and only type checkers use it
         return lambda cls: cls
 
 
-_making = threading.RLock()
-
-
-class _OnFirstUse:
-    """Stands in for a class attribute of a record. Reading it makes the class a dataclass, which replaces it."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __get__(self, _: object, cls: Any) -> object:
-        with _making:
-            if vars(cls)[self._name] is self:
-                cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` would work one out from a signature
-                dataclass(cls, kw_only=True, init=False, repr=False, eq=False)
-                cls._factories = {
-                    each.name: each.default_factory for each in fields(cls) if each.default_factory is not MISSING
-                }
-                cls._names = frozenset(each.name for each in fields(cls))
-        return getattr(cls, self._name)
-
-
 class _Shared:
     _names: ClassVar[frozenset[str]]
     _factories: ClassVar[dict[str, Callable[[], object]]]
 
     def __init_subclass__(cls) -> None:
-        for name in ("__dataclass_fields__", "_names"):
-            setattr(cls, name, _OnFirstUse(name))
+        cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` would work one out from a signature
+        made: Any = dataclass(cls, kw_only=True, init=False, repr=False, eq=False)
+        cls._names = frozenset(each.name for each in fields(made))
+        cls._factories = {
+            each.name: each.default_factory for each in fields(made) if each.default_factory is not MISSING
+        }
 
     def __init__(self, **values: object) -> None:
         """A field that is not given has its default, which is an attribute of the class."""
