@@ -25,7 +25,7 @@ from git_ckpt.journal.journal import Journal
 from git_ckpt.maintenance import ageing, leftovers, reflogs, repack, schedule
 from git_ckpt.maintenance.repack import Repacker
 from git_ckpt.sizes import MIB
-from git_ckpt.store import compression, conversion, git_tier
+from git_ckpt.store import compression, conversion, database, git_tier
 from git_ckpt.store.commits import auto_ref
 from git_ckpt.store.database import INTENT, ROWS_AT_ONCE
 from git_ckpt.store.git_tier import GitCost, GitSizes
@@ -153,12 +153,13 @@ class _Collection:
             self._repack(Repacker.prune)
         if has_released:
             git = self._measure_git()
-        store.release_free_pages()
         if has_released or not self._is_automatic:
             ws.spare.tidy(thorough=True)
         # What hooks have added meanwhile counts towards the next gc.
         is_outrun = self._journal.checkpoints.highest_id() != newest
         store.facts.set(schedule.USED_AFTER_GC, staying if is_outrun else schedule.used(store))
+        database.shrink(store.db, store.keeping_writers_out, thorough=not self._is_automatic)
+        ws.spare.shrink_journal(thorough=not self._is_automatic)
         if self._put_off:
             raise self._put_off
         return self._result(store.vault.size(), git.total)

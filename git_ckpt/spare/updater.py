@@ -9,7 +9,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 from git_ckpt.config.loader import Config
 from git_ckpt.errors import CkptError, explain
@@ -18,7 +18,7 @@ from git_ckpt.platform import files
 from git_ckpt.spare import cutting, directory, git_files, mirror, objects, reflogs, vault_files
 from git_ckpt.spare.cutting import Withheld
 from git_ckpt.spare.directory import ID_FILE, Record, Spare
-from git_ckpt.store import replica
+from git_ckpt.store import database, replica
 from git_ckpt.store.commits import MAIN
 from git_ckpt.store.replica import Replica
 from git_ckpt.store.store import Store
@@ -316,6 +316,12 @@ class Updater:
             reflogs.drop_others(spare, {each.id for each in live})
         commits = [each.commit for each in live if each.commit]
         cutting.cut_down(self._repo, spare, dropped, commits, room=self._config()["spare.max_size"])
+
+    def shrink_journal(self, *, thorough: bool) -> None:
+        """The copy keeps the room of deleted rows, just as the original does."""
+        if spare := self.current():
+            with suppress(OSError, sqlite3.Error), closing(replica.open_existing(spare.store)) as copy:
+                database.shrink(copy, self._store.keeping_writers_out, thorough=thorough)
 
     def follow_repack(self, removed: Collection[str]) -> None:
         """Lets go of files that gc has removed from git's objects, once the spare has the packs that replace them."""

@@ -15,6 +15,7 @@ FORMAT = 4
 FILE_NAME = "journal.db"
 
 ROWS_AT_ONCE = 500  # more new blobs than this are indexed in several transactions, so that others can write in between
+_PAGES_AT_ONCE = 512  # are moved while others wait
 
 INTENT = "intent"  # the fact that holds an unfinished restore
 FORGOTTEN_BEFORE = "forgotten_before"  # the fact that holds the time before which gc has forgotten entries
@@ -123,6 +124,24 @@ def begin_creating(db: sqlite3.Connection) -> None:
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"
             f"BEGIN IMMEDIATE; {schema.read()} PRAGMA user_version = {FORMAT};"
         )
+
+
+def shrink(db: Database, step: Callable[[], AbstractContextManager[object]], *, thorough: bool) -> None:
+    """Gives back the room of deleted rows, and of the write-ahead log. Each write is brief, and is made in a `step`.
+
+    If `thorough`, a database that can be rewritten in an instant also loses the gaps within its pages.
+    """
+    (free,), (pages,) = (db.execute(f"PRAGMA {name}").fetchone() for name in ("freelist_count", "page_count"))
+    for _ in range(0, free, _PAGES_AT_ONCE):
+        with step():
+            db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
+    if thorough and pages - free <= _PAGES_AT_ONCE:
+        with step():
+            db.execute("VACUUM")
+    db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()  # the long part, which holds nobody up
+    (timeout,) = db.execute("PRAGMA busy_timeout").fetchone()
+    with step():  # it does not wait for a reader, and leaves the log as it is if there is one
+        db.executescript(f"PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = {timeout}")
 
 
 def make_durable(directory: str) -> None:

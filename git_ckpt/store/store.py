@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_PAGES_AT_ONCE = 256  # of the database, while hooks wait
-
 # Called during long work with what it is, how much is done, and how much there is (0 if that is not known).
 Progress = Callable[[str, int, int], None]
 
@@ -317,13 +315,12 @@ class Store:
         """It changes whenever another process has committed."""
         return int(self.db.execute("PRAGMA data_version").fetchone()[0])
 
-    def release_free_pages(self) -> None:
-        """Shrinks the database's file after rows were deleted."""
-        (free,) = self.db.execute("PRAGMA freelist_count").fetchone()
-        for _ in range(0, free, _PAGES_AT_ONCE):
-            with self.locks.write.held():
-                self.db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
-            self.locks.let_others_in()
+    @contextmanager
+    def keeping_writers_out(self) -> Iterator[None]:
+        """For one of many brief steps that change the database's file, and none of its rows."""
+        with self.locks.write.held():
+            yield
+        self.locks.let_others_in()
 
     def forget_caches(self) -> None:
         self.manifests.forget()
