@@ -6,7 +6,6 @@ Old versions of the files that churn go first, and only then the oldest checkpoi
 import math
 import time
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from git_ckpt import paths
@@ -41,7 +40,7 @@ def choose(store: Store, journal: Journal, marks: Marks, candidates: Sequence[Ch
     for version in latest.values():
         marks.mark_item(version.item, half_the_room, is_published=version.is_published)
 
-    marks.passed_over = {(each.path, each.item.hash) for each in versions}
+    marks.passed_over = {(each.path, each.item.hash, each.item.tier) for each in versions}
     dropped = retention.keep_within(marks, candidates, limit)
     staying = {each.id for each in candidates}.difference(each.id for each in dropped)
     thinned: list[Version] = []
@@ -62,7 +61,7 @@ def _churning(
         return []
     ids = {each.id for each in candidates}
     live = journal.checkpoints.live_in_repository()
-    versions = thinning.old_versions(store, live, partial(retention.differences, store))
+    versions = thinning.old_versions(store, live)
     versions = [each for each in versions if any(checkpoint.id in ids for checkpoint in each.checkpoints)]
     costs = marks.costs_of((each.item, each.is_published) for each in versions)
     return thinning.churning(store, versions, costs, limit)
@@ -87,7 +86,9 @@ def make_room(store: Store, journal: Journal, needed: int) -> None:
     for checkpoint in choice.dropped:
         journal.checkpoints.mark_gone(checkpoint.id)
     note(store.facts, choice)
-    retention.sweep(store, marks.unmarked - store.vault.fresh)
+    if choice.thinned:  # the states have changed
+        marks = retention.mark_everything(store, journal)
+    retention.sweep(store, marks.unmarked)
     store.vault.compact(0.02)
 
 

@@ -120,7 +120,7 @@ class Marks:
         self._git = git
         self._unmarked_in_git = set(git.blobs)
         self.unmarked = set(self._sizes)
-        self.passed_over: Collection[tuple[bytes, bytes]] = ()  # paths and hashes that `mark_state` leaves unmarked
+        self.passed_over: Collection[tuple[bytes, bytes, int]] = ()  # by path, hash and tier: see `mark_item`
         self.size = 0
         self.size_in_git = 0
         self._keep(self._listed)
@@ -166,7 +166,7 @@ class Marks:
         needed, oids = {hash, *attached}, []
         if state := self._load(hash):
             for path, _, item in differences(self._store, self._last[not is_published], state.manifest):
-                if item is None or (self.passed_over and (path, item.hash) in self.passed_over):
+                if item is None or (self.passed_over and (path, item.hash, item.tier) in self.passed_over):
                     continue
                 if item.is_directory or item.tier == Tier.VAULT or (item.is_in_git and not is_published):
                     needed.add(item.hash)
@@ -189,7 +189,7 @@ class Marks:
         return [item.hash], []
 
     def mark_item(self, item: Item, limit: float, *, is_published: bool) -> bool:
-        """Marks a file's content, if it fits the limit."""
+        """Marks a file's content, if it fits the limit. `mark_state` leaves what is `passed_over` to this."""
         return self._keep(*self._places_of(item, is_published=is_published), limit)
 
     def costs_of(self, items: Iterable[tuple[Item, bool]]) -> list[int]:

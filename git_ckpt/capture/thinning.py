@@ -5,19 +5,21 @@ same, and otherwise reports a gap. The rest of the checkpoint stays as it was.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 
 from git_ckpt import paths
+from git_ckpt.capture.retention import differences
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.store.items import FILE, NO_HASH, Item, Reason, Tier
-from git_ckpt.store.manifest import Difference
 from git_ckpt.store.state import State
 from git_ckpt.store.store import Store
 
 _LEAST_VERSIONS = 3  # of a file that churns
 _LEAST_SHARE = 0.05  # of the budget, which the old versions of a file or an ignored directory take if it churns
+
+_Key = tuple[bytes, bytes, int]  # of a version: its path, hash and tier
 
 
 @dataclass
@@ -26,7 +28,7 @@ class Version:
 
     path: bytes
     item: Item
-    root: bytes  # the ignored directory that it is in, or else the path
+    root: bytes = b""  # the ignored directory that it is in, or else the path
     checkpoints: list[Checkpoint] = field(default_factory=list)  # those that hold it
 
     @property
@@ -38,27 +40,36 @@ class Version:
         return max(each.id for each in self.checkpoints)
 
 
-def old_versions(
-    store: Store, live: Iterable[Checkpoint], differences: Callable[[bytes, bytes], Iterable[Difference]]
-) -> list[Version]:
+def old_versions(store: Store, live: Iterable[Checkpoint]) -> list[Version]:
     """Those of the files that have had several, newest first. `live` is oldest first."""
-    versions: dict[tuple[bytes, bytes], Version] = {}
+    versions: dict[_Key, Version] = {}
+    final: set[_Key] = set()
     contents: dict[bytes, set[bytes]] = defaultdict(set)  # the hashes that each path has had, thinned ones too
     for _, timeline in groupby(sorted(live, key=lambda each: each.workspace), lambda each: each.workspace):
         checkpoints = [each for each in timeline if each.state and store.vault.has(each.state)]
-        since: dict[bytes, int] = {}  # the position at which each path last changed
         manifests = [store.state(each).manifest for each in checkpoints]
+        since: dict[bytes, int] = {}  # the position at which each path last changed
+        unreplaced: dict[bytes, _Key] = {}  # what each file held when it went, until it comes back
         for position, (last, manifest) in enumerate(pairwise(manifests), 1):
-            for path, old, new in differences(last, manifest):
-                if old and new and old.kind == new.kind == FILE and b"/.git/" not in path:
-                    contents[path].update((old.hash, new.hash))
-                    if old.is_stored and (new.is_stored or new.reason == Reason.THINNED):
-                        version = versions.get((path, old.hash)) or Version(path, old, _root(store, manifest, path))
-                        version.checkpoints += checkpoints[since.get(path, 0) : position]
-                        versions[path, old.hash] = version
+            for path, old, new in differences(store, last, manifest):
+                if old and old.kind == FILE and old.is_stored and b"/.git/" not in path:
+                    key = unreplaced[path] = path, old.hash, old.tier
+                    if key not in versions:
+                        versions[key] = Version(path, old)
+                    versions[key].checkpoints += checkpoints[since.get(path, 0) : position]
+                if new and _is_known_file(new):
+                    unreplaced.pop(path, None)
+                contents[path].update(each.hash for each in (old, new) if each and _is_known_file(each))
                 since[path] = position
-    found = [each for each in versions.values() if len(contents[each.path]) >= _LEAST_VERSIONS]
+        final.update(unreplaced.values())
+    found = [each for key, each in versions.items() if key not in final and len(contents[each.path]) >= _LEAST_VERSIONS]
+    for version in found:
+        version.root = _root(store, store.state(version.checkpoints[0]).manifest, version.path)
     return sorted(found, key=lambda each: -each.newest)
+
+
+def _is_known_file(item: Item) -> bool:
+    return item.kind == FILE and (item.is_stored or item.reason == Reason.THINNED)
 
 
 def _root(store: Store, manifest: bytes, path: bytes) -> bytes:

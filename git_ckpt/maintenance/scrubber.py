@@ -12,10 +12,14 @@ from git_ckpt.git.objects import TREE, Commit, ObjectWriter, TreeItem
 from git_ckpt.git.pathspec import Pathspec
 from git_ckpt.git.process import nul_joined, nul_split
 from git_ckpt.store.commits import state_hash
-from git_ckpt.store.items import Item, Kind, Reason, Tier
+from git_ckpt.store.items import Item, Kind, Reason
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State, StoredIndex
 from git_ckpt.store.store import Store
+
+
+def _has_content_hash(item: Item) -> bool:
+    return (item.is_stored and item.kind != Kind.UNLISTED) or item.reason == Reason.THINNED
 
 
 class Scrubber:
@@ -63,7 +67,7 @@ class Scrubber:
             if item.is_directory:
                 if item.hash != EMPTY and self._may_hold(path):
                     edits[name] = item._replace(hash=self._manifest(path, item.hash))
-            elif item.tier <= Tier.VAULT and item.kind != Kind.UNLISTED and self._pathspec.matches(path):
+            elif _has_content_hash(item) and self._pathspec.matches(path):
                 edits[name] = Item(item.kind, Reason.PURGED, item.mode, hash=blake3(item.hash, key=self._key).digest())
                 self.paths.add(path)
                 if item.size:

@@ -43,7 +43,7 @@ WORDS: dict[int, str] = {
     Reason.VAULT_FULL: "the vault has reached vault.max_size",
     Reason.DISK_FULL: "the disk is down to vault.keep_free_percent",
     Reason.OUT_OF_TIME: "not reached within scope.max_seconds",
-    Reason.THINNED: "this old version was thinned, to stay within vault.max_size",
+    Reason.THINNED: "this old version was thinned to make room",
     Reason.PURGED: "taken out by 'git ckpt purge'",
     Reason.CACHE: "a built-in cache",
     Reason.EDITOR: "an editor's state",
@@ -72,7 +72,7 @@ def how_to_rebuild(path: bytes, reason: int) -> str:
     if reason == Reason.UNREADABLE:
         return "make it readable to have it covered"
     if reason == Reason.THINNED:
-        return "newer checkpoints and saves have theirs"
+        return "a larger vault.max_size keeps more, and a save keeps all"
     if reason == Reason.PURGED:
         return "what it held then is not known"
     return next((_REBUILD[name] for name in paths.names(path) if name in _REBUILD), "rerun whatever makes it")

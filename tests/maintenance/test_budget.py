@@ -168,6 +168,35 @@ def test_hooks_make_room_although_nothing_is_published(project, path):
     assert_sound(project)
 
 
+def test_output_that_is_cleaned_and_built_again_churns(project):
+    for number in range(4):
+        project.run("rm -rf build")
+        churn(project, "build/data", [number])
+    limit(project, 350_000)
+    done = project.json("gc")
+    assert (done["thinned"], done["dropped"]) == (1, 0)
+
+
+def test_a_version_that_came_back_and_was_then_deleted_stays(project):
+    entries = churn(project, "build/data", [0, 1, 2, 3, 0])
+    project.run("rm build/data")
+    churn(project, "README.md", [9])
+    limit(project, 450_000)
+    churn(project, "build/other", [8])
+    assert project.json("status")["budget"]["thinned"]
+    project.ckpt("restore", entries[-1], "--", "build/data")
+    assert (project / "build/data").read_bytes() == version(0)
+
+
+def test_a_purge_takes_the_hash_of_a_thinned_version_too(project):
+    entries = churn(project, "build/data", range(5))
+    limit(project, 350_000)
+    project.ckpt("gc")
+    project.ckpt("purge", "build/data")
+    project.write("build/data", version(0))
+    assert "purge" in project.json("restore", entries[0], status=3)["gaps"][0]["reason"]
+
+
 def test_a_daemon_that_is_never_idle_keeps_git_within_the_budget(project):
     limit(project, more="[hooks]\ndeadline = 100\n")
     project.ckpt("enable")

@@ -123,7 +123,7 @@ def _budget(budget: api.BudgetStatus) -> Iterator[str]:
     """Nothing, until it has cost something."""
     if not (budget.thinned or budget.dropped):
         return
-    yield f"{format_size(budget.used)} of {format_size(budget.limit)} (vault.max_size); to stay within it, these went:"
+    yield f"{format_size(budget.used)} of {format_size(budget.limit)} (vault.max_size); to make room, these went:"
     for each in budget.thinned[:_MOST_LISTED]:
         yield f"{count(each.versions, 'old version')} of {escape(each.path)}, the newest from {ago(each.until)}"
     if more := budget.thinned[_MOST_LISTED:]:
