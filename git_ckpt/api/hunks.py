@@ -36,12 +36,13 @@ class Hunk(Result):
 class HunkMethods(Base):
     def list_hunks(self, entry: int | str, paths: Sequence[Path] = ()) -> list[Hunk]:
         """The hunks of one entry, or of a prompt's whole turn. With `paths`, only in those."""
-        from git_ckpt.restore import hunks, revisions, undo
+        from git_ckpt.restore import hunk_status, hunks, revisions, undo
 
         with self._open(lenient=True, follow_hooks=True) as ws, present_state(ws) as current:
             named = revisions.entry_named(ws.journal, str(entry))
             action = undo.action_to_revert(ws, named, self._pathspec(ws, paths))
-            found, unsure = hunks.Hunks(ws, action, current), action.unsure_paths
+            found, unsure = hunks.Hunks(ws, action), action.unsure_paths
+            statuses = hunk_status.Statuses(ws, found, current)
 
             def describe(hunk: hunks.Hunk) -> Hunk:
                 old_start, old_lines, new_start, new_lines = hunk.lines.ranges if hunk.lines else (0, 0, 0, 0)
@@ -55,7 +56,7 @@ class HunkMethods(Base):
                     text=as_text(hunk.lines.text()) if hunk.lines else f"{hunk.summary}\n",
                     kind=hunk.kind,
                     summary=hunk.summary,
-                    status=found.status(hunk),
+                    status=statuses.of(hunk),
                     unsure=not unsure.isdisjoint(hunk.paths),
                     parts=list(map(describe, hunk.parts)),
                 )

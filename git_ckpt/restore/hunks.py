@@ -27,7 +27,6 @@ from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
 LINES, MODE, WHOLE = "lines", "mode", "whole"
-PRESENT, REVERTED, CONFLICT = "present", "reverted", "conflict"
 _LARGEST_TEXT = 16 * MIB
 _ID_LENGTH = 10
 
@@ -57,23 +56,23 @@ class Hunk(NamedTuple):
 class Hunks:
     """The hunks of one action. Use it within a transaction, because merged content goes into the vault."""
 
-    def __init__(self, ws: Workspace, action: Action, current: State) -> None:
+    def __init__(self, ws: Workspace, action: Action) -> None:
         self._ws = ws
         self._action = action.including_unsure()  # a person who picks a hunk knows whose it is
-        self._current = current
         self._merge = Merge(ws.worktree, ws.store)
         self._states: list[State] = []  # all that are compared
         self._found_at: dict[Change, list[int]] = {}  # each change's checkpoints, oldest first
         self._find_changes()
 
-    def all(self) -> list[Hunk]:
-        """By path, and then by line."""
-        single, folded = patch.without_ignored_directories(self._ws.store.manifests, self._states, list(self._found_at))
+    def all(self, *, fold: bool = True) -> list[Hunk]:
+        """By path, and then by line. With `fold`, a crowded ignored directory is one hunk."""
+        states = self._states if fold else []
+        single, folded = patch.without_ignored_directories(self._ws.store.manifests, states, list(self._found_at))
         hunks = [_of_directory(root, [Change(*each) for each in members]) for root, members in folded.items()]
         hunks += (_hunk(WHOLE, path, [], "changed outside the workspace") for path in self._action.outside)
         texts = []
         for change in (Change(*each) for each in single):
-            old, new = self._lines_of(change.old), self._lines_of(change.new)
+            old, new = self.lines_of(change.old), self.lines_of(change.new)
             if not (change.old and change.new) or old is None or new is None:
                 hunks.append(_of_whole_file(change, old, new))
                 continue
@@ -84,9 +83,8 @@ class Hunks:
                 texts.append((change, old, new))
 
         pairs = [(change.old, change.new) for change, _, _ in texts]
-        for (change, old, new), edits in zip(
-            texts, text_hunks.edits(self._ws.worktree, self._ws.store, pairs), strict=True
-        ):
+        edits_of_each = text_hunks.edits(self._ws.worktree, self._ws.store, pairs)
+        for (change, old, new), edits in zip(texts, edits_of_each, strict=True):
             hunks += (_of_lines(change, each) for each in text_hunks.grouped(old, new, edits))
         return sorted(hunks, key=lambda hunk: hunk.path)
 
@@ -115,7 +113,7 @@ class Hunks:
             return Change(first.path, old, second.new)
         return None
 
-    def _lines_of(self, item: Item | None) -> list[bytes] | None:
+    def lines_of(self, item: Item | None) -> list[bytes] | None:
         """None unless it is a text file, or absent."""
         if item is None:
             return []
@@ -127,6 +125,8 @@ class Hunks:
         """The hunks or parts with these ids. `edited` gives another text for some of them."""
         known = {each.id: each for hunk in self.all() for each in (hunk, *hunk.parts)}
         wanted = dict.fromkeys([*ids, *edited])
+        if wanted.keys() - known.keys():  # a listing of one path shows it even if its directory is crowded
+            known |= {each.id: each for hunk in self.all(fold=False) for each in (hunk, *hunk.parts)}
         if unknown := [id for id in wanted if id not in known]:
             entry = self._action.first.id
             raise CkptError(
@@ -136,28 +136,6 @@ class Hunks:
             )
         covered = {part.id for id in wanted for part in known[id].parts}
         return [_edited(known[id], edited[id]) if id in edited else known[id] for id in wanted if id not in covered]
-
-    def status(self, hunk: Hunk) -> str:
-        """Whether the workspace still has the hunk, has it no longer, or has later changes that conflict with it."""
-        outcomes = set()
-        for change in hunk.changes:
-            now = self._ws.store.manifests.lookup(self._current.manifest, change.path)
-            if same_content(now, change.new) or (now and change.new and now.is_directory and change.new.is_directory):
-                outcomes.add(PRESENT)
-            elif hunk.kind == WHOLE:
-                outcomes.add(REVERTED if same_content(now, change.old) else self._status_of_whole(change, now))
-            elif merged := self._without(now, change, [hunk]):
-                outcomes.add(REVERTED if same_content(merged, now) else PRESENT)
-            else:
-                outcomes.add(CONFLICT)
-        return CONFLICT if CONFLICT in outcomes else REVERTED if outcomes == {REVERTED} else PRESENT
-
-    def _status_of_whole(self, change: Change, now: Item | None) -> str:
-        if not all(item is None or item.is_stored for item in (change.old, change.new)):
-            return PRESENT  # the report names the gap
-        return (
-            PRESENT if change.old and change.new and now and self._merge.file(change.new, now, change.old) else CONFLICT
-        )
 
     def action_of(self, hunks: Sequence[Hunk]) -> Action:
         """The part of the action that these hunks lie in."""
@@ -177,18 +155,18 @@ class Hunks:
             by_change[hunk.changes[0]].append(hunk)
         manifests, conflicts = self._ws.store.manifests, set[bytes]()
         for change in sorted(by_change, key=self._found_at.__getitem__, reverse=True):  # newest first
-            if merged := self._without(manifests.lookup(state.manifest, change.path), change, by_change[change]):
+            if merged := self.without(manifests.lookup(state.manifest, change.path), change, by_change[change]):
                 state = state._replace(manifest=manifests.patch(state.manifest, {change.path: merged}))
             else:
                 conflicts.add(change.path)
         return state, conflicts
 
-    def _without(self, now: Item | None, change: Change, hunks: Sequence[Hunk]) -> Item | None:
+    def without(self, now: Item | None, change: Change, hunks: Sequence[Hunk]) -> Item | None:
         """The file as it is now, less some hunks of one change. None for a conflict."""
         if not (now and change.old and change.new):
             return None
-        wanted = change.new
-        if lines := [hunk.lines for hunk in hunks if hunk.lines]:
+        wanted = change.old if any(hunk.kind == WHOLE for hunk in hunks) else change.new
+        if lines := [hunk.lines for hunk in hunks if hunk.kind == LINES and hunk.lines]:
             data = text_hunks.taken_back(lines)
             wanted = Item(Kind.FILE, Reason.PINNED, wanted.mode, len(data), 0, self._ws.store.vault.put(data))
         if any(hunk.kind == MODE for hunk in hunks):
@@ -205,7 +183,7 @@ def revert(
     edited: Mapping[str, str],
 ) -> Goal:
     """The goal that takes back these hunks of an entry. It leaves git's state alone."""
-    hunks = Hunks(ws, undo.action_to_revert(ws, entry, pathspec), current)
+    hunks = Hunks(ws, undo.action_to_revert(ws, entry, pathspec))
     chosen = hunks.named(ids, edited)
     goal = undo.taking_back(ws, current, "revert", hunks.action_of([hunk for hunk in chosen if hunk.kind == WHOLE]))
     in_part = [hunk for hunk in chosen if hunk.kind != WHOLE]

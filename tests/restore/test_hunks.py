@@ -8,6 +8,7 @@ from inprocess import in_process as in_process
 from support import IS_LONG_RUN
 
 from git_ckpt import api
+from git_ckpt.restore import merge
 
 THREE_EDITS = "sed -i 's/^line 2$/two/; s/^line 5$/five/; s/^line 18$/eighteen/' src/app.py"
 
@@ -83,6 +84,26 @@ def test_a_conflict_in_one_hunk_leaves_the_others_to_take(project):
     assert edited_lines(project) == ["mine", "five", "eighteen"]
     revert(project, first["parts"][1], second)
     assert edited_lines(project) == ["mine"]
+
+
+def test_a_file_with_many_hunks_is_not_merged_for_each(project, monkeypatch):
+    def version(words):
+        return "".join(f"{words.get(n, 'old')} {n}\n" + "same\n" * 8 for n in range(300))
+
+    project.write("lock", version({}))
+    project.write("../new", version(dict.fromkeys(range(300), "new")))
+    project.run("cp ../new lock")
+    project.write("lock", version({n: ("new", "old", "other")[n % 3] for n in range(300)}))
+    merges, merge_text = [], merge.merge_text
+    monkeypatch.setattr(merge, "merge_text", lambda *sides: merges.append(1) or merge_text(*sides))
+    assert [each["status"] for each in hunks(project)] == ["present", "reverted", "conflict"] * 100
+    assert len(merges) <= 30
+
+
+def test_one_file_of_a_crowded_directory_has_hunks_of_its_own(project):
+    project.run("cd node_modules; touch a b c; echo more >> pad/index.js")
+    (hunk,) = hunks(project, 1, "node_modules/pad/index.js")
+    assert actions(revert(project, hunk)) == {"node_modules/pad/index.js": "modify"}
 
 
 def test_an_unknown_hunk_changes_nothing(project):
