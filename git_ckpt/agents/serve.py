@@ -122,7 +122,7 @@ def _handle(hook: Hook, adapter: Adapter, event: Event) -> tuple[Answer, int | N
         turns = turns_for(earlier)
         if earlier.call and turns.is_running(earlier.call):
             turns.after(earlier.call)
-        elif earlier.kind == events.PROMPT and event.call and not turns.is_under_way:
+        elif earlier.kind == events.PROMPT and event.kind != events.PROMPT and not turns.is_under_way:
             turns.prompt()
     turns = turns_for(event)
     if event.records or event.starts_over:  # they are sent only once, whatever becomes of the event

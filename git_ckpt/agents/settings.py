@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from git_ckpt.agents.events import Json, table
@@ -28,7 +29,9 @@ def read(path: str) -> Json:
             content = file.read()
         if path.endswith(".toml"):
             return tomli.loads(content)
-        return table(Document(content).value if "/*" in content or "//" in content else json.loads(content))
+        with suppress(ValueError):  # this is far quicker, and some of these files have megabytes
+            return table(json.loads(content))
+        return table(Document(content).value)
     except (OSError, ValueError, RecursionError):
         return {}
 

@@ -7,6 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 
+ERROR = "error"  # in a script, in place of a reply and of all later ones
+
+
 class Call(NamedTuple):
     tool: str
     input: object  # a string for a free-form tool
@@ -106,7 +109,11 @@ class _Handler(BaseHTTPRequestHandler):
         if api is None:
             self.send_error(404)
             return
-        events = api(*self.server.reply(json.loads(body)))
+        calls, text = self.server.reply(json.loads(body))
+        if calls is ERROR:
+            self.send_error(400)
+            return
+        events = api(calls, text)
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
@@ -140,5 +147,7 @@ class Model(ThreadingHTTPServer):
             if asked := [prompt for prompt in self.scripts if prompt in message]:
                 prompt = max(asked, key=message.rfind)
                 script = self.scripts[prompt]
+                if script[:1] == [ERROR]:
+                    return ERROR, ""
                 return script.pop(0) if script else [], f"Finished {prompt.upper()}"
         return [], "Nothing to do"

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import socket
+import subprocess
 import sys
 import threading
 from contextlib import contextmanager
@@ -12,11 +13,12 @@ from pathlib import Path
 import pexpect
 import pytest
 import recorder
-from model_mock import Model
+from model_mock import ERROR, Call, Model
 from programs import PROGRAMS
 from support import Project
 
 from git_ckpt.agents import rewind
+from git_ckpt.agents.adapters import adapter_for
 from git_ckpt.git.repository import discover
 from git_ckpt.platform.installation import client_words
 from git_ckpt.restore import revisions
@@ -47,14 +49,14 @@ class Agent:
         yield
         recorder.save(name, log, scratch)
 
-    def say(self, prompt, *replies, start=None, cwd=None):
+    def say(self, prompt, *replies, start=None, cwd=None, status=0):
         """Runs one turn, and returns the requests that the model got. `start` is the line that starts the agent."""
         self.model.scripts[prompt], self.model.requests = list(replies), []
         *before, last = (start or self.name).split(" && ")
         wrapper = f"{OBSERVE} " if last.startswith(OBSERVE) else ""
         words = self.tools.headless(shlex.split(last.removeprefix(wrapper)), prompt)
         line = " && ".join([*map(self.tools.preparing, before), wrapper + shlex.join(words)])
-        self.project.call("sh", "-c", line, env=self.tools.environment, cwd=cwd or "")
+        self.project.call("sh", "-c", line, env=self.tools.environment, cwd=cwd or "", status=status)
         return self.model.requests
 
     def generate(self, prompt="add-generator"):
@@ -287,3 +289,101 @@ def test_a_conversation_goes_on_in_another_worktree(agent, project, tmp_path):
     requests = agent.say("over-there", [agent.tools.shell("touch here")], start=resume)
     assert "sh generator.sh" in spoken(requests[0])
     assert (other / "here").exists() and not (project / "here").exists()
+
+
+def test_recording_goes_on_after_git_clean(agent, project):
+    shell = agent.tools.shell
+    agent.say("tidy-up", [shell("git clean -fdx; sleep 3")], [shell("touch after")])
+    assert agent.entry("touch after")["paths"] == ["after"] and agent.entry("git clean -fdx; sleep 3")["exit"] in (0, None)
+    assert project.json("install", agent.name)["changed"] is False
+    project.ckpt("undo")
+    assert (project / ".env").exists() and not (project / "after").exists()
+
+
+def test_starting_in_a_subdirectory(agent, project):
+    agent.say("below", [agent.tools.shell("touch one")], cwd="src")
+    assert bool(project.json("log")) == adapter_for(agent.name).is_read_from_above
+    if not project.json("log"):
+        project.ckpt("install", agent.name, "--user")
+        agent.say("below-again", [agent.tools.shell("touch two")], cwd="src")
+        assert agent.entry("touch two")["paths"] == ["src/two"]
+
+
+SWITCHES = {
+    "claude": (".claude/settings.json", {"disableAllHooks": True}),
+    "gemini": (".gemini/settings.json", {"hooksConfig": {"disabled": ["git-ckpt"]}}),
+    "copilot": (".copilot/settings.json", {"disableAllHooks": True}),
+    "qwen": (".qwen/settings.json", {"disableAllHooks": True}),
+    "droid": (".factory/settings.json", {"hooksDisabled": True}),
+}
+
+
+@pytest.mark.parametrize("agent", SWITCHES, indirect=True)
+def test_the_setting_that_status_names_does_turn_the_hooks_off(agent, project, home):
+    path, switch = SWITCHES[agent.name]
+    others = json.loads((home / path).read_text()) if (home / path).exists() else {}
+    project.write(home / path, json.dumps(others | switch))
+    assert agent.say("hello") and project.json("log") == []
+    assert str(home / path) in project.json("status")["problems"][0]
+
+
+@pytest.mark.parametrize("agent", ["codex"], indirect=True)
+def test_status_knows_when_codex_trusts_the_hooks(agent, project, home):
+    assert "not trusted or have turned off" in project.json("status")["problems"][0]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(["codex", "app-server"], cwd=project.root, **pipes) as server:
+        for id, method, params in [
+            (1, "initialize", {"clientInfo": {"name": "test", "version": "1"}}),
+            (2, "hooks/list", {"cwds": [str(project.root)]}),
+        ]:
+            print(json.dumps({"id": id, "method": method, "params": params}), file=server.stdin, flush=True)
+            reply = next(each for each in map(json.loads, server.stdout) if each.get("id") == id)
+    with open(home / ".codex/config.toml", "a") as config:
+        for hook in reply["result"]["data"][0]["hooks"]:
+            config.write(f'hooks.state."{hook["key"]}".trusted_hash = "{hook["currentHash"]}"\n')
+    assert project.json("status")["problems"] == []
+    project.call("codex", "exec", "hello")
+    assert agent.entry("hello")["agent"] == "codex"
+
+
+@pytest.mark.parametrize("agent", ["codex"], indirect=True)
+def test_codex_gets_no_shell_to_type_into(agent, project, remote):
+    requests = agent.say("type-it", [Call("exec_command", {"cmd": "bash", "tty": True, "login": False})])
+    assert "whatever is typed into it" in requests[-1].text
+
+
+@pytest.mark.parametrize("agent", ["claude"], indirect=True)
+def test_claudes_skill_and_background_subagent_in_a_worktree(agent, project, remote):
+    shell = agent.tools.shell
+    for name, command in [("stamp", "echo stamped > left.txt"), ("ship", "git push origin main")]:
+        project.write(f".claude/skills/{name}/SKILL.md", f"---\ndescription: {name}\n---\nOutput: !`{command}`\n")
+    project.commit()
+    agent.model.scripts["help-out"] = [[shell("sleep 5; echo helped > helper.txt")]]
+    agent.model.scripts["<task-notification>"] = [[shell("echo r > right.txt")], ERROR]
+    task = {"description": "help", "prompt": "help-out", "subagent_type": "general-purpose", "isolation": "worktree"}
+    with agent.recorded_as("claude-background"):
+        replies = [Call("Skill", {"skill": "stamp"})], [Call("Skill", {"skill": "ship"})], [Call("Agent", task)]
+        agent.say("delegate", *replies, status=None)
+    assert remote.git("for-each-ref") == "" and agent.entry("git push origin main")["gate"] == "denied"
+    assert [each["command"] for each in agent.entries() if each["kind"] == "prompt"] == ["delegate"]
+
+    before_call = f"{agent.entry('echo r > right.txt')['id']}^"
+    report = project.json("undo")
+    (other,) = report["worktrees"]
+    assert [change["path"] for change in report["changes"]] == ["left.txt", "right.txt"]
+    assert [change["path"] for change in other["report"]["changes"]] == ["helper.txt"]
+    rewound = project.json("restore", before_call, "--only-conversation")["conversation"]
+    (request,) = agent.say("go-on", start=rewound["resume"])
+    assert "<task-notification>" in spoken(request) and "echo r > right.txt" not in spoken(request)
+
+
+@pytest.mark.parametrize("agent", ["claude"], indirect=True)
+def test_claudes_sandbox_leaves_no_placeholder_in_a_checkpoint(agent, project, needs):
+    needs("bwrap")
+    needs("socat")
+    project.write(".claude/settings.json", json.dumps({"sandbox": {"enabled": True, "enableWeakerNestedSandbox": True}}))
+    shell, background = agent.tools.shell, Call("Bash", {"command": "sleep 8", "run_in_background": True})
+    requests = agent.say("boxed", [shell("ls -l .bashrc; git ckpt save inside")], [background], [shell("touch made")])
+    assert "crw-rw-rw-" in requests[1].text and "Saved inside" in requests[1].text
+    changed = {path for entry in agent.entries() for path in entry["paths"]}
+    assert changed - {".claude/.cc-writes"} == {".claude/settings.json", "made"}

@@ -15,6 +15,7 @@ RECORDINGS = Path(__file__).parent / "recordings"
 WATCHED = ("generator.sh", "build/out.txt", "left.txt", "right.txt", "helper.txt")
 # The agents' own instructions and bookkeeping, which are large and tell us nothing.
 _DROPPED = ("api-request", "atis-latch", "hook.", "system.message", "token_usage", "world_state", "session.usage")
+_KEPT = ("message", "payload", "data", "content", "toolCalls", "toolRequests", "part", "parts", "state", "entry")
 _MOST_TEXT, _MOST_FIELD = 160, 700
 
 
@@ -44,10 +45,10 @@ def _note(log, root, *words):
     os.execv(words[0], words)
 
 
-def _abridged(value, keep=("message", "payload", "data", "content", "toolCalls", "toolRequests", "part", "state")):
+def _abridged(value):
     if isinstance(value, dict):
         fields = {key: _abridged(each) for key, each in value.items()}
-        return {key: each for key, each in fields.items() if key in keep or len(json.dumps(each)) < _MOST_FIELD}
+        return {key: each for key, each in fields.items() if key in _KEPT or len(json.dumps(each)) < _MOST_FIELD}
     if isinstance(value, list):
         return [_abridged(each) for each in value]
     return "(abridged)" if isinstance(value, str) and len(value) > _MOST_TEXT else value

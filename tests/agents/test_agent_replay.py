@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 import pytest
-from agent_hooks import answer, entries
+from agent_hooks import answer, decision, entries
 from inprocess import actions, in_process  # noqa: F401
 
 from git_ckpt.agents.adapters import adapter_for
@@ -14,9 +14,9 @@ from git_ckpt.agents.adapters import adapter_for
 RECORDINGS = Path(__file__).parent / "recordings"
 
 
-def replay(agent, project):
+def replay(recording, agent, project, send=None):
     """Sends each payload with the files and the transcript as they were then, and returns the transcript."""
-    text = (RECORDINGS / f"{agent}.jsonl").read_text().replace("/SCRATCH", str(project.root.parent))
+    text = (RECORDINGS / f"{recording}.jsonl").read_text().replace("/SCRATCH", str(project.root.parent))
     lines = [*map(json.loads, text.splitlines())]
     steps, records = ([line for line in lines if key in line] for key in ("payload", "record"))
     transcript = Path(steps[0]["transcript"] or project.root.parent / "unused")
@@ -32,7 +32,10 @@ def replay(agent, project):
             for path, content in step["files"].items():
                 if not (project / path).exists() or project.read(path) != content:
                     project.write(path, content)
-            assert answer(project, agent, step["payload"], step["event"]) == {}
+            if send:
+                send(step["payload"])
+            else:
+                assert answer(project, agent, step["payload"], step["event"]) == {}
     return transcript
 
 
@@ -40,7 +43,9 @@ def calls_in(agent, path):
     """How many calls a transcript holds, which must all have their results."""
     text = Path(path).read_text()
     if agent == "opencode":
-        records = [{"part": part} for message in json.loads(text)["messages"] for part in message["parts"]]
+        messages = json.loads(text)["messages"]
+        records = [{"part": part} for message in messages for part in message.get("parts", ())]
+        records += [{"entry": message} for message in messages]
     else:
         records = map(json.loads, text.splitlines())
     lines = [*map(adapter_for(agent).line, records)]
@@ -49,11 +54,12 @@ def calls_in(agent, path):
     return len(results)
 
 
-@pytest.mark.parametrize("agent", ["claude", "gemini", "codex", "opencode", "copilot"])
-def test_a_recorded_turn(project, agent):
+@pytest.mark.parametrize("recording", ["claude", "gemini", "codex", "opencode", "opencode2", "copilot", "qwen", "droid"])
+def test_a_recorded_turn(project, recording):
+    agent = recording.removesuffix("2")
     project.ckpt("install", agent)
     start = project.snapshot()
-    transcript = replay(agent, project)
+    transcript = replay(recording, agent, project)
     original = transcript.read_bytes()
 
     prompt, *calls = entries(project)
@@ -65,7 +71,7 @@ def test_a_recorded_turn(project, agent):
         ("shell", ["build/out.txt"]),
         ("shell", ["helper.txt"]),
     ]
-    assert bool(helper.get("subagent")) == (agent != "gemini")
+    assert bool(helper.get("subagent")) == (agent not in ("gemini", "droid"))
     failed = next(each for each in calls if "exit 3" in each["command"])
     assert "right.txt" in failed["paths"] and failed["exit"] == (None if agent == "codex" else 3)
 
@@ -85,3 +91,32 @@ def test_a_recorded_turn(project, agent):
         assert not re.search(f'(?i)"(session_?)?id": "{prompt["conversation"]}"', fork)
         assert rewound["resume"].startswith(agent) and rewound["resume"].endswith(rewound["id"])
     assert transcript.read_bytes() == original
+
+
+def test_claudes_skills_and_background_subagent(project):
+    """The subagent has a worktree of its own, and the turn goes on after its notification until the API fails."""
+    project.configure('[gate]\nagents = "ask"\n')
+    project.ckpt("install", "claude")
+    denied = []
+
+    def send(payload):
+        directory, command = Path(payload["cwd"]), payload.get("tool_input", {}).get("command", "")
+        if not directory.exists():
+            project.git("worktree", "add", "--quiet", str(directory))
+        if payload["hook_event_name"] == "PostToolUse" and "helper.txt" in command:
+            project.write(directory / "helper.txt", "helped\n")
+        if decision(answer(project, "claude", payload, env={"CLAUDE_PROJECT_DIR": str(project.root)})):
+            denied.append(command)
+
+    replay("claude-background", "claude", project, send)
+    assert denied == ["git push origin main"]
+    assert [each["command"] for each in entries(project, "prompt")] == ["delegate"]
+    last = entries(project, "tool")[-1]
+    report = project.json("undo")
+    assert (set(actions(report)), set(actions(report["worktrees"][0]["report"]))) == (
+        {"left.txt", "right.txt"},
+        {"helper.txt"},
+    )
+    fork = project.json("restore", f"{last['id']}^", "--only-conversation")["conversation"]["transcript"]
+    assert calls_in("claude", fork) == 3 and '"kind": "task-notification"' in project.read(fork)
+    assert project.json("status")["problems"] == []
