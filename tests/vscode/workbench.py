@@ -15,13 +15,18 @@ from playwright.sync_api import Error, expect, sync_playwright
 PATIENCE = 60_000  # milliseconds; only a failure waits that long
 SETTINGS = {
     "chat.disableAIFeatures": True,
+    "editor.cursorBlinking": "solid",
     "editor.hover.delay": 0,
+    "editor.minimap.enabled": False,
+    "editor.quickSuggestions": {"other": "off"},
     "explorer.confirmDelete": False,
     "extensions.ignoreRecommendations": True,
     "files.autoSave": "off",
     "files.enableTrash": False,
+    "files.participants.timeout": 0,
     "git.enabled": False,
     "security.workspace.trust.startupPrompt": "never",
+    "workbench.editor.languageDetection": False,
     "workbench.reduceMotion": "on",
     "workbench.secondarySideBar.defaultVisibility": "hidden",
     "workbench.startupEditor": "none",
@@ -81,6 +86,7 @@ def browser(address, password, size=(1280, 720), **options):
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE)
         page = chromium.new_page(viewport={"width": size[0], "height": size[1]}, locale="en-US", **options)
+        page.set_extra_http_headers({"Accept-Encoding": "identity"})  # compressing is most of the server's work
         page.set_default_timeout(PATIENCE)
         expect.set_options(timeout=PATIENCE)
         # It sets the page's cookie. The retries are for a server that is still starting.
@@ -129,8 +135,7 @@ class Workbench:
     def open_file(self, path):
         self.keyboard.press("Control+p")
         self.quick_input.locator("input").fill(str(path))
-        expect(self.quick_input.locator(".monaco-list-row")).to_have_count(1)
-        self.pick(path.name)
+        self.quick_input.locator(".monaco-list-row", has=self._label(path.name)).first.click()
         expect(self.tab).to_have_text(path.name)
         expect(self.editor.locator(".monaco-editor.focused")).to_be_visible()
 
@@ -142,8 +147,10 @@ class Workbench:
 
     def row(self, label):
         """The topmost row of the side bar that has exactly this label."""
-        name = self.page.locator(".label-name", has_text=re.compile(f"^{re.escape(label)}$"))
-        return self.side_bar.locator(".monaco-list-rows > .monaco-list-row", has=name).first
+        return self.side_bar.locator(".monaco-list-rows > .monaco-list-row", has=self._label(label)).first
+
+    def _label(self, text):
+        return self.page.locator(".label-name", has_text=re.compile(f"^{re.escape(text)}$"))
 
     def expand(self, label):
         self.row(label).locator(".monaco-tl-twistie").click()
@@ -155,6 +162,14 @@ class Workbench:
     def line(self, text, side=""):
         """A line of the open editor. In a diff, `side` is `.original` or `.modified`."""
         return self.editor.locator(f"{side} .view-lines:not(.line-delete) > .view-line", has_text=text).first
+
+    def hover_over(self, text):
+        """Gives the hover of a line."""
+        self.line(text).locator("span span").last.hover()
+        return self.editor.locator(".monaco-hover:not(.hidden)").first
+
+    def wait_until_dirty(self):
+        expect(self.tab).to_have_class(re.compile("dirty"))
 
     def answer(self, button, *texts):
         """Waits for a dialog with these texts, and presses a button."""
