@@ -294,7 +294,10 @@ def test_a_conversation_goes_on_in_another_worktree(agent, project, tmp_path):
 def test_recording_goes_on_after_git_clean(agent, project):
     shell = agent.tools.shell
     agent.say("tidy-up", [shell("git clean -fdx; sleep 3")], [shell("touch after")])
-    assert agent.entry("touch after")["paths"] == ["after"] and agent.entry("git clean -fdx; sleep 3")["exit"] in (0, None)
+    assert agent.entry("touch after")["paths"] == ["after"] and agent.entry("git clean -fdx; sleep 3")["exit"] in (
+        0,
+        None,
+    )
     assert project.json("install", agent.name)["changed"] is False
     project.ckpt("undo")
     assert (project / ".env").exists() and not (project / "after").exists()
@@ -381,7 +384,9 @@ def test_claudes_skill_and_background_subagent_in_a_worktree(agent, project, rem
 def test_claudes_sandbox_leaves_no_placeholder_in_a_checkpoint(agent, project, needs):
     needs("bwrap")
     needs("socat")
-    project.write(".claude/settings.json", json.dumps({"sandbox": {"enabled": True, "enableWeakerNestedSandbox": True}}))
+    project.write(
+        ".claude/settings.json", json.dumps({"sandbox": {"enabled": True, "enableWeakerNestedSandbox": True}})
+    )
     shell, background = agent.tools.shell, Call("Bash", {"command": "sleep 8", "run_in_background": True})
     requests = agent.say("boxed", [shell("ls -l .bashrc; git ckpt save inside")], [background], [shell("touch made")])
     assert "crw-rw-rw-" in requests[1].text and "Saved inside" in requests[1].text

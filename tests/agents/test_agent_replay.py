@@ -54,7 +54,9 @@ def calls_in(agent, path):
     return len(results)
 
 
-@pytest.mark.parametrize("recording", ["claude", "gemini", "codex", "opencode", "opencode2", "copilot", "qwen", "droid"])
+@pytest.mark.parametrize(
+    "recording", ["claude", "gemini", "codex", "opencode", "opencode2", "copilot", "qwen", "droid"]
+)
 def test_a_recorded_turn(project, recording):
     agent = recording.removesuffix("2")
     project.ckpt("install", agent)
