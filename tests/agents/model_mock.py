@@ -6,7 +6,6 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
-
 ERROR = "error"  # in a script, in place of a reply and of all later ones
 
 
