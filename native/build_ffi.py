@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cffi import FFI
 
-SOURCES = ["buffer.c", "list.c", "manifest.c", "read.c", "scan.c", "table.c", "watch.c", "write.c"]
+SOURCES = ["buffer.c", "darwin.c", "list.c", "manifest.c", "read.c", "scan.c", "table.c", "watch.c", "write.c"]
 
 header = Path("native/ckpt.h").read_text()
 ffi = FFI()

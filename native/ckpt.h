@@ -106,6 +106,39 @@ int ckpt_watch_open(int *fd);
 int ckpt_watch_add(int fd, const char *path, uint32_t mask, int *watch);
 int ckpt_watch_remove(int fd, int watch);
 
+/* The rest are calls of macOS, and give ENOSYS elsewhere. */
+
+typedef struct {
+    int64_t start; /* microseconds since 1970 */
+    int32_t parent;
+    int32_t session;
+    int32_t terminal; /* the controlling terminal's device number, or 0 */
+    char name[32];
+} ckpt_process;
+
+/* ESRCH for a process that has ended, also if it is yet to be waited for. */
+int ckpt_darwin_process(int pid, ckpt_process *out);
+/* Appends an int for each process. */
+int ckpt_darwin_pids(ckpt_buffer *out);
+/* Appends what the sysctl KERN_PROCARGS2 gives. */
+int ckpt_darwin_arguments(int pid, ckpt_buffer *out);
+/* Lists one path: the current directory. */
+int ckpt_darwin_directory(int pid, ckpt_buffer *out);
+/* Lists nothing for a process that has ended, or that we may not look into. */
+int ckpt_darwin_open_files(int pid, int only_writable, ckpt_buffer *out);
+/* A kqueue that becomes readable when the process ends. */
+int ckpt_darwin_exit_descriptor(int pid, int *fd);
+/* Lists each mount point, followed by the type of its file system. */
+int ckpt_darwin_mounts(ckpt_buffer *out);
+/* F_FULLFSYNC, or F_BARRIERFSYNC. */
+int ckpt_darwin_flush(int fd, int only_barrier);
+/* Like F_FULLFSYNC for every file on the descriptor's volume. */
+int ckpt_darwin_flush_volume(int fd);
+/* Creates `target`, sharing the blocks of `source`. */
+int ckpt_darwin_clone(int source, const char *target);
+/* Copies the extended attributes and the ACL. */
+int ckpt_darwin_copy_attributes(int source, int target);
+
 /* cffi: end */
 
 #endif

@@ -11,7 +11,11 @@
 #define O_NOATIME 0
 #endif
 
+#ifdef POSIX_FADV_WILLNEED
 #define WINDOW 16 /* files that the disk is asked for at once */
+#else
+#define WINDOW 1 /* macOS cannot be asked, and allows a process only 256 descriptors */
+#endif
 
 /* Returns a descriptor, or minus an errno value. */
 static int open_file(int root, const char *path, const ckpt_stat *expected)

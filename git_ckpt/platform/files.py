@@ -12,6 +12,7 @@ from typing import BinaryIO
 from git_ckpt.errors import CkptError
 
 CHUNK = 1 << 20
+IS_MACOS = sys.platform == "darwin"
 
 # Added to the flags of `os.open`, it opens a directory that may be entered but not listed. Only Linux has that.
 SEARCH_ONLY = getattr(os, "O_PATH", 0)

@@ -30,7 +30,10 @@ _EVENT_HEADER = struct.Struct("=iIII")
 _READ_SIZE = 256 << 10
 
 # Another machine can write to these file systems without this kernel raising an event.
-_REMOTE = re.compile(r"nfs.*|cifs|smb.*|9p|fuse(\..*)?|virtiofs|vboxsf|ceph|lustre|afs|drvfs|fakeowner")
+_REMOTE = re.compile(
+    r"nfs.*|cifs|smb.*|9p|fuse(\..*)?|virtiofs|vboxsf|ceph|lustre|afs|drvfs|fakeowner"
+    r"|afpfs|webdav|ftp|(mac|osx)fuse.*"  # on macOS
+)
 
 
 class Event(NamedTuple):

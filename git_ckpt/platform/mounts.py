@@ -1,11 +1,11 @@
-"""What is mounted where. Only Linux says; on other systems nothing seems to be."""
+"""What is mounted where."""
 
 import os
 import re
 import select
 from contextlib import suppress
 
-from git_ckpt.platform import files
+from git_ckpt.platform import files, native
 
 _TABLE = "/proc/self/mountinfo"
 
@@ -20,16 +20,19 @@ def _point(line: str) -> str:
 
 def file_system_types() -> dict[str, str]:
     """The type of the file system at each mount point."""
+    if files.IS_MACOS:
+        words = os.fsdecode(native.output(native.lib.ckpt_darwin_mounts)).split("\0")[:-1]
+        return dict(zip(words[::2], words[1::2], strict=True))
     return {_point(line): line.partition(" - ")[2].split(" ")[0] for line in _lines()}
 
 
 def points() -> set[bytes]:
     """Every mount point. A file can be one, as well as a directory."""
-    return {os.fsencode(_point(line)) for line in _lines()}
+    return set(map(os.fsencode, file_system_types()))
 
 
 class Changes:
-    """Notices that something was mounted or unmounted, for which inotify raises no event."""
+    """Notices that something was mounted or unmounted, for which inotify raises no event. FSEvents does."""
 
     def __init__(self) -> None:
         self._poll = select.poll()

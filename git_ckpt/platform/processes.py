@@ -1,42 +1,22 @@
 """What the system says about other processes.
 
 The journal names a process as an *owner*: `pid:start time`. Unlike a bare pid, that never matches a later process.
-Without `/proc` (macOS), only parents and start times are known.
 """
 
 import os
 import signal
-import subprocess
-import time
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from git_ckpt.platform import files
+from git_ckpt.platform.procfs import Status
 
-_HAS_PROC = os.path.exists("/proc/self/stat")
-
-
-class _Status(NamedTuple):
-    parent: int
-    start: str  # with /proc, clock ticks since boot
-    session: int = 0
-    terminal: int = 0  # the controlling terminal's device number, or 0
-
-
-def _status(pid: int) -> _Status | None:
-    """None if the process has ended."""
-    if not _HAS_PROC:
-        words = subprocess.run(["ps", "-o", "ppid=,lstart=", "-p", str(pid)], capture_output=True).stdout.split()
-        return _Status(int(words[0]), b"-".join(words[1:]).decode()) if words else None
-    try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            fields = file.read(4096).rpartition(b")")[2].split()  # those after the name, which can hold anything
-    except OSError:
-        return None
-    if not fields or fields[0] == b"Z":
-        return None
-    return _Status(parent=int(fields[1]), start=fields[19].decode(), session=int(fields[3]), terminal=int(fields[4]))
+if sys.platform == "darwin":
+    from git_ckpt.platform import libproc as _system
+else:
+    from git_ckpt.platform import procfs as _system
 
 
 def _pid_of(owner: str) -> int:
@@ -44,54 +24,52 @@ def _pid_of(owner: str) -> int:
 
 
 def _other_pids() -> list[int]:
-    names = os.listdir("/proc") if _HAS_PROC else []
-    return sorted({int(name) for name in names if name.isdigit()} - {os.getpid()})
+    return sorted(set(_system.pids()) - {os.getpid()})
 
 
 def owner_of(pid: int) -> str:
-    status = _status(pid)
+    status = _system.status(pid)
     return f"{pid}:{status.start if status else 'gone'}"
 
 
 def is_alive(owner: str) -> bool:
-    status = _status(_pid_of(owner))
-    return status is not None and status.start == owner.partition(":")[2]
+    status = _system.status(_pid_of(owner))
+    return status is not None and str(status.start) == owner.partition(":")[2]
 
 
 def lineage(pid: int) -> Iterator[str]:
     """A process and its ancestors as owners, nearest first."""
-    while pid > 0 and (status := _status(pid)):
+    while pid > 0 and (status := _system.status(pid)):
         yield f"{pid}:{status.start}"
         pid = status.parent
 
 
 def name_of(pid: int) -> str:
-    with suppress(OSError), open(f"/proc/{pid}/comm", "rb") as file:
-        return os.fsdecode(file.read()).strip()
+    with suppress(OSError):
+        return _system.name(pid)
     return "a process"
 
 
 def arguments(owner: str) -> list[str]:
     """A process's command line. Empty if it cannot be read."""
     try:
-        with open(f"/proc/{_pid_of(owner)}/cmdline", "rb") as file:
-            line = os.fsdecode(file.read())
+        return _system.arguments(_pid_of(owner))
     except OSError:
         return []
-    return line.removesuffix("\0").split("\0") if line else []
 
 
 def open_files(root: bytes) -> Iterator[tuple[bytes, int]]:
     """The files below `root` that other processes have open, as far as we may see: each relative path, and a pid."""
     prefix = root.rstrip(b"/") + b"/"
     for pid in _other_pids():
-        descriptors = []
-        with suppress(OSError):
-            descriptors = os.listdir(b"/proc/%d/fd" % pid)
-        for fd in descriptors:
-            with suppress(OSError):
-                if (target := os.readlink(b"/proc/%d/fd/%s" % (pid, fd))).startswith(prefix):
-                    yield target.removeprefix(prefix), pid
+        for path in _system.open_files(pid):
+            if path.startswith(prefix):
+                yield path.removeprefix(prefix), pid
+
+
+def files_open_for_writing() -> set[bytes]:
+    """By any process that we may look into. The paths are absolute."""
+    return {path for pid in _system.pids() for path in _system.open_files(pid, only_writable=True)}
 
 
 def own_descriptors() -> list[int]:
@@ -152,17 +130,14 @@ def left_running(owner: str, began: float, ended: float, root: str) -> list[Proc
     Those are the owner's children, and orphans whose working directory is inside `root`. Left out are we and our
     ancestors, our daemons, git's background work, and whatever belongs to another terminal.
     """
-    if not _HAS_PROC:
-        return []
-    shell = _status(_pid_of(owner)) if owner and is_alive(owner) else None
+    shell = _system.status(_pid_of(owner)) if owner and is_alive(owner) else None
     ours = set(lineage(os.getpid()))
-    tick = 1 / os.sysconf("SC_CLK_TCK")
-    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    tick, epoch = _system.TICK, _system.epoch()
     found = []
     for pid in _other_pids():
-        status = _status(pid)
+        status = _system.status(pid)
         # A start time is rounded down to a tick.
-        if status is None or not began - tick <= booted + int(status.start) * tick <= ended:
+        if status is None or not began - tick <= epoch + status.start * tick <= ended:
             continue
         is_child = shell is not None and status.parent == _pid_of(owner)
         if is_child or (_is_orphan(status, shell) and _works_in(pid, root)):
@@ -175,27 +150,26 @@ def left_running(owner: str, began: float, ended: float, root: str) -> list[Proc
 
 def descendants(roots: Collection[int], since: float) -> list[int]:
     """The living processes below some others that started at or after a time."""
-    statuses = {pid: status for pid in (_other_pids() if roots and _HAS_PROC else ()) if (status := _status(pid))}
-    tick = 1 / os.sysconf("SC_CLK_TCK")
-    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) if statuses else 0
+    statuses = {pid: status for pid in (_other_pids() if roots else ()) if (status := _system.status(pid))}
+    tick, epoch = _system.TICK, _system.epoch()
     found: list[int] = []
     generation = set(roots)
     while generation := {pid for pid, status in statuses.items() if status.parent in generation} - {*found}:
         found += generation
-    return [pid for pid in found if booted + int(statuses[pid].start) * tick >= since - tick]
+    return [pid for pid in found if epoch + statuses[pid].start * tick >= since - tick]
 
 
-def _is_orphan(status: _Status, shell: _Status | None) -> bool:
+def _is_orphan(status: Status, shell: Status | None) -> bool:
     """Whether a process has been adopted: by init, by a user's systemd, or by anything outside its shell's session."""
     if status.parent == 1 or name_of(status.parent) == "systemd":
         return True
-    parent = _status(status.parent)
+    parent = _system.status(status.parent)
     return bool(shell and parent and status.session == shell.session and parent.session != shell.session)
 
 
 def _works_in(pid: int, root: str) -> bool:
     try:
-        return files.is_within(os.readlink(f"/proc/{pid}/cwd"), root)
+        return files.is_within(_system.directory(pid), root)
     except OSError:
         return False
 
@@ -208,7 +182,7 @@ def _is_housekeeping(words: list[str]) -> bool:
     return is_git and not _GIT_BACKGROUND_WORK.isdisjoint([program.removeprefix("git-"), *words])
 
 
-def _is_of_another_terminal(pid: int, status: _Status, shell: _Status | None) -> bool:
+def _is_of_another_terminal(pid: int, status: Status, shell: Status | None) -> bool:
     if not status.terminal:
         return False
     return status.session == pid or (shell is not None and status.terminal != shell.terminal)
@@ -217,7 +191,7 @@ def _is_of_another_terminal(pid: int, status: _Status, shell: _Status | None) ->
 class Owners:
     """Notices at once when the owner of an entry ends, as when its terminal is closed.
 
-    Without pidfds (macOS, Linux before 5.3) it notices nothing, and the next checkpoint ends such an entry.
+    On Linux before 5.3 it notices nothing, and the next checkpoint ends such an entry.
     """
 
     def __init__(self) -> None:
@@ -235,4 +209,4 @@ class Owners:
         for owner in owners:
             if owner not in self._fds:
                 with suppress(OSError, AttributeError, ValueError):
-                    self._fds[owner] = os.pidfd_open(_pid_of(owner))
+                    self._fds[owner] = _system.exit_descriptor(_pid_of(owner))

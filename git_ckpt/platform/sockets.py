@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from git_ckpt.platform import files
 
 _TOKEN_SIZE = 16
+_LONGEST_ADDRESS = 103  # bytes. Linux allows four more than macOS.
 _LINUX_CREDENTIALS = struct.Struct("3i")  # struct ucred: pid, uid, gid
 # The same on macOS, where Python has no names for these. struct xucred begins with its version and the uid.
 _SOL_LOCAL, _LOCAL_PEERCRED, _XUCRED_SIZE = 0, 1, 76
@@ -35,12 +36,15 @@ def connect_in(directory: str, name: str, timeout: float) -> Iterator[socket.soc
 
 
 def _connect_by_path(connection: socket.socket, directory: str, name: str) -> None:
-    """A socket's address holds only about 100 bytes, so on Linux the directory is named by a descriptor."""
-    fd = os.open(directory, os.O_RDONLY)
-    try:
-        connection.connect(f"/proc/self/fd/{fd}/{name}" if sys.platform == "linux" else f"{directory}/{name}")
-    finally:
-        os.close(fd)
+    """A path that is too long for an address is reached through a link. A `chdir` would affect other threads."""
+    if len(os.fsencode(path := f"{directory}/{name}")) <= _LONGEST_ADDRESS:
+        connection.connect(path)
+        return
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="git-ckpt-") as short:
+        os.symlink(os.path.abspath(directory), f"{short}/d")
+        connection.connect(f"{short}/d/{name}")
 
 
 def peer_uid(connection: socket.socket) -> int:
