@@ -249,10 +249,18 @@ class Base:
 
         if isinstance(paths, str):  # each of its letters would be taken for a path
             paths = [paths]
-        directory = self.directory if files.is_within(self.directory, ws.repo.root) else ws.repo.root
         specs = [os.fspath(path) for path in paths]
-        knows_outside = bool(ws.config["scope.include"]) or not ws.journal.outside_files.is_empty()
-        return Pathspec(specs, ws.repo.root, directory, beyond=knows_outside)
+        return Pathspec(specs, ws.repo.root, self._directory_within(ws), beyond=_knows_outside_files(ws))
+
+    def _locate(self, ws: Core, name: Path, *, from_root: bool = False) -> bytes:
+        """One file's path as checkpoints have it. `name` is never a pattern."""
+        from git_ckpt.git.pathspec import locate
+
+        directory = ws.repo.root if from_root else self._directory_within(ws)
+        return locate(os.fspath(name), ws.repo.root, directory, beyond=_knows_outside_files(ws))
+
+    def _directory_within(self, ws: Core) -> str:
+        return self.directory if files.is_within(self.directory, ws.repo.root) else ws.repo.root
 
     def _update_journal(self, ws: Core, *, scan: bool) -> bool:
         """Publishes new checkpoints as refs and, with `scan`, journals outside changes. A failure is a warning.
@@ -330,3 +338,7 @@ def _where_hooks_journal(inner: Repository) -> Repository:
         repo = outer
     # Someone who works in a project under an enabled home directory means that project, and not their home.
     return repo if repo is not inner and enabled_since(repo) and not is_home(repo) else inner
+
+
+def _knows_outside_files(ws: Core) -> bool:
+    return bool(ws.config["scope.include"]) or not ws.journal.outside_files.is_empty()

@@ -79,7 +79,7 @@ class BlamingMethods(Base):
             self._open(lenient=True, follow_hooks=True) as ws,
             closing(committed.GitBlame(ws.repo, ignore_whitespace=ignore_whitespace)) as git,
         ):
-            name = self._pathspec(ws, [f":(literal){os.fspath(path)}"]).included[0].path
+            name = self._locate(ws, path)
             file = _on_disk(ws, name) if label is None else _in_checkpoint(ws, name, label)
             if lines.is_binary(file.content):
                 raise CkptError(f"{paths.quoted(name)} is binary, so it has no lines to blame", _TRY_LOG)
@@ -121,7 +121,20 @@ def _on_disk(ws: Core, path: bytes) -> _File:
     else:
         raise CkptError(f"{paths.quoted(path or b'.')} is not a file", _TRY_LOG)
     tip = ws.journal.checkpoints.tip()
-    return _File(content, ws.journal, tip, state_of(ws.store, tip))
+    state = state_of(ws.store, tip)
+    if state and _is_never_recorded(ws, state, path):
+        hint = f"'git ckpt scope -- {os.fsdecode(path)}' says why"
+        raise CkptError(f"checkpoints do not cover {paths.quoted(path)}, so who wrote it is not known", hint)
+    return _File(content, ws.journal, tip, state)
+
+
+def _is_never_recorded(ws: Core, state: State, path: bytes) -> bool:
+    """The lines of such a file would all pass for edits made since the newest checkpoint."""
+    from git_ckpt.scope import included
+
+    if paths.is_within(path, b".git") or not included.covers(state, path):
+        return True
+    return ws.store.manifests.nearest(state.manifest, path)[1].is_skipped
 
 
 def _in_checkpoint(ws: Core, path: bytes, name: str) -> _File:

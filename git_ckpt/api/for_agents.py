@@ -188,7 +188,7 @@ class AgentWorkspace(Base):
         """It reads the newest checkpoint and not the disk, where a link could lead anywhere."""
         with self._viewing("blame") as view:
             ws, target = view.ws, _resolve(view.ws, "now")
-            name = self._pathspec(ws, [f":(literal){path}"]).included[0].path
+            name = self._locate(ws, path)
             item = ws.store.manifests.lookup(target.state.manifest, name)
             if view.secrecy.private_among([(name, None, item)]):
                 raise CkptError(

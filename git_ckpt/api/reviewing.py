@@ -153,8 +153,7 @@ class ReviewingMethods(Base):
 
         with self._open(lenient=True, follow_hooks=True) as ws:
             target = revisions.resolve(ws, str(checkpoint))
-            spec = f":(literal){path}" if path.startswith(("./", "../")) else f":(top,literal){path}"
-            wanted = self._pathspec(ws, [spec]).included[0].path
+            wanted = self._locate(ws, path, from_root=not path.startswith(("./", "../")))
             outside = ws.journal.outside_files.of_entry(target.entry.id) if target.entry and target.is_before else []
             for file in outside:
                 if file.path == wanted and file.old and file.old.hash and not file.unsaved:

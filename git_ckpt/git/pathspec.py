@@ -82,25 +82,32 @@ def _parse(text: str, root: str, directory: str, beyond: bool) -> Spec:
     if unknown := magic - _MAGIC:
         raise UsageError(f"pathspec magic '{min(unknown)}' is not supported in '{text}'")
 
-    place = os.path.normpath(os.path.join(root if "top" in magic else directory, rest))
-    relative = _relative(place, root)
-    if relative is None and not beyond:
-        raise CkptError(f"'{text}' is outside the workspace at '{root}'")
-    parent, name = os.path.split(place)
-    path = os.fsencode(os.path.join(os.path.realpath(parent), name) if relative is None else relative)
+    path = locate(rest, root, root if "top" in magic else directory, beyond=beyond)
+    is_inside = not os.path.isabs(path)
     prefix, pattern = path, re.escape(path) + rb"(?:/|\Z)" if path else b""
     # The current directory is never a pattern, even if it is called `[id]`.
     here = b"" if "top" in magic else os.fsencode(_relative(directory, root) or "")
-    shared = len(os.path.commonpath([here, path])) if relative is not None else 0
+    shared = len(os.path.commonpath([here, path])) if is_inside else 0
     if "literal" not in magic and (wildcard := re.compile(rb"[*?\[\\]").search(path, shared)):
         prefix = path[: wildcard.start()]
         start = prefix.rfind(b"/") + 1
         tail = translate(path[start:] + (b"/" if rest.endswith("/") else b""), crosses_slashes="glob" not in magic)
         pattern += rb"|%s%s\Z" % (re.escape(path[:start]), tail)
-    if relative is not None:
+    if is_inside:
         pattern = b"(?!/)(?:%s)" % pattern
     regex = re.compile(pattern, re.DOTALL | (re.IGNORECASE if "icase" in magic else 0))
     return Spec(text, path, b"" if "icase" in magic else prefix, regex, "exclude" in magic)
+
+
+def locate(name: str, root: str, directory: str, *, beyond: bool) -> bytes:
+    """The path from the root for a name that is no pattern. If it is `beyond` the workspace, it is absolute."""
+    place = os.path.normpath(os.path.join(directory, name))
+    if (relative := _relative(place, root)) is not None:
+        return os.fsencode(relative)
+    if not beyond:
+        raise CkptError(f"'{name}' is outside the workspace at '{root}'")
+    parent, last = os.path.split(place)
+    return os.fsencode(os.path.join(os.path.realpath(parent), last))
 
 
 def _relative(path: str, root: str) -> str | None:

@@ -209,13 +209,29 @@ def test_odd_files_and_mistakes(scene):
         (["missing"], 1, "there is no file 'missing'"),
         (["1^", "link"], 1, "checkpoint 1^ holds no file 'link'"),
         (["nope", "link"], 1, "unknown checkpoint 'nope'"),
-        (["../elsewhere"], 1, "is outside the workspace"),
+        (["../elsewhere"], 1, "error: '../elsewhere' is outside the workspace"),
         (["-L9", "link"], 1, "'link' has no line 9"),
         (["-L0,x", "link"], 2, "is not a range of lines"),
         ([], 2, "blame takes one file"),
         (["--", "link", "empty"], 2, "blame takes one file"),
     ):
         assert complaint in project.ckpt("blame", *words, status=status).stderr
+
+
+def test_a_file_that_no_checkpoint_covers_is_not_put_down_to_an_outside_edit(scene):
+    scene.project.write("../notes", "one\n")
+    scene.project.run("mkdir .next; echo built > .next/page; echo two >> ../notes")
+    assert [file.action for file in scene.workspace.log()[0].outside_files] == ["modify"]
+    for path in (".next/page", "../notes", ".git/config"):
+        assert "checkpoints do not cover" in scene.project.ckpt("blame", path, status=1).stderr
+
+
+def test_one_file_can_be_named_under_gits_literal_pathspecs(scene, monkeypatch):
+    entry = scene.write("src/[id].py", "new\n")
+    monkeypatch.setenv("GIT_LITERAL_PATHSPECS", "1")
+    assert scene.project.json("blame", "[id].py", cwd="src")["lines"][0]["entry"] == entry
+    for path in ("src/[id].py", "./[id].py"):
+        assert scene.project.ckpt("show", f"{entry}:{path}", cwd="src").stdout == "new\n"
 
 
 @pytest.mark.parametrize("seed", range(20 if IS_LONG_RUN else 1))
