@@ -210,9 +210,12 @@ class _Dialogue:
 
     def _ask(self, question: str, at_end: str = "q") -> str:
         self._console.write(self._console.paint(question, "blue", self._fd), self._fd)
-        line = sys.stdin.buffer.readline() if sys.stdin else b""
-        if not (line and os.isatty(0)):  # no newline was echoed
-            self._say("")
+        line = b""
+        try:
+            line = sys.stdin.buffer.readline() if sys.stdin else b""
+        finally:
+            if not (line and os.isatty(0)):  # no newline was echoed, as after Ctrl-C
+                self._say("")
         return os.fsdecode(line).strip() if line else at_end
 
     def _say(self, *lines: str, style: str | None = None) -> None:

@@ -40,6 +40,15 @@ def test_a_search_for_text_and_blame_lead_to_the_entry(project):
     browse(project, scenario)
 
 
+def test_the_footer_has_the_keys_that_fit(project):
+    async def scenario(user):
+        await user.press(see="/ search  S text  B blame  ? keys  q quit")
+        await user.pilot.resize_terminal(80, 24)
+        await user.press(see="r restore  b before  v revert  p hunks  f file  s save  / search  ? keys  q quit")
+
+    browse(project, scenario)
+
+
 def test_a_watchers_entries_are_folded_but_never_a_persons(project):
     with api.open(project.root) as workspace:
         workspace.save()

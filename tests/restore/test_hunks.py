@@ -1,7 +1,9 @@
 import json
 import os
 import random
+import re
 
+import pexpect
 import pytest
 from inprocess import actions, sh
 from inprocess import in_process as in_process
@@ -214,6 +216,17 @@ def test_the_keys(project, keys, left):
     project.run(THREE_EDITS)
     answer(project, keys)
     assert edited_lines(project) == left
+
+
+def test_ctrl_c_on_a_terminal_drops_the_answers_so_far(project):
+    project.run(THREE_EDITS)
+    with pexpect.spawn("git-ckpt", ["revert", "1", "-p"], cwd=project.root, encoding="utf-8", timeout=120) as terminal:
+        terminal.expect_exact("(1/2) Take back this hunk")
+        terminal.sendline("y")
+        terminal.expect_exact("(2/2) Take back this hunk")
+        terminal.sendintr()
+        assert "\r\nerror: interrupted" in re.sub(r"\x1b\[[\d;]*m", "", terminal.read())
+    assert edited_lines(project) == ["two", "five", "eighteen"]
 
 
 def test_a_hunk_can_be_edited(project):

@@ -32,17 +32,21 @@ from git_ckpt.errors import CkptError
 _SIDE_BY_SIDE = 110  # columns; in fewer, the diff goes below
 _SETTLE = 0.03  # seconds: no diff is made of a row that the cursor only passes over
 _SEARCH_REFRESH = 0.3  # seconds between looks at what a search has found
-_KEYS = keys(
-    ("r", "restore"),
-    ("b", "before"),
-    ("v", "revert"),
-    ("f", "file"),
-    ("w", "fork"),
-    ("s", "save"),
-    ("/", "search"),
-    ("?", "keys"),
-    ("q", "quit"),
-)
+_KEYS = {
+    "r": "restore",
+    "b": "before",
+    "v": "revert",
+    "p": "hunks",
+    "f": "file",
+    "w": "fork",
+    "s": "save",
+    "/": "search",
+    "S": "text",
+    "B": "blame",
+    "?": "keys",
+    "q": "quit",
+}
+_ONLY_IF_WIDE = "wSB"  # without these, the footer fits 80 columns
 
 
 class TimelineScreen(Screen[None]):
@@ -70,7 +74,7 @@ class TimelineScreen(Screen[None]):
         super().__init__()
         self._workspace, self._timeline = workspace, workspace.timeline()
         self._list, self._diff = Picker(self._draw, "timeline"), Page(id="diff")
-        self._search, self._footer = Input(placeholder="search", id="search"), Static(_KEYS, id="footer")
+        self._search, self._footer = Input(placeholder="search", id="search"), Static(id="footer")
         self._hides_idle = self._is_to_now = False
         self._folds_watchers = True
         self._text_search: TextSearch | None = None
@@ -87,6 +91,11 @@ class TimelineScreen(Screen[None]):
 
     def on_resize(self, event: events.Resize) -> None:
         self.set_class(event.size.width < _SIDE_BY_SIDE, "narrow")
+        self._show_keys()
+
+    def _show_keys(self) -> None:
+        hidden = _ONLY_IF_WIDE if self.has_class("narrow") else ""
+        self._footer.update(keys(*(pair for pair in _KEYS.items() if pair[0] not in hidden)))
 
     @property
     def row(self) -> Row | None:
@@ -146,7 +155,7 @@ class TimelineScreen(Screen[None]):
         row = self.row
         if (wanted := (row and (row.entry.id, row.is_running), self._is_to_now, self._text_search)) != self._diffed:
             self._diffed = wanted
-            self._footer.update(_KEYS)
+            self._show_keys()
             self._show_diff(row.entry if row else None, self._is_to_now)
 
     @work(exclusive=True, group="diff")
