@@ -12,8 +12,8 @@ from setuptools.errors import LinkError
 PROGRAMS = {"git_ckpt/git-ckpt-hook": glob("native/client/*.c")}
 if sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64") and sys.maxsize > 2**32:
     PROGRAMS["git_ckpt/git-ckpt-observe"] = [*glob("native/observer/*.c"), "native/client/workspace.c"]
-# A wheel that is made for others carries no copy of the C library.
-STATIC = [] if os.environ.get("CIBUILDWHEEL") else ["-static"]
+# macOS has no static C library, and a wheel that is made for others carries no copy of one.
+STATIC = ["-static"] if sys.platform == "linux" and not os.environ.get("CIBUILDWHEEL") else []
 
 
 class BuildNative(build_ext):
