@@ -32,7 +32,8 @@ static int64_t nanoseconds(struct timespec time)
 
 ckpt_stat ckpt_stat_from(const struct stat *st)
 {
-    ckpt_stat result = {.inode = st->st_ino, .mode = st->st_mode};
+    /* A link has all permissions, as on Linux. On macOS they follow the umask of whoever made it. */
+    ckpt_stat result = {.inode = st->st_ino, .mode = S_ISLNK(st->st_mode) ? st->st_mode | 0777 : st->st_mode};
     if (!S_ISDIR(st->st_mode)) {
         result.size = (uint64_t)st->st_size;
         result.mtime = nanoseconds(st->st_mtim);

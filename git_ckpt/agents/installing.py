@@ -360,7 +360,7 @@ def write(path: str, text: str) -> None:
                 os.fchmod(file.fileno(), stat.S_IMODE(os.stat(path).st_mode))
             file.write(as_bytes(text))
             file.flush()
-            os.fsync(file.fileno())
+            files.flush(file.fileno())
         os.rename(temporary, path)
     finally:
         files.remove_if_present(temporary)

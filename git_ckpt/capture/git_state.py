@@ -176,7 +176,7 @@ def _store_files(repo: Repository, vault: Vault, names: Iterable[str]) -> dict[s
             if stat.S_ISDIR(status.st_mode):
                 stored[name] = GitFile(status.st_mode, "")
             elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-                stored[name] = GitFile(status.st_mode, vault.put(git_files.read_file(repo, name)).hex())
+                stored[name] = GitFile(files.mode_of(status), vault.put(git_files.read_file(repo, name)).hex())
     return stored
 
 

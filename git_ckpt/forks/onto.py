@@ -14,6 +14,7 @@ from git_ckpt.git import head
 from git_ckpt.git.index import Staging
 from git_ckpt.git.objects import GITLINK, TREE, ObjectReader
 from git_ckpt.git.repository import Repository
+from git_ckpt.platform import files
 from git_ckpt.restore import goals, protocol
 from git_ckpt.restore.foreign_trees import checkout_mode
 from git_ckpt.restore.goals import Goal
@@ -93,7 +94,7 @@ def _checked_out(repo: Repository, store: Store, tree: str, wanted: Sequence[byt
 
 
 def _store_file(vault: Vault, place: bytes, like: Item | None) -> Item:
-    mode = os.lstat(place).st_mode
+    mode = files.mode_of(os.lstat(place))
     if stat.S_ISLNK(mode):
         kind, data = Kind.SYMLINK, os.readlink(place)
     else:

@@ -346,7 +346,7 @@ class ObjectWriter:
         with suppress(FileNotFoundError):  # git may have just written the same object, or be about to use it
             mtime = max(mtime, os.path.getmtime(f"{directory}/{name}"))
         os.utime(file.fileno(), (mtime, mtime))
-        os.fsync(file.fileno())
+        files.flush(file.fileno(), only_in_order=True)
         self._installed.append((directory, name, os.fstat(file.fileno()).st_size))
         for last_try in (False, False, True):  # git gc removes a directory that it has emptied
             with suppress(FileExistsError):
@@ -385,9 +385,8 @@ class ObjectWriter:
             list(threads.in_order(lambda lane: self._write_loose(lane, len(lanes)), lanes, len(lanes)))
         self._held.clear()
         directories = {directory for directory, _, _ in self._installed}
-        for directory in [*directories, self._objects] if directories else ():
-            with suppress(FileNotFoundError):  # git gc has packed them already
-                files.sync(directory)
+        if directories:  # any that are gone, git gc has packed already
+            files.sync_all([*directories, self._objects])
 
     def _write_loose(self, lane: int, lanes: int) -> None:
         """Writes one thread's share of the objects. That thread is number `lane` of `lanes`."""

@@ -21,6 +21,7 @@ _QUIET_CONFIG = (
     "core.splitIndex=false",
     "splitIndex.sharedIndexExpire=never",
     "protocol.allow=never",
+    "core.fsyncMethod=fsync",  # on macOS, the default leaves what git syncs in the drive's cache
     "gc.auto=0",
     "maintenance.auto=false",
     # These bound the memory that git uses, in which mapped packs count.

@@ -123,7 +123,7 @@ class Refs:
                     draft.writelines(lines)
                     draft.flush()
                     os.fchmod(draft.fileno(), mode)
-                    os.fsync(draft.fileno())
+                    files.flush(draft.fileno())
                 os.rename(f"{path}.lock", path)
                 files.sync(os.path.dirname(path))
         self.changes += 1

@@ -8,6 +8,8 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from git_ckpt.platform import ownership
+
 # Any later word of these may be a command, or a whole line.
 _RUNS_OTHERS = re.compile(r"(ba|da|z)?sh|fish|command|env|eval|exec|find|nice|nohup|setsid|stdbuf|time|timeout|xargs")
 _BEFORE_PROGRAM = re.compile(r"\w+=.*|[!{]|if|then|elif|else|while|until|do", re.DOTALL)
@@ -55,7 +57,8 @@ def _gains_privileges(path: str) -> bool:
             return False
         if status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid():
             return True
+        real = os.path.realpath(os.fsencode(path))
         changes_group = bool(status.st_mode & stat.S_ISGID) and status.st_gid != os.getegid()
-        return os.geteuid() != 0 and (changes_group or "security.capability" in os.listxattr(path))
+        return os.geteuid() != 0 and (changes_group or "security.capability" in ownership.xattrs_of(real))
     except OSError:
         return False

@@ -34,7 +34,8 @@ def is_absence(error: OSError) -> bool:
 
 def version_of(status: os.stat_result) -> Version:
     owner, times = (status.st_uid, status.st_gid), (status.st_mtime_ns, status.st_ctime_ns)
-    return Version(status.st_mode, *owner, status.st_size, *times, status.st_dev, status.st_ino, status.st_nlink)
+    mode = files.mode_of(status)
+    return Version(mode, *owner, status.st_size, *times, status.st_dev, status.st_ino, status.st_nlink)
 
 
 def look(path: bytes) -> Version | None:

@@ -32,7 +32,7 @@ _CACHES = """
     ~/.cache $XDG_CACHE_HOME /var/cache ~/.npm $npm_config_cache ~/.node-gyp ~/.pnpm-store $XDG_DATA_HOME/pnpm/store
     ~/.yarn/berry/cache ~/.bun/install/cache $CARGO_HOME/registry $CARGO_HOME/git $CARGO_HOME/.package-cache
     $CARGO_HOME/.global-cache ~/go/pkg $GOCACHE $GOMODCACHE ~/.m2/repository ~/.gradle/caches ~/.gradle/daemon
-    ~/.ccache $CCACHE_DIR $PIP_CACHE_DIR $UV_CACHE_DIR ~/.nuget/packages
+    ~/.ccache $CCACHE_DIR $PIP_CACHE_DIR $UV_CACHE_DIR ~/.nuget/packages ~/Library/Caches
 """
 _AGENT_STATE = """
     ~/.claude $CLAUDE_CONFIG_DIR ~/.codex $CODEX_HOME ~/.gemini ~/.qwen ~/.copilot $COPILOT_HOME ~/.cursor ~/.factory
@@ -45,7 +45,7 @@ _CREDENTIALS = """
     $XDG_CONFIG_HOME/gcloud $XDG_CONFIG_HOME/gh $XDG_CONFIG_HOME/glab-cli $XDG_CONFIG_HOME/github-copilot
     $XDG_CONFIG_HOME/git/credentials $XDG_CONFIG_HOME/op $XDG_CONFIG_HOME/rclone $XDG_CONFIG_HOME/sops
     $XDG_DATA_HOME/keyrings $XDG_DATA_HOME/kwalletd $XDG_CACHE_HOME/huggingface/token /etc/ssh /etc/ssl/private
-    /etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow-
+    /etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- ~/Library/Keychains
 """
 _HISTORY = "$HISTFILE $XDG_DATA_HOME/fish $XDG_DATA_HOME/atuin"
 

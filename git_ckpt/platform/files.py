@@ -3,16 +3,18 @@
 import errno
 import fcntl
 import os
+import stat
 import sys
 import time
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from git_ckpt.errors import CkptError
 
 CHUNK = 1 << 20
 IS_MACOS = sys.platform == "darwin"
+PATH_MAX = 1024 if IS_MACOS else 4096
 
 # Added to the flags of `os.open`, it opens a directory that may be entered but not listed. Only Linux has that.
 SEARCH_ONLY = getattr(os, "O_PATH", 0)
@@ -21,6 +23,7 @@ _SECOND = 10**9
 _COARSEST_TICK = 2 * _SECOND  # FAT's
 _LONGEST_PATH = 1023  # bytes, which every system takes
 _MOST_SYNCED_SINGLY = 500  # for more files than this, flushing the whole file system is quicker
+_UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY)
 
 Signature = tuple[int, ...]
 
@@ -29,8 +32,11 @@ def has_no_reader(fd: int, wait: float = 0) -> bool:
     """Whether the other end of a pipe or a terminal is closed, or closes within `wait` seconds."""
     import select
 
+    if IS_MACOS and not (stat.S_ISFIFO(mode := os.fstat(fd).st_mode) or stat.S_ISSOCK(mode)):
+        time.sleep(wait)  # its `poll` calls every terminal invalid. One that closes sends SIGHUP.
+        return False
     output = select.poll()
-    output.register(fd, 0)  # a reader that has gone is reported without being asked for
+    output.register(fd, select.POLLHUP)
     return bool(output.poll(wait * 1000))
 
 
@@ -69,11 +75,25 @@ def remove_if_present(path: str) -> None:
         os.unlink(path)
 
 
-def sync(path: str, flags: int = 0) -> None:
+def flush(fd: int, *, only_in_order: bool = False) -> None:
+    """Puts an open file on disk. On macOS, `fsync` would leave it in the drive's own cache.
+
+    With `only_in_order`, it may stay in that cache until the next flush, but nothing written later overtakes it.
+    """
+    if IS_MACOS:
+        from git_ckpt.platform import native
+
+        if (error := native.lib.ckpt_darwin_flush(fd, only_in_order)) not in _UNSUPPORTED:  # as on a network share
+            native.check(error)
+            return
+    os.fsync(fd)
+
+
+def sync(path: str) -> None:
     """Flushes a file, or the names in a directory."""
-    fd = os.open(path, os.O_RDONLY | flags)
+    fd = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(fd)
+        flush(fd)
     finally:
         os.close(fd)
 
@@ -82,10 +102,36 @@ def sync_all(paths: Collection[str]) -> None:
     """Flushes some files and directories. Those that are gone, and links, are passed over."""
     if len(paths) <= _MOST_SYNCED_SINGLY and all(path == _within_path_limit(path) for path in paths):
         with suppress(PermissionError):  # one cannot be opened, so its whole file system has to do
-            for path in paths:
-                _sync_if_present(path)
+            _sync_each(paths)
             return
     sync_file_systems(map(_within_path_limit, {os.path.dirname(path) for path in paths}))
+
+
+def _sync_each(paths: Iterable[str]) -> None:
+    """On macOS, emptying a drive's cache is slow, and once at the end serves for all of its files."""
+    one_on_each_drive: dict[int, int] = {}
+    with ExitStack() as opened:
+        for path in paths:
+            with _if_it_can_be_synced():
+                fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+                try:
+                    os.fsync(fd)
+                    if IS_MACOS and (device := os.fstat(fd).st_dev) not in one_on_each_drive:
+                        one_on_each_drive[device] = os.dup(fd)
+                        opened.callback(os.close, one_on_each_drive[device])
+                finally:
+                    os.close(fd)
+        for fd in one_on_each_drive.values():
+            flush(fd)
+
+
+@contextmanager
+def _if_it_can_be_synced() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, *_UNSUPPORTED):
+            raise
 
 
 def _within_path_limit(path: str) -> str:
@@ -95,31 +141,29 @@ def _within_path_limit(path: str) -> str:
     return path
 
 
-def _sync_if_present(path: str) -> None:
-    try:
-        sync(path, os.O_NOFOLLOW | os.O_NONBLOCK)
-    except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO):
-            raise
-
-
 def sync_file_systems(directories: Iterable[str]) -> None:
     """Flushes all that anyone has written to the file systems that hold these directories."""
-    if sys.platform != "linux":
-        os.sync()
-        return
-    import ctypes
-
-    libc, done = ctypes.CDLL(None, use_errno=True), set()
+    done = set()
     for directory in directories:
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             if (device := os.stat(directory).st_dev) not in done:
                 fd = os.open(directory, os.O_RDONLY)
-                failed = libc.syncfs(fd)
+                error = _sync_file_system(fd)
                 os.close(fd)
-                if failed:
-                    raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), directory)
+                if error:
+                    raise OSError(error, os.strerror(error), directory)
                 done.add(device)
+
+
+def _sync_file_system(fd: int) -> int:
+    """Returns 0 or an errno value."""
+    if IS_MACOS:
+        from git_ckpt.platform import native
+
+        return int(native.lib.ckpt_darwin_flush_volume(fd))
+    import ctypes
+
+    return ctypes.get_errno() if ctypes.CDLL(None, use_errno=True).syncfs(fd) else 0
 
 
 def clock(fd: int) -> int:
@@ -148,7 +192,7 @@ def replace(path: str, *parts: bytes, durable: bool = True) -> None:
         for part in parts:
             write_all(fd, part)
         if durable:
-            os.fsync(fd)
+            flush(fd, only_in_order=True)
     finally:
         os.close(fd)
     os.rename(temporary, path)
@@ -169,22 +213,44 @@ def nameless_file(near: str | None = None) -> BinaryIO:
     return tempfile.TemporaryFile(dir=near if is_on_disk else None)
 
 
-def clone(source: int, target: int) -> bool:
-    """Makes `target` a copy that shares the blocks of `source`. Returns False where the file system cannot."""
-    if sys.platform == "linux":
+def copy_of(source: int, target: str) -> int:
+    """Creates a copy of an open file, and returns a descriptor for it. The two share their blocks where they can."""
+    if IS_MACOS:
+        from git_ckpt.platform import native
+
+        if native.lib.ckpt_darwin_clone(source, os.fsencode(target)) == 0:
+            return os.open(target, os.O_RDONLY)
+    fd = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        if not _share_blocks(source, fd):
+            while chunk := os.read(source, CHUNK):
+                write_all(fd, chunk)
+    except BaseException:
+        os.close(fd)
+        raise
+    return fd
+
+
+def _share_blocks(source: int, target: int) -> bool:
+    if not IS_MACOS:
         with suppress(OSError):
             fcntl.ioctl(target, _FICLONE, source)
             return True
     return False
 
 
+def mode_of(status: os.stat_result) -> int:
+    """On macOS a new link's permissions follow the umask. They are no part of a checkpoint: Linux has none."""
+    return status.st_mode | 0o777 if stat.S_ISLNK(status.st_mode) else status.st_mode
+
+
 def signature(path: str) -> Signature:
     """A value that changes whenever the file does. Empty for a file that is not there."""
     try:
-        stat = os.stat(path)
+        status = os.stat(path)
     except OSError:
         return ()
-    return (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def cache_key(path: str) -> Signature:

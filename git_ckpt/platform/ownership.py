@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from git_ckpt.platform import files
+
 _HAS_XATTRS = hasattr(os, "listxattr")  # Python has them on Linux only
 _ACL = "system.posix_acl_access"
 # These vouch for one particular content. The kernel too drops or renews them when a file is written.
@@ -20,6 +22,7 @@ class Attributes(NamedTuple):
     uid: int
     gid: int
     xattrs: dict[str, bytes] | None = None  # with the ACL. None leaves a new file what it has inherited.
+    holder: tuple[int, bytes] | None = None  # on macOS instead: the directory and name of the file to copy them from
 
 
 def read(directory: int, name: bytes) -> Attributes | None:
@@ -28,6 +31,8 @@ def read(directory: int, name: bytes) -> Attributes | None:
         status = os.lstat(name, dir_fd=directory)
     except FileNotFoundError:
         return None
+    if files.IS_MACOS and stat.S_ISREG(status.st_mode):
+        return Attributes(status.st_uid, status.st_gid, holder=(directory, name))
     xattrs = None
     if _HAS_XATTRS and stat.S_ISREG(status.st_mode):
         with suppress(OSError):
@@ -76,6 +81,9 @@ def give(fd: int, attributes: Attributes) -> None:
     """Gives a file as many of them as it can have. Set its mode afterwards, because this can change it."""
     with _where_allowed():
         os.fchown(fd, attributes.uid, attributes.gid)
+    if attributes.holder:
+        with suppress(OSError):  # as on Linux, those that cannot be read are not kept
+            _copy_xattrs(*attributes.holder, fd)
     if attributes.xattrs is None:
         return
     # An ACL can take away the right to set the others.
@@ -85,6 +93,16 @@ def give(fd: int, attributes: Attributes) -> None:
     if _ACL not in attributes.xattrs:
         with _where_allowed():
             os.removexattr(fd, _ACL)  # it may have inherited one from its directory
+
+
+def _copy_xattrs(directory: int, name: bytes, target: int) -> None:
+    from git_ckpt.platform import native
+
+    source = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)
+    try:
+        native.check(native.lib.ckpt_darwin_copy_attributes(source, target))
+    finally:
+        os.close(source)
 
 
 def give_owner(directory: int, name: bytes, attributes: Attributes) -> None:

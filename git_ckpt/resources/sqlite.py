@@ -61,6 +61,7 @@ class SQLite(Driver):
             closing(sqlite3.connect(source, timeout=0.2, uri=True)) as source_db,
             closing(sqlite3.connect(target, timeout=0.2, uri=True)) as target_db,
         ):
+            target_db.execute("PRAGMA fullfsync = ON")  # for macOS
             source_db.backup(target_db, progress=give_up_when_late)
 
 

@@ -22,7 +22,8 @@ _OPEN_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Errors which mean that something else has changed the path since it was planned.
 _OVERTAKEN = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY, errno.EEXIST, errno.EISDIR)
 # Errors which mean that this one path may not be changed, as with an immutable file or a mount that we could not see.
-_FORBIDDEN = (errno.EPERM, errno.EBUSY, errno.ETXTBSY)
+# macOS takes no name that is not UTF-8.
+_FORBIDDEN = (errno.EPERM, errno.EBUSY, errno.ETXTBSY, errno.EILSEQ)
 _DRAFT = b"draft"
 
 

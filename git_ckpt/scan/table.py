@@ -30,7 +30,8 @@ class Stat(NamedTuple):
 
     @classmethod
     def of(cls, stat: os.stat_result) -> "Stat":
-        return cls(stat.st_ino, stat.st_size, _clamped(stat.st_mtime_ns), _clamped(stat.st_ctime_ns), stat.st_mode)
+        times = _clamped(stat.st_mtime_ns), _clamped(stat.st_ctime_ns)
+        return cls(stat.st_ino, stat.st_size, *times, files.mode_of(stat))
 
     def same(self, other: "Stat") -> bool:
         """Whether they agree in everything but `racy`."""

@@ -16,6 +16,7 @@ from git_ckpt.config.loader import Config
 from git_ckpt.git import pathspec, rules, shadow
 from git_ckpt.git.head import NestedRepository, git_dir_in
 from git_ckpt.git.objects import GITLINK, TREE
+from git_ckpt.platform import files
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope import included
 from git_ckpt.store.items import PLAIN, Item, Reason, Tier
@@ -40,7 +41,7 @@ _NEVER_LINKS = (*_NEVER_DIRECTORIES, b".gitignore", b".mailmap")
 
 
 MOST_DEPTH = 256
-MOST_PATH = 3800  # leaves room for one more name within PATH_MAX
+MOST_PATH = files.PATH_MAX - 296  # leaves room for one more name
 
 _IGNORED = int(Reason.IGNORED)
 # An untracked path that had one of these reasons stays in the vault.

@@ -62,13 +62,10 @@ def copy(source: str, target: str, *, durable: bool = False) -> None:
         if stat.S_ISLNK(status.st_mode):
             os.symlink(os.readlink(source), draft)
         else:
-            with open(source, "rb") as reader, open(draft, "xb") as writer:
-                if not files.clone(reader.fileno(), writer.fileno()):
-                    while chunk := reader.read(files.CHUNK):
-                        files.write_all(writer.fileno(), chunk)
-                os.fchmod(writer.fileno(), stat.S_IMODE(status.st_mode))
+            with open(source, "rb") as reader, open(files.copy_of(reader.fileno(), draft), "rb") as made:
+                os.fchmod(made.fileno(), stat.S_IMODE(status.st_mode))
                 if durable:
-                    os.fsync(writer.fileno())
+                    files.flush(made.fileno())
         stamp(draft, status)
         os.rename(draft, target)
     finally:

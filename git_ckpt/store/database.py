@@ -52,6 +52,10 @@ class Database(sqlite3.Connection):
     postponed: Postponed | None = None  # there is one from the start of a transaction until it begins to write
     _copy: sqlite3.Connection | None = None
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        super().execute("PRAGMA fullfsync = ON")  # as `files.flush` does. It means nothing on Linux.
+
     @property
     def is_writing(self) -> bool:
         return self.in_transaction or self._copy is not None

@@ -87,7 +87,7 @@ class OpenPack:
     def sync(self) -> None:
         self._write_buffer()
         if self._synced < self.size and not self.is_scratch:
-            os.fsync(self._fd)
+            files.flush(self._fd)
             self._synced = self.size
 
     def close(self) -> None:
