@@ -32,7 +32,7 @@ def show(value: float | None, unit: str = "seconds") -> str:
     if unit == "bytes" and value < MEGABYTE:
         return f"{value / 1000:.{2 if value < 10_000 else 0}f} kB"
     if unit == "bytes":
-        return f"{value / MEGABYTE:.0f} MB"
+        return f"{value / MEGABYTE:.{1 if value < 100 * MEGABYTE else 0}f} MB"
     if value >= 1:
         return f"{value:.2f} s"
     return f"{value * 1000:.{0 if value >= 0.1 else 1}f} ms"
@@ -56,6 +56,10 @@ def faster(times: float) -> Target:
 
 def within(times: float) -> Target:
     return Target(f"within {times} times", factor=times)
+
+
+def under_kilobytes(limit: int) -> Target:
+    return Target(f"under {limit} kB", allowance=limit * 1000)
 
 
 def under_megabytes(limit: int) -> Target:
@@ -93,9 +97,11 @@ class Row:
         return "yes" if self.product <= limit else "**no**"
 
 
-def versus(work: str, times: Mapping[str, float], targets: Mapping[str, Target | None]) -> list[Row]:
+def versus(
+    work: str, figures: Mapping[str, float], targets: Mapping[str, Target | None], unit: str = "seconds"
+) -> list[Row]:
     """One row for each peer in `targets`."""
-    return [Row(work, times.get(Ckpt.label), peer, times.get(peer), goal) for peer, goal in targets.items()]
+    return [Row(work, figures.get(Ckpt.label), peer, figures.get(peer), goal, unit) for peer, goal in targets.items()]
 
 
 def describe_machine(box: Sandbox, data: Path) -> dict[str, str]:

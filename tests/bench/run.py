@@ -17,6 +17,7 @@ from cases import (
     agents,
     bisecting,
     budget,
+    changes,
     effects,
     fork,
     history,
@@ -53,6 +54,11 @@ CASES = {
         spare.spare_hook,
         spare.spare_disk,
         spare.recover,
+        changes.appended_log,
+        changes.database_rows,
+        changes.wide_directory,
+        changes.hook_after_append,
+        node.node_disk,
         budget.ordinary_commands,
         budget.tracked_log,
         refs.refs,
@@ -64,6 +70,7 @@ CASES = {
         hooks.daemon,
         memory.memory_linux,
         memory.memory_big_file,
+        memory.memory_huge_file,
         memory.scale,
         observer.observed_npm,
         observer.observed_build,
@@ -75,7 +82,7 @@ CASES = {
         bisecting.bisect,
     )
 }
-DEFAULT_CASES = [name for name in CASES if name not in ("scale", "history")]
+DEFAULT_CASES = [name for name in CASES if name not in ("memory-huge-file", "scale", "history")]
 FAILED = "**failed**"
 
 

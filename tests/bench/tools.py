@@ -156,13 +156,14 @@ class Restic(Tool):
     label = "restic"
     programs = ("restic",)
 
-    def __init__(self, box: Sandbox) -> None:
+    def __init__(self, box: Sandbox, directory: str = "node_modules") -> None:
         super().__init__(box)
+        self.directory = directory
         self.box = box.setting(RESTIC_REPOSITORY=str(self.store), RESTIC_PASSWORD="benchmark")
         self.box.run("restic", "init")
 
     def save(self) -> Saved:
-        return Saved("latest", self.box.run("restic", "backup", "--quiet", "node_modules"))
+        return Saved("latest", self.box.run("restic", "backup", "--quiet", self.directory))
 
     def restore(self, saved: Saved) -> Result:
         return self.box.run("restic", "restore", "--quiet", saved.name, "--target", ".")

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import trees
 from daemons import hooked
+from disk import disk_use
 from lab import Lab
 from prepare import commit_everything
-from report import Row, Target, within
+from report import Row, under_kilobytes, within
 from sandbox import Sandbox, check
 from tools import Ckpt
 
@@ -19,29 +20,8 @@ COMMITS = "a git commit of each, after `git gc`"
 Work = Callable[[Path, int], None]  # is given the root and the command's number
 
 
-def _sizes(box: Sandbox) -> dict[str, int]:
-    """Bytes in the git directory and the spare, by part. Hard links count once."""
-    git_dir = box.cwd / ".git"
-    spare = git_dir / "ckpt/spare"
-    spares = [Path(box.env["HOME"], ".local/state/git-ckpt/spares", spare.read_text())] if spare.exists() else []
-    places = {
-        "git's objects": [git_dir / "objects"],
-        "reflogs": [git_dir / "logs"],
-        "vault": [git_dir / "ckpt/vault"],
-        "journal and the rest": [git_dir],
-        "spare": spares,
-    }
-    counted: set[int] = set()
-    sizes = dict.fromkeys(places, 0)
-    for part, tops in places.items():
-        for status in (path.lstat() for top in tops for path in top.rglob("*") if path.is_file()):
-            sizes[part] += 0 if status.st_ino in counted else status.st_size
-            counted.add(status.st_ino)
-    return sizes
-
-
 def _growth(box: Sandbox, before: dict[str, int], count: int) -> dict[str, float]:
-    return {part: (size - before[part]) / count for part, size in _sizes(box).items()}
+    return {part: (size - before[part]) / count for part, size in disk_use(box).items()}
 
 
 def _as_commands(box: Sandbox, work: Work, count: int) -> tuple[dict[str, float], int]:
@@ -49,13 +29,13 @@ def _as_commands(box: Sandbox, work: Work, count: int) -> tuple[dict[str, float]
     with hooked(Ckpt(box)) as hooks:
         hooks.call(partial(work, box.cwd, 0))
     box.run("git", "ckpt", "gc")
-    before, peak = _sizes(box), 0
+    before, peak = disk_use(box), 0
     with hooked(Ckpt(box)) as hooks:
         for number in range(1, count + 1):
             hooks.call(partial(work, box.cwd, number))
             if number % max(count // 20, 1) == 0:
                 with suppress(FileNotFoundError):  # a gc is at work
-                    peak = max(peak, sum(_sizes(box).values()) - sum(before.values()))
+                    peak = max(peak, sum(disk_use(box).values()) - sum(before.values()))
     box.run("git", "ckpt", "gc")
     check(len(box.run("git", "reflog", "refs/ckpt/auto").stdout.splitlines()) > count, "checkpoints are missing")
     return _growth(box, before, count), peak
@@ -68,7 +48,7 @@ def _as_commits(box: Sandbox, work: Work, count: int) -> float:
 
     commit(0)
     box.run("git", "gc", "--quiet")
-    before = _sizes(box)
+    before = disk_use(box)
     for number in range(1, count + 1):
         commit(number)
     box.run("git", "gc", "--quiet")
@@ -108,7 +88,7 @@ def tracked_log(lab: Lab) -> list[Row]:
         parts, peak = _as_commands(filled(box), work, count)
     with lab.temporary_tree() as box:
         peer = _as_commits(filled(box), work, count)
-    title, target = "Disk for a line added to a tracked 5 MB file", Target("under 100 kB", allowance=100_000)
+    title, target = "Disk for a line added to a tracked 5 MB file", under_kilobytes(100)
     return [
         Row(title, sum(parts.values()), COMMITS, peer, target, "bytes"),
         Row("The most that 100 of those commands took before `gc`", peak, unit="bytes"),

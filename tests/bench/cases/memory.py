@@ -10,7 +10,7 @@ from sandbox import Result, Sandbox, check, installed
 from tools import Ckpt
 
 LIMIT = under_megabytes(200)
-BIG_FILE_MEBIBYTES = 1536
+ROOM_FOR_ANY_FILE = '[scope]\nmax_size = "20 GiB"\nmax_seconds = 3600\n[vault]\nmax_size = "20 GiB"\n'
 SCALES = (80_000, 800_000)
 
 
@@ -27,19 +27,30 @@ def memory_linux(lab: Lab) -> list[Row]:
 
 def memory_big_file(lab: Lab) -> list[Row]:
     """Peak memory of a save and a restore of a 1.5 GiB file."""
-    if skipped := _skipped("Peak memory, 1.5 GiB file"):
+    return _one_file(lab, "1.5 GiB", 1536)
+
+
+def memory_huge_file(lab: Lab) -> list[Row]:
+    """The same for a 10 GB file. It needs 25 GB of disk, and runs only when named."""
+    return _one_file(lab, "10 GB", 10**10 // trees.MEBIBYTE)
+
+
+def _one_file(lab: Lab, size: str, mebibytes: int) -> list[Row]:
+    if skipped := _skipped(f"Peak memory, {size} file"):
         return skipped
     with lab.temporary_tree() as box:
         ckpt = _metered(lab.generate(box, 100))
+        (ckpt.root / ".git/ckpt").mkdir(mode=0o700)
+        (ckpt.root / ".git/ckpt/config.toml").write_text(ROOM_FOR_ANY_FILE)
         big = ckpt.root / "big.bin"
-        trees.write_random(big, BIG_FILE_MEBIBYTES)
+        trees.write_random(big, mebibytes)
         before = trees.digest(big)
         saved = ckpt.save()
         big.unlink()
         restored = ckpt.restore(saved)
         check(big.exists() and trees.digest(big) == before, "the large file was not restored")
     return [
-        Row(f"Peak memory, 1.5 GiB file, `{work}`", cost.peak_bytes, target=LIMIT, unit="bytes")
+        Row(f"Peak memory, {size} file, `{work}`", cost.peak_bytes, target=LIMIT, unit="bytes")
         for work, cost in (("save", saved.cost), ("restore", restored))
     ]
 
