@@ -11,7 +11,11 @@ from setuptools.errors import LinkError
 
 PROGRAMS = {"git_ckpt/git-ckpt-hook": glob("native/client/*.c")}
 if sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64") and sys.maxsize > 2**32:
-    PROGRAMS["git_ckpt/git-ckpt-observe"] = [*glob("native/observer/*.c"), "native/client/workspace.c"]
+    PROGRAMS["git_ckpt/git-ckpt-observe"] = [
+        *glob("native/observer/*.c"),
+        "native/client/workspace.c",
+        "native/client/side.c",
+    ]
 # macOS has no static C library, and a wheel that is made for others carries no copy of one.
 STATIC = ["-static"] if sys.platform == "linux" and not os.environ.get("CIBUILDWHEEL") else []
 

@@ -17,7 +17,7 @@ from git_ckpt.capture.quiet import Quiet
 from git_ckpt.capture.watcher import Watcher
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.repository import discover
-from git_ckpt.ipc import control
+from git_ckpt.ipc import control, sides
 from git_ckpt.ipc.messages import Fields, ProtocolError
 from git_ckpt.maintenance import background
 from git_ckpt.platform import processes
@@ -72,8 +72,9 @@ class HookService:
             raise CkptError("git has this repository's worktree somewhere else")
         control.stop_before_upgrade(self._repo)
         self.own_dir = self._repo.own_dir
+        self.side_dir = sides.directory(self.own_dir)  # with the daemon's socket and log
         self.idle_seconds = 1800.0  # `daemon.idle_seconds`, once the settings have been read
-        self._watcher = Watcher(root, self.own_dir) if watch else None
+        self._watcher = Watcher(root, self.side_dir) if watch else None
         self._quiet = Quiet(self._watcher) if self._watcher else None
         self._owners = processes.Owners()
         self._keeper = Keeper(self._repo)
@@ -144,6 +145,11 @@ class HookService:
         """When one of these is readable, the process of a running entry has ended: call `follow_owners`."""
         return self._owners.fds
 
+    @property
+    def is_needed(self) -> bool:
+        """Whether the daemon has to stay although it is idle. Its death tells other sides that this one has gone."""
+        return bool(self._owners.fds) and sides.has_several(self.own_dir)
+
     def follow_owners(self) -> None:
         """Call it after each request too. It ends each entry whose process has gone, and watches the others'.
 
@@ -153,7 +159,7 @@ class HookService:
         def follow(ws: Workspace) -> None:
             owners = {entry.owner for entry in ws.journal.running()}
             self._owners.follow(owners)
-            gone = {owner for owner in owners if not processes.is_alive(owner)}
+            gone = {owner for owner in owners if not ws.store.presence.is_alive(owner)}
             if gone:
                 with ws.store.transaction():
                     take(ws, Hook(ws, {}, self._quiet).hints())  # a checkpoint ends their entries
@@ -216,7 +222,7 @@ class HookService:
             explained = explain(error)
             if explained is None:
                 self._log(traceback.format_exc())
-                explained = CkptError(f"an internal error; {self.own_dir}/daemon.log has the details")
+                explained = CkptError(f"an internal error; {self.side_dir}/daemon.log has the details")
             message = "; ".join([explained.message, *explained.hints])
             return {"error": "".join(each if each.isprintable() else "?" for each in message)}
 
@@ -226,6 +232,7 @@ class HookService:
         if self._ws is None:
             self._ws = Workspace(self._repo, lenient=True)
             self._ws.spare.is_patient = False
+            self._ws.store.be_present()
         return self._ws
 
     def _follow_config(self, ws: Workspace) -> None:

@@ -13,6 +13,7 @@ from git_ckpt.capture.hook import ASK_FOR_ENVIRONMENT, Hook, number
 from git_ckpt.ipc.messages import Fields, ProtocolError
 from git_ckpt.journal.entries import REWRITES_HISTORY, CommandEntry
 from git_ckpt.journal.redact import redact_line
+from git_ckpt.platform import processes
 
 _GATE_FAILED = "failed"  # the client's `decision` when `review` gave no answer
 
@@ -119,10 +120,10 @@ def _new_entry(hook: Hook) -> CommandEntry:
 
 
 def _running_entry(hook: Hook) -> CommandEntry | None:
-    """The line that this shell began and has not ended."""
+    """The line that this shell began and has not ended. A shell on another side can have the same pid."""
     prefix = _key_prefix(hook)
     for entry in hook.ws.journal.running():
-        if isinstance(entry, CommandEntry) and entry.key.startswith(prefix):
+        if isinstance(entry, CommandEntry) and entry.key.startswith(prefix) and processes.is_here(entry.owner):
             return entry
     return None
 

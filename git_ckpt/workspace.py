@@ -5,12 +5,12 @@ An operation that needs most of them, such as taking a checkpoint or restoring o
 """
 
 import os
-from contextlib import ExitStack
+import sqlite3
+from contextlib import ExitStack, suppress
 
 from git_ckpt.config.loader import Config, Follower
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal import migration
-from git_ckpt.journal.journal import PLACE
 from git_ckpt.platform import processes
 from git_ckpt.spare.updater import Updater
 from git_ckpt.store.store import Progress, Store
@@ -40,9 +40,8 @@ class Workspace:
             self.spare = Updater(self.store, self.journal, lambda: self.config)
             self.spare.is_paused = is_scratch
             opened.callback(self.spare.close)
-            if self.journal.facts.get(PLACE) != repo.root or not self.journal.is_registered(
-                os.path.basename(repo.root)
-            ):
+            opened.callback(self._leave)
+            if not self.journal.is_registered(repo.root):
                 self._register()
             self.close = opened.pop_all().close
 
@@ -51,7 +50,14 @@ class Workspace:
             return
         with self.store.transaction():
             self.journal.register(os.path.basename(self.repo.root))
-            self.journal.facts.set(PLACE, self.repo.root)
+            self.journal.set_root(self.repo.root)
+
+    def _leave(self) -> None:
+        if self.store.presence.is_held:
+            has_open_entries = True
+            with suppress(sqlite3.Error):
+                has_open_entries = any(map(processes.is_here, self.journal.running_owners()))
+            self.store.presence.release(has_open_entries=has_open_entries)
 
     def _was_agent_at_work(self, when: float) -> bool:
         """Whether a tool call may have been running at a time."""
@@ -59,7 +65,7 @@ class Workspace:
             return True
         # A call whose hook got no checkpoint has no entry yet.
         last = self.journal.last_agent_entry(when) if os.path.exists(f"{self.repo.own_dir}/missed") else None
-        return last is not None and processes.is_alive(last.owner)
+        return last is not None and self.store.presence.is_alive(last.owner)
 
     def __enter__(self) -> "Workspace":
         return self

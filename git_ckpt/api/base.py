@@ -226,7 +226,7 @@ class Base:
         return ws
 
     def _mention_settings(self, ws: Core) -> None:
-        if os.path.exists(f"{ws.worktree.own_dir}/hook-settings"):
+        if control.has_hook_settings(ws.worktree):
             control.write_hook_settings(ws.worktree, ws.config)
         for warning in filter(self._is_news, ws.config.warnings):
             self._warn(warning)

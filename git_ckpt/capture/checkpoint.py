@@ -16,7 +16,7 @@ from git_ckpt.capture.walk import Unread
 from git_ckpt.journal.checkpoints import Checkpoint
 from git_ckpt.journal.journal import Journal
 from git_ckpt.journal.origins import Witness
-from git_ckpt.platform import processes
+from git_ckpt.platform import sides
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope import included
 from git_ckpt.store.items import Kind, Reason
@@ -27,7 +27,8 @@ from git_ckpt.workspace import Workspace
 from git_ckpt.worktree import Worktree
 
 START_OVER = "start_over"  # a fact: while it is set, the next checkpoint relies on nothing that was stored before
-_ROOT = "root"  # a fact: where the workspace was at its last checkpoint
+_ROOT = "root"  # a fact: where the workspace was at each side's last checkpoint
+_MOST_SIDES = 16
 
 
 def pin(worktree: Worktree, store: Store, state: State, wanted: Iterable[bytes]) -> tuple[State, dict[bytes, Stat]]:
@@ -70,7 +71,12 @@ def take(ws: Workspace, hints: Hints = FULL_SCAN, witness: Witness = Witness()) 
         # An entry whose process has died without a hook ends here. Other changes may have followed its own.
         # So does one that began before the workspace was copied or moved, since its end hook goes to the old place.
         has_moved = _has_moved(ws.journal, ws.repo.root)
-        orphans = [entry for entry in ws.journal.running() if has_moved or not processes.is_alive(entry.owner)]
+        orphans = [
+            entry
+            for entry in ws.journal.running()
+            if (has_moved and sides.of_owner(entry.owner) == sides.ours())
+            or not ws.store.presence.is_alive(entry.owner)
+        ]
         if unseen := [entry.id for entry in orphans if entry.id not in witness.ending]:
             witness = witness._replace(ending=[*witness.ending, *unseen], is_doubtful=True)
         borrows_anew = start_over or not previous or previous.borrowed != state.borrowed
@@ -106,10 +112,12 @@ def take(ws: Workspace, hints: Hints = FULL_SCAN, witness: Witness = Witness()) 
 
 
 def _has_moved(journal: Journal, root: str) -> bool:
-    """Whether the last checkpoint was taken in another place."""
-    last = journal.facts.get(_ROOT)
+    """Whether this side took its last checkpoint in another place."""
+    side, roots = str(sides.ours()), journal.facts.get(_ROOT) or {}
+    roots = {side: roots} if isinstance(roots, str) else roots  # the first release knew of one side
+    last = roots.get(side)
     if last != root:
-        journal.facts.set(_ROOT, root)
+        journal.facts.set(_ROOT, dict([*roots.items()][-_MOST_SIDES:]) | {side: root})
     return last not in (None, root)
 
 

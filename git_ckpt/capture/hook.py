@@ -150,6 +150,7 @@ class Hook:
             tip = self.ws.journal.checkpoints.tip()
             if tip is None:
                 return recording.begin(self.ws, replace(entry, hooked=True, missed=True), pid, self.hints())
+            self.ws.store.be_present()
             owner = entry.owner or processes.owner_of(pid)
             return self.ws.journal.add(replace(entry, hooked=True, missed=True, before=tip.id, owner=owner))
 

@@ -15,7 +15,7 @@ from git_ckpt.capture.watcher import Watcher
 from git_ckpt.config.loader import Config
 from git_ckpt.git import head, rules
 from git_ckpt.git import state as git_files
-from git_ckpt.platform import files, processes
+from git_ckpt.platform import files
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 from git_ckpt.worktree import Worktree
@@ -69,7 +69,7 @@ class Quiet:
             and cached_reads.is_anchored(ws.repo, ws.store, journal)
             and not misses.is_marked(ws.worktree)
             and not announcements.waiting(ws.worktree.own_dir)
-            and all(processes.is_alive(entry.owner) for entry in journal.running())
+            and all(ws.store.presence.is_alive(entry.owner) for entry in journal.running())
         )
 
 

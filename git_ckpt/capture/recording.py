@@ -55,6 +55,7 @@ def directory_in(repo: Repository, directory: str) -> str:
 def begin(ws: Workspace, entry: E, pid: int, hints: Hints = FULL_SCAN) -> E:
     """Takes a checkpoint and opens an entry, which process `pid` is carrying out."""
     with ws.store.transaction():
+        ws.store.be_present()
         enclosing = origins.enclosing(ws.journal.running(), processes.lineage(pid))
         if enclosing and entry.hooked and enclosing[0].role != HOST:
             # The enclosing command is an agent or a shell, whose own commands are journaled one by one.
@@ -67,6 +68,7 @@ def begin(ws: Workspace, entry: E, pid: int, hints: Hints = FULL_SCAN) -> E:
 
 def about_to_begin(ws: Workspace, entry: E, pid: int, checkpoint: Checkpoint) -> E:
     """Like `begin`, at a checkpoint that has been taken. The caller adds the entry to the journal when it is ready."""
+    ws.store.be_present()
     enclosing = origins.enclosing(ws.journal.running(), processes.lineage(pid))
     entry = _placed(ws.journal, replace(entry, began=time.time()), pid, enclosing, checkpoint)
     return beyond.catch_up(ws, entry, beginning_in=pid)

@@ -48,7 +48,7 @@ class Server:
     def __init__(self, service: HookService, root: str, listener: socket.socket) -> None:
         self._service = service
         self._listener = listener
-        self._socket_path = f"{service.own_dir}/{control.SOCKET}"
+        self._socket_path = f"{service.side_dir}/{control.SOCKET}"
         self._places = [self._socket_path, root]
         self._inodes = self._find_inodes()
         self._installation = installation.identity()
@@ -96,6 +96,8 @@ class Server:
                 elif untidied:
                     service.start_tidying()
                     untidied = 0
+                elif service.is_needed:
+                    last_request = time.monotonic()
                 else:
                     return
             elif ready:

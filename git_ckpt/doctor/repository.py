@@ -11,7 +11,7 @@ from git_ckpt.doctor.findings import NOTE, OK, PROBLEM, Finding
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.refs import EXPIRY
 from git_ckpt.git.repository import Repository
-from git_ckpt.ipc import control
+from git_ckpt.ipc import control, sides
 from git_ckpt.journal.journal import Journal
 from git_ckpt.maintenance import exposure
 from git_ckpt.platform import limits
@@ -70,13 +70,14 @@ def _settings(repo: Repository) -> Iterator[Finding]:
 
 
 def _daemon(own_dir: str) -> Finding:
+    side_dir = sides.directory(own_dir)
     status = control.ask(own_dir, "status", _ANSWER_WITHIN)
     if status is None and control.is_running(own_dir):
-        lock = shlex.quote(f"{own_dir}/{control.LOCK}")
+        lock = shlex.quote(f"{side_dir}/{control.LOCK}")
         fix = f"wait for its scan, or end it and lose nothing: fuser -k {lock}"
         return Finding("daemon", PROBLEM, f"it gave no answer in {_ANSWER_WITHIN} seconds", fix)
-    if os.path.exists(f"{own_dir}/warned"):
-        fix = f"raise 'hooks.deadline', or put large directories in 'scope.skip'; errors are in {own_dir}/daemon.log"
+    if os.path.exists(f"{side_dir}/warned"):
+        fix = f"raise 'hooks.deadline', or put large directories in 'scope.skip'; errors are in {side_dir}/daemon.log"
         return Finding("daemon", PROBLEM, "the last hook missed its checkpoint", fix)
     if status is None:
         return Finding("daemon", OK, "none is running; the next hook starts one")

@@ -230,6 +230,7 @@ def temporary_place(ws: Workspace, origin: int) -> Iterator[tuple[Marker, str]]:
     parent = os.path.realpath(tempfile.mkdtemp(dir=_forks_directory(), prefix="run-"))
     root = f"{parent}/{os.path.basename(ws.repo.root)}"
     try:
+        ws.store.be_present()
         marker = Marker(processes.owner_of(os.getpid()), ws.journal.workspace, root, origin)
         yield marker, f"refs/heads/ckpt-{os.path.basename(parent)}"
     finally:
@@ -258,7 +259,8 @@ def clear_abandoned(ws: Workspace) -> list[str]:
     for git_dir in git_directories(ws.repo.common_dir)[1:]:
         with suppress(ValueError, TypeError, OSError, CkptError):
             marker = Marker.read(ours_in(git_dir))
-            if marker.format > FORMAT or marker.workspace != ws.journal.workspace or processes.is_alive(marker.owner):
+            is_ours = marker.format <= FORMAT and marker.workspace == ws.journal.workspace
+            if not is_ours or ws.store.presence.is_alive(marker.owner):
                 continue
             repo = discover(marker.root, obey_environment=False)
             if (repo.root, repo.git_dir) != (marker.root, git_dir):
@@ -267,6 +269,7 @@ def clear_abandoned(ws: Workspace) -> list[str]:
                 with fork.store.locked():  # two runs may have found it at once
                     if Marker.read(fork.worktree.own_dir) != marker:
                         continue
+                    fork.store.be_present()
                     marker._replace(owner=processes.owner_of(os.getpid())).write(fork)
                 entry = fork.journal.get(marker.entry)
                 if isinstance(entry, CommandEntry):

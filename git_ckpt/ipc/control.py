@@ -2,6 +2,8 @@
 
 A running daemon holds the lock on `daemon.lock`. The hook client that started it wrote its own identity into that
 file, which is how a daemon of another installation, or of an earlier version, is recognised without asking it.
+
+Each side that shares the worktree has a daemon of its own, and never replaces another's.
 """
 
 import fcntl
@@ -14,7 +16,7 @@ from git_ckpt.config.loader import Config
 from git_ckpt.config.settings import ACTORS
 from git_ckpt.errors import NewerFormatError
 from git_ckpt.git.repository import Repository, own_directories
-from git_ckpt.ipc import messages
+from git_ckpt.ipc import messages, sides
 from git_ckpt.ipc.messages import Fields, ProtocolError
 from git_ckpt.platform import files, installation
 from git_ckpt.store import database
@@ -27,25 +29,39 @@ _STOP_TIMEOUT = 120  # seconds; a daemon first finishes the checkpoint that it i
 _POLL_SECONDS = 0.002
 
 
+def _hook_settings(worktree: Worktree) -> str:
+    return f"{sides.directory(worktree.own_dir)}/hook-settings"
+
+
+def has_hook_settings(worktree: Worktree) -> bool:
+    return os.path.exists(_hook_settings(worktree))
+
+
 def write_hook_settings(worktree: Worktree, config: Config) -> None:
     """Leaves the few settings that the client needs where it can read them without parsing TOML."""
     settings = {"deadline": round(config["hooks.deadline"] * 1000), "required": int(config["hooks.required"])}
     settings |= {f"gate_{actor}": int(config.is_gated(actor)) for actor in ACTORS}
     content = "".join(f"{key}={value}\n" for key, value in settings.items()).encode()
-    path = f"{worktree.own_dir}/hook-settings"
+    path = _hook_settings(worktree)
     with suppress(OSError):
         if files.read_if_present(path) != content:
+            os.makedirs(os.path.dirname(os.path.dirname(path)), 0o700, exist_ok=True)
+            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
             files.replace(path, content, durable=False)
 
 
 def ask(own_dir: str, verb: str, timeout: float = 10) -> Fields | None:
     """The daemon's answer, which comes after it has served all earlier hooks. None if no daemon answers."""
-    if not os.path.exists(f"{own_dir}/{SOCKET}"):
+    return _ask(sides.directory(own_dir), verb, timeout)
+
+
+def _ask(side_dir: str, verb: str, timeout: float = 10) -> Fields | None:
+    if not os.path.exists(f"{side_dir}/{SOCKET}"):
         return None
     from git_ckpt.platform import sockets
 
     try:
-        with sockets.connect_in(own_dir, SOCKET, timeout) as connection:
+        with sockets.connect_in(side_dir, SOCKET, timeout) as connection:
             connection.sendall(messages.encode({"verb": verb}))
             return messages.read(connection.recv)
     except (OSError, ProtocolError):
@@ -58,26 +74,30 @@ def settle(repo: Repository) -> None:
     A daemon of another installation is stopped, because it may not understand what this one stores. The next hook
     starts a new daemon.
     """
-    if _is_from_another_installation(repo.own_dir):
-        stop(repo.own_dir)
+    ours, *others = sides.directories(repo.own_dir)
+    if _is_from_another_installation(ours):
+        _stop(ours)
     else:
-        ask(repo.own_dir, "status")
+        _ask(ours, "status")
+    for side_dir in others:  # from an agent's sandbox or under sudo, the user's daemon may be within reach
+        _ask(side_dir, "status")
     stop_before_upgrade(repo)
 
 
 def stop_before_upgrade(repo: Repository) -> None:
-    """If opening the journal will upgrade its format, stops the other worktrees' daemons that expect the old one."""
-    others = (own_dir for own_dir in own_directories(repo.common_dir) if own_dir != repo.own_dir)
-    outdated = [own_dir for own_dir in others if _is_from_another_installation(own_dir)]
+    """If opening the journal will upgrade its format, stops the other daemons, which expect the old one."""
+    everyone = (side_dir for own_dir in own_directories(repo.common_dir) for side_dir in sides.directories(own_dir))
+    ours = sides.directory(repo.own_dir)
+    outdated = [side_dir for side_dir in everyone if side_dir != ours and _is_from_another_installation(side_dir)]
     if outdated and _journal_needs_upgrade(repo.store_dir):
-        for own_dir in outdated:
-            stop(own_dir)
+        for side_dir in outdated:
+            _stop(side_dir)
 
 
-def _is_from_another_installation(own_dir: str) -> bool:
+def _is_from_another_installation(side_dir: str) -> bool:
     """Whether the daemon that was last started here, which may have ended since, is another installation's."""
     with suppress(OSError):
-        if started_by := files.read_if_present(f"{own_dir}/{LOCK}"):
+        if started_by := files.read_if_present(f"{side_dir}/{LOCK}"):
             return not started_by.startswith(f"{installation.identity()} ".encode())
     return False
 
@@ -93,13 +113,18 @@ def _journal_needs_upgrade(store_dir: str) -> bool:
 
 
 def stop(own_dir: str) -> int | None:
-    """Stops the daemon and waits until it has gone. Returns its pid, if there was one.
+    """Stops the daemon and waits until it has gone. Returns its pid, if there was one. Other sides' are told to stop.
 
     It publishes what it holds first, so the caller must not hold the repository's lock.
     """
-    socket_path = f"{own_dir}/{SOCKET}"
+    pids = [_stop(side_dir) for side_dir in sides.directories(own_dir)]
+    return pids[0]
+
+
+def _stop(side_dir: str) -> int | None:
+    socket_path = f"{side_dir}/{SOCKET}"
     its_socket = files.signature(socket_path)
-    answer = ask(own_dir, "stop", _STOP_TIMEOUT)
+    answer = _ask(side_dir, "stop", _STOP_TIMEOUT)
     if answer is None:
         if its_socket and files.signature(socket_path) == its_socket:
             # It is dead, or in another network namespace. A daemon ends when it finds this file gone.
@@ -107,7 +132,7 @@ def stop(own_dir: str) -> int | None:
                 os.unlink(socket_path)
         return None
     # A hook may start the next daemon before we see the lock free. That one has a new socket.
-    while is_running(own_dir) and files.signature(socket_path) in (its_socket, ()):
+    while _is_running(side_dir) and files.signature(socket_path) in (its_socket, ()):
         time.sleep(_POLL_SECONDS)
     return int(answer["pid"]) if "pid" in answer else None
 
@@ -120,8 +145,12 @@ def stop_all(common_dir: str) -> None:
 
 def is_running(own_dir: str) -> bool:
     """Whether a daemon holds its lock, even if it is too busy to answer."""
+    return _is_running(sides.directory(own_dir))
+
+
+def _is_running(side_dir: str) -> bool:
     try:
-        with open(f"{own_dir}/{LOCK}", "rb") as lock:
+        with open(f"{side_dir}/{LOCK}", "rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True

@@ -16,12 +16,13 @@ from git_ckpt.journal.checkpoints import Checkpoint, Checkpoints
 from git_ckpt.journal.effects import EffectLog
 from git_ckpt.journal.entries import COMMAND, HOST, OUTSIDE, PROMPT, RESTORE, SAVE, TOOL, Entry, Moment, PromptEntry
 from git_ckpt.journal.outside_files import OutsideFiles
+from git_ckpt.platform import sides
 from git_ckpt.store.commits import auto_ref, saved_ref
 from git_ckpt.store.database import FORGOTTEN_BEFORE, Database, Facts
 
 E = TypeVar("E", bound=Entry)
 
-PLACE = "place"  # a fact: where the workspace was last opened
+_PLACE = "place"  # a fact: where the workspace was last opened. `place HOST` is the same for one host.
 
 _TURNS_ELSEWHERE = (
     f"workspace IN (SELECT id FROM workspaces WHERE id != ?) AND kind = '{PROMPT}'"
@@ -37,6 +38,10 @@ class Selection(NamedTuple):
     until: float | None = None  # it had begun by this time
     source: str | None = None
     agent: str | None = None
+
+
+def _place_on_this_host() -> str:
+    return f"{_PLACE} {sides.ours().host}"
 
 
 class Journal:
@@ -59,13 +64,18 @@ class Journal:
         """Records what this workspace's directory is called now."""
         self._db.execute("REPLACE INTO workspaces VALUES (?, ?)", (self.workspace, _storable(name)))
 
-    def is_registered(self, name: str) -> bool:
-        query = "SELECT 1 FROM workspaces WHERE id = ? AND name = ?"
-        return self._db.execute(query, (self.workspace, _storable(name))).fetchone() is not None
+    def set_root(self, root: str) -> None:
+        self.facts.set(_PLACE, root)
+        self.facts.set(_place_on_this_host(), root)
+
+    def is_registered(self, root: str) -> bool:
+        """Whether this host has opened the workspace at that path. A container has it at another."""
+        is_known = self._db.execute("SELECT 1 FROM workspaces WHERE id = ?", (self.workspace,)).fetchone()
+        return is_known is not None and self.facts.get(_place_on_this_host()) == root
 
     def roots(self) -> dict[str, str]:
-        """Where each workspace was when it was last opened, by its id."""
-        return self.facts.in_each_workspace(PLACE)
+        """Where each workspace was when it was last opened, on this host if it ever was, by its id."""
+        return self.facts.in_each_workspace(_PLACE) | self.facts.in_each_workspace(_place_on_this_host())
 
     def of_workspace(self, workspace: str) -> "Journal":
         return Journal(self._db, workspace)
@@ -174,6 +184,11 @@ class Journal:
     def running_anywhere(self) -> list[Entry]:
         """The running entries of every workspace."""
         return list(self._query("INDEXED BY entries_open WHERE ended IS NULL"))
+
+    def running_owners(self) -> list[str]:
+        """The owners of the running entries of every workspace."""
+        query = "SELECT owner FROM entries INDEXED BY entries_open WHERE ended IS NULL"
+        return [owner for (owner,) in self._db.execute(query)]
 
     def of_turn(self, turn: int) -> list[Entry]:
         """Oldest first."""

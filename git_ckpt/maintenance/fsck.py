@@ -44,7 +44,7 @@ def check(ws: Workspace, *, repair: bool = True, drop: bool = False) -> Verdict:
             dropped = left
             left = []
         if repair:
-            leftovers.remove_all(ws.repo, ws.store.vault)
+            leftovers.remove_all(ws.repo, ws.store)
         names = {each.subject.name for each in left + dropped}
         repaired = [each for each in found if each.subject.name not in names]
         return Verdict(sum(not each.ref for each in subjects), len(blobs), notes, repaired, left, dropped)

@@ -103,7 +103,7 @@ class _Collection:
     def run(self) -> Collected:
         store, ws = self._store, self._ws
         with store.locks.publishing.held(), store.locks.between_hooks(self._patience):
-            leftovers.remove_all(ws.repo, store.vault)
+            leftovers.remove_all(ws.repo, store)
             before = {key: store.facts.get(key) for key in (schedule.LAST_GC, schedule.USED_AFTER_GC)}
             self._note_run()
         try:

@@ -6,16 +6,20 @@ from contextlib import suppress
 from glob import escape, glob
 
 from git_ckpt.git.refs import NAMESPACE
-from git_ckpt.git.repository import Repository, git_directories
+from git_ckpt.git.repository import Repository, git_directories, own_directories
+from git_ckpt.ipc import sides
 from git_ckpt.platform import files
-from git_ckpt.store.vault import Vault
+from git_ckpt.store.store import Store
 
 _LOCK_SECONDS = 1  # git itself waits a tenth of this for the lock on a ref
 
 
-def remove_all(repo: Repository, vault: Vault) -> None:
+def remove_all(repo: Repository, store: Store) -> None:
     """Call it while the store is `alone`, outside a transaction."""
-    vault.remove_strays()
+    store.vault.remove_strays()
+    store.presence.forget_absent()
+    for own_dir in own_directories(repo.common_dir):
+        sides.remove_unused(own_dir)
     remove_temporaries(repo.common_dir)
 
 

@@ -180,7 +180,7 @@ def _drop_the_old(repo: Repository, store: Store, journal: Journal, moved: Colle
     with store.transaction():
         retention.sweep(store, retention.mark_everything(store, journal).unmarked)
         store.vault.compact(0)
-    leftovers.remove_all(repo, store.vault)
+    leftovers.remove_all(repo, store)
     store.forget_caches()
 
 

@@ -1,6 +1,6 @@
 """What the system says about other processes.
 
-The journal names a process as an *owner*: `pid:start time`. Unlike a bare pid, that never matches a later process.
+The journal names a process as an *owner*: `pid:start time@side`. Unlike a bare pid, that matches no other process.
 """
 
 import os
@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from git_ckpt.platform import files
+from git_ckpt.platform import files, sides
 from git_ckpt.platform.procfs import Status
 
 if sys.platform == "darwin":
@@ -27,20 +27,29 @@ def _other_pids() -> list[int]:
     return sorted(set(_system.pids()) - {os.getpid()})
 
 
+def _owner(pid: int, status: Status | None) -> str:
+    return f"{pid}:{status.start if status else 'gone'}@{sides.ours()}"
+
+
 def owner_of(pid: int) -> str:
-    status = _system.status(pid)
-    return f"{pid}:{status.start if status else 'gone'}"
+    return _owner(pid, _system.status(pid))
+
+
+def is_here(owner: str) -> bool:
+    """Whether its pid is one of this side's. If not, nothing in this module can say more about it."""
+    return sides.of_owner(owner).has_our_pids
 
 
 def is_alive(owner: str) -> bool:
-    status = _system.status(_pid_of(owner))
-    return status is not None and str(status.start) == owner.partition(":")[2]
+    """Whether it is running on this side. `Presence.is_alive` answers for all sides."""
+    status = _system.status(_pid_of(owner)) if is_here(owner) else None
+    return status is not None and str(status.start) == owner.partition("@")[0].partition(":")[2]
 
 
 def lineage(pid: int) -> Iterator[str]:
     """A process and its ancestors as owners, nearest first."""
     while pid > 0 and (status := _system.status(pid)):
-        yield f"{pid}:{status.start}"
+        yield _owner(pid, status)
         pid = status.parent
 
 
@@ -130,6 +139,8 @@ def left_running(owner: str, began: float, ended: float, root: str) -> list[Proc
     Those are the owner's children, and orphans whose working directory is inside `root`. Left out are we and our
     ancestors, our daemons, git's background work, and whatever belongs to another terminal.
     """
+    if not is_here(owner):
+        return []
     shell = _system.status(_pid_of(owner)) if owner and is_alive(owner) else None
     ours = set(lineage(os.getpid()))
     tick, epoch = _system.TICK, _system.epoch()
@@ -141,7 +152,7 @@ def left_running(owner: str, began: float, ended: float, root: str) -> list[Proc
             continue
         is_child = shell is not None and status.parent == _pid_of(owner)
         if is_child or (_is_orphan(status, shell) and _works_in(pid, root)):
-            process = f"{pid}:{status.start}"
+            process = _owner(pid, status)
             words = arguments(process) or [name_of(pid)]
             if not (process in ours or _is_housekeeping(words) or _is_of_another_terminal(pid, status, shell)):
                 found.append(Process(pid, " ".join(words).strip()))
@@ -207,6 +218,6 @@ class Owners:
         for owner in self._fds.keys() - owners:
             os.close(self._fds.pop(owner))
         for owner in owners:
-            if owner not in self._fds:
+            if owner not in self._fds and is_here(owner):
                 with suppress(OSError, AttributeError, ValueError):
                     self._fds[owner] = _system.exit_descriptor(_pid_of(owner))

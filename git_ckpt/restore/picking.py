@@ -250,7 +250,7 @@ class Picker:
             prompt = self._journal.get(prompt.home_turn)
         if not isinstance(prompt, PromptEntry):
             return all(entry.ended is not None for entry in action.entries)
-        if (prompt.transcript and prompt.transcript.stopped) or not processes.is_alive(prompt.owner):
+        if (prompt.transcript and prompt.transcript.stopped) or not self._store.presence.is_alive(prompt.owner):
             return True
         later = self._journal.of_workspace(prompt.workspace).entries_of(PromptEntry, after=prompt.id)
         return any(_name_of(each) == _name_of(prompt) for each in later)

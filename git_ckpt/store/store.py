@@ -17,6 +17,7 @@ from git_ckpt.store.hashes import hash_of, verified
 from git_ckpt.store.items import Item
 from git_ckpt.store.lock import Locks
 from git_ckpt.store.manifest import Manifests
+from git_ckpt.store.presence import Presence
 from git_ckpt.store.state import State
 from git_ckpt.store.vault import Vault
 
@@ -101,6 +102,7 @@ class Store:
                 os.chmod(self.directory, 0o700)  # someone made it by hand, to put config.toml in it
             self.db = (database.connect_to_read if self.is_read_only else database.connect)(self.directory)
             opened.pop_all()
+        self.presence = Presence(self.directory, is_shared=False)
         self.db.around_write = self._writing
         self._changes_synced = self.db.total_changes
         self._database_identity = self._identify_database()
@@ -128,6 +130,11 @@ class Store:
     def clock(self) -> int:
         """The time that the file system would stamp on a file now, which can lag behind the system's clock."""
         return time.time_ns() if self.is_read_only else files.clock(self.locks.worktree.fd)
+
+    def be_present(self) -> None:
+        """Call it before storing one of this side's processes as an owner, so that other sides take it to be alive."""
+        if not (self.is_preview or self.is_read_only):
+            self.presence.hold()
 
     def scratch_directory(self) -> str | None:
         """Where temporary files go while we lack the worktree's lock. None if we have it.

@@ -35,10 +35,12 @@ void message_free(message *self);
 
 typedef struct {
     char root[PATH_MAX];
-    char own[PATH_MAX];     /* its "ckpt" directory, with the socket */
+    char own[PATH_MAX];     /* its "ckpt" directory */
+    char side[PATH_MAX];    /* where this side keeps its daemon's files; usually the same */
     char common[PATH_MAX];  /* the git directory that its repository's worktrees share */
     char enabler[PATH_MAX]; /* the file that turns hooks on for it */
     int is_visited;         /* the command did not begin in it, and only names it */
+    int is_unclaimed;       /* no side has started a daemon for it yet */
 } workspace;
 
 typedef struct {
@@ -58,6 +60,13 @@ void mention_loss(const workspaces *found);
 long workspace_setting(const workspace *self, const char *key, long otherwise);
 /* Writes "a/b" to `out`, which has PATH_MAX bytes. Returns 0 if it does not fit. */
 int join(char *out, const char *a, const char *b);
+/* Reads a small file into PATH_MAX bytes, less its last line ending. Returns 0 if it cannot. */
+int read_text(const char *directory, const char *name, char *out);
+
+/* Fills in `side` and `is_unclaimed`, from `own`. Returns 0 if the path does not fit. */
+int find_side(workspace *self);
+/* Changes to the directory `side`, making it if need be. Returns 0 if it cannot. */
+int enter_side(const workspace *where);
 
 typedef struct {
     const char *client; /* this program's path */

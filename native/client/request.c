@@ -228,8 +228,7 @@ static const char *attempt(const hook *self, const workspace *where, const messa
 const char *request(const hook *self, const workspace *where, const message *fields, message *reply)
 {
     /* A socket's address is short, so it is given relative to its directory. */
-    mkdir(where->own, 0700);
-    if (chdir(where->own) < 0)
+    if (!enter_side(where))
         return "the store cannot be reached";
     int turn = reply && uses_daemon() ? await_turn_to_start(where, LONGEST_QUEUE * allowed_time(where), &queued) : -1;
     const char *failure = attempt(self, where, fields, reply, 0);
@@ -245,7 +244,7 @@ int request_briefly(const hook *self, const workspace *where, const message *fie
 {
     char identity[IDENTITY_SIZE];
     find_identity(self, where, identity);
-    int lock = chdir(where->own) == 0 ? open("daemon.lock", O_RDONLY) : -1;
+    int lock = chdir(where->side) == 0 ? open("daemon.lock", O_RDONLY) : -1;
     int fd = lock >= 0 && has_identity(lock, identity) ? connect_here() : -1;
     close(lock);
     if (fd < 0)

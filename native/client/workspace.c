@@ -27,8 +27,7 @@ static int exists_in(const char *directory, const char *name)
     return join(path, directory, name) && access(path, F_OK) == 0;
 }
 
-/* Reads a small file into PATH_MAX bytes, less its last line ending. Returns 0 if it cannot. */
-static int read_text(const char *directory, const char *name, char *out)
+int read_text(const char *directory, const char *name, char *out)
 {
     char path[PATH_MAX];
     int fd = join(path, directory, name) ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
@@ -179,7 +178,7 @@ static void consider(workspaces *found, int inner, const char *directory, const 
             (i >= inner && strcmp(found->each[i].common, self->common) == 0))
             return;
     }
-    found->count += is_enabled(self);
+    found->count += is_enabled(self) && find_side(self);
 }
 
 void find_workspaces(workspaces *found, const char *path, int is_visited)
@@ -208,17 +207,17 @@ long workspace_setting(const workspace *self, const char *key, long otherwise)
 {
     char text[PATH_MAX];
     size_t length = strlen(key);
-    if (read_text(self->own, "hook-settings", text))
+    if (read_text(self->side, "hook-settings", text) || read_text(self->own, "hook-settings", text))
         for (char *line = strtok(text, "\n"); line; line = strtok(NULL, "\n"))
             if (strncmp(line, key, length) == 0 && line[length] == '=')
                 return strtol(line + length + 1, NULL, 10);
     return otherwise;
 }
 
-static int create(const workspace *where, const char *name, int flags)
+static int create(const char *directory, const char *name, int flags)
 {
     char path[PATH_MAX];
-    int fd = join(path, where->own, name) ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0600) : -1;
+    int fd = join(path, directory, name) ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0600) : -1;
     return fd >= 0 && close(fd) == 0;
 }
 
@@ -226,12 +225,12 @@ int note_outcome(const workspace *where, const char *failure)
 {
     char path[PATH_MAX];
     if (!failure) {
-        if (join(path, where->own, "warned"))
+        if (join(path, where->side, "warned"))
             unlink(path);
         return 0;
     }
     /* An empty file usually fits on a full disk. If not, hooks count as on only from now. */
-    if (!create(where, "missed", O_TRUNC))
+    if (!create(where->own, "missed", O_TRUNC))
         utimensat(AT_FDCWD, where->enabler, NULL, 0);
-    return create(where, "warned", O_EXCL) || !exists_in(where->own, "warned");
+    return create(where->side, "warned", O_EXCL) || !exists_in(where->side, "warned");
 }

@@ -25,7 +25,7 @@ for path in sys.argv[1:]:
 
 
 def test_odd_paths_and_options(scene, project, static, tmp_path, monkeypatch):
-    sources = [*NATIVE.glob("observer/*.c"), NATIVE / "client/workspace.c"]
+    sources = [*NATIVE.glob("observer/*.c"), NATIVE / "client/workspace.c", NATIVE / "client/side.c"]
     options = ["-std=gnu11", "-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     subprocess.run(["cc", *options, *sources, "-o", tmp_path / "observe"], check=True)
     monkeypatch.setattr(observer, "PROGRAM", str(tmp_path / "observe"))
