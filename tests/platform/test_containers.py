@@ -39,7 +39,7 @@ def running(project):
 
 def history(project):
     """Oldest first: each entry's command and paths."""
-    return [(entry["command"], entry["paths"]) for entry in reversed(project.json("log")["entries"])]
+    return [(entry["command"], entry["paths"]) for entry in reversed(project.json("log"))]
 
 
 def test_both_sides_record_at_once_each_with_its_own_daemon(project, host, start):
@@ -65,7 +65,7 @@ def test_both_sides_record_at_once_each_with_its_own_daemon(project, host, start
         ("echo 3 > c", ["c"]),
         ("echo 4 > a", ["a"]),
     ]
-    assert not any(entry["missed"] for entry in project.json("log")["entries"])
+    assert not any(entry["missed"] for entry in project.json("log"))
     assert project.json("daemon", "status")["pid"] == daemon
     assert json.loads(box.sh("git ckpt daemon status --json"))["pid"] == its_daemon["pid"]
     project.ckpt("fsck")
