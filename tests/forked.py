@@ -90,6 +90,7 @@ def run_command(words, directory, env, prepare):
 
 class ForkedProject(Project):
     may_fork = True
+    ckpt = Project.ckpt  # also where inprocess.py has replaced that
 
     def index(self):
         """Every entry with its stage and flags. Of the debugging lines, only intent-to-add is kept."""

@@ -44,8 +44,8 @@ class Racer:
             self.act(self.READ)
             return read(*arguments)
 
-        def no_scan_ahead(worktree, early):
-            return worktree._store.locked()
+        def no_scan_ahead(worktree, early, dry_run=False):
+            return worktree._store.locked(dry_run=dry_run)
 
         monkeypatch.setattr(StatTable, "scan", scan_one_by_one)
         monkeypatch.setattr(batches, "read", read_later)
