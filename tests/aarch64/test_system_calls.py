@@ -116,7 +116,8 @@ def test_the_observer_holds_the_calls_that_it_means(kernel, zig_cc, qemu, tmp_pa
     if kernel.machine not in (os.uname().machine, "aarch64"):
         pytest.xfail("this machine cannot run programs for x86-64")
     others = [source for source in OBSERVER.glob("*.c") if source.name not in ("calls.c", "main.c")]
-    sources = [Path(__file__).parent / "print_filter.c", *others, OBSERVER.parent / "client/workspace.c"]
+    client = [OBSERVER.parent / "client" / name for name in ("workspace.c", "side.c")]
+    sources = [Path(__file__).parent / "print_filter.c", *others, *client]
     zig_cc(kernel.machine, *sources, "-o", tmp_path / "print")
     emulator = qemu if kernel.machine == "aarch64" else []
     program = subprocess.run([*emulator, tmp_path / "print"], capture_output=True, check=True).stdout
