@@ -20,7 +20,7 @@ from git_ckpt.git.repository import discover
 from git_ckpt.ipc import control, sides
 from git_ckpt.ipc.messages import Fields, ProtocolError
 from git_ckpt.maintenance import background
-from git_ckpt.platform import processes
+from git_ckpt.platform import files, processes
 from git_ckpt.workspace import Workspace
 
 
@@ -104,7 +104,7 @@ class HookService:
             raise ProtocolError(f"unknown request '{verb[:40]}'")
         reply = self._guarded(lambda ws: self._handle(ws, verb, request, send_early))
         if "error" in reply:  # the client would record the miss, but it does not wait for an end hook's reply
-            with suppress(OSError), open(f"{self.own_dir}/missed", "wb"):
+            with suppress(OSError), open(f"{self.own_dir}/missed", "wb", opener=files.open_private):
                 pass
         return reply
 

@@ -38,7 +38,7 @@ def set_entry_owed(worktree: Worktree, is_owed: bool) -> None:
 
     The file is never removed: the command is running by then, and one that walks the project would trip over that.
     """
-    fd = os.open(_owed_file(worktree), os.O_WRONLY | os.O_CREAT, 0o600)
+    fd = files.open_private(_owed_file(worktree), os.O_WRONLY | os.O_CREAT)
     try:
         os.write(fd, _OWED if is_owed else _PAID)
     finally:
@@ -49,7 +49,7 @@ def admit(worktree: Worktree, store: Store, journal: Journal, checkpoint: Checkp
     """Adds an entry for a hook that got no checkpoint, or whose daemon died while it owed an entry."""
     marker = _marker(worktree)
     if not store.is_preview and files.read_if_present(_owed_file(worktree)) == _OWED:
-        with open(marker, "wb"):
+        with open(marker, "wb", opener=files.open_private):
             set_entry_owed(worktree, False)
     signature = files.signature(marker)
     if not signature:

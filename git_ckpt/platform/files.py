@@ -184,10 +184,15 @@ def has_changed_since(path: str, when: int) -> bool:
         return False
 
 
+def open_private(path: str, flags: int) -> int:
+    """Opens a file of the store, never through a link, which a sandboxed agent may have left. It suits `opener=`."""
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_CLOEXEC, 0o600)
+
+
 def replace(path: str, *parts: bytes, durable: bool = True) -> None:
     """Replaces a private file in one step. Only one process at a time may write a given path."""
     temporary = path + ".new"
-    fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    fd = open_private(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     try:
         for part in parts:
             write_all(fd, part)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from git_ckpt import paths
 from git_ckpt.git.process import GitError
 from git_ckpt.git.repository import Repository
+from git_ckpt.platform import files
 from git_ckpt.store.items import Item, Kind, Reason, same_content
 from git_ckpt.store.manifest import EMPTY, Node, as_root, below
 from git_ckpt.store.store import Store
@@ -35,7 +36,7 @@ def merge_text(repo: Repository, *sides: Iterable[bytes]) -> bytes | None:
     names = [f"{repo.own_dir}/merge-{position}" for position in range(len(sides))]
     try:
         for name, chunks in zip(names, sides, strict=True):
-            with open(name, "wb") as file:
+            with open(name, "wb", opener=files.open_private) as file:
                 file.writelines(chunks)
         return repo.git.run("merge-file", "--stdout", "--quiet", *names)
     except GitError:  # which a binary file gives too

@@ -126,7 +126,7 @@ class StatTable:
             pass  # the file is up to date
         elif can_append and len(body) < self._room:
             segment = self._segment(body)
-            with open(path, "ab") as file:
+            with open(path, "ab", opener=files.open_private) as file:
                 file.write(b"".join(segment))
             self._room -= sum(map(len, segment))
         else:

@@ -114,7 +114,8 @@ class Updater:
             self.close()
             if time.monotonic() - began > _SLOW_FAILURE:
                 self._retry_at = time.monotonic() + _PAUSE
-            with suppress(OSError), open(f"{self._store.directory}/{_PROBLEM}", "wb") as file:
+            note = f"{self._store.directory}/{_PROBLEM}"
+            with suppress(OSError), open(note, "wb", opener=files.open_private) as file:
                 file.write(os.fsencode((explain(error) or CkptError(str(error))).message))
 
     def _update(self) -> Spare | None:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from git_ckpt.errors import ReadOnlyError
-from git_ckpt.platform import ownership
+from git_ckpt.platform import files, ownership
 
 WORKTREE_LOCK = "lock"  # in each worktree's own directory
 _POLL_SECONDS = 0.01
@@ -35,7 +35,7 @@ class FileLock:
     @property
     def fd(self) -> int:
         if self._fd is None:
-            self._fd = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+            self._fd = files.open_private(self._path, os.O_RDWR | os.O_CREAT)
         return self._fd
 
     @property

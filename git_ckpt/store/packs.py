@@ -160,7 +160,7 @@ class Packs:
     def try_to_reopen(self, name: str) -> OpenPack | None:
         """Locks a pack. None if someone else has it, or if it is missing or shorter than recorded."""
         try:
-            fd = os.open(f"{self.directory}/{name}", os.O_RDWR | os.O_APPEND)
+            fd = files.open_private(f"{self.directory}/{name}", os.O_RDWR | os.O_APPEND)
         except FileNotFoundError:
             return None
         pack = None

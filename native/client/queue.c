@@ -50,7 +50,7 @@ int await_turn_to_start(const workspace *where, int64_t most, int64_t *waited)
     char path[PATH_MAX];
     if (has_daemon() || !join(path, where->common, "ckpt/starting.lock"))
         return -1;
-    int queue = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    int queue = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     long turns = count_cpus();
     int64_t began = now();
     while (!take_turn(queue, turns) && now() - began < most)

@@ -107,7 +107,7 @@ static void spawn(const hook *self, const workspace *where, const char *mode, in
     }
     if (setsid() < 0 || fork() != 0)
         _exit(0);
-    int null = open("/dev/null", O_RDWR), log = open("daemon.log", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    int null = open("/dev/null", O_RDWR), log = open("daemon.log", O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, 0600);
     int wanted[] = {null, null, log < 0 ? null : log, socket_fd, lock < 0 ? null : lock};
     keep_descriptors(wanted, LOCK_FD + 1);
     sigset_t none;
@@ -156,7 +156,7 @@ static int connect_to_daemon(const hook *self, const workspace *where, int64_t d
     find_identity(self, where, identity);
     int asked_to_stop = 0, started = 0, refused = 0;
     for (; started < 2 && refused < MOST_REFUSALS; nanosleep(&(struct timespec){0, 2000000}, NULL)) {
-        int lock = open("daemon.lock", O_RDWR | O_CREAT, 0600);
+        int lock = open("daemon.lock", O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
         if (lock < 0)
             return NO_DAEMON;
         int is_free = flock(lock, LOCK_EX | LOCK_NB) == 0;

@@ -45,7 +45,7 @@ static void claim(const char *own)
 {
     char path[PATH_MAX];
     const char *key = our_key();
-    int fd = join(path, own, "side") ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600) : -1;
+    int fd = join(path, own, "side") ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600) : -1;
     if (fd >= 0 && lseek(fd, 0, SEEK_END) == 0 && write(fd, key, strlen(key)) < 0)
         unlink(path);
     close(fd);

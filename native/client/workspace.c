@@ -217,7 +217,7 @@ long workspace_setting(const workspace *self, const char *key, long otherwise)
 static int create(const char *directory, const char *name, int flags)
 {
     char path[PATH_MAX];
-    int fd = join(path, directory, name) ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0600) : -1;
+    int fd = join(path, directory, name) ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | flags, 0600) : -1;
     return fd >= 0 && close(fd) == 0;
 }
 

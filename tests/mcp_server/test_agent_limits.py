@@ -141,6 +141,21 @@ def test_it_writes_no_hook_no_config_and_nothing_outside(project, claude, home):
     assert project.snapshot() == before and (note.read_text(), included.read_text()) == ("old\n", "old\n")
 
 
+def test_nothing_is_written_through_a_link_in_the_store(project, claude, home):
+    """Claude Code's sandbox lets an agent write in there."""
+    note = project.write(home / "note", "kept\n")
+    project.write("list", "a\nb\nc\n")
+    claude.write("list", "a\nb\nc\nagent\n")
+    project.write("list", "person\na\nb\nc\nagent\n")
+    project.ckpt("daemon", "stop")
+    for name in ("merge-0", "last-good-2.toml.new", "daemon.log", "daemon.lock"):
+        (project / ".git/ckpt" / name).unlink(missing_ok=True)
+        (project / ".git/ckpt" / name).symlink_to(note)
+    project.configure(PATIENT + "# changed\n")
+    assert "merge-0" in refusal(claude)
+    assert note.read_text() == "kept\n"
+
+
 def test_the_first_save_leaves_gits_config_alone(project):
     config = project.read(".git/config")
     with pytest.raises(api.CkptError, match="no checkpoint yet"):
@@ -154,9 +169,18 @@ def test_no_tool_runs_a_configured_command(project, claude, tmp_path):
     project.configure(f'{PATIENT}[[state]]\nname = "db"\nfingerprint = "touch {mark}"\nrule = "publish"\n')
     with claude.calling("Bash", {"command": "npm publish; echo more >> README.md"}):
         project.write("README.md", "# project\nmore\n")
+        project.write("src/app.py", "staged\n")
+        project.git("add", "src/app.py")
     mark.unlink()  # the daemon's, before the command
-    project.write(".gitattributes", "* diff=ours\n")
-    for key in ("diff.ours.textconv", "diff.ours.command", "diff.external", "core.fsmonitor", "core.pager"):
+    project.write(".gitattributes", "* diff=ours merge=ours\nsrc/* filter=ours\n")
+    drivers = (
+        "diff.ours.textconv",
+        "diff.ours.command",
+        "merge.ours.driver",
+        "filter.ours.clean",
+        "filter.ours.smudge",
+    )
+    for key in (*drivers, "diff.external", "core.fsmonitor", "core.pager", "gpg.program"):
         project.git("config", key, f"touch {mark}; cat")
     for hook in ("reference-transaction", "post-index-change"):
         project.write(f".git/hooks/{hook}", f"#!/bin/sh\ntouch {mark}\n", 0o755)
