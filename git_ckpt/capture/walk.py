@@ -220,7 +220,7 @@ class Walk:
         node, prefix = self._store.manifests.node(own.hash), paths.join(directory, b"")
         present, recorded = set(listing.names), set(node.names) - {paths.TOP_NAME}
         removed, new = recorded - present, present - recorded
-        if new and (hidden := placeholders.among(listing, new)):
+        if new and (hidden := placeholders.among(self._worktree.repo.root, listing, new)):
             present, new = present - hidden, new - hidden
         for name in removed:
             self.edits[prefix + name] = None

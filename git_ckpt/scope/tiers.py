@@ -117,6 +117,7 @@ def skip_reason(root_fd: int, directory: bytes, name: bytes, is_directory: bool)
         name in _CACHES
         or (name in _PROJECT_CACHES and b"node_modules" not in above)
         or (name == b".cache" and above[-1] == b"node_modules")
+        or (name == b".cc-writes" and above[-1] == b".claude")  # Claude Code makes it for its sandbox
         or (
             name == b"target"
             and exists(root_fd, paths.join(directory, b"Cargo.toml"))
