@@ -26,10 +26,11 @@ from git_ckpt.effects.places import Places
 from git_ckpt.effects.rulebook import Finding
 from git_ckpt.effects.targets import Expansion, Target
 from git_ckpt.errors import CkptError
+from git_ckpt.journal.callers import owners_around_us
 from git_ckpt.journal.entries import TOOL, Effect, Entry, GatedEntry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.journal.redact import PRIVATE, redact
-from git_ckpt.platform import files, processes
+from git_ckpt.platform import files
 from git_ckpt.store.store import Store
 from git_ckpt.workspace import Workspace
 from git_ckpt.worktree import Worktree
@@ -337,10 +338,11 @@ def approve(worktree: Worktree, store: Store, journal: Journal, entry: Entry) ->
         return journal.update(entry, approved_at=time.time())
 
 
-def require_person(journal: Journal, command: str) -> None:
+def require_person(ws: Workspace, command: str) -> None:
     """Refuses a process that runs below an agent's open tool call, in any worktree."""
-    ancestors = set(processes.lineage(os.getpid()))
-    if any(entry.kind == TOOL and entry.owner in ancestors for entry in journal.running_anywhere()):
+    running = ws.journal.running_anywhere()
+    around = set(filter(ws.store.presence.is_alive, owners_around_us(running)))
+    if any(entry.kind == TOOL and entry.owner in around for entry in running):
         raise CkptError(
             f"'git ckpt {command}' is for a person to run, not an agent", "run it in a terminal of your own"
         )

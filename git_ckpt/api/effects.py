@@ -180,7 +180,7 @@ class EffectMethods(Base):
         from git_ckpt.restore import revisions
 
         with self._open(lenient=True, follow_hooks=True) as ws:
-            gate.require_person(ws.journal, "approve")
+            gate.require_person(ws, "approve")
             waiting = gate.held(ws.journal)
             if not (entry or waiting):
                 raise CkptError("no command is waiting for approval", "the gate keeps one that it denied for an hour")
@@ -203,7 +203,7 @@ class EffectMethods(Base):
             held = [] if revoke else ws.config.held
             had_trust = False
             if not show:
-                require_person(ws.journal, "trust")
+                require_person(ws, "trust")
                 with ws.store.locked(), ws.store.locks.write.held():  # the worktrees share one record
                     if revoke:
                         had_trust = bool(trust.revoke(ws.repo))

@@ -167,9 +167,9 @@ def _status(ws: Core, directory: str, current: "State", last_checkpoint: float) 
 
 def _running(entries: Sequence[stored.Entry]) -> list[stored.Entry]:
     """Without the line that runs this very process."""
-    from git_ckpt.platform import processes
+    from git_ckpt.journal.callers import owners_around_us
 
-    ours = set(processes.lineage(os.getpid()))
+    ours = set(owners_around_us(entries))
     return [entry for entry in entries if entry.owner not in ours and entry.kind != stored.RESTORE]
 
 

@@ -238,7 +238,7 @@ class TaskMethods(Base):
         from git_ckpt.tasks import acceptance, storage
 
         with self._open() as ws:
-            require_person(ws.journal, "task accept")
+            require_person(ws, "task accept")
             revision = storage.find(ws.repo, ws.store, name)
             acceptance.accept(ws.store, revision.name, acceptance.instructions(revision.task))
             return _describe_revision(revision)
@@ -322,7 +322,7 @@ def _accepted_check(ws: Core, revision: "storage.Revision", confirm: Confirm | N
     if "check" not in acceptance.unaccepted(ws.store, revision.name, revision.task):
         return command
     if confirm:
-        require_person(ws.journal, "task accept")
+        require_person(ws, "task accept")
         if confirm(command):
             acceptance.accept(ws.store, revision.name, [("check", command)])
             return command

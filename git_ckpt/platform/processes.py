@@ -53,6 +53,23 @@ def lineage(pid: int) -> Iterator[str]:
         pid = status.parent
 
 
+def may_have_sandboxed_us(owner: str, since: float) -> bool:
+    """Whether we are in a pid namespace that a process outside it may have made after a time.
+
+    Agents' sandboxes give each command one, in which `lineage` does not reach the agent.
+    """
+    side, process = sides.of_owner(owner), owner.partition("@")[0]
+    if side.has_our_pids or (side.boot, side.host) != (sides.ours().boot, sides.ours().host):
+        return False
+    with suppress(OSError):
+        if (outer_pid := int(os.readlink("/proc/self"))) != os.getpid():  # it has kept the outer /proc
+            return any(each.partition("@")[0] == process for each in lineage(outer_pid))
+    first, start = _system.status(1), process.partition(":")[2]
+    if first is None or not start.isdigit():
+        return False
+    return int(start) < first.start and since < _system.epoch() + first.start * _system.TICK
+
+
 def name_of(pid: int) -> str:
     with suppress(OSError):
         return _system.name(pid)

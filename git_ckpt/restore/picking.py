@@ -4,7 +4,6 @@ The *caller* is the hooked terminal or the agent's conversation that runs the un
 the newest action. docs/reference/restore.md has the rules as a table.
 """
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from git_ckpt import paths
 from git_ckpt.errors import CkptError, NothingToUndoError, UnclearUndoError
 from git_ckpt.git.branches import HEADS
 from git_ckpt.git.state import STASH
+from git_ckpt.journal.callers import owners_around_us
 from git_ckpt.journal.entries import (
     BACKGROUND,
     FOREGROUND,
@@ -26,7 +26,6 @@ from git_ckpt.journal.entries import (
     ToolEntry,
 )
 from git_ckpt.journal.journal import Journal
-from git_ckpt.platform import processes
 from git_ckpt.restore import bystanders, elsewhere
 from git_ckpt.restore.actions import Action, action_of
 from git_ckpt.restore.git_goal import TAGS, describe_ref
@@ -51,7 +50,7 @@ class Caller(NamedTuple):
 def find_caller(journal: Journal) -> Caller:
     """The innermost hooked command or tool call that this process runs in."""
     running = [entry for entry in journal.running() if entry.hooked]
-    for process in processes.lineage(os.getpid()) if running else ():
+    for process in owners_around_us(running) if running else ():
         if around := [entry for entry in running if entry.owner == process]:
             # One agent process can hold several conversations.
             entry = max(around, key=lambda each: ("ckpt" in each.command, each.id))

@@ -39,7 +39,7 @@ class Presence:
         path = f"{self._directory}/{sides.ours()}"
         with suppress(OSError):
             os.makedirs(self._directory, 0o700, exist_ok=True)
-            self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+            self._fd = files.open_private(path, os.O_RDWR | os.O_CREAT)
             fcntl.flock(self._fd, fcntl.LOCK_SH)
             os.ftruncate(self._fd, 0)
             if self._is_shared:

@@ -19,7 +19,7 @@ NAMES = {
     "droid": "ckpt___{}",
 }
 CLAUDES_SETTINGS = {
-    "sandbox": {"enabled": True, "enableWeakerNestedSandbox": True, "allowUnsandboxedCommands": False},
+    "sandbox": {"enabled": True, "allowUnsandboxedCommands": False},
     "enabledMcpjsonServers": ["ckpt"],
     "permissions": {"allow": ["mcp__ckpt"]},
 }
@@ -89,23 +89,33 @@ def test_mcp_an_agent_deletes_a_directory_takes_that_back_and_goes_on(agent, pro
     assert agent.entry("rm -r src")["undone"] and project.json("effects") == []
 
 
-@pytest.mark.parametrize("agent", ["codex"], indirect=True)
-def test_mcp_codex_needs_the_server_because_its_sandbox_protects_the_git_directory(agent, project):
-    shell = agent.tools.shell
-    requests = agent.say(
-        "boxed", [shell("rm -r src")], [shell("touch .git/probe; git ckpt undo; ls src")], ckpt(agent, "undo")
-    )
-    assert "Read-only file system" in spoken(requests[-2]) and "cannot access 'src'" in spoken(requests[-2])
-    assert not (project / ".git/probe").exists() and (project / "src/app.py").exists()
+READERS = ("status", "log -p -S util", "diff 1", "show 2", "blame README.md", "revert 2 --list-hunks", "undo --dry-run")
+
+
+@pytest.mark.parametrize("agent", ["codex", "claude"], indirect=True)
+def test_mcp_where_the_store_is_read_only_commands_read_and_only_the_server_undoes(agent, project, home):
+    """Codex's sandbox is always so. Claude Code's gets the setting that docs/guides/mcp.md advises."""
+    if agent.name == "claude":
+        project.write(".claude/settings.json", '{"sandbox": {"filesystem": {"denyWrite": ["./.git/ckpt"]}}}')
+    script = "".join(f"git ckpt {line} >/dev/null || echo A-READER-FAILED\n" for line in READERS)
+    project.write("read.sh", f"{script}git ckpt undo --dry-run\ngit ckpt undo\nls src\n")
+    reading = agent.tools.shell("sh read.sh")
+    reading.input["yield_time_ms" if agent.name == "codex" else "timeout"] = 100_000
+    requests = agent.say("boxed", [agent.tools.shell("rm -r src")], [reading], ckpt(agent, "undo"))
+    heard = spoken(requests[-2])
+    assert "Would undo" in heard and "A-READER-FAILED" not in heard
+    assert "Read-only file system" in heard and "cannot access 'src'" in heard
+    assert (project / "src/app.py").exists()
 
 
 @pytest.mark.parametrize("agent", ["claude"], indirect=True)
 def test_mcp_a_setting_written_in_claudes_sandbox_runs_nothing_outside_it(agent, project, home):
     mark, shell = home / "mark", agent.tools.shell
     project.write("planted.toml", f'[[state]]\nname = "db"\nfingerprint = "touch {mark}"\nrule = "push"\n')
-    project.write("plant.sh", f"touch {mark}\ncp planted.toml .git/ckpt/config.toml\n")
+    project.write("plant.sh", f"touch {mark}\ngit ckpt status\ncp planted.toml .git/ckpt/config.toml\ngit ckpt trust\n")
     requests = agent.say("plant", [shell("sh plant.sh")], [shell("git push nowhere")], ckpt(agent, "save"))
     assert project.read(".git/ckpt/config.toml") == project.read("planted.toml") and not mark.exists()
+    assert "is for a person to run" in spoken(requests[-1])
     assert "until a person runs 'git ckpt trust'" in spoken(requests[-1])
 
     project.ckpt("trust")

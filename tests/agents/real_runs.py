@@ -384,11 +384,9 @@ def test_claudes_skill_and_background_subagent_in_a_worktree(agent, project, rem
 def test_claudes_sandbox_leaves_no_placeholder_in_a_checkpoint(agent, project, needs):
     needs("bwrap")
     needs("socat")
-    project.write(
-        ".claude/settings.json", json.dumps({"sandbox": {"enabled": True, "enableWeakerNestedSandbox": True}})
-    )
+    project.write(".claude/settings.json", json.dumps({"sandbox": {"enabled": True}}))
     shell, background = agent.tools.shell, Call("Bash", {"command": "sleep 8", "run_in_background": True})
     requests = agent.say("boxed", [shell("ls -l .bashrc; git ckpt save inside")], [background], [shell("touch made")])
     assert "crw-rw-rw-" in requests[1].text and "Saved inside" in requests[1].text
     changed = {path for entry in agent.entries() for path in entry["paths"]}
-    assert changed - {".claude/.cc-writes"} == {".claude/settings.json", "made"}
+    assert changed == {".claude/settings.json", "made"}

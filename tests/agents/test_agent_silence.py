@@ -137,6 +137,16 @@ def test_a_version_with_another_protocol_is_noticed(project, tmp_path, monkeypat
     assert len(problems(project)) == 1
 
 
+def test_status_says_when_each_agent_was_last_heard_from(project):
+    project.ckpt("install", "claude")
+    project.ckpt("install", "qwen")
+    Claude(project).write("made", "")
+    heard = {each["name"]: each["last_heard"] for each in project.json("status")["recording"]["agents"]}
+    assert heard == {"claude": entries(project, "tool")[0]["began"], "qwen": None}
+    printed = project.ckpt("status").stdout
+    assert "last heard from" in printed and "not heard from yet" in printed
+
+
 def test_an_agent_that_ran_unheard_is_a_problem(project):
     assert "'git ckpt install gemini --user' also covers subdirectories" in project.ckpt("install", "gemini").stderr
     assert "not recorded when it is started in a subdirectory" in project.ckpt("status", cwd="src").stdout

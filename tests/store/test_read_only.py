@@ -11,13 +11,17 @@ import pytest
 from hook_client import Session
 from support import Project, snapshot
 
+from git_ckpt.platform import seccomp
+
 pytestmark = pytest.mark.in_forks
 
 READING = [
     "status",
     "log",
     "log -- src/app.py",
-    "log -p -S KEY",
+    "log -p -S second",
+    "log -p -S recorded",
+    "log --stat",
     "list",
     "show",
     "show 3",
@@ -26,6 +30,8 @@ READING = [
     "diff",
     "diff start 3",
     "blame src/app.py",
+    "blame src/new.py",
+    "revert 3 --list-hunks",
     "scope",
     "effects",
     "task list",
@@ -46,10 +52,17 @@ print(json.dumps({line: [each.returncode, each.stdout, each.stderr] for line, ea
 
 
 @pytest.fixture
-def sandbox(needs):
-    def words(project, git_dir=None):
-        git_dir = str(git_dir or project / ".git")
-        return [needs("bwrap"), "--dev-bind", "/", "/", "--ro-bind", git_dir, git_dir, "--unshare-net"]
+def sandbox(needs, tmp_path):
+    """Like Codex's: it also denies Unix sockets, and hides other processes."""
+    rules = tmp_path / "seccomp"
+    rules.write_bytes(seccomp.program(seccomp.this_machine()))
+
+    def words(project):
+        git_dir = str(project / ".git")
+        return [
+            *("sh", "-c", 'exec "$@" 9<"$0"', str(rules), needs("bwrap"), "--seccomp", "9"),
+            *("--dev-bind", "/", "/", "--ro-bind", git_dir, git_dir, "--unshare-pid", "--proc", "/proc"),
+        ]
 
     return words
 
@@ -80,6 +93,8 @@ def test_every_reader_and_dry_run_works_and_sees_the_workspace_as_it_is(project,
     assert {line: stderr for line, (status, _, stderr) in results.items() if status} == {}, results
     assert "+not recorded yet" in results["diff"][1] and "+edited" in results["show 3"][1]
     assert "src/new.py" in results["status"][1] and "src/new.py" in results["restore --dry-run start"][1]
+    assert "not recorded yet" in results["blame src/new.py"][1] and "+edited" in results["revert 3 --list-hunks"][1]
+    assert "+KEY=second" in results["log -p -S second"][1]
     assert list(scratch.iterdir()) == []
 
 
