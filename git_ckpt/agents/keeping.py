@@ -19,6 +19,7 @@ from git_ckpt.workspace import Workspace
 
 if TYPE_CHECKING:
     from git_ckpt.agents.adapters.base import Adapter
+    from git_ckpt.agents.installing import Installation
     from git_ckpt.restore.goals import Goal
 
 RECEIPTS = "installed"  # the directory in which `install` leaves a file for each agent
@@ -100,28 +101,41 @@ class Keeper:
 
 
 def sparing_hooks(ws: Workspace, current: State, goal: "Goal", named: Collection[bytes] = ()) -> "Goal":
-    """The goal, with each settings file left as it is where the goal would take our hooks out. Unless it is `named`."""
-    for adapter in _installed_in(ws.repo):
-        path = paths.as_bytes(adapter.project_file)
+    """The goal, with each settings file left as it is where the goal would take our hooks or our server out.
+
+    A file that is `named` is not spared.
+    """
+    for installed, purpose in _places(ws.repo):
+        path = paths.as_bytes(installed.name)
         now, wanted = (ws.store.manifests.lookup(state.manifest, path) for state in (current, goal.state))
         if path in named or same_content(now, wanted):
             continue
-        if _has_hooks(ws, adapter, now) and not _has_hooks(ws, adapter, wanted):
+        if _is_in(ws.store, installed, now) and not _is_in(ws.store, installed, wanted):
             from git_ckpt.restore.goals import carry_over
             from git_ckpt.restore.merge import Merge
 
             state = carry_over(Merge(ws.worktree, ws.store), goal.state, goal.state, current, path.__eq__)
-            note = f"{adapter.project_file} is kept, so that {adapter.title} is still recorded."
+            note = f"{installed.name} is kept, so that {purpose}."
             goal = goal._replace(state=goal.state._replace(manifest=state.manifest), notes=[*goal.notes, note])
     return goal
 
 
-def _has_hooks(ws: Workspace, adapter: "Adapter", item: Item | None) -> bool:
-    from git_ckpt.agents.installing import Installation
+def _places(repo: Repository) -> Iterator[tuple["Installation", str]]:
+    """What `install` has put into this worktree, and what for."""
+    for adapter in _installed_in(repo):
+        from git_ckpt.agents.installing import Installation
 
+        yield Installation(adapter, repo), f"{adapter.title} is still recorded"
+        if os.path.exists(f"{repo.own_dir}/{RECEIPTS}/{adapter.name}.mcp.json"):
+            from git_ckpt.agents.registering import Registration
+
+            yield Registration(adapter, repo), f"{adapter.title} still has our MCP server"
+
+
+def _is_in(store: Store, installed: "Installation", item: Item | None) -> bool:
     if not (item and item.kind == Kind.FILE and item.is_stored):
         return False
     try:
-        return Installation(adapter, ws.repo).is_in(paths.as_text(b"".join(ws.store.blobs.chunks(item))))
+        return installed.is_in(paths.as_text(store.blobs.read(item)))
     except CkptError:
         return False

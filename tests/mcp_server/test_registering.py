@@ -95,12 +95,18 @@ def test_a_file_that_cannot_take_it_is_refused_before_anything_changes(project, 
     assert project.snapshot() == before
 
 
-def test_it_outlasts_git_clean_and_status_notices_its_loss(project):
+def test_it_outlasts_a_restore_and_git_clean_and_its_loss_is_noticed(project):
     project.configure("[hooks]\ndeadline = 60\n")
+    project.ckpt("save", "start")
     project.ckpt("install", "claude", "--mcp")
     registered = project.read(".mcp.json")
+    assert (
+        ".mcp.json is kept, so that Claude Code still has our MCP server." in project.json("restore", "start")["notes"]
+    )
+    assert project.read(".mcp.json") == registered
     project.git("clean", "-qfdx")
     assert "were put back" in hook(project, "claude", before_shell("claude", project, "true")).stderr
     assert project.read(".mcp.json") == registered
     (project / ".mcp.json").unlink()
     assert "'git ckpt install claude --mcp' puts it back" in project.ckpt("status", status=None).stdout
+    assert ".mcp.json no longer has our MCP server" in project.ckpt("doctor", status=1).stdout
