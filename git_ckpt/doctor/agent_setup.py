@@ -1,17 +1,22 @@
 """Finds why an agent that has our hooks may still go unrecorded. It runs no hook, so `status` can afford it."""
 
+import json
 import os
 import re
+import shlex
 import shutil
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 
-from git_ckpt.agents import settings, unread
+from git_ckpt.agents import installing, settings, unread
 from git_ckpt.agents.adapters import AGENTS, adapter_for
 from git_ckpt.agents.adapters.base import Adapter
-from git_ckpt.agents.events import table, text
+from git_ckpt.agents.events import Json, array, table, text
 from git_ckpt.agents.installing import Installation
+from git_ckpt.agents.jsonc import Document
 from git_ckpt.agents.registering import Registration
 from git_ckpt.doctor.findings import NOTE, PROBLEM, Finding
 from git_ckpt.errors import CkptError
@@ -37,11 +42,18 @@ class Setup:
     def _reinstall(self, place: Installation) -> str:
         return f"git ckpt install {self.adapter.name}" + (" --user" if place is self._for_user else "")
 
-    def losses(self) -> Iterator[Finding]:
+    def lost_server(self) -> Iterator[Finding]:
         name = self.adapter.name
         if self._repo and (server := Registration(self.adapter, self._repo)).is_lost():
             fix = f"'git ckpt install {name} --mcp' puts it back"
             yield Finding(name, PROBLEM, f"{server.name} no longer has our MCP server", fix)
+
+    def losses(self) -> Iterator[Finding]:
+        name = self.adapter.name
+        yield from self.lost_server()
+        if self.installed and all(_calls_a_missing_client(self.adapter, place) for place in self.installed):
+            fix = f"'{self._reinstall(self.installed[0])}' points them at this one"
+            yield Finding(name, PROBLEM, f"{name}'s hooks call an installation of git ckpt that is gone", fix)
         for place in self._places:
             if place not in self.installed and place.was_made():
                 fix = f"'{self._reinstall(place)}' puts them back"
@@ -92,6 +104,42 @@ def _is_present(installation: Installation) -> bool:
         return installation.is_present()
     except (CkptError, OSError):  # the settings cannot be read
         return False
+
+
+def registered_commands(adapter: Adapter, path: str) -> dict[str, str]:
+    """The command of our hook for each event, in a file that has our hooks."""
+    content = Path(path).read_text("utf-8-sig", "surrogateescape")
+    if adapter.plugin:
+        return _commands_of_plugin(adapter, content)
+    return _commands_in_settings(adapter, installing.hooks_in(Document(content), adapter))
+
+
+def _commands_in_settings(adapter: Adapter, hooks: Json) -> dict[str, str]:
+    """The command of our hook for each event. Agents put it either in a registration or in its `hooks`."""
+    commands = {}
+    for event in adapter.events:
+        for registration in map(table, array(hooks.get(event))):
+            for handler in (registration, *map(table, array(registration.get("hooks")))):
+                command = text(handler.get("command") or handler.get("bash"))
+                if "git-ckpt-hook" in command:
+                    commands[event] = command
+    return commands
+
+
+def _commands_of_plugin(adapter: Adapter, content: str) -> dict[str, str]:
+    """Only the agent can run its plugin, so this is the client as the plugin would start it."""
+    with suppress(ValueError, IndexError):
+        client = [*map(text, json.loads(re.findall(r"\.\.\.ARGUMENTS\] = (\[.*\])", content)[0]))]
+        return {event: installing.command(client, adapter.name, event) for event in adapter.events}
+    return {}
+
+
+def _calls_a_missing_client(adapter: Adapter, place: Installation) -> bool:
+    """Such hooks do nothing and say nothing. An upgrade of Python is enough to move the client."""
+    with suppress(ValueError, IndexError, StopIteration, OSError):
+        command = next(iter(registered_commands(adapter, place.path).values()))
+        return not os.path.exists(shlex.split(command)[-5])  # then come Python and `agent NAME EVENT`
+    return False
 
 
 def version_on_disk(adapter: Adapter) -> str | None:

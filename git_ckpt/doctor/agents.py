@@ -11,9 +11,8 @@ from pathlib import Path
 
 from git_ckpt.agents import installing
 from git_ckpt.agents.adapters.base import Adapter
-from git_ckpt.agents.events import AFTER, BEFORE, Json, array, table, text
+from git_ckpt.agents.events import AFTER, BEFORE, Json
 from git_ckpt.agents.installing import Installation
-from git_ckpt.agents.jsonc import Document
 from git_ckpt.doctor import agent_setup
 from git_ckpt.doctor.findings import NOTE, OK, PROBLEM, Finding
 from git_ckpt.doctor.probe import Probe
@@ -29,6 +28,7 @@ def check(probe: Probe, repo: Repository | None) -> Iterator[Finding]:
     found = list(agent_setup.unread_payloads(repo)) if repo else []
     for setup in agent_setup.all_setups(repo):
         its_own = [finding for place in places if (finding := _check(probe, setup.adapter, place))]
+        its_own += setup.lost_server()
         if setup.installed:
             version = agent_setup.version_on_disk(setup.adapter) or _reported_version(setup.adapter)
             its_own += setup.obstacles(files.current_directory(), version)
@@ -63,12 +63,7 @@ def _check(probe: Probe, adapter: Adapter, repo: Repository | None) -> Finding |
         if installed.was_made():
             return Finding(name, PROBLEM, str(error), f"mend it, and run: {reinstall}")
         return Finding(name, NOTE, str(error), f"if it should have our hooks, mend it and run: {reinstall}")
-    content = Path(installed.path).read_text("utf-8-sig", "surrogateescape")
-    if adapter.plugin:
-        commands = _commands_of_plugin(adapter, content)
-    else:
-        commands = _commands_in_settings(adapter, installing.hooks_in(Document(content), adapter))
-
+    commands = agent_setup.registered_commands(adapter, installed.path)
     missing = [event for event in adapter.events if event not in commands]
     lack = f"{where} has no hook for {', '.join(missing)}"
     if set(missing).difference(adapter.added_events):
@@ -82,26 +77,6 @@ def _check(probe: Probe, adapter: Adapter, repo: Repository | None) -> Finding |
         return Finding(name, NOTE, f"a sample tool call was journaled, but {lack}", reinstall)
     but = "; it is read only by an agent that starts at the root" if repo and not adapter.is_read_from_above else ""
     return Finding(name, OK, f"a sample tool call was journaled ({where}{but})")
-
-
-def _commands_in_settings(adapter: Adapter, hooks: Json) -> dict[str, str]:
-    """The command of our hook for each event. Agents put it either in a registration or in its `hooks`."""
-    commands = {}
-    for event in adapter.events:
-        for registration in map(table, array(hooks.get(event))):
-            for handler in (registration, *map(table, array(registration.get("hooks")))):
-                command = text(handler.get("command") or handler.get("bash"))
-                if "git-ckpt-hook" in command:
-                    commands[event] = command
-    return commands
-
-
-def _commands_of_plugin(adapter: Adapter, content: str) -> dict[str, str]:
-    """Only the agent can run its plugin, so this is the client as the plugin would start it."""
-    with suppress(ValueError, IndexError):
-        client = [*map(text, json.loads(re.findall(r"\.\.\.ARGUMENTS\] = (\[.*\])", content)[0]))]
-        return {event: installing.command(client, adapter.name, event) for event in adapter.events}
-    return {}
 
 
 def _is_this_installation(command: str, agent: str, event: str) -> bool:

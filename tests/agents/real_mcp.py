@@ -14,6 +14,7 @@ NAMES = {
     "codex": "mcp__ckpt.{}",
     "gemini": "mcp_ckpt_{}",
     "opencode": "ckpt_{}",
+    "opencode2": "ckpt_{}",
     "copilot": "ckpt-{}",
     "qwen": "mcp__ckpt__{}",
     "droid": "ckpt___{}",
@@ -57,7 +58,7 @@ def agent(request, project, home, needs):
 
 
 def ckpt(agent, tool, **arguments):
-    return [Call(NAMES[agent.name].format(tool), arguments)]
+    return [Call(NAMES[agent.program].format(tool), arguments)]
 
 
 def test_mcp_an_agent_deletes_a_directory_takes_that_back_and_goes_on(agent, project):

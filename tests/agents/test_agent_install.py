@@ -113,8 +113,13 @@ def test_the_registered_command_survives_a_move_and_a_removal(project, tmp_path,
     monkeypatch.setattr(installation, "PACKAGE", str(moved))
     assert project.json("install", "claude")["changed"]
     assert run_hook() == "" and len(entries(project, "tool")) == 1
+    project.ckpt("install", "opencode")
+    assert project.json("status")["problems"] == []
     moved.unlink()
     assert run_hook() == ""
+    assert [each.partition(";")[0] for each in project.json("status")["problems"]] == [
+        f"{name}'s hooks call an installation of git ckpt that is gone" for name in ("claude", "opencode")
+    ]
 
 
 _values = st.recursive(
