@@ -50,7 +50,7 @@ static void note_command(const siginfo_t *change)
     else if (change->si_code == CLD_CONTINUED)
         kill(shared->front, SIGCONT);
     else if (change->si_code != CLD_TRAPPED)
-        shared->status = change->si_code == CLD_EXITED ? W_EXITCODE(change->si_status, 0) : change->si_status;
+        shared->status = change->si_code == CLD_EXITED ? change->si_status << 8 : change->si_status;
 }
 
 /* Returns whether any child is left. */

@@ -24,7 +24,10 @@ static bool is_tool_call(const char *line)
 static char *tool_shell(void)
 {
     char *shell = getenv("SHELL");
-    return shell && (strstr(basename(shell), "bash") || strstr(basename(shell), "zsh")) ? shell : "bash";
+    if (!shell)
+        return "bash";
+    const char *slash = strrchr(shell, '/'), *name = slash ? slash + 1 : shell;
+    return strstr(name, "bash") || strstr(name, "zsh") ? shell : "bash";
 }
 
 static bool load_workspace_options(void)
