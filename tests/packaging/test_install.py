@@ -1,64 +1,28 @@
 """Each way to install, tried outside the checkout with the drill, the hooks and the manual."""
 
 import os
-import shutil
-import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import pytest
+from installing import CHECKOUT, install, path_with, python, uv
 from support import IS_LONG_RUN, Project
 
-pytestmark = pytest.mark.in_processes
-
-CHECKOUT = Path(__file__).parents[2]
-# Installers need the machine's own settings to reach their index. What they install does not get them.
-MACHINE = dict(os.environ)
-OTHER_PYTHONS = MACHINE.get("GIT_CKPT_TEST_PYTHONS", "").split(os.pathsep)
-
-
-def install(*words, **variables):
-    done = subprocess.run(words, env={**MACHINE, **variables}, cwd="/", capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    """A repository of the checkout as it is now, and the sdist and wheel built from that."""
-    directory = tmp_path_factory.mktemp("built")
-    source = directory / "source"
-    junk = shutil.ignore_patterns(
-        ".*", "__pycache__", "*.egg-info", "*.so", "build", "dist", "node_modules", "git-ckpt-observe", "git-ckpt-hook"
-    )
-    shutil.copytree(CHECKOUT, source, symlinks=True, ignore=junk)
-    identity = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgSign=false")
-    for command in (("init", "--quiet"), ("add", "."), (*identity, "commit", "--quiet", "--no-verify", "-m", "all")):
-        install("git", "-C", source, *command)
-    install(sys.executable, "-m", "build", "--outdir", directory, source)  # the wheel is made from the sdist
-    return {
-        "source": source,
-        "url": f"git+file://{source}",
-        "sdist": next(directory.glob("*.tar.gz")),
-        "wheel": next(directory.glob("*.whl")),
-    }
-
-
-def python(version):
-    found = [each for each in OTHER_PYTHONS if each.endswith(f"python{version}")]
-    return found[0] if found else pytest.skip(f"needs Python {version} in GIT_CKPT_TEST_PYTHONS")
+pytestmark = [pytest.mark.in_processes, pytest.mark.xdist_group("install")]
 
 
 def with_pip(interpreter, package, directory, **variables):
     install(interpreter, "-m", "venv", "--without-pip", directory)
-    install(sys.executable, "-m", "pip", "--python", directory / "bin/python", "install", package, **variables)
+    pip = (sys.executable, "-m", "pip", "--python", directory / "bin/python")
+    install(*pip, "install", "--no-compile", package, **variables)
 
 
-def with_editable_pip(interpreter, source, directory):
-    """As tests/run installs it."""
-    install(interpreter, "-m", "venv", "--without-pip", directory)
-    options = ("--no-deps", "--config-settings", "editable_mode=compat", "--editable")
-    install(sys.executable, "-m", "pip", "--python", directory / "bin/python", "install", *options, source)
+def with_editable_uv(interpreter, source, directory, **variables):
+    """As tests/build installs it."""
+    uv("venv", "--python", interpreter, directory)
+    options = ("--config-settings-package", "git-ckpt:editable_mode=compat", "--editable")
+    uv("pip", "install", "--python", directory, *options, source, **variables)
 
 
 def with_pipx(interpreter, package, directory, **variables):
@@ -69,11 +33,7 @@ def with_pipx(interpreter, package, directory, **variables):
 
 def with_uv(interpreter, package, directory, **variables):
     variables.update(UV_TOOL_DIR=str(directory / "uv"), UV_TOOL_BIN_DIR=str(directory / "bin"))
-    install(sys.executable, "-m", "uv", "tool", "install", "--python", interpreter, package, **variables)
-
-
-def path_with(directory, needs):
-    return {"PATH": os.pathsep.join([str(directory / "bin"), os.path.dirname(needs("git")), os.defpath])}
+    uv("tool", "install", "--python", interpreter, package, **variables)
 
 
 def assert_the_manual_is_found(project, env):
@@ -92,7 +52,6 @@ EVERY_WAY = [
 USUAL = [(with_pip, "wheel", "3.10"), (with_uv, "url", "3.13")]
 
 
-@pytest.mark.xdist_group("install")
 @pytest.mark.parametrize(("installer", "form", "version"), EVERY_WAY if IS_LONG_RUN else USUAL)
 def test_an_installation_works(built, tmp_path, needs, installer, form, version):
     directory = tmp_path / "installed here"
@@ -100,7 +59,10 @@ def test_an_installation_works(built, tmp_path, needs, installer, form, version)
     installer(python(version), str(built[form]), directory, **no_compiler)
 
     project = Project.create(tmp_path / "project").populate()
-    env = path_with(directory, needs)
+    env = path_with(directory, needs("git"))
+    needs("man")
+    if installer is not with_uv:  # which leaves the pages to the first command
+        assert_the_manual_is_found(project, env)
     assert project.json("drill", env=env)["passed"]
     client, interpreter = project.json("init", "--client", env=env)["client"]
     assert Path(client).is_relative_to(directory) and f"python{version}" in client
@@ -122,25 +84,22 @@ def test_an_installation_works(built, tmp_path, needs, installer, form, version)
         }
         assert str(directory) in extension.read("extension/installation.json").decode()
     assert "_git_ckpt" in project.ckpt("completion", "bash", env=env).stdout
-    needs("man")
     assert_the_manual_is_found(project, env)
 
 
-@pytest.mark.xdist_group("install")
-@pytest.mark.parametrize("installer", [with_pip, with_pipx, with_editable_pip])
+@pytest.mark.parametrize("installer", [with_pipx, with_editable_uv] if IS_LONG_RUN else [with_pipx])
 def test_the_manual_is_found_before_any_command_has_run(built, tmp_path, needs, installer):
     needs("man")
-    package = built["source" if installer is with_editable_pip else "wheel"]
-    installer(sys.executable, str(package), tmp_path / "installed")
-    assert_the_manual_is_found(Project.create(tmp_path / "project"), path_with(tmp_path / "installed", needs))
+    directory, package = tmp_path / "installed", built["source" if installer is with_editable_uv else "wheel"]
+    installer(sys.executable, str(package), directory, PIP_NO_DEPS="1")
+    assert_the_manual_is_found(Project.create(tmp_path / "project"), path_with(directory, needs("git")))
 
 
-@pytest.mark.xdist_group("install")
 def test_after_uv_the_first_command_links_the_manual(built, tmp_path, needs):
     needs("man")
     directory = tmp_path / "installed here"
     with_uv(sys.executable, str(built["wheel"]), directory)
-    project, env = Project.create(tmp_path / "project"), path_with(directory, needs)
+    project, env = Project.create(tmp_path / "project"), path_with(directory, needs("git"))
 
     (directory / "share").write_text("a file where the pages would go")
     assert project.ckpt("--version", env=env).stderr == ""
