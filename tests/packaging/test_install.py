@@ -18,11 +18,11 @@ def with_pip(interpreter, package, directory, **variables):
     install(*pip, "install", "--no-compile", package, **variables)
 
 
-def with_editable_uv(interpreter, source, directory, **variables):
+def with_editable_uv(interpreter, source, directory):
     """As tests/build installs it."""
     uv("venv", "--python", interpreter, directory)
     options = ("--config-settings-package", "git-ckpt:editable_mode=compat", "--editable")
-    uv("pip", "install", "--python", directory, *options, source, **variables)
+    uv("pip", "install", "--python", directory, *options, source)
 
 
 def with_pipx(interpreter, package, directory, **variables):
@@ -91,7 +91,7 @@ def test_an_installation_works(built, tmp_path, needs, installer, form, version)
 def test_the_manual_is_found_before_any_command_has_run(built, tmp_path, needs, installer):
     needs("man")
     directory, package = tmp_path / "installed", built["source" if installer is with_editable_uv else "wheel"]
-    installer(sys.executable, str(package), directory, PIP_NO_DEPS="1")
+    installer(sys.executable, str(package), directory)
     assert_the_manual_is_found(Project.create(tmp_path / "project"), path_with(directory, needs("git")))
 
 
