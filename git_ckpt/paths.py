@@ -4,6 +4,7 @@ An included path is absolute. In a manifest, `/` is one more directory in the ro
 """
 
 import os
+import unicodedata
 from collections.abc import Collection, Iterator
 
 # The journal records changes to git state under names that begin with `.git/`, which no workspace path does.
@@ -96,6 +97,11 @@ def as_text(data: bytes) -> str:
 
 def as_bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
+
+
+def folded(path: bytes) -> str:
+    """The same for all spellings that differ only in case or in Unicode normalisation, as macOS takes for one."""
+    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", as_text(path)).casefold())
 
 
 def is_log(path: bytes) -> bool:

@@ -27,10 +27,8 @@ _LAZY = (
 
 def import_all():
     ours = [each.name for each in pkgutil.walk_packages(git_ckpt.__path__, "git_ckpt.")]
-    for name in (
-        *_LAZY,
-        *(name for name in ours if "__main__" not in name and ".cli.browse." not in name and ".mcp." not in name),
-    ):
+    left_out = ("__main__", ".cli.browse.", ".mcp.", ".tree_watch.")  # the last has modules for one system only
+    for name in (*_LAZY, *(name for name in ours if not any(part in name for part in left_out))):
         import_module(name)
 
 

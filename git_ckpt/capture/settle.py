@@ -102,7 +102,7 @@ def _hints_for_repeat(worktree: Worktree, last: Hints, watcher: Watcher | None, 
     """`watcher` is the daemon's, which sees everything, or else one that is to watch only where the race was."""
     if watcher and not last.watcher:
         watcher.watch(sorted({b""}.union(*map(paths.ancestors, raced))))
-        watcher.drain()
+        watcher.catch_up()
         watcher.start_interval()
     hints = last.watcher.hints(worktree) if last.watcher else Hints(last.is_complete)
     return hints._replace(paths={*hints.paths, *raced}, included=last.included, overtaken_at=last.overtaken_at)

@@ -1,4 +1,7 @@
-"""Turns inotify's events into hints for the next checkpoint. In any doubt, the hint is to scan in full."""
+"""Turns events into hints for the next checkpoint. In any doubt, the hint is to scan in full.
+
+The events are inotify's. On macOS, `platform.tree_watch` makes the same kind from FSEvents.
+"""
 
 import errno
 import os
@@ -6,13 +9,16 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from stat import S_ISDIR
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from git_ckpt import paths
 from git_ckpt.capture.hints import FULL_SCAN, Hints
 from git_ckpt.capture.walk import GONE
-from git_ckpt.platform import inotify, mounts
+from git_ckpt.platform import files, inotify, mounts
 from git_ckpt.worktree import Worktree
+
+if TYPE_CHECKING:
+    from git_ckpt.platform.tree_watch.events import TreeEvents
 
 _REMOVAL = inotify.MOVED_FROM | inotify.DELETE | inotify.MOVE_SELF
 _WRITE = inotify.MODIFY | inotify.ATTRIB
@@ -25,6 +31,12 @@ _MOST_LINK_CHECKS = 2000
 
 def _has_other_names(stat: os.stat_result) -> bool:
     return stat.st_nlink > 1 and not S_ISDIR(stat.st_mode)
+
+
+def _tree_events(root: bytes, own_dir: bytes) -> "TreeEvents":
+    from git_ckpt.platform.tree_watch.events import TreeEvents
+
+    return TreeEvents(root, own_dir)
 
 
 class Activity(NamedTuple):
@@ -41,7 +53,7 @@ class Watcher:
 
     def __init__(self, root: str, own_dir: str) -> None:
         self._root = os.fsencode(root)
-        self._inotify: inotify.Inotify | None = None
+        self._source: inotify.Inotify | TreeEvents | None = None
         self.why_not = "this file system can change without notice"  # why it is not watching, if it has no `fd`
         self._directories: dict[int, set[bytes]] = {}  # by watch
         self._watches: dict[bytes, int] = {}  # by directory
@@ -50,28 +62,29 @@ class Watcher:
         self.lose_track()
         if not inotify.is_local(root):
             return
+        uses_watchdog = files.IS_MACOS or os.environ.get("GIT_CKPT_WATCHER") == "watchdog"
         try:
-            self._inotify = inotify.Inotify()
+            self._source = _tree_events(self._root, os.fsencode(own_dir)) if uses_watchdog else inotify.Inotify()
         except OSError as error:
-            self.why_not = f"inotify is not available: {error.strerror}"
+            self.why_not = f"{'watchdog' if uses_watchdog else 'inotify'} is not available: {error.strerror}"
             return
         with suppress(OSError):  # this watch only wakes the daemon when its socket is removed
-            self._inotify.add(os.fsencode(own_dir), _REMOVAL)
+            self._source.add(os.fsencode(own_dir), _REMOVAL)
 
     @property
     def fd(self) -> int | None:
         """It becomes readable when there are events to `drain`."""
-        return self._inotify.fd if self._inotify else None
+        return self._source.fd if self._source else None
 
     @property
     def count(self) -> int:
         return len(self._directories)
 
     def close(self) -> None:
-        if self._inotify:
-            self._inotify.close()
+        if self._source:
+            self._source.close()
         self._mount_changes.close()
-        self._inotify, self._directories, self._watches = None, {}, {}
+        self._source, self._directories, self._watches = None, {}, {}
 
     def lose_track(self) -> None:
         """Makes the next checkpoint scan in full."""
@@ -93,7 +106,7 @@ class Watcher:
     def hints(self, worktree: Worktree) -> Hints:
         """What has changed since the last call. If no checkpoint comes of it, call `lose_track`."""
         now = worktree.clock()  # first, so that the hints cover every change before this time
-        self.drain()
+        self.catch_up()
         is_complete = self._has_seen_all and not self._may_have_missed_a_write()
         hints = Hints(is_complete, paths=self._paths, trees=self._trees, watcher=self, as_of=now)
         self.start_interval()
@@ -105,12 +118,13 @@ class Watcher:
 
     def has_seen_nothing(self) -> bool:
         """Whether it is sure that no file has changed since the last hints."""
-        self.drain()
+        if self._has_seen_all and not self._paths:
+            self.catch_up()
         return self.fd is not None and self._has_seen_all and not self._paths
 
     def activity(self) -> Activity:
         """What has happened in this interval. The events also stay for the next hints."""
-        self.drain()
+        self.catch_up()
 
         def is_watched(directory: bytes) -> bool:
             return not self._has_lost_events and directory in self._watches and directory not in self._newly_watched
@@ -148,19 +162,19 @@ class Watcher:
     def watch(self, directories: Collection[bytes]) -> None:
         """Call it before they are listed, so that no change can fall between the two."""
         for directory in directories:
-            if self._inotify is None:
+            if self._source is None:
                 return
             is_inside_watched = directory in self._watches or paths.parent(directory) in self._watches
             if paths.is_beyond(directory) and not is_inside_watched and not inotify.is_local(os.fsdecode(directory)):
                 self._give_up("an included file system can change without notice")
                 return
             try:
-                watch = self._inotify.add(os.path.join(self._root, directory), _MASK)
+                watch = self._source.add(os.path.join(self._root, directory), _MASK)
             except OSError as error:
                 if error.errno == errno.ENOSPC:
                     self._give_up("fs.inotify.max_user_watches is too low")
                 elif error.errno not in (*GONE, errno.EACCES):  # the scan meets those errors too, and handles them
-                    self._give_up(f"inotify failed: {error.strerror}")
+                    self._give_up(f"{self._source.NAME} failed: {error.strerror}")
                 continue
             if self._watches.get(directory) != watch:
                 self._unwatch(directory)
@@ -172,15 +186,16 @@ class Watcher:
 
     def _watch_mounted_file(self, file: bytes) -> None:
         """A write to a bind-mounted file under its other name raises no event in this directory."""
-        if self._inotify is None:
+        if self._source is None:
             return
         self._unwatch(file)
         try:
-            self._watches[file] = self._inotify.add(os.path.join(self._root, file), _MASK & ~inotify.ONLYDIR)
+            self._watches[file] = self._source.add(os.path.join(self._root, file), _MASK & ~inotify.ONLYDIR)
             self._directories.setdefault(self._watches[file], set()).add(file)
         except OSError as error:
             if error.errno not in GONE:
-                self._give_up(f"inotify cannot watch the mounted file {paths.quoted(file)}: {error.strerror}")
+                why = f"{self._source.NAME} cannot watch the mounted file {paths.quoted(file)}: {error.strerror}"
+                self._give_up(why)
 
     def _path_of(self, mount_point: bytes) -> bytes:
         return mount_point.removeprefix(self._root + b"/")
@@ -207,17 +222,23 @@ class Watcher:
         self.close()
 
     def _unwatch(self, directory: bytes) -> None:
-        if self._inotify and (watch := self._watches.pop(directory, None)) is not None:
+        if self._source and (watch := self._watches.pop(directory, None)) is not None:
             self._directories[watch].discard(directory)
             if not self._directories[watch]:
                 del self._directories[watch]
-                self._inotify.remove(watch)
+                self._source.remove(watch)
+
+    def catch_up(self) -> None:
+        """Takes in the events of all that has happened until now."""
+        if self._source:
+            self._source.catch_up()
+        self.drain()
 
     def drain(self) -> None:
         """Takes in the events that are queued."""
-        if self._inotify:
+        if self._source:
             self._follow_mounts()
-        for event in self._inotify.events() if self._inotify else ():
+        for event in self._source.events() if self._source else ():
             self._note(*event)
             if len(self._paths) + len(self._renames) > _MOST_PATHS:
                 self.lose_track()

@@ -85,6 +85,8 @@ def _daemon(own_dir: str) -> Finding:
         fix = "keep the workspace on a local disk, or make the scan short with 'scope.skip'"
         if "inotify" in why:
             fix = "raise fs.inotify.max_user_watches and max_user_instances with sysctl, then: git ckpt daemon stop"
+        elif "not installed" in why:
+            fix = "install git ckpt with Python 3.11 or later, then: git ckpt daemon stop"
         return Finding("daemon", NOTE, f"it scans in full at each hook, because {why}", fix)
     return Finding("daemon", OK, f"it answers (pid {status.get('pid')})")
 

@@ -46,6 +46,8 @@ class Event(NamedTuple):
 class Inotify:
     """One instance. `fd` is readable while events are queued. Failures are raised as OSError."""
 
+    NAME = "inotify"
+
     def __init__(self) -> None:
         fd = ffi.new("int *")
         check(lib.ckpt_watch_open(fd))
@@ -63,6 +65,9 @@ class Inotify:
     def remove(self, watch: int) -> None:
         """Stops watching. It is no error if the kernel has dropped the watch already."""
         lib.ckpt_watch_remove(self.fd, watch)
+
+    def catch_up(self) -> None:
+        """There is nothing to wait for: an event is queued before the call that caused it returns."""
 
     def events(self) -> Iterator[Event]:
         """Takes events off the queue until it is empty."""

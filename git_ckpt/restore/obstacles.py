@@ -1,7 +1,6 @@
 """What can stand in a restore's way: watched paths, other users' files, mounts, folded names and databases."""
 
 import os
-import unicodedata
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -14,10 +13,6 @@ from git_ckpt.store.items import Item, Kind, Reason, Tier, same_content
 from git_ckpt.store.manifest import Manifests
 from git_ckpt.store.state import State
 from git_ckpt.worktree import Worktree
-
-
-def _folded(name: bytes) -> str:
-    return unicodedata.normalize("NFD", paths.as_text(name)).casefold()
 
 
 class Obstacles:
@@ -113,15 +108,15 @@ class Obstacles:
         except OSError:
             return False
 
-    # File systems that fold case
+    # File systems that fold case or Unicode normalisation
 
     def other_spelling(self, directory: bytes, node: bytes, name: bytes) -> bytes | None:
         """For a name that a directory's node lacks: the name in it that the file system takes for the same."""
         if not self._status(paths.join(directory, name)):
             return None
         if node not in self._names_by_folded:
-            self._names_by_folded[node] = {_folded(each): each for each in self._manifests.node(node).names}
-        return self._names_by_folded[node].get(_folded(name))
+            self._names_by_folded[node] = {paths.folded(each): each for each in self._manifests.node(node).names}
+        return self._names_by_folded[node].get(paths.folded(name))
 
     # SQLite databases
 

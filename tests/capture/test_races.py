@@ -7,6 +7,7 @@ import time
 
 import faults
 import pytest
+import watchers
 from inprocess import gaps, in_process, sh  # noqa: F401
 from store_support import noise
 
@@ -79,11 +80,13 @@ def ws(tree):
         yield ws
 
 
-@pytest.fixture(params=["full scan", "watcher"])
-def hints(request, ws):
+@pytest.fixture(params=["full scan", *watchers.KINDS])
+def hints(request, ws, monkeypatch):
     """A function that gives the hints for the next checkpoint."""
+    if request.param != "full scan":
+        watchers.use(request.param, monkeypatch)
     watcher = Watcher(ws.repo.root, ws.worktree.own_dir)
-    yield (lambda: watcher.hints(ws.worktree)) if request.param == "watcher" else (lambda: FULL_SCAN)
+    yield (lambda: watcher.hints(ws.worktree)) if request.param != "full scan" else (lambda: FULL_SCAN)
     watcher.close()
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from watchers import watcher_kind  # noqa: F401
 
 from git_ckpt._native import lib
 from git_ckpt.capture import watcher as watching
@@ -136,6 +137,10 @@ def test_a_write_through_a_link_that_is_then_removed(project, ws, watcher):
     check(project, ws, watcher)
 
 
+only_inotify = pytest.mark.parametrize("watcher_kind", ["inotify"], indirect=True)
+
+
+@only_inotify
 def test_an_overflowing_queue_brings_a_full_scan(project, ws, watcher):
     check(project, ws, watcher)
     most = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
@@ -148,6 +153,7 @@ def test_an_overflowing_queue_brings_a_full_scan(project, ws, watcher):
     assert check(project, ws, watcher).is_complete
 
 
+@only_inotify
 def test_reaching_the_watch_limit_brings_full_scans(project, ws, watcher, monkeypatch):
     check(project, ws, watcher)
 

@@ -62,6 +62,15 @@ def test_a_typed_command_is_journaled_and_undone(project, env):
     assert project.snapshot() == before
 
 
+def test_it_watches_and_leaves_no_trace_of_that(project, session):
+    before = project.snapshot(), project.git("status", "--porcelain", "--ignored")
+    session.type("true")
+    status = project.json("daemon", "status")
+    assert (status["watches"], status["scans_because"]) == (4, None)
+    assert (project.snapshot(), project.git("status", "--porcelain", "--ignored")) == before
+    assert list((project / ".git").rglob("marker-*")) == []
+
+
 def test_hooks_start_no_python_until_enabled_nor_once_disabled(project, tmp_path):
     python = tmp_path / "python"
     python.write_text(f"#!/bin/sh\ntouch {tmp_path}/started\n")

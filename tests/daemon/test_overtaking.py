@@ -6,6 +6,7 @@ import shutil
 import time
 
 import pytest
+import watchers
 from hook_client import Session
 from inprocess import gaps, in_process, sh  # noqa: F401
 
@@ -50,10 +51,16 @@ class Shell:
         sh(self._project, line)
 
 
-@pytest.fixture(params=[True, False], ids=["watcher", "full scan"])
-def shell(request, project, monkeypatch):
+@pytest.fixture(params=[*watchers.KINDS, "full scan"])
+def watcher_kind(request, home, monkeypatch):
+    watchers.use(request.param, monkeypatch)
+    return request.param
+
+
+@pytest.fixture
+def shell(watcher_kind, project, monkeypatch):
     project.ckpt("enable")
-    shell = Shell(project, monkeypatch, watch=request.param)
+    shell = Shell(project, monkeypatch, watch=watcher_kind != "full scan")
     yield shell
     shell.service.close()
 

@@ -19,6 +19,7 @@ class Daemon:
 
     def __init__(self, project):
         self.project = project
+        (project / ".git/ckpt").mkdir(0o700, exist_ok=True)  # as the client does
         self.service = HookService(str(project.root), watch=True, log=pytest.fail)
         self._calls = count()
 
