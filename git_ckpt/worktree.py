@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from git_ckpt.errors import CkptError
 from git_ckpt.git.index import IndexFile
 from git_ckpt.git.repository import Repository
-from git_ckpt.platform import files, threads
+from git_ckpt.platform import files, sides, threads
 from git_ckpt.scan.early import EarlyScan
 from git_ckpt.scan.table import StatTable
 from git_ckpt.store.commits import MAIN
@@ -20,6 +20,8 @@ class Worktree:
         self.repo = repo
         self.own_dir = repo.own_dir
         self.index = IndexFile(repo, store.objects, store.scratch_directory)
+        # Each machine sees its own inode numbers, and would read every file again after another's scan.
+        self.table_path = f"{self.own_dir}/table-{sides.ours().host}" if store.db.is_shared else f"{self.own_dir}/table"
         self._store = store
         self._table: StatTable | None = None
         self._loading_table: Callable[[], StatTable] | None = None
@@ -65,7 +67,7 @@ class Worktree:
         return self.table.now if self.table.ahead is not None else None
 
     def _load_table(self) -> StatTable:
-        return StatTable.load(self.root_fd, f"{self.own_dir}/table")
+        return StatTable.load(self.root_fd, self.table_path)
 
     def _forget_table(self) -> None:
         self._table = None
@@ -74,7 +76,7 @@ class Worktree:
         """Keeps the stat table for the next process. It is only a cache, so a failure is no error."""
         if self._table and self._table.manifest and not self._store.in_transaction and self._store.try_lock():
             with self._store.locked(), suppress(OSError):
-                self._table.save(f"{self.own_dir}/table")
+                self._table.save(self.table_path)
 
     @contextmanager
     def scanning_ahead(self, early: EarlyScan | None = None, *, dry_run: bool = False) -> Iterator[None]:
@@ -87,7 +89,7 @@ class Worktree:
 
         with self._store.locked(dry_run=dry_run):
             if self._table is None:
-                if early and early.counts(self.repo, self._store.locks.worktree.fd):
+                if early and not self._store.db.is_shared and early.counts(self.repo, self._store.locks.worktree.fd):
                     self._loading_since, self._loading_table = early.began, early.wait
                 else:
                     self._loading_since = self.clock()

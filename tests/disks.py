@@ -4,7 +4,9 @@ import ctypes
 import functools
 import inspect
 import os
+import select
 import shutil
+import socket
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -27,6 +29,7 @@ _MOUNT = {
     "xfs": ["-o", "loop,nouuid"],
     "exfat": ["-t", "exfat-fuse", "-o", "loop"],
 }
+SFTP_SERVER = "/usr/lib/openssh/sftp-server"
 _PROGRAMS = ("mkfs.ext4", "mkfs.xfs", "mkfs.exfat", "mount.exfat-fuse", "setfacl")
 
 
@@ -55,6 +58,21 @@ class Disks:
             file.truncate(300 << 20 if kind == "xfs" else 32 << 20)
         _run(*_MKFS[kind], image)
         return self._mount_image(image, kind, point)
+
+    def over_sshfs(self, directory, point, *options):
+        """Mounts a directory as another machine would: with caches and locks of its own. No network is involved."""
+        point.mkdir(exist_ok=True)
+        client, server = socket.socketpair()
+        with client, server, open("/proc/self/mountinfo") as table:
+            words = ["sshfs", "-f", "-o", ",".join(["passive", *options]), f":{directory}", point]
+            for command, end in (([SFTP_SERVER], server), (words, client)):
+                process = subprocess.Popen(command, stdin=end, stdout=end, stderr=subprocess.DEVNULL, cwd="/")
+                self._cleanup.callback(process.wait)
+                self._cleanup.callback(process.kill)
+            while f" {point} " not in table.read():
+                assert select.select([], [], [table], 60)[2], "sshfs mounted nothing"
+                table.seek(0)
+        return point
 
     def after_power_cut(self, point):
         """Mounts a copy of what has reached a disk so far. Whatever was not synced is only in memory, and is lost."""

@@ -1,5 +1,6 @@
 """Has git look for the repository, and a thread scan the workspace, while Python is still loading a command's code."""
 
+import os
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -32,7 +33,8 @@ def _scan(discovery: Discovery) -> "EarlyScan | None":
 
     repo = discovery.finish()
     try:
-        return EarlyScan(repo)
+        # store/network.py's marker. Another machine may hold the lock, and a cached timestamp would not show that.
+        return None if os.path.exists(f"{repo.store_dir}/shared") else EarlyScan(repo)
     except OSError:
         return None
 

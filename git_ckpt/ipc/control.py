@@ -19,7 +19,7 @@ from git_ckpt.git.repository import Repository, own_directories
 from git_ckpt.ipc import messages, sides
 from git_ckpt.ipc.messages import Fields, ProtocolError
 from git_ckpt.platform import files, installation
-from git_ckpt.store import database
+from git_ckpt.store import connections, database
 from git_ckpt.worktree import Worktree
 
 SOCKET = "socket"
@@ -106,7 +106,7 @@ def _journal_needs_upgrade(store_dir: str) -> bool:
     if not os.path.exists(f"{store_dir}/{database.FILE_NAME}"):
         return False
     try:
-        with closing(database.connect(store_dir)) as db:
+        with closing(connections.connect(store_dir)) as db:
             return database.version(db) < database.FORMAT
     except (sqlite3.Error, NewerFormatError):  # opening the workspace reports these
         return False

@@ -29,13 +29,14 @@ def directories(own_dir: str) -> list[str]:
 
 
 def remove_unused(own_dir: str) -> None:
-    """Each new container is a new side. One whose daemon has not started or ended for a week is taken to be gone."""
+    """Each new container is a new side. Its daemon's files and its stat table go after a week with no change."""
     import shutil
 
-    for key in files.names_in(f"{own_dir}/{_OTHERS}"):
+    tables = [f"{own_dir}/{name}" for name in files.names_in(own_dir) if name.startswith("table-")]
+    for path in [*tables, *(f"{own_dir}/{_OTHERS}/{key}" for key in files.names_in(f"{own_dir}/{_OTHERS}"))]:
         with suppress(OSError):
-            if time.time() - os.path.getmtime(path := f"{own_dir}/{_OTHERS}/{key}") > _KEPT_SECONDS:
-                shutil.rmtree(path)
+            if time.time() - os.path.getmtime(path) > _KEPT_SECONDS:
+                (os.unlink if path in tables else shutil.rmtree)(path)
 
 
 def has_several(own_dir: str) -> bool:

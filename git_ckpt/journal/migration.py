@@ -30,6 +30,7 @@ def open_journal(store: Store, workspace: str) -> Journal:
 def _keeping_others_out(store: Store) -> Iterator[None]:
     """Releases with older formats do all their work under the main worktree's lock."""
     with closing(FileLock(f"{store.directory}/{WORKTREE_LOCK}")) as old_lock:
+        old_lock.lease = store.locks.write.lease
         is_upgrade = database.version(store.db) > 0
         with old_lock.held() if is_upgrade else nullcontext(), store.locks.write.held():
             yield

@@ -38,7 +38,7 @@ class _FoundSave(NamedTuple):
 
 def create(store: Store) -> None:
     """The caller holds the lock."""
-    database.begin_creating(store.db)
+    database.begin_creating(store.db, use_wal=not store.db.is_shared)
     store.vault.reindex()
     if store.refs.list(NAMESPACE):
         _fill_from_refs(store.db, store.vault, store.refs, store.objects)

@@ -1,13 +1,12 @@
 """Linux's inotify, and whether it can be relied on for a directory. On other systems, opening it fails."""
 
 import os
-import re
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from git_ckpt.platform import files
-from git_ckpt.platform.mounts import file_system_types
+from git_ckpt.platform.mounts import file_system_types, is_network_type
 from git_ckpt.platform.native import check, ffi, lib
 
 # The bits of a mask, as in <sys/inotify.h>.
@@ -28,12 +27,6 @@ ISDIR = 0x40000000
 
 _EVENT_HEADER = struct.Struct("=iIII")
 _READ_SIZE = 256 << 10
-
-# Another machine can write to these file systems without this kernel raising an event.
-_REMOTE = re.compile(
-    r"nfs.*|cifs|smb.*|9p|fuse(\..*)?|virtiofs|vboxsf|ceph|lustre|afs|drvfs|fakeowner"
-    r"|afpfs|webdav|ftp|(mac|osx)fuse.*"  # on macOS
-)
 
 
 class Event(NamedTuple):
@@ -93,4 +86,4 @@ def is_local(directory: str) -> bool:
     mounts = file_system_types()
     own = max((point for point in mounts if files.is_within(directory, point)), key=len, default="")
     concerned = [point for point in mounts if point == own or files.is_within(point, directory)]
-    return not any(_REMOTE.fullmatch(mounts[point]) for point in concerned)
+    return not any(is_network_type(mounts[point]) for point in concerned)

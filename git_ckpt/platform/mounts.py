@@ -9,13 +9,22 @@ from git_ckpt.platform import files, native
 
 _TABLE = "/proc/self/mountinfo"
 
+# Another kernel can use these at the same time. Its writes raise no event here, and its locks may not be seen.
+_NETWORK_TYPES = {
+    *("nfs", "nfs4", "cifs", "smb3", "afs", "ceph", "lustre", "gpfs", "beegfs", "gfs2", "ocfs2", "panfs", "wekafs"),
+    *("9p", "virtiofs", "drvfs", "fakeowner", "vboxsf", "prl_fs"),  # between a virtual machine and its host
+    *("smbfs", "afpfs", "webdav", "ftp"),  # on macOS
+}
+_FUSE = ("fuse.", "macfuse", "osxfuse")  # nothing says which of them are local, but for `fuseblk`
+
 
 def _lines() -> list[str]:
     return os.fsdecode(files.read_if_present(_TABLE) or b"").split("\n")[:-1]
 
 
 def _point(line: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), line.split(" ")[4])
+    point = line.split(" ")[4]
+    return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), point) if "\\" in point else point
 
 
 def file_system_types() -> dict[str, str]:
@@ -24,6 +33,17 @@ def file_system_types() -> dict[str, str]:
         words = os.fsdecode(native.output(native.lib.ckpt_darwin_mounts)).split("\0")[:-1]
         return dict(zip(words[::2], words[1::2], strict=True))
     return {_point(line): line.partition(" - ")[2].split(" ")[0] for line in _lines()}
+
+
+def is_network_type(type: str) -> bool:
+    return type in _NETWORK_TYPES or f"{type}.".startswith(_FUSE)
+
+
+def network_type(path: str) -> str | None:
+    """The type of the file system that holds a path, if another kernel may be using that too."""
+    types, real = file_system_types(), os.path.realpath(path)
+    point = max((point for point in types if files.is_within(real, point)), key=len, default=None)
+    return types[point] if point and is_network_type(types[point]) else None
 
 
 def points() -> set[bytes]:

@@ -186,7 +186,7 @@ def _explain(repo: Repository, store: Store, config: Config, state: State, path:
 
 def disk_use(worktree: Worktree, store: Store, journal: Journal) -> dict[str, int]:
     """Bytes in the store, and in the objects that only checkpoints keep in git (where git can say)."""
-    names = (f"{store.directory}/journal.db", f"{worktree.own_dir}/table")
+    names = (f"{store.directory}/journal.db", worktree.table_path)
     use = {
         "vault": store.vault.size(),
         "journal": sum(os.path.getsize(name) for name in names if os.path.exists(name)),

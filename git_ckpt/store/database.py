@@ -5,10 +5,9 @@ import os
 import re
 import sqlite3
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from git_ckpt.errors import NewerFormatError
 from git_ckpt.platform import files
 
 FORMAT = 4
@@ -50,6 +49,7 @@ class Database(sqlite3.Connection):
     # Entered for a statement that writes, unless writing has begun. It takes the lock and begins.
     around_write: Callable[[], AbstractContextManager[object]] = nullcontext
     postponed: Postponed | None = None  # there is one from the start of a transaction until it begins to write
+    is_shared = False  # between machines, and so not in WAL mode
     _copy: sqlite3.Connection | None = None
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -59,6 +59,10 @@ class Database(sqlite3.Connection):
     @property
     def is_writing(self) -> bool:
         return self.in_transaction or self._copy is not None
+
+    def in_use(self) -> AbstractContextManager[None]:
+        """For work on the file that is no statement of this connection's."""
+        return nullcontext()
 
     def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
         if not self.is_writing and _WRITES.match(sql):
@@ -73,47 +77,12 @@ class Database(sqlite3.Connection):
     def work_on_copy(self) -> None:
         """From now on every statement goes to a copy in memory, which nobody else sees or waits for."""
         copy = sqlite3.connect(":memory:", isolation_level=None)
-        self.backup(copy)
+        with self.in_use():
+            self.backup(copy)
         self._copy = copy
 
     def discard_copy(self) -> None:
         self._copy = None
-
-
-def connect(directory: str) -> Database:
-    return _connect(f"{directory}/{FILE_NAME}")
-
-
-def connect_to_read(directory: str) -> Database:
-    """For a directory that we may not write. A missing or older journal is opened in memory, to be upgraded there."""
-    from pathlib import Path
-
-    path = f"{directory}/{FILE_NAME}"
-    if FILE_NAME not in files.names_in(directory):
-        return _connect(":memory:")
-    # Without a log, SQLite would have to create one. There is then no writer, and all is in the file itself.
-    options = "mode=ro" if os.path.exists(f"{path}-shm") else "immutable=1"
-    db = _connect(f"{Path(path).as_uri()}?{options}")
-    if version(db) == FORMAT:
-        return db
-    with closing(db):
-        copy = _connect(":memory:")
-        db.backup(copy)
-        return copy
-
-
-def _connect(name: str) -> Database:
-    db = sqlite3.connect(name, isolation_level=None, timeout=30, factory=Database, uri=name.startswith("file:"))
-    try:
-        if (found := version(db)) > FORMAT:
-            raise NewerFormatError("this repository's journal", found)
-        # A commit that stores no content need not wait for the disk. `make_durable` is for the rest.
-        db.execute("PRAGMA synchronous = NORMAL")
-        db.execute("PRAGMA cache_size = -24000")  # KiB. Looking up hashes touches pages all over their index.
-    except BaseException:
-        db.close()
-        raise
-    return db
 
 
 def version(db: sqlite3.Connection) -> int:
@@ -121,11 +90,11 @@ def version(db: sqlite3.Connection) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
-def begin_creating(db: sqlite3.Connection) -> None:
+def begin_creating(db: sqlite3.Connection, *, use_wal: bool = True) -> None:
     """Makes the tables, in a transaction that is left open for their first rows."""
     with open(os.path.join(os.path.dirname(__file__), "schema.sql"), encoding="utf-8") as schema:
         db.executescript(
-            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"
+            f"PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = {'WAL' if use_wal else 'DELETE'};"
             f"BEGIN IMMEDIATE; {schema.read()} PRAGMA user_version = {FORMAT};"
         )
 
@@ -152,6 +121,8 @@ def make_durable(directory: str) -> None:
     """Puts every committed transaction on disk."""
     if os.path.exists(log := f"{directory}/{FILE_NAME}-wal"):
         files.sync(log)
+    else:  # a commit is the removal of the rollback journal
+        files.sync_all([directory])
 
 
 class Facts:

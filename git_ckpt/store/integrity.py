@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 from git_ckpt.git.repository import Repository
 from git_ckpt.platform import files
-from git_ckpt.store import database, lock
+from git_ckpt.store import connections, database, lock
 
 SET_ASIDE = f"{database.FILE_NAME}.damaged"
 _TABLES = ("workspaces", "facts", "checkpoints", "entries", "changes", "effects", "private", "packs", "blobs")
@@ -23,7 +23,7 @@ def journal_fault(repo: Repository) -> str | None:
     if not os.path.exists(f"{directory}/{database.FILE_NAME}"):
         return None
     try:
-        connect = database.connect if os.access(directory, os.W_OK) else database.connect_to_read
+        connect = connections.connect if os.access(directory, os.W_OK) else connections.connect_to_read
         with closing(connect(directory)) as db:
             (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
             if verdict != "ok":
@@ -52,7 +52,7 @@ def set_aside_if_damaged(repo: Repository) -> str | None:
         if fault := journal_fault(repo):
             # The database is moved last. If we are killed before that, the next run finds it damaged again,
             # and a new database never meets the old one's write-ahead log.
-            for suffix in ("-shm", "-wal", ""):
+            for suffix in ("-shm", "-wal", "-journal", ""):
                 files.remove_if_present(f"{directory}/{SET_ASIDE}{suffix}")
                 if os.path.exists(path := f"{directory}/{database.FILE_NAME}{suffix}"):
                     os.rename(path, f"{directory}/{SET_ASIDE}{suffix}")
@@ -62,7 +62,7 @@ def set_aside_if_damaged(repo: Repository) -> str | None:
 
 def has_unfinished_restore(directory: str) -> bool:
     """Whether any workspace is in the middle of a restore. False if the journal cannot be read."""
-    if os.path.exists(path := f"{directory}/{database.FILE_NAME}"):
-        with suppress(sqlite3.Error, ValueError), closing(sqlite3.connect(path, factory=database.Database)) as db:
+    if os.path.exists(f"{directory}/{database.FILE_NAME}"):
+        with suppress(sqlite3.Error, ValueError), closing(connections.open_in(directory)) as db:
             return bool(database.Facts(db).in_each_workspace(database.INTENT))
     return False

@@ -13,6 +13,8 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from git_ckpt.errors import ReadOnlyError
 from git_ckpt.platform import files, ownership
+from git_ckpt.store import lease, network
+from git_ckpt.store.lease import Lease
 
 WORKTREE_LOCK = "lock"  # in each worktree's own directory
 _POLL_SECONDS = 0.01
@@ -24,13 +26,19 @@ class BusyError(Exception):
 
 
 class FileLock:
-    """It may be nested, and only the outermost `with` releases it. Its file is opened when it is first needed."""
+    """It may be nested, and only the outermost `with` releases it. Its file is opened when it is first needed.
+
+    In a store that machines share, it is held only along with the `lease`.
+    """
+
+    lease: Lease | None = None
 
     def __init__(self, path: str, before_waiting: Callable[[], None] = lambda: None) -> None:
         self._path = path
         self._before_waiting = before_waiting
         self._fd: int | None = None
         self._depth = 0
+        self._has_lease = False
 
     @property
     def fd(self) -> int:
@@ -47,12 +55,32 @@ class FileLock:
         if self._fd is not None:
             os.close(self._fd)
             self._fd = None
+        self._let_lease_go()
+
+    def _take_lease(self) -> None:
+        if self.lease and not self._has_lease:
+            self.lease.acquire()
+            self._has_lease = True
+
+    def _let_lease_go(self) -> None:
+        if self.lease and self._has_lease:
+            self._has_lease = False
+            self.lease.release()
+
+    def unlock(self) -> None:
+        try:
+            fcntl.flock(self.fd, fcntl.LOCK_UN)
+        finally:
+            self._let_lease_go()
 
     def try_to_take(self, mode: int = fcntl.LOCK_EX) -> bool:
-        """Takes it if that needs no waiting. A `with self.held(mode)` must follow success."""
+        """Takes it if nobody on this machine has it. A `with self.held(mode)` must follow success."""
+        self._take_lease()
         try:
             fcntl.flock(self.fd, mode | fcntl.LOCK_NB)
         except BlockingIOError:
+            if not self._depth:
+                self._let_lease_go()
             return False
         return True
 
@@ -60,6 +88,7 @@ class FileLock:
     def held(self, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
         if not self._depth and not self.try_to_take(mode):
             self._before_waiting()
+            self._take_lease()
             fcntl.flock(self.fd, mode)
         self._depth += 1
         try:
@@ -67,7 +96,7 @@ class FileLock:
         finally:
             self._depth -= 1
             if not self._depth:
-                fcntl.flock(self.fd, fcntl.LOCK_UN)
+                self.unlock()
 
 
 class Locks:
@@ -93,14 +122,22 @@ class Locks:
             for directory in (store_dir, own_dir):
                 os.makedirs(directory, 0o700, exist_ok=True)
             self.for_children()
+            if network.is_shared(store_dir):
+                for lock in self._all():
+                    lock.lease = lease.of(store_dir)
         except OSError as error:
             if error.errno not in (errno.EROFS, errno.EACCES, errno.EPERM):
                 raise
             self.refusal = ReadOnlyError(os.path.dirname(error.filename), error)
 
+    def _all(self) -> tuple[FileLock, ...]:
+        return self.gc, self.publishing, self._repository, self.worktree, self.tasks, self.write, self.spare
+
     def close(self) -> None:
-        for lock in (self.gc, self.publishing, self._repository, self.worktree, self.tasks, self.write, self.spare):
+        for lock in self._all():
             lock.close()
+        if self.write.lease:
+            self.write.lease.give_back()
 
     def for_children(self) -> tuple[int, int]:
         """The descriptors with which a child process keeps our locks, if we die first."""
@@ -122,7 +159,7 @@ class Locks:
             return False
         if self.worktree.try_to_take():
             return True
-        fcntl.flock(self._repository.fd, fcntl.LOCK_UN)
+        self._repository.unlock()
         return False
 
     @contextmanager

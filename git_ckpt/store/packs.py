@@ -17,6 +17,7 @@ from git_ckpt.errors import DamageError
 from git_ckpt.platform import files
 from git_ckpt.store import lists, runs
 from git_ckpt.store.hashes import hash_of
+from git_ckpt.store.network import CLOSED_PACKS
 
 MAGIC = b"CKP2"
 OLD_MAGIC = b"CKP1"  # such a pack has only whole blobs, and is never appended to
@@ -149,7 +150,8 @@ class Packs:
     def reopen_any(self, *, compressed: bool = False, avoiding: Collection[int] = ()) -> OpenPack | None:
         """One of the newest packs that has room, and that nobody else is using."""
         newest = "SELECT * FROM packs WHERE (plain_size NOT NULL) = ? ORDER BY id DESC LIMIT ?"
-        query = f"SELECT id, name FROM ({newest}) WHERE size < ?"
+        closed = f"SELECT CAST(value AS INTEGER) FROM facts WHERE workspace = '' AND key = '{CLOSED_PACKS}'"
+        query = f"SELECT id, name FROM ({newest}) WHERE size < ? AND id > coalesce(({closed}), 0)"
         for id, name in self._db.execute(query, (compressed, _MOST_TRIED, _full_size(compressed))).fetchall():
             if id not in avoiding and (pack := self.try_to_reopen(name)):
                 if pack.read(0, len(MAGIC)) == MAGIC:

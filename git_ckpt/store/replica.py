@@ -10,6 +10,7 @@ import sqlite3
 from contextlib import closing, suppress
 
 from git_ckpt.platform import files
+from git_ckpt.store import connections, network
 from git_ckpt.store.database import FILE_NAME, Database, Facts, version
 
 _REVISION = "revision"  # a fact of the repository
@@ -89,7 +90,7 @@ class Replica:
     def copy_changes(self, directory: str) -> bool:
         """Brings the copy in `directory` up to date, if the noted rows are enough. Says whether they were."""
         try:
-            return self._copy_changed_rows(f"{directory}/{FILE_NAME}")
+            return self._copy_changed_rows(directory)
         except sqlite3.DatabaseError:  # it may be corrupt
             return False
 
@@ -98,8 +99,8 @@ class Replica:
         self.close()
         if revision_in(directory) is None:
             remove(directory)
-        with closing(_connect(f"{directory}/{FILE_NAME}")) as copy:
-            self._db.backup(copy)
+        with closing(_connect(directory)) as copy:
+            connections.copy(self._db, copy)
 
     def forget_changes(self) -> None:
         """Call it after each update, or in place of one. A copy that was not updated is then copied afresh."""
@@ -108,14 +109,15 @@ class Replica:
             table.written.clear()
             table.deleted.clear()
 
-    def _copy_changed_rows(self, path: str) -> bool:
+    def _copy_changed_rows(self, directory: str) -> bool:
         """Returns False if that would not be enough."""
+        path = f"{directory}/{FILE_NAME}"
         inode = files.signature(path)[:1]
         if not inode or sum(len(table.written) + len(table.deleted) for table in self._tables) > _MOST_NOTED:
             return False
-        if self._copy is None or inode != self._copy_inode:
+        if self._copy is None or inode != self._copy_inode or self._copy.is_shared != network.is_marked(directory):
             self.close()
-            self._copy, self._copy_inode = _connect(path), inode
+            self._copy, self._copy_inode = _connect(directory), files.signature(path)[:1]  # opening may convert it
             if version(self._copy) != version(self._db):
                 return False
             self._copy.execute("ATTACH ? AS original", (os.fsencode(self._original),))
@@ -135,9 +137,9 @@ class Replica:
             copy.close()
 
 
-def _connect(path: str) -> Database:
-    db = sqlite3.connect(path, isolation_level=None, timeout=1, factory=Database)
-    db.execute("PRAGMA synchronous = NORMAL")
+def _connect(directory: str) -> Database:
+    db = connections.open_in(directory, timeout=1)
+    connections.use_wal_if_local(db, directory)
     db.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
     db.execute("PRAGMA journal_size_limit = 0")
     return db
@@ -145,8 +147,8 @@ def _connect(path: str) -> Database:
 
 def open_existing(directory: str) -> Database:
     """The database in a directory, for a caller that has no store open there."""
-    os.stat(path := f"{directory}/{FILE_NAME}")  # SQLite would create it
-    return sqlite3.connect(path, isolation_level=None, timeout=30, factory=Database)
+    os.stat(f"{directory}/{FILE_NAME}")  # SQLite would create it
+    return connections.open_in(directory)
 
 
 def revision_in(directory: str) -> str | None:
@@ -160,11 +162,11 @@ def revision_in(directory: str) -> str | None:
 def copy_database(source_directory: str, target_directory: str) -> None:
     with (
         closing(open_existing(source_directory)) as source,
-        closing(_connect(f"{target_directory}/{FILE_NAME}")) as target,
+        closing(_connect(target_directory)) as target,
     ):
-        source.backup(target)
+        connections.copy(source, target)
 
 
 def remove(directory: str) -> None:
-    for suffix in ("-shm", "-wal", ""):
+    for suffix in ("-shm", "-wal", "-journal", ""):
         files.remove_if_present(f"{directory}/{FILE_NAME}{suffix}")

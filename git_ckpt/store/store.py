@@ -12,7 +12,7 @@ from git_ckpt.git.objects import ObjectReader
 from git_ckpt.git.refs import Refs
 from git_ckpt.git.repository import Repository
 from git_ckpt.platform import files
-from git_ckpt.store import database
+from git_ckpt.store import connections, database, network
 from git_ckpt.store.hashes import hash_of, verified
 from git_ckpt.store.items import Item
 from git_ckpt.store.lock import Locks
@@ -100,9 +100,9 @@ class Store:
             opened.callback(self.locks.close)
             if not self.is_read_only and os.stat(self.directory).st_mode & 0o077:
                 os.chmod(self.directory, 0o700)  # someone made it by hand, to put config.toml in it
-            self.db = (database.connect_to_read if self.is_read_only else database.connect)(self.directory)
+            self.db = (connections.connect_to_read if self.is_read_only else connections.connect)(self.directory)
             opened.pop_all()
-        self.presence = Presence(self.directory, is_shared=False)
+        self.presence = Presence(self.directory, is_shared=self.db.is_shared)
         self.db.around_write = self._writing
         self._changes_synced = self.db.total_changes
         self._database_identity = self._identify_database()
@@ -121,8 +121,8 @@ class Store:
     def close(self) -> None:
         self.objects.close()
         self.vault.finish(None)
-        self.db.close()
         self.locks.close()
+        self.db.close()
         if self._scratch:
             self._scratch.cleanup()
             self.repo.git = self._git
@@ -164,8 +164,9 @@ class Store:
 
     @property
     def is_outdated(self) -> bool:
-        """Whether the database that we have open has since been deleted, or replaced by fsck."""
-        return self._identify_database() != self._database_identity
+        """Whether the database that we have open has since been deleted, replaced, or shared with another machine."""
+        has_other_mode = not self.is_read_only and network.is_marked(self.directory) != self.db.is_shared
+        return has_other_mode or self._identify_database() != self._database_identity
 
     @property
     def in_transaction(self) -> bool:

@@ -168,8 +168,13 @@ static int connect_to_daemon(const hook *self, const workspace *where, int64_t d
         started += is_free;
         int fd = connect_here();
         refused = fd < 0 && errno == ECONNREFUSED ? refused + 1 : 0;
-        int is_ours = has_identity(lock, identity);
+        errno = 0;
+        int is_ours = has_identity(lock, identity), is_unreadable = errno == EACCES;
         close(lock);
+        if (is_unreadable) { /* on SMB, a lock keeps others from reading the file */
+            close(fd);
+            return NO_DAEMON;
+        }
         if (fd >= 0 && is_ours)
             return fd;
         if (fd >= 0 && !asked_to_stop++) {

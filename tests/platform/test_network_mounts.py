@@ -1,0 +1,140 @@
+"""Stores and spares on sshfs. Two mounts of one directory share no cache and no lock, just as two machines do not."""
+
+import os
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from disks import SFTP_SERVER, with_disks
+from hook_client import Session
+from support import IS_LONG_RUN, Project
+
+from git_ckpt.git.repository import discover
+from git_ckpt.store import lease
+from git_ckpt.workspace import Workspace
+
+pytestmark = pytest.mark.in_forks
+
+UNCACHED = ("dir_cache=no", "attr_timeout=0", "entry_timeout=0")
+
+
+@pytest.fixture(autouse=True)
+def programs(needs):
+    needs("sshfs"), needs(SFTP_SERVER)
+
+
+def mounted(disks, project, name, *options):
+    """The project as another machine has it."""
+    point = disks.over_sshfs(project.root.parent, project.root.parent / name, *options)
+    return Project(point / project.root.name)
+
+
+def is_in_wal_mode(directory):
+    return (directory / "journal.db").read_bytes()[18] == 2 or (directory / "journal.db-shm").exists()
+
+
+def commands(project):
+    return [entry["command"] for entry in reversed(project.json("log")) if entry["command"]]
+
+
+@with_disks
+def test_hooks_undo_and_gc_work_on_a_mount(disks, project):
+    far = mounted(disks, project, "far")
+    before = far.snapshot()
+    far.configure("[hooks]\ndeadline = 30\n")
+    far.ckpt("enable")
+    Session(far).type("rm -r src .env")
+    assert far.json("daemon", "status")["scans_because"] == "this file system can change without notice"
+    assert not is_in_wal_mode(project / ".git/ckpt")
+    far.ckpt("undo")
+    assert far.snapshot() == before
+    far.ckpt("gc")
+    far.ckpt("fsck")
+    far.ckpt("daemon", "stop")
+    assert not (project / ".git/ckpt/lease").exists()
+
+
+@with_disks
+def test_a_store_leaves_wal_mode_while_its_host_has_it_open(disks, project):
+    project.configure("[hooks]\ndeadline = 30\n")
+    project.ckpt("enable")
+    Session(project).type("echo 1 > a")
+    assert (project / ".git/ckpt/journal.db-wal").stat().st_size
+    far = mounted(disks, project, "far", *UNCACHED)
+    far.run("echo 2 > b")
+    Session(project).type("echo 3 > c")
+    assert not is_in_wal_mode(project / ".git/ckpt")
+    assert commands(far) == ["echo 1 > a", "sh -c 'echo 2 > b'", "echo 3 > c"]
+    project.ckpt("fsck")
+
+    project.ckpt("daemon", "stop")
+    (project / ".git/ckpt/shared").unlink()
+    project.ckpt("save")
+    assert is_in_wal_mode(project / ".git/ckpt")
+
+
+@with_disks
+def test_a_newer_journal_is_not_converted(disks, project):
+    project.ckpt("save")
+    with closing(sqlite3.connect(project / ".git/ckpt/journal.db")) as db:
+        db.execute("PRAGMA user_version = 99")
+    before = (project / ".git/ckpt/journal.db").read_bytes()
+    assert "has format 99" in mounted(disks, project, "far").ckpt("save", status=1).stderr
+    assert (project / ".git/ckpt/journal.db").read_bytes() == before
+
+
+WRITER = """
+import os, sys
+from git_ckpt.git.repository import discover
+from git_ckpt.workspace import Workspace
+
+with Workspace(discover(".")) as ws:
+    for number in range(int(sys.argv[2])):
+        with ws.store.transaction():
+            count = ws.store.facts.get("count") or 0
+            blob = ws.store.vault.put(f"{sys.argv[1]} {number}".encode() * 500)
+            ws.store.facts.set("count", count + 1)
+            ws.store.facts.set(f"blob {count}", blob.hex())
+        ws.store.locks.write.lease.give_back()  # so that the machines change places as often as they can
+        os.sched_yield()
+"""
+
+
+@with_disks
+def test_three_machines_write_at_once_and_nothing_is_lost(disks, project):
+    """Both mounts have sshfs's usual caches, and the third machine has the disk itself."""
+    machines = [mounted(disks, project, "one"), mounted(disks, project, "two"), project]
+    machines[0].ckpt("save")
+    rounds = 300 if IS_LONG_RUN else 15
+    python = Path(os.environ["PATH"].split(":")[0], "python")
+    writers = [
+        subprocess.Popen([python, "-c", WRITER, str(each.root), str(rounds)], cwd=each.root) for each in machines
+    ]
+    assert [writer.wait() for writer in writers] == [0, 0, 0]
+    with Workspace(discover(project.root)) as ws:
+        assert ws.store.facts.get("count") == 3 * rounds
+        blobs = {ws.store.vault.read(bytes.fromhex(hash)) for hash in ws.store.facts.with_prefix("blob ").values()}
+        assert len(blobs) == 3 * rounds
+        assert ws.store.db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def test_the_lease_of_a_machine_that_has_gone_expires(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0.05)
+    (tmp_path / "lease").write_text("another-machine 0123")
+    with lease.of(str(tmp_path)).held():
+        assert not (tmp_path / "lease").read_text().startswith("another-machine")
+    lease.of(str(tmp_path)).give_back()
+    assert not (tmp_path / "lease").exists()
+
+
+def test_a_machine_that_has_lost_its_lease_stops(tmp_path, monkeypatch):
+    ours = lease.of(str(tmp_path))
+    with ours.held():
+        (tmp_path / "lease").write_text("another-machine 0123")
+        monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0)  # as after a long sleep
+        with pytest.raises(Exception, match="another machine took over the store"):
+            ours.acquire()
+    ours.give_back()
+    assert (tmp_path / "lease").read_text() == "another-machine 0123"
