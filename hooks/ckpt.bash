@@ -5,28 +5,47 @@
 # PS0 begins an entry: bash expands it once for every line, `( ... )` included, and it leaves the DEBUG trap to
 # others. PROMPT_COMMAND ends it. State is kept in arrays and arguments, which `set -a` cannot export.
 # Every `return` gives its status, since inside a trap a bare one returns that of the user's last command.
+# The bash 3.2 of macOS parses all of this file, so it uses no later syntax.
 
 if [[ $- != *i* ]]; then
     :
 elif ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 404)); then
-    echo "warning: git ckpt needs bash 4.4 or later; commands in this shell are not recorded" >&2
+    echo "warning: git ckpt needs bash 4.4 or later, and this is $BASH_VERSION; commands here are not recorded" >&2
+    echo "hint: use zsh, or install a newer bash (on macOS: brew install bash)" >&2
 else
     declare -ga __ckpt_client=(@CLIENT@)
-    declare -ga __ckpt_begun # for each line since the prompt: "DIRECTORY/./LINE." ("=" ends a repeat), or "cancel"
+    # For each line since the prompt: "DIRECTORY/./LINE." or "cancel.", and the number of a history entry to delete.
+    declare -ga __ckpt_begun
+    declare -gA __ckpt_continued # for a command that has several rows: whether history "kept" or "dropped" it
     declare -gA __ckpt_state __ckpt_nothing
+
+    # An earlier version of this file may have been loaded.
+    [[ ! ${__ckpt_state[ps0]-} ]] || PS0=${PS0+${PS0/"${__ckpt_state[ps0]}"/}}
 
     # The inner expansion stores what its subshell prints, and the one around it shows none of that.
     # The outermost keeps an exported PS0 inert in a shell that has not loaded this file.
-    __ckpt_state[ps0]='${__ckpt_client+${__ckpt_nothing[x${__ckpt_begun[++__ckpt_state[lines]]:='
-    __ckpt_state[ps0]+='`{ __ckpt_begin; } 9>&2 2>/dev/null`}]-}}'
-    # The hooks run with stderr shut, to keep them out of `set -x`; the terminal's is descriptor 9.
-    # A function cannot see the DEBUG trap, so this asks on its behalf, as __ckpt_is_trapped would.
-    __ckpt_state[last]='{ __ckpt_state[status]=$?; if trap -p DEBUG 1</dev/null; then __ckpt_last_hook "";'
-    __ckpt_state[last]+=' else __ckpt_last_hook debug; fi; } 9>&2 2>/dev/null'
+    __ckpt_state[ps0]='${__ckpt_client+${__ckpt_nothing[x${__ckpt_begun[__ckpt_state[row]=LINENO,'
+    __ckpt_state[ps0]+='++__ckpt_state[lines]]:=`{ __ckpt_begin; } 9>&2 2>/dev/null`}]-}}'
+    # The key counts lines, but a syntax error ends a command without PS0. So after a failure, it also counts rows.
+    # In the middle of a command, bash can parse only a simple one.
+    __ckpt_state[ps2]='${__ckpt_client+${__ckpt_nothing[x'
+    __ckpt_state[ps2]+='${__ckpt_continued[${__ckpt_state[lines]-0}.$(($? ? LINENO : 0))]:='
+    __ckpt_state[ps2]+='${__ckpt_continued[${__ckpt_state[lines]-0}.$(($? ? LINENO - 1 : 0))]:-`__ckpt_first_row`}}]-}}'
+
+    # The prompt hook has two forms: one to go before the other hooks, and one to go after them.
+    # They run with stderr shut, to keep them out of `set -x`; the terminal's is descriptor 9.
+    # A function cannot see the DEBUG trap, so they ask on its behalf, as __ckpt_is_trapped would.
+    __ckpt_state[look]='__vsc_prompt_of_ckpt $? "$_"; trap -p DEBUG 1</dev/null || __ckpt_state[debug]=yes;'
     # "$_" as the last word keeps $_, and `&&` hands on $? without setting off `set -e` or an ERR trap.
-    __ckpt_state[first]='{ __ckpt_prompt $? debug "$_" && : "$_"; } 9>&2 2>/dev/null'
-    # Notes where history stands once the other hooks have run, by way of a command that no DEBUG trap sees.
-    __ckpt_state[mark]='{ __ckpt_marked() { :; }; } <"/dev/null${__ckpt_nothing[$((__ckpt_state[next] = HISTCMD))]-}"'
+    __ckpt_state[first]="{ ${__ckpt_state[look]}"' __ckpt_prompt "${__ckpt_state[status]}" "${__ckpt_state[debug]}"'
+    __ckpt_state[first]+=' "${__ckpt_state[word]}" && : "$_"; } 9>&2 2>/dev/null'
+    # Bash runs a copy of PROMPT_COMMAND. A redirection that fails skips this hook there, unseen by a DEBUG trap.
+    __ckpt_state[last]="! { ${__ckpt_state[look]}"' __ckpt_last_hook "${__ckpt_state[debug]}"; }'
+    __ckpt_state[last]+=' 9>&2 2>/dev/null 8<"/dev/null${__ckpt_state[skip_last]-}"'
+
+    # VS Code's DEBUG trap takes a command for the user's unless its name begins like this.
+    # Inside another tool's function, there is no telling whether a DEBUG trap is set.
+    __vsc_prompt_of_ckpt() { __ckpt_state[status]=$1 __ckpt_state[word]=$2 __ckpt_state[debug]=${FUNCNAME[1]+maybe}; }
 
     # Takes the line, `begin` or `end`, and for an end the exit status and the directory where the line began.
     __ckpt_call() {
@@ -67,80 +86,173 @@ else
 
     __ckpt_begin() {
         set +aeu -- $?
-        local +x line='' number=${__ckpt_state[lines]} interrupted='' last=.
+        local +x line='' unwanted='' number=${__ckpt_state[lines]} interrupted='' cancel_by=INT
+        # An interrupt drops the whole line, unless the user traps it. Ask before any trap changes here.
+        if [[ ${__ckpt_state[listening]} ]] && __ckpt_is_trapped INT; then cancel_by=URG; fi
         trap - DEBUG ERR RETURN
         trap interrupted=130 INT
         trap : XFSZ
+        __ckpt_read_line "${__ckpt_continued[$((number - 1)).$(($1 ? __ckpt_state[row] - 1 : 0))]}"
         # There is no prompt between the lines of a paste. What follows a refused one must not run either,
         # but with the prompt hook gone, all later lines would look like that paste.
         if ((number > 1)) && ! __ckpt_end $((number - 1)) "$1" && __ckpt_has_prompt_hook; then
-            __ckpt_cancel
-            return 0
+            interrupted=130
+        else
+            __ckpt_call "$line" begin
         fi
-        if [[ ${__ckpt_state[borrowed]} == repeats ]] && __ckpt_is_repeat; then last='='; fi
-        __ckpt_read_line
-        __ckpt_call "$line" begin
         case ${interrupted:-$?} in
-        77 | 130) __ckpt_cancel ;; # refused, or Ctrl-C
+        77 | 130) # refused, or Ctrl-C
+            printf '%s' "cancel.$unwanted"
+            builtin kill -$cancel_by $$
+            ;;
         *)
-            printf '%s' "$PWD/./$line$last"
-            [[ ${__ckpt_state[listening]} != always ]] || builtin kill -URG $$
+            printf '%s' "$PWD/./$line.$unwanted"
+            if __ckpt_has_errand; then builtin kill -URG $$; fi
             ;;
         esac
     }
 
-    __ckpt_has_prompt_hook() { [[ ${PROMPT_COMMAND[*]} == *__ckpt_* || ${PROMPT_COMMAND[*]} == *__bp_precmd* ]]; }
-
-    # An interrupt drops the whole line, unless the user traps it.
-    __ckpt_cancel() {
-        if [[ ${__ckpt_state[listening]} ]]; then
-            printf cancel
-            builtin kill -URG $$
-        else
-            builtin kill -INT $$
-        fi
+    # A tool that has taken PROMPT_COMMAND over may run ours from its own hook.
+    __ckpt_has_prompt_hook() {
+        [[ ${PROMPT_COMMAND[*]-} == *__ckpt_* || ${PROMPT_COMMAND[*]-} == *__bp_precmd* ]] ||
+            [[ ${__ckpt_state[hooks]-} && ${PROMPT_COMMAND[*]-} == *"${__ckpt_state[hooks]}"* ]]
     }
 
-    # Sets `line` to what was typed, unless that is unknown.
+    # A DEBUG trap would take ours for the user's command, so beside one, history is put right at the next prompt.
+    __ckpt_has_errand() {
+        [[ ${__ckpt_state[listening]} ]] || return 1
+        ! __ckpt_has_prompt_hook || [[ ! ${__ckpt_state[deferring]} && $unwanted${__ckpt_state[resized]} ]]
+    }
+
+    # --- Reading the line from history, the only place where bash shows it ---
+
+    # Sets `line` to what was typed, unless that is unknown, and `unwanted` to its number if history should not have it.
+    # Takes what __ckpt_continued says of it.
     __ckpt_read_line() {
         [[ -o history ]] || return 0
-        # Without cmdhist, the newest entry may be the mere tail of a command.
-        shopt -q cmdhist || ((HISTCMD <= __ckpt_state[next] + 1)) || return 0
-        local -a __ckpt_rows
-        __ckpt_read_history 1
+        local __ckpt_text
+        # Without cmdhist, the newest entry is the mere tail of a command that has several rows.
+        [[ ! $1 ]] || shopt -q cmdhist || return 0
+        __ckpt_read_history
         # If all that history drops is repeats, its newest entry is right in any case.
-        if ! __ckpt_history_hides || __ckpt_history_grew || __ckpt_history_took_line; then
-            printf -v line '%s\n' "${__ckpt_rows[@]}"
-            line=${line#*[0-9][ *] } line=${line%$'\n'}
+        if [[ $1 == kept ]] || ! __ckpt_history_hides; then
+            line=$__ckpt_text
+        elif [[ ! $1 ]] && __ckpt_history_took_row; then
+            line=$__ckpt_text
+            __ckpt_history_wants "$line" || unwanted=$HISTCMD
         fi
     }
 
-    # Sets __ckpt_rows to the lines of the newest entries. The relay's scratch file saves a fork, but only a subshell
-    # may write to it: past `ulimit -f`, that would kill the shell.
+    # Sets __ckpt_text to the newest entry. The relay's scratch file saves a fork.
     __ckpt_read_history() {
-        if ((BASHPID != $$)) && __ckpt_has_relay &&
-            HISTTIMEFORMAT='' builtin history "$1" >|"/proc/${__ckpt_state[relay]}/fd/5"; then
-            mapfile -t __ckpt_rows <"/proc/${__ckpt_state[relay]}/fd/5"
+        if __ckpt_has_relay && HISTTIMEFORMAT='' builtin history 1 >|"/proc/${__ckpt_state[relay]}/fd/5"; then
+            IFS='' builtin read -r -d '' __ckpt_text <"/proc/${__ckpt_state[relay]}/fd/5"
         else
-            mapfile -t __ckpt_rows <<<"$(HISTTIMEFORMAT='' builtin history "$1")"
+            __ckpt_text=$(HISTTIMEFORMAT='' builtin history 1)
         fi
+        __ckpt_text=${__ckpt_text#*[0-9][ *] } __ckpt_text=${__ckpt_text%$'\n'}
     }
 
     __ckpt_history_hides() { [[ ${HISTIGNORE-} || ${HISTCONTROL-} == *ignore[sb]* ]]; }
 
-    # A later prompt hook may have read in another terminal's lines, and those are not what was typed.
-    __ckpt_history_grew() {
-        ((HISTCMD > __ckpt_state[next] + __ckpt_state[lines] - 1)) || return 1
-        [[ ${PROMPT_COMMAND[*]} == *"${__ckpt_state[last]}" || ${PROMPT_COMMAND[*]} == *"${__ckpt_state[mark]}" ]]
-    }
-
-    # `history -s` takes the place of a one-line command that is in the history, and else adds an entry.
-    __ckpt_history_took_line() {
-        HISTCONTROL='' HISTIGNORE='' HISTFILE=''
+    # `history -s` takes the place of a row that history has just added as an entry, and else adds one.
+    # This is for a subshell, and leaves its history without that row.
+    __ckpt_history_took_row() {
+        ! __ckpt_is_writable HISTFILE || HISTFILE=''
+        __ckpt_state[control]=${HISTCONTROL-} __ckpt_state[ignore]=${HISTIGNORE-}
+        __ckpt_set_rules '' ''
         set -o history
         set -- "$HISTCMD"
-        builtin history -s probe
-        ((HISTCMD == $1))
+        builtin history -s "probe $BASHPID"
+        ((HISTCMD == $1)) && builtin history -d $(($1 - 1))
+    }
+
+    # Lets bash judge a line by the user's own rules. It follows __ckpt_history_took_row.
+    __ckpt_history_wants() {
+        __ckpt_set_rules "${__ckpt_state[control]//erasedups/}" "${__ckpt_state[ignore]}"
+        set -- "$1" "$HISTCMD"
+        builtin history -s -- "$1"
+        ((HISTCMD > $2))
+    }
+
+    __ckpt_set_rules() {
+        ! __ckpt_is_writable HISTCONTROL || HISTCONTROL=$1
+        ! __ckpt_is_writable HISTIGNORE || HISTIGNORE=$2
+    }
+
+    # In PS2's subshell. By the end of a command, bash no longer says whether history took its first row.
+    __ckpt_first_row() {
+        set +aeu -- $?
+        trap - DEBUG ERR RETURN
+        if __ckpt_history_took_row; then echo kept; else echo dropped; fi
+        return "$1"
+    } 2>/dev/null
+
+    __ckpt_is_writable() { [[ ! ${!1+set} || ${!1@a} != *r* ]]; }
+
+    # --- Lines that history would drop for tidiness ---
+
+    # Those would look just like lines that it drops as private. So history is made to take them, and __ckpt_tidy
+    # deletes the extra entries. A pattern with `*` or `(` may be there to keep secrets, and stays in force.
+    __ckpt_loosen_history() {
+        [[ -o history ]] || return 0
+        if [[ ${HISTSIZE-} == 0 ]] && __ckpt_is_writable HISTSIZE; then __ckpt_state[resized]=yes HISTSIZE=1; fi
+        __ckpt_history_hides || return 0
+        if [[ ${HISTCONTROL-} == *ignore[db]* ]]; then
+            set -- "${HISTCONTROL//ignoreboth/ignorespace}"
+            __ckpt_override HISTCONTROL "${1//ignoredups/}"
+        fi
+        [[ ${HISTIGNORE-} ]] || return 0
+        set -- "$HISTIGNORE:" '' # what is left to look at, and what stays
+        while [[ $1 ]]; do
+            set -- "${1#*:}" "$2" "${1%%:*}"
+            # The colons of `[[:space:]]` and `\:` do not end a pattern.
+            while [[ $1 && ($3 == *\\ || $3 == *\[ || ($3 == *\[:* && ${3##*\[:} != *:*)) ]]; do
+                set -- "${1#*:}" "$2" "$3:${1%%:*}"
+            done
+            # After `exit` there is no next prompt.
+            if [[ $3 == *[*\(]* ]] || [[ ${__ckpt_state[deferring]} && (exit == $3 || logout == $3) ]]; then
+                set -- "$1" "$2${2:+:}$3"
+            fi
+        done
+        __ckpt_override HISTIGNORE "$2"
+    }
+
+    # Has bash act on another value than the one on show, since it ignores this second kind of assignment.
+    # Where it does not, such a line is merely unknown.
+    __ckpt_override() {
+        __ckpt_is_writable "$1" || return 0
+        local -n __ckpt_variable=$1
+        set -- "$1=\$2" "$2" "${!1}"
+        eval "$1"
+        printf -v __ckpt_variable '%s' "$3"
+    }
+
+    # Takes the index of a line in __ckpt_begun.
+    __ckpt_tidy() {
+        set -- "$1" "${__ckpt_begun[$1]-}"
+        [[ $2 == *[0-9] ]] || return 0
+        builtin history -d "${2##*.}" || :
+        __ckpt_begun[$1]=${2%.*}.
+    }
+
+    # The lines have run by now, and may have changed history. So this stops at an entry that is not its line's.
+    __ckpt_tidy_late() {
+        local +x __ckpt_at __ckpt_entries
+        for ((__ckpt_at = __ckpt_state[lines]; __ckpt_at > 0; __ckpt_at--)); do
+            set -- "${__ckpt_begun[__ckpt_at]-}"
+            [[ $1 == *[0-9] ]] || continue
+            [[ ${__ckpt_state[deferring]-} ]] || __ckpt_state[listening]='' # the trap is no longer ours
+            set -- "${1%.*}" "${1##*.}"
+            : "${__ckpt_entries:=$(HISTTIMEFORMAT='' builtin history $((2 * __ckpt_state[lines])))}"
+            [[ $1 == cancel || " $__ckpt_entries"$'\n' == *[!0-9]"$2  ${1#*/./}"$'\n'* ]] || return 0
+            __ckpt_tidy "$__ckpt_at"
+        done
+    }
+
+    __ckpt_restore_size() {
+        [[ ! ${__ckpt_state[resized]-} || ${HISTSIZE-} != 1 ]] || HISTSIZE=0
+        __ckpt_state[resized]=''
     }
 
     # --- At the prompt ---
@@ -150,29 +262,31 @@ else
         set -- "$2" "${__ckpt_begun[$1]-}"
         [[ $2 == */./* ]] || return 1
         set -- "$1" "${2%%/./*}" "${2#*/./}"
-        __ckpt_call "${3%?}" end "$1" "$2" || :
+        __ckpt_call "${3%.*}" end "$1" "$2" || :
     }
 
-    # Takes the exit status, which it also returns, and "debug" if there may be a DEBUG trap.
+    # Takes the exit status, which it also returns, and a word if there may be a DEBUG trap.
     __ckpt_prompt() {
         __ckpt_end "${__ckpt_state[lines]-0}" "$1" || :
-        __ckpt_begun=() __ckpt_state[lines]=0
-        __ckpt_give_back ''
+        __ckpt_tidy_late
+        __ckpt_restore_size
+        __ckpt_begun=() __ckpt_continued=() __ckpt_state[lines]=0
         __ckpt_start_relay
         if [[ ${__ckpt_state[interrupt]-} ]]; then
             eval "${__ckpt_state[interrupt]}"
             __ckpt_state[interrupt]=
         fi
         __ckpt_attach "$2"
-        __ckpt_state[next]=${HISTCMD-0}
-        __ckpt_is_trapped URG || __ckpt_listen "$2"
+        __ckpt_state[hooks]=${PROMPT_COMMAND[*]-} __ckpt_state[deferring]=$2
+        [[ ${__ckpt_state[listening]} ]] || __ckpt_state[deferring]=yes
+        __ckpt_loosen_history
         return "$1"
     }
 
     __ckpt_precmd() { { __ckpt_prompt $? debug || :; } 9>&2 2>/dev/null; }
 
     __ckpt_last_hook() {
-        set -- "${__ckpt_state[status]}" "$1" "${__ckpt_state[next]-}"
+        set -- "${__ckpt_state[status]}" "$1" "${__ckpt_state[hooks]+later}"
         __ckpt_prompt "$1" "$2" || :
         # A DEBUG trap that the rc file set after us has just taken this hook for the user's first command.
         # We go first from now on, and its own prompt hook runs once more to make it ready again.
@@ -183,69 +297,26 @@ else
     # Printing a trap fails when it has nowhere to go, which answers the question without a fork.
     __ckpt_is_trapped() { ! trap -p "$1" 1</dev/null 2>&1; }
 
-    # --- Repeated lines ---
+    # --- Between PS0 and the line ---
 
-    # History is the only place where bash shows the line, and one that it drops as a repeat looks just like one
-    # that it drops as private. So while the prompt waits, history is made to take repeats; __ckpt_give_back
-    # then deletes the extra entry.
-    __ckpt_borrow() {
-        [[ -o history ]] || return 1
-        if [[ ${HISTSIZE-} == 0 ]]; then
-            __ckpt_is_writable HISTSIZE || return 1
-            __ckpt_state[borrowed]=size HISTSIZE=1
-        else
-            [[ ${HISTCONTROL-} == *ignore[db]* ]] && __ckpt_history_hides && __ckpt_is_writable HISTCONTROL || return 1
-            set -- "$HISTCONTROL" "${HISTCONTROL//ignoreboth/ignorespace}"
-            __ckpt_state[borrowed]=repeats HISTCONTROL=${2//ignoredups/}
-            # Bash does not act on this kind of assignment, so the user's own value stays on show.
-            # Where it does, a repeat is merely unknown.
-            local -n __ckpt_control=HISTCONTROL
-            printf -v __ckpt_control '%s' "$1"
-        fi
-    }
-
-    # Takes what __ckpt_begin has just said of the line, if anything.
-    __ckpt_give_back() {
-        [[ ! ${__ckpt_state[listening]-} ]] || trap - URG
-        case ${__ckpt_state[borrowed]-} in
-        size) [[ ${HISTSIZE-} != 1 ]] || HISTSIZE=0 ;;
-        repeats)
-            if [[ $1 == *= ]] || { [[ $1 != *. ]] && __ckpt_is_repeat; }; then
-                builtin history -d "${__ckpt_state[next]}" || :
-            fi
-            if [[ ${HISTCONTROL-} ]] && __ckpt_is_writable HISTCONTROL; then HISTCONTROL=$HISTCONTROL; fi
-            ;;
-        esac
-        __ckpt_state[listening]='' __ckpt_state[borrowed]=''
-    }
-
-    # Whether one entry was added since the prompt, and it is the same single line as the one before.
-    __ckpt_is_repeat() {
-        local -a __ckpt_rows
-        __ckpt_read_history 2
-        set -- "${__ckpt_rows[@]}"
-        # `[[` would obey nocasematch.
-        (($# == 2)) && [ "${2#"${2%%[0-9]*}"}" = "${__ckpt_state[next]}  ${1#*[0-9][ *] }" ]
-    }
-
-    __ckpt_is_writable() { [[ ${!1@a} != *r* ]]; }
-
-    # PS0 can run nothing in the shell itself, except by a signal: bash runs a pending trap before any part of
-    # the line. A DEBUG trap would take ours for the user's command, so beside one, giving back waits for the prompt.
+    # PS0 can run nothing in the shell itself, except by a signal: bash runs a pending trap before any part of the line.
     __ckpt_listen() {
-        if __ckpt_borrow && [[ ! $1 ]]; then
-            __ckpt_state[listening]=always
-        elif __ckpt_is_trapped INT; then
-            __ckpt_state[listening]=to-cancel
-        else
-            return 0
-        fi
-        trap '{ __ckpt_signalled "$_"; } 2>/dev/null' URG
+        __ckpt_state[listening]=${__ckpt_state[listening]-}
+        __ckpt_is_trapped URG && return 0
+        trap '{ __ckpt_signalled "$_"; } 9>&2 2>/dev/null' URG
+        __ckpt_state[listening]=yes
     }
 
     __ckpt_signalled() {
-        __ckpt_give_back "${__ckpt_begun[${__ckpt_state[lines]}]-}"
-        [[ ${__ckpt_begun[${__ckpt_state[lines]}]-} == cancel ]] || return 0
+        __ckpt_tidy "${__ckpt_state[lines]-0}"
+        __ckpt_restore_size
+        __ckpt_has_prompt_hook || __ckpt_attach debug
+        [[ ${__ckpt_begun[${__ckpt_state[lines]-0}]-} == cancel* ]] || return 0
+        if ((BASH_VERSINFO[0] < 5)); then
+            # There, the interrupt below would end the shell. Too many arguments also make it drop the line.
+            __ckpt_begun[__ckpt_state[lines]]=dropped.
+            builtin shift 1 2
+        fi
         __ckpt_state[interrupt]=$(trap -p INT) # the user's trap is back at the next prompt
         trap - INT
         : "$1"
@@ -254,13 +325,19 @@ else
 
     # --- Taking our place ---
 
-    # Takes "debug" if there may be a DEBUG trap. Each prompt calls it again, since other tools rewrite these variables.
+    # Takes a word if there may be a DEBUG trap. Each prompt calls it again, since other tools rewrite these variables.
     __ckpt_attach() {
+        __ckpt_listen
         if shopt -q promptvars; then
             # Last, and in backquotes: bash 5.2 garbles a trap that is pending while it parses a `$(...)`.
             [[ ${PS0=} == *"${__ckpt_state[ps0]}" ]] || PS0=${PS0/"${__ckpt_state[ps0]}"/}${__ckpt_state[ps0]}
+            if [[ ${PS2-} != *"${__ckpt_state[ps2]}"* ]] && { __ckpt_history_hides || ! shopt -q cmdhist; }; then
+                PS2+=${__ckpt_state[ps2]}
+                builtin export -n PS2 # other shells would show it
+            fi
         elif [[ ! ${__ckpt_state[warned]-} ]]; then
             [[ ! ${PS0-} ]] || PS0=${PS0/"${__ckpt_state[ps0]}"/}
+            [[ ! ${PS2-} ]] || PS2=${PS2/"${__ckpt_state[ps2]}"/}
             __ckpt_state[warned]=yes
             echo "warning: git ckpt needs 'shopt -s promptvars'; commands in this shell are not recorded" >&9
         fi
@@ -269,20 +346,29 @@ else
             [[ ${precmd_functions[*]-} == *__ckpt_precmd* ]] || precmd_functions+=(__ckpt_precmd)
         elif [[ ${PROMPT_COMMAND-} == *"${__ckpt_state[first]}"* ]]; then
             __ckpt_leave_last_place
-        elif [[ ${FUNCNAME[1]-} == __ckpt_prompt && ${FUNCNAME[2]-} != __ckpt_last_hook ]]; then
-            : # another tool has taken PROMPT_COMMAND over, and runs us from its own hook
-        elif [[ $1 ]] || ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 501)); then
+        elif [[ $1 == maybe && ${__ckpt_state[hooks]+later} ]]; then
+            # Another tool runs us from its own hook, where $? may be lost. We go before it once, and do not fight.
+            __ckpt_leave_last_place
+        elif [[ $1 ]] || ! __ckpt_has_prompt_array; then
             # A DEBUG trap takes whatever follows its own prompt hook for the user's command.
             __ckpt_leave_last_place
-            PROMPT_COMMAND=${__ckpt_state[first]}${PROMPT_COMMAND:+$'\n'$PROMPT_COMMAND}$'\n'${__ckpt_state[mark]}
-        elif [[ ${PROMPT_COMMAND[*]-} != *"${__ckpt_state[last]}"* ]]; then
-            # An element of its own leaves $? and PIPESTATUS to the others, and outlives `PROMPT_COMMAND=...`.
-            PROMPT_COMMAND[0]=${PROMPT_COMMAND-}
-            PROMPT_COMMAND+=("${__ckpt_state[last]}")
+            PROMPT_COMMAND=${__ckpt_state[first]}${PROMPT_COMMAND:+$'\n'$PROMPT_COMMAND}
+        else
+            __ckpt_take_last_place
         fi
     }
 
+    __ckpt_has_prompt_array() { ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 501)); }
+
+    # An element of its own leaves $? and PIPESTATUS to the others, and outlives `PROMPT_COMMAND=...`.
+    __ckpt_take_last_place() {
+        __ckpt_has_prompt_array && [[ ${PROMPT_COMMAND[*]-} != *"${__ckpt_state[last]}"* ]] || return 0
+        PROMPT_COMMAND[0]=${PROMPT_COMMAND-} __ckpt_state[skip_last]=''
+        PROMPT_COMMAND+=("${__ckpt_state[last]}")
+    }
+
     __ckpt_leave_last_place() {
+        __ckpt_state[skip_last]=/
         set -- "${!PROMPT_COMMAND[@]}"
         while (($#)); do
             [[ ${PROMPT_COMMAND[$1]} != "${__ckpt_state[last]}" ]] || unset "PROMPT_COMMAND[$1]"
@@ -290,6 +376,12 @@ else
         done
     }
 
-    # Even beside a DEBUG trap, the last place comes first: the rest of the rc file may assign PROMPT_COMMAND.
-    __ckpt_attach '' 9>&2
+    if [[ ${TERM_PROGRAM-} == vscode ]]; then
+        # VS Code sets its DEBUG trap after the rc file. The last place is in case that file assigns PROMPT_COMMAND.
+        __ckpt_attach debug 9>&2
+        __ckpt_take_last_place
+    else
+        # Even beside a DEBUG trap, the last place comes first, for the same reason.
+        __ckpt_attach '' 9>&2
+    fi
 fi

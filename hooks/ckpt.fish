@@ -3,8 +3,13 @@
 #     git ckpt init fish | source
 #
 # A fish_preexec handler cannot cancel a line, so Enter begins the entry. The handler covers the other ways to run one.
+# Old versions parse all of this file, so it has no `&&` and no `$(...)`.
 
-if status is-interactive
+if not status is-interactive
+    true
+else if string match -qr '^([12]|3\.[012])\.' -- $version
+    echo "warning: git ckpt needs fish 3.3 or later, and this is $version; commands here are not recorded" >&2
+else
     set -g __ckpt_client @CLIENT@
 
     # `exit_status`, and the `directory` where the line began, are for an end.
@@ -35,7 +40,9 @@ if status is-interactive
 
     # The relay is a process that makes the plain calls for us, so that a line need not start one.
     function __ckpt_has_relay
-        test "/proc/$__ckpt_relay/exe" -ef $__ckpt_client[1]
+        test -e "/proc/$__ckpt_relay/exe"; or return
+        # `test -ef` needs fish 3.6.
+        contains -- (builtin realpath $__ckpt_client[1]) (builtin realpath /proc/$__ckpt_relay/exe 2>/dev/null)
     end
 
     function __ckpt_start_relay
@@ -72,7 +79,9 @@ if status is-interactive
         set -g __ckpt_at_prompt
         __ckpt_say
         test "$__ckpt_begun[2]" = "$argv[1]"; and return
-        test "$(string trim --right -- "$__ckpt_begun[2]")" = "$(string trim --right -- "$argv[1]")"; and return
+        set -l begun (string trim --right -- "$__ckpt_begun[2]")
+        set -l running (string trim --right -- "$argv[1]")
+        test "$begun" = "$running"; and return
         __ckpt_is_command "$argv[1]"; or return
         if not __ckpt_begin "$argv[1]"
             set -a __ckpt_said 'warning: git ckpt cannot stop this line: in fish it can only stop one as Enter is pressed'
@@ -102,7 +111,7 @@ if status is-interactive
         end
         if set -q __ckpt_at_prompt[1]
             and __ckpt_may_run
-            and set -l line "$(commandline)"
+            and set -l line (commandline | string collect)
             and __ckpt_is_command "$line"
             and not __ckpt_is_continued "$line"
             and not __ckpt_begin "$line"
@@ -130,13 +139,24 @@ if status is-interactive
     function __ckpt_may_run
         not commandline --paging-mode
         and __ckpt_expand_abbreviation
-        and commandline --is-valid
+        and __ckpt_is_finished
+    end
+
+    function __ckpt_is_finished
+        if not string match -q '3.3.*' $version
+            commandline --is-valid
+            return
+        end
+        # Fish 3.3 can only ask another fish, which a line of plain words has no need of.
+        set -l fish (status fish-path)
+        not commandline | string match -qr '[^\w ./=:,@%+~*-]|\b(begin|for|function|if|switch|while)\b'
+        or commandline | $fish --no-config --no-execute 2>/dev/null
     end
 
     # Enter after a backslash starts a new line.
     function __ckpt_is_continued --argument-names line
         string match -qr '\\\\' -- "$line"
-        and string match -qr '(?<!\\\\)(\\\\\\\\)*\\\\$' -- "$(commandline --cut-at-cursor)"
+        and string match -qr '(?<!\\\\)(\\\\\\\\)*\\\\$' -- (commandline --cut-at-cursor)[-1]
     end
 
     # Fails if the line will still change before it runs.
@@ -178,7 +198,7 @@ if status is-interactive
         set -l editing (bind --function-names | string match -v execute)
         for action in $actions
             contains -- $action $editing; and continue
-            bind --mode $mode --sets-mode=$_flag_m $key "$wrapper $(string escape -- $actions | string join ' ')"
+            bind --mode $mode --sets-mode=$_flag_m $key "$wrapper "(string escape -- $actions | string join ' ')
             return
         end
     end
@@ -188,7 +208,7 @@ if status is-interactive
         set -g __ckpt_at_prompt yes
         __ckpt_end ''
         __ckpt_start_relay
-        set -l bindings "$fish_key_bindings $(bind --user)"
+        set -l bindings $fish_key_bindings (bind --user)
         test "$bindings" = "$__ckpt_bindings"; and return
         set -l keys \r \n
         string match -q '3.*' $version; or set keys enter ctrl-j ctrl-m ctrl-enter
@@ -197,6 +217,6 @@ if status is-interactive
                 __ckpt_bind $mode $key
             end
         end
-        set -g __ckpt_bindings "$fish_key_bindings $(bind --user)"
+        set -g __ckpt_bindings $fish_key_bindings (bind --user)
     end
 end

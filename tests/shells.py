@@ -3,15 +3,20 @@
 A test file gets the fixtures by `pytest_plugins = "shells"`. It is imported by then: PYTEST_DONT_REWRITE.
 """
 
+import io
 import os
 import re
+import subprocess
+import zlib
 from itertools import count
 from pathlib import Path
 
 import pexpect
 import pytest
+from support import IS_LONG_RUN
 
 SHELLS = ("bash", "zsh", "fish")
+OLD_VERSIONS = ("bash-4.4", "bash-5.0", "fish-3.3")
 LOAD = {
     "bash": 'eval "$(git ckpt init bash)"',
     "zsh": 'eval "$(git ckpt init zsh)"',
@@ -27,6 +32,7 @@ PROMPTS = {
         function fish_prompt; echo -n "<prompt $prompts $status>"; end
     """,
 }
+PRIVATE = "(not recorded)"
 CTRL_C, CTRL_D, CTRL_Z, UP = "\x03", "\x04", "\x1a", "\x1b[A"
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]P].*?(?:\x07|\x1b\\)|\(B|[=>])|\r")
@@ -64,6 +70,7 @@ class Terminal:
         )
         self.child.delaybeforesend = self.child.delayafterread = None
         self.child.ptyproc.delayafterclose = 0.01
+        self.child.logfile_read = self.raw = io.StringIO()
         self.screen = ""
         self.prompts = 0
         self.status = None
@@ -124,6 +131,11 @@ class Terminal:
         self.child.close(force=True)
 
 
+def bash_is_old():
+    """Whether the `bash` on PATH is older than 5.1, which brought an array PROMPT_COMMAND and bracketed paste."""
+    return subprocess.run(["bash", "-c", "((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 501))"]).returncode == 0
+
+
 def commands(project):
     """The journal's commands, oldest first."""
     return [entry for entry in reversed(project.json("log")) if entry["kind"] == "command"]
@@ -142,6 +154,36 @@ def enable(project):
 @pytest.fixture
 def enabled(project):
     return enable(project)
+
+
+@pytest.fixture
+def use_version(needs, home, monkeypatch):
+    """After `use_version("bash-4.4")`, that program is the `bash` on PATH."""
+
+    def use(program):
+        (home / "versions").mkdir()
+        (home / "versions" / program.partition("-")[0]).symlink_to(needs(program))
+        monkeypatch.setenv("PATH", str(home / "versions"), prepend=os.pathsep)
+
+    return use
+
+
+@pytest.fixture(params=["system", *OLD_VERSIONS])
+def each_version(request, use_version):
+    """Repeats a test on the old versions of a shell, if that shell is in its name or among its parameters."""
+    if request.param in OLD_VERSIONS:
+        use_version(request.param)
+
+
+def pytest_collection_modifyitems(items):
+    def is_wanted(item):
+        version = item.callspec.params["each_version"] if "each_version" in item.fixturenames else None
+        if version not in OLD_VERSIONS:
+            return True
+        is_in_sample = zlib.crc32(item.name.encode()) % 16 == 0
+        return version.partition("-")[0] in item.name.replace(version, "") and (IS_LONG_RUN or is_in_sample)
+
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture

@@ -3,9 +3,10 @@
 import re
 
 import pytest
-from shells import CTRL_C, SHELLS, UP, commands
+from shells import CTRL_C, SHELLS, UP, bash_is_old, commands
 
 pytest_plugins = "shells"
+pytestmark = pytest.mark.usefixtures("each_version")
 
 REFUSED = "git ckpt approve"  # the hint that ends each refusal
 HISTORY = {"bash": "HISTCONTROL=ignoreboth", "zsh": "", "fish": ""}
@@ -112,8 +113,11 @@ def test_bash_asks_about_a_line_that_it_cannot_read(gated, enabled):
 
 @pytest.mark.parametrize("settings", ["", "HISTCONTROL=ignoreboth", "trap : INT"])
 def test_bash_drops_the_rest_of_a_paste(settings, gated, enabled):
-    term = gated("bash", settings)
-    term.paste("touch before\ngit push\ntouch after")
+    term, text = gated("bash", settings), "touch before\ngit push\ntouch after"
+    if bash_is_old():  # it does not ask the terminal to bracket a paste
+        term.send(f"{text}\n")
+    else:
+        term.paste(text)
     term.expect(REFUSED)
     term.prompt()
     term.run("true")

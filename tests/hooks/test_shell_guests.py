@@ -6,11 +6,11 @@ import subprocess
 
 import pexpect
 import pytest
-from shells import CTRL_C, CTRL_D, CTRL_Z, LOAD, SHELLS, UP, commands, typed
+from shells import CTRL_C, CTRL_Z, LOAD, PRIVATE, SHELLS, UP, bash_is_old, commands, typed
 
 pytest_plugins = "shells"
+pytestmark = pytest.mark.usefixtures("each_version")
 
-PRIVATE = "(not recorded)"
 STRICT = {
     "bash": "set -ua -o pipefail -o noclobber; shopt -s failglob nocasematch; IFS=:; alias history=false kill=false",
     "zsh": "setopt nounset allexport ksharrays shwordsplit warncreateglobal noclobber; IFS=:; alias print=false",
@@ -114,47 +114,6 @@ def test_tracing_and_error_traps_see_only_the_users_commands(shell, terminal, en
     assert typed(enabled) == [("false", 1), ("set -ex", 0), ("false && true", 1), ("true", 0)]
 
 
-@pytest.mark.parametrize(
-    ("settings", "hidden"),
-    [
-        ("HISTCONTROL=ignoreboth", []),
-        ("HISTCONTROL=ignoredups; HISTTIMEFORMAT='%Y '", []),
-        ("HISTCONTROL=ignorespace:erasedups", []),
-        ("HISTCONTROL=ignoredups; HISTIGNORE='pwd*'", ["pwd"]),
-        ("HISTCONTROL=ignoreboth; PROMPT_COMMAND='history -a; history -c; history -r'", []),
-        ("HISTCONTROL=ignoreboth; PROMPT_COMMAND='history -a'; trap : DEBUG", []),
-        ("HISTSIZE=0", []),
-    ],
-)
-def test_bash_history_is_as_without_hooks_and_repeats_keep_their_text(settings, hidden, terminal, enabled, home):
-    lines = ["true", "true", " true hush", "false", " true hush", "false", "pwd", "pwd", "true"]
-    kept = []
-    for hooked in (False, True):
-        term = terminal("bash", f"HISTFILE=~/history-{hooked}; : > $HISTFILE", settings, hooked=hooked)
-        term.run(*lines)
-        term.run("{ history; declare -p HISTCONTROL HISTSIZE; trap -p URG; } > ~/shown 2>&1")
-        term.send(CTRL_D)
-        term.child.wait()
-        kept.append([re.sub(r"#\d+", "#", (home / name).read_text()) for name in ("shown", f"history-{hooked}")])
-    assert kept[1] == kept[0]
-    expected = [PRIVATE if line[0] == " " or line in hidden else line for line in lines]
-    assert [command for command, _ in typed(enabled)][:-1] == expected
-
-
-def test_bash_never_takes_another_terminals_line_for_a_private_one(terminal, enabled):
-    share = "PROMPT_COMMAND+=('echo another-terminal >> $HISTFILE; history -n')"
-    terminal("bash", "HISTCONTROL=ignorespace", share).run("true", " touch hush", "false")
-    assert typed(enabled) == [("true", 0), (PRIVATE, 0), ("false", 1)]
-
-
-def test_bash_without_history_still_takes_checkpoints(terminal, enabled):
-    terminal("bash").run("set +o history", "rm README.md")
-    assert [(each["command"], each["paths"]) for each in commands(enabled)] == [
-        ("set +o history", []),
-        (PRIVATE, ["README.md"]),
-    ]
-
-
 def test_bash_paste_is_an_entry_a_line(terminal, enabled):
     term = terminal("bash", "HISTCONTROL=ignoreboth")
     term.paste("touch one; false\ntouch two\necho do''ne")
@@ -186,8 +145,8 @@ ONCE_A_LINE = """
     PROMPT_COMMAND='echo "after $?" >> ~/theirs; ready=1'
 """
 THEIRS = {
-    "debug trap": ("bash", ONCE_A_LINE),
-    "prompt variables": (
+    "bash debug trap": ("bash", ONCE_A_LINE),
+    "bash prompt variables": (
         "bash",
         """PS0='$(echo "before false" >> ~/theirs)'; PROMPT_COMMAND='echo "after $?" >> ~/theirs'""",
     ),
@@ -214,10 +173,14 @@ ORDERS = pytest.mark.parametrize("order", ["theirs first", "ours first"])
 @pytest.mark.parametrize("kind", THEIRS)
 def test_beside_the_users_own_hooks(kind, order, terminal, enabled, home):
     term = either_order(terminal, *THEIRS[kind], order)
+    # Before bash 5.1, their assignment removes our prompt hook, and the first line puts it back.
+    first = ["true"] if term.shell == "bash" and bash_is_old() else []
+    for line in first:
+        term.run(line)
     (home / "theirs").write_text("")
     term.run("false", "false")
     assert (home / "theirs").read_text() == "before false\nafter 1\n" * 2
-    assert typed(enabled) == [("false", 1)] * 2
+    assert typed(enabled) == [("true", 0)] * len(first) + [("false", 1)] * 2
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from shells import CTRL_C, SHELLS, commands, enable, typed
 from support import Project
 
 pytest_plugins = "shells"
+pytestmark = pytest.mark.usefixtures("each_version")
 
 
 def state(project):
@@ -94,7 +95,7 @@ def test_undo_picks_the_right_thing_beside_a_server_and_an_editor(terminal, enab
     assert not any("README.md" in each["paths"] for each in commands(enabled) if "wrote" in each["command"])
 
 
-def test_a_command_ends_with_its_terminal(terminal, enabled):
+def test_a_command_in_bash_ends_with_its_terminal(terminal, enabled):
     term = terminal("bash")
     term.start("touch made; echo rea''dy; exec cat")
     term.expect("ready")

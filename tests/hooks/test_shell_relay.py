@@ -11,6 +11,7 @@ from shells import CTRL_C, SHELLS, commands, typed
 from git_ckpt.platform.installation import client_words
 
 pytest_plugins = "shells"
+pytestmark = pytest.mark.usefixtures("each_version")
 
 RELAY = {"bash": "${__ckpt_state[relay]}", "zsh": "$__ckpt_relay[pid]", "fish": "$__ckpt_relay"}
 
