@@ -11,11 +11,20 @@ from git_ckpt import gate
 from git_ckpt.capture import recording
 from git_ckpt.capture.hook import ASK_FOR_ENVIRONMENT, Hook, number
 from git_ckpt.ipc.messages import Fields, ProtocolError
-from git_ckpt.journal.entries import REWRITES_HISTORY, CommandEntry
+from git_ckpt.journal.entries import FOREGROUND, HOST, REWRITES_HISTORY, CommandEntry
 from git_ckpt.journal.redact import redact_line
 from git_ckpt.platform import processes
 
 _GATE_FAILED = "failed"  # the client's `decision` when `review` gave no answer
+
+# A line that puts a new shell in the place of this one, which therefore never reports its end.
+_RESTARTS_SHELL = re.compile(
+    r"""exec(?: -l)? "?(?:(?:\S*/)?(?:bash|zsh|fish)|\$\{?SHELL\}?)"?(?: -[-\w]+)*|omz reload"""
+)
+# A line that only shows a tmux session. What changes meanwhile is the work of its panes, or of somebody else.
+_TMUX_OPTIONS = r"(?: -[2ADdru]+| -[AdD]*[cfLnSst] ?[^\s;&|<>`(]+)*"
+_TMUX = rf"(?:exec )?tmux{_TMUX_OPTIONS}(?: (?:a|at|attach|new)(?:-session)?{_TMUX_OPTIONS})?"
+_SHOWS_TMUX = re.compile(rf"{_TMUX}(?: \|\| {_TMUX})?")
 
 
 def review(hook: Hook) -> Fields:
@@ -48,7 +57,9 @@ def begin(hook: Hook) -> Fields:
         earlier = _running_entry(hook)
         if earlier and earlier.key == _key(hook):  # the client did not hear our answer, and is asking again
             return {}
-        if earlier:
+        if earlier and _RESTARTS_SHELL.fullmatch(earlier.command.strip()):
+            hook.end(ws.journal.update(earlier, role=HOST), None)
+        elif earlier:
             hook.end_unseen(earlier)
         elif verdict.is_plain and not recording.is_only_ckpt(_line(hook)) and hook.can_answer_early():
             hook.answer_early({})  # but not for `exit`, after which we could not ask who the shell's parents are
@@ -116,6 +127,7 @@ def _new_entry(hook: Hook) -> CommandEntry:
         directory=recording.directory_in(hook.ws.repo, _directory(hook)),
         key=_key(hook),
         unread=not _line(hook).strip(),
+        role=HOST if _SHOWS_TMUX.fullmatch(_line(hook).strip()) else FOREGROUND,
     )
 
 

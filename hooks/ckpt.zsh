@@ -65,10 +65,15 @@ if [[ -o interactive ]]; then
         __ckpt_call "$3" end $1 "$2" || return 0
     }
 
-    () {
-        builtin emulate -L zsh
-        builtin autoload -Uz add-zsh-hook
-        add-zsh-hook preexec __ckpt_begin
-        add-zsh-hook precmd __ckpt_end
+    # Some themes assign these arrays, so this runs again as each line is read, which is before preexec.
+    # The end goes first, since an error in a precmd function stops those after it.
+    __ckpt_attach() {
+        { builtin emulate -L zsh -o no_xtrace; } 2>/dev/null
+        builtin typeset -ga preexec_functions precmd_functions zshaddhistory_functions
+        (($preexec_functions[(Ie)__ckpt_begin])) || preexec_functions+=(__ckpt_begin)
+        (($precmd_functions[(Ie)__ckpt_end])) || precmd_functions=(__ckpt_end $precmd_functions)
+        (($zshaddhistory_functions[(Ie)__ckpt_attach])) || zshaddhistory_functions+=(__ckpt_attach)
     }
+
+    __ckpt_attach
 fi

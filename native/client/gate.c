@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #define PATIENCE 8000 /* milliseconds, beyond the usual deadline */
+#define PASTE_GAP 2   /* tenths of a second without input, after which a paste is taken to be over */
 
 const char *request_patiently(const hook *self, const workspace *where, const message *fields, message *reply)
 {
@@ -34,6 +35,29 @@ int open_terminal(void)
         return terminal;
     close(terminal); /* reading it from the background would stop us */
     return -1;
+}
+
+int discard_input(int terminal)
+{
+    struct termios before, raw;
+    if (tcgetattr(terminal, &before) < 0)
+        return 0;
+    raw = before;
+    raw.c_lflag &= ~(tcflag_t)(ICANON | ECHO | ISIG);
+    raw.c_cc[VMIN] = 0;
+    raw.c_cc[VTIME] = PASTE_GAP;
+    tcsetattr(terminal, TCSANOW, &raw);
+    char chunk[4096];
+    int lines = 0, is_in_line = 0;
+    ssize_t size;
+    while ((size = read(terminal, chunk, sizeof chunk)) > 0 && !memchr(chunk, '\003', (size_t)size))
+        for (ssize_t i = 0; i < size; i++) {
+            int is_text = chunk[i] != '\r' && chunk[i] != '\n';
+            lines += is_text && !is_in_line;
+            is_in_line = is_text;
+        }
+    tcsetattr(terminal, TCSANOW, &before);
+    return lines;
 }
 
 int confirm(int terminal, const char *question)

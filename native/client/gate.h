@@ -10,6 +10,9 @@ const char *request_patiently(const hook *self, const workspace *where, const me
 
 /* Returns a descriptor of the terminal where a person can be asked, or -1 if nobody is there. */
 int open_terminal(void);
+/* Discards what was typed or pasted ahead, including the part of a paste that is still on its way.
+ * Returns the number of lines. */
+int discard_input(int terminal);
 /* Returns 1 for a yes. What was typed before the question is no answer to it. */
 int confirm(int terminal, const char *question);
 

@@ -102,8 +102,18 @@ static const char *send_with(const char *(*send)(const hook *, const workspace *
     return failure;
 }
 
+/* The rest of a paste must neither answer the gate nor run without the line that the gate held. */
+static void drop_typed_ahead(int terminal)
+{
+    int lines = terminal < 0 ? 0 : discard_input(terminal);
+    if (lines)
+        dprintf(terminal, "\r\nwarning: git ckpt stopped at this line, and dropped %d more typed or pasted after it\r\n",
+                lines);
+}
+
 static const char *ask(hook *self, int terminal, const char *question)
 {
+    drop_typed_ahead(terminal);
     int is_yes = confirm(terminal, question);
     self->started = now(); /* a person's time to think is not the checkpoint's */
     return is_yes ? "confirmed" : "declined";
@@ -132,6 +142,7 @@ static const char *decide(hook *self, const workspace *where, message *fields, c
     } else if (strcmp(action, "ask") == 0) {
         decision = strcmp(earlier, "confirmed") == 0 ? earlier : ask(self, terminal, message_get(&reply, "message"));
     } else {
+        drop_typed_ahead(terminal);
         fprintf(stderr, "%s\n", message_get(&reply, "message"));
         decision = "denied";
     }
