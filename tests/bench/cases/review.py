@@ -11,6 +11,8 @@ from sandbox import Sandbox, check
 from tools import Ckpt
 
 ENTRIES = 10_000
+FEW_ENTRIES = 200
+PAGE = ("git", "ckpt", "log", "--json", "-n", "100")  # what the VS Code extension's side view asks for
 BLAMED = "package0/module0/blamed.c"
 NOISE = 1.2
 
@@ -35,21 +37,23 @@ def check_agreement(box: Sandbox) -> None:
 
 
 def review(lab: Lab) -> list[Row]:
-    """`blame`, `log -S` and a page of `log`, with 10,000 entries."""
+    """`blame`, `log -S` and a page of the side view, with 10,000 entries."""
     if not present(Ckpt):
         return [Row("`blame`")]
-    with lab.temporary_tree() as box:
-        lab.generate(box, 1000)
-        box.run(product_python(), Path(__file__).parents[1] / "long_history.py", str(ENTRIES))
+    with lab.temporary_tree() as box, lab.temporary_tree() as young:
+        for tree, entries in ((box, ENTRIES), (young, FEW_ENTRIES)):
+            lab.generate(tree, 1000)
+            tree.run(product_python(), Path(__file__).parents[1] / "long_history.py", str(entries))
         check_agreement(box)
         commands = {
             "blame": ("git", "ckpt", "blame", BLAMED),
             "git blame": ("git", "blame", "same", "--", BLAMED),
             "python": (product_python(), "-c", "pass"),
-            "first page": ("git", "ckpt", "log", "--json", "-n", "50"),
-            "deep page": ("git", "ckpt", "log", "--json", "-n", "50", "--before", "1000"),
+            "first page": PAGE,
+            "deep page": (*PAGE, "--before", str(ENTRIES // 10)),
         }
-        times = lab.medians({name: lambda words=words: box.run(*words).seconds for name, words in commands.items()})
+        trials = {name: lambda words=words: box.run(*words).seconds for name, words in commands.items()}
+        times = lab.medians({**trials, "young page": lambda: young.run(*PAGE).seconds})
         text = f"edit{ENTRIES - 10};"
         searches = {
             "first result": lambda: until_first_line(box, "git", "ckpt", "log", "-S", text),
@@ -58,10 +62,18 @@ def review(lab: Lab) -> list[Row]:
         }
         times |= lab.medians(searches, lab.slow_runs)
     allowed = 2 * times["git blame"] + times["python"]
+    page = "A page of the side view"
     return [
         Row("`blame`, 200 versions", times["blame"], "twice `git blame`, plus Python's start", allowed, NO_SLOWER),
         Row("`blame`, 200 versions", times["blame"], "`git blame`", times["git blame"]),
         Row("`log -S`, its first result", times["first result"], "a page of `log`", times["first page"], within(2)),
         Row(f"`log -S`, all {ENTRIES:,} entries", times["whole search"], "`git log -S`", times["git search"]),
-        Row("A page of `log`, 9,000 back", times["deep page"], "the first page", times["first page"], within(NOISE)),
+        Row(page, times["first page"], f"the same with {FEW_ENTRIES} entries", times["young page"], within(NOISE)),
+        Row(
+            f"{page}, {ENTRIES - ENTRIES // 10:,} back",
+            times["deep page"],
+            "the first page",
+            times["first page"],
+            within(NOISE),
+        ),
     ]
