@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 import threading
 
 import pytest
@@ -55,6 +56,11 @@ def needs():
         return shutil.which(program) or pytest.skip(f"needs {program}")
 
     return find
+
+
+def pytest_runtest_setup(item):
+    if (marker := item.get_closest_marker("linux")) and sys.platform != "linux":
+        pytest.skip(f"needs Linux, for {marker.args[0]}")
 
 
 _IN_CI = os.environ.get("CI", "").lower() in ("1", "true")

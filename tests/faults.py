@@ -4,9 +4,11 @@ import fcntl
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 from support import Project
 
 
@@ -18,6 +20,8 @@ class Point(NamedTuple):
 
 
 def build(directory):
+    if sys.platform != "linux":
+        pytest.skip("needs Linux, for LD_PRELOAD")
     library, source = directory / "faults.so", Path(__file__).parent / "native/faults.c"
     warnings = ["-Wall", "-Wextra", "-Werror"]
     subprocess.run(["cc", "-shared", "-fPIC", "-O1", *warnings, source, "-o", library, "-ldl"], check=True)

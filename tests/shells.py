@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pexpect
 import pytest
-from support import IS_LONG_RUN
+from support import IS_LONG_RUN, is_asleep
 
 SHELLS = ("bash", "zsh", "fish")
 OLD_VERSIONS = ("bash-4.4", "bash-5.0", "fish-3.3")
@@ -124,7 +124,7 @@ class Terminal:
 
     def wait_until_idle(self):
         """A line editor that is still drawing may not act on Ctrl-C before the next key."""
-        while Path(f"/proc/{self.child.pid}/stat").read_text().rpartition(") ")[2][0] != "S":
+        while not is_asleep(self.child.pid):
             os.sched_yield()
 
     def close(self):

@@ -2,9 +2,11 @@
 
 import json
 import os
+import select
 import signal
 import stat
 import subprocess
+import sys
 import sysconfig
 import threading
 from contextlib import suppress
@@ -13,6 +15,8 @@ from pathlib import Path
 # Where this Python's `git-ckpt` is comes first.
 PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 IS_LONG_RUN = bool(os.environ.get("GIT_CKPT_TEST_LONG"))  # every combination, and not a sample
+# For a file's name. It is not UTF-8, except on macOS, which refuses such names.
+ODD_BYTE = "ß".encode() if sys.platform == "darwin" else b"\xff"
 _SETS_UP_PROCESS = {"PATH", "PYTHONPATH", "LD_PRELOAD", "LANG", "LC_ALL", "TZ", "TMPDIR"}  # read when Python starts
 
 
@@ -24,13 +28,41 @@ def isolated_environment(home):
     return {"HOME": str(home), "PATH": PATH, "GIT_CONFIG_NOSYSTEM": "1", "LANG": "C.UTF-8", "TZ": "UTC"}
 
 
+def _ps(*options):
+    return subprocess.run(["/bin/ps", *options], capture_output=True).stdout
+
+
+def _command_lines():
+    """Each process's id, and its words with spaces between them."""
+    if sys.platform != "linux":
+        yield from (line.strip().partition(b" ")[::2] for line in _ps("-Aww", "-o", "pid=", "-o", "args=").splitlines())
+        return
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            yield pid, Path(f"/proc/{pid}/cmdline").read_bytes().replace(b"\0", b" ")
+
+
 def stop_daemons(directory):
     """Ends each daemon that was started for a workspace below a test's own directory."""
-    for pid in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
-        with suppress(OSError):
-            words = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
-            if b"git_ckpt.daemon" in words and any(word.startswith(os.fsencode(directory) + b"/") for word in words):
+    for pid, line in _command_lines():
+        if b" git_ckpt.daemon " in line and b" %s/" % os.fsencode(directory) in line:
+            with suppress(OSError):
                 os.kill(int(pid), signal.SIGKILL)
+
+
+def is_asleep(pid):
+    if sys.platform != "linux":
+        return _ps("-o", "stat=", "-p", str(pid)).strip().startswith((b"S", b"I"))
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("S")
+
+
+def watch_for_exit(pid):
+    """Something that `select` finds readable once the process has ended."""
+    if sys.platform == "linux":
+        return os.pidfd_open(pid)
+    queue = select.kqueue()
+    queue.control([select.kevent(pid, select.KQ_FILTER_PROC, select.KQ_EV_ADD, select.KQ_NOTE_EXIT)], 0)
+    return queue
 
 
 def snapshot(root, *, times=False):

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 from inprocess import in_process, sh  # noqa: F401
+from support import ODD_BYTE
 
 from git_ckpt.journal import migration
 
@@ -42,7 +43,7 @@ def history(project):
     """What the journal said and how it was laid out, before it was taken back to format 1."""
     project.ckpt("save", "start")
     project.run("echo new > src/new.py; rm -r node_modules; git add src")
-    project.write(b"odd \xff\nname", "")
+    project.write(b"odd %s\nname" % ODD_BYTE, "")
     project.run("echo more >> README.md")
     said = project.json("log"), project.json("restore", "start", "-n")["changes"]
     with journal(project) as db:

@@ -14,7 +14,7 @@ import pytest
 
 from git_ckpt.platform import seccomp
 
-pytestmark = pytest.mark.xdist_group("aarch64")
+pytestmark = [pytest.mark.xdist_group("aarch64"), pytest.mark.linux("qemu-user")]
 
 OBSERVER = Path(__file__).parents[2] / "native/observer"
 HEADERS = "asm/unistd.h asm/ioctls.h linux/audit.h linux/fcntl.h linux/io_uring.h linux/openat2.h linux/seccomp.h"

@@ -17,6 +17,7 @@ def problems(project):
     return project.json("status")["problems"]
 
 
+@pytest.mark.linux("the observer")
 def test_hooks_outlast_git_clean_and_its_undo_is_exact(project):
     project.write(CLAUDE, '{"model": "large"}\n')
     project.ckpt("install", "claude", "--observe")

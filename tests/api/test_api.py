@@ -30,7 +30,7 @@ def process_state():
 
 
 def test_it_leaves_the_process_alone_and_agrees_with_the_json(project, capfd):
-    before, descriptors = process_state(), os.listdir("/proc/self/fd")
+    before, descriptors = process_state(), os.listdir("/dev/fd")
     with api.open(project / "src") as workspace:
         workspace.save("start")
         assert workspace.run(["rm", "util.py"]).paths == ["src/util.py"]
@@ -40,7 +40,7 @@ def test_it_leaves_the_process_alone_and_agrees_with_the_json(project, capfd):
         assert workspace.undo(paths=["util.py"]).changes[0].path == "src/util.py"
         assert workspace.show_file("start", "./util.py").content == project.read("src/util.py")
     assert (process_state(), capfd.readouterr()) == (before, ("", ""))
-    assert len(os.listdir("/proc/self/fd")) == len(descriptors)
+    assert len(os.listdir("/dev/fd")) == len(descriptors)
 
 
 def test_a_step_that_raises_is_recorded_and_can_be_undone(project):

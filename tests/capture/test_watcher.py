@@ -141,6 +141,7 @@ only_inotify = pytest.mark.parametrize("watcher_kind", ["inotify"], indirect=Tru
 
 
 @only_inotify
+@pytest.mark.linux("inotify")
 def test_an_overflowing_queue_brings_a_full_scan(project, ws, watcher):
     check(project, ws, watcher)
     most = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
@@ -154,6 +155,7 @@ def test_an_overflowing_queue_brings_a_full_scan(project, ws, watcher):
 
 
 @only_inotify
+@pytest.mark.linux("inotify")
 def test_reaching_the_watch_limit_brings_full_scans(project, ws, watcher, monkeypatch):
     check(project, ws, watcher)
 

@@ -233,6 +233,7 @@ def test_a_prompt_groups_its_calls_and_its_conversation_can_be_restored(project,
     assert (project / "two.txt").exists()
 
 
+@pytest.mark.linux("file names that are not UTF-8")
 def test_users_text_is_never_markup_or_control(project):
     nasty = "[/b][@click=app.quit]x\x1b]0;t\x07"
     project.write(b"[bold]\xff\n.txt", nasty)

@@ -73,6 +73,7 @@ def test_purged_checkpoints_are_marked_gone(journaled):
     journaled.ckpt("restore", "a")
 
 
+@pytest.mark.linux("file names that are not UTF-8")
 def test_control_characters_are_shown_escaped(project):
     name = "a\x1b[2J\nb\u202e\udcff"
     project.ckpt("save", "-m", name)

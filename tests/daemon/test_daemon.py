@@ -12,7 +12,7 @@ import sys
 
 import pytest
 from hook_client import Session
-from support import Project
+from support import Project, watch_for_exit
 
 from git_ckpt.git.repository import discover
 from git_ckpt.ipc import control, messages
@@ -32,17 +32,18 @@ def commands(project):
 
 def daemon_of(project):
     """A descriptor that becomes readable when the daemon ends."""
-    return os.pidfd_open(project.json("daemon", "status")["pid"])
+    return watch_for_exit(project.json("daemon", "status")["pid"])
 
 
-def has_ended(pidfd):
-    return bool(select.select([pidfd], [], [], 30)[0])
+def has_ended(daemon):
+    return bool(select.select([daemon], [], [], 30)[0])
 
 
 def kill(project):
-    pidfd = daemon_of(project)
-    signal.pidfd_send_signal(pidfd, signal.SIGKILL)
-    assert has_ended(pidfd)
+    pid = project.json("daemon", "status")["pid"]
+    daemon = watch_for_exit(pid)
+    os.kill(pid, signal.SIGKILL)
+    assert has_ended(daemon)
 
 
 @pytest.mark.parametrize("env", [{}, {"GIT_CKPT_DAEMON": "0"}], ids=["daemon", "no daemon"])
@@ -149,19 +150,19 @@ def test_stopping_publishes_what_the_daemon_held(project, session):
 
 def test_it_exits_when_idle(project, session):
     session.type("true")
-    pidfd = daemon_of(project)
+    daemon = daemon_of(project)
     project.configure("[daemon]\nidle_seconds = 0.05\n")
     session.type("echo new > new")
-    assert has_ended(pidfd)
+    assert has_ended(daemon)
     assert project.git("show", "refs/ckpt/auto:new") == "new"
 
 
 @pytest.mark.parametrize("fate", ["rm -rf project", "rm -rf project/.git", "mv project elsewhere"])
 def test_it_exits_when_orphaned(project, session, tmp_path, fate):
     session.type("true")
-    pidfd = daemon_of(project)
+    daemon = daemon_of(project)
     subprocess.run(fate, shell=True, cwd=tmp_path, check=True)
-    assert has_ended(pidfd)
+    assert has_ended(daemon)
 
 
 def test_another_installation_replaces_it(project, session, tmp_path):
@@ -208,10 +209,10 @@ def test_it_exits_when_its_installation_is_replaced(project, session, tmp_path):
     python.write_text(f'#!/bin/sh\ncd {tmp_path}/site && exec {sys.executable} "$@"\n')
     python.chmod(0o755)
     project.call(package / "git-ckpt-hook", python, "begin", "--session", session.pid, stdin="touch new")
-    pidfd = daemon_of(project)
+    daemon = daemon_of(project)
     os.utime(package / "git-ckpt-hook", (0, 0))
     project.write("new", "")
-    assert has_ended(pidfd)
+    assert has_ended(daemon)
     assert [command for command, _ in commands(project)] == ["touch new"]
     assert project.json("fsck")["ok"]
 
@@ -268,6 +269,7 @@ def test_a_damaged_store_gives_one_warning(project, session):
     assert project.json("restore", "start", "--dry-run")["coverage"] == "some"
 
 
+@pytest.mark.linux("prlimit")
 def test_a_store_that_cannot_grow_gives_one_warning(project, session):
     project.ckpt("save", "start")
     session.type("true")

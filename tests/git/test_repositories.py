@@ -640,6 +640,7 @@ def test_a_git_directory_behind_a_symlink(project, link):
     exercise(project)
 
 
+@pytest.mark.linux("file names that are not UTF-8")
 def test_a_workspace_with_an_odd_name(tmp_path):
     exercise(ForkedProject.create(tmp_path / 'it\'s: "$a" *\n\udcff漢 ').populate())
 

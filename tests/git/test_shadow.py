@@ -4,12 +4,12 @@ import os
 
 import pytest
 from inprocess import in_process, sh, tiers  # noqa: F401
-from support import Project
+from support import ODD_BYTE, Project
 
 
 @pytest.fixture
 def plain(tmp_path):
-    directory = Project(tmp_path / "plain \udce9")
+    directory = Project(tmp_path / os.fsdecode(b"plain " + ODD_BYTE))
     directory.write("notes/todo.txt", "one\n")
     directory.write(".env", "KEY=secret\n")
     return directory

@@ -33,6 +33,7 @@ def announce(project, fields, **options):
     return project.call(*client_words(), "editor", stdin=message, **options)
 
 
+@pytest.mark.linux("file names that are not UTF-8")
 @pytest.mark.parametrize("editor", EDITORS)
 def test_saves_in_the_real_editor_survive_the_undo_of_a_formatter(project, needs, editor, home):
     needs(editor)
@@ -75,6 +76,7 @@ def test_an_editor_that_is_started_from_the_hooked_shell_is_a_person(project, ne
     assert (shell.status, project.read("README.md"), project.read("work.txt")) == (1, "# project\nmine\n", "wanted\n")
 
 
+@pytest.mark.linux("the observer")
 def test_what_the_observer_sees_an_editor_write_is_still_a_persons(project, needs):
     needs("vim")
     project.ckpt("run", "--observe", "--", "vim", "--not-a-term", "-c", "normal Omine", "-c", "wq", "README.md")

@@ -24,6 +24,7 @@ def has_ended(pidfd):
     return bool(select.select([pidfd], [], [], 30)[0])
 
 
+@pytest.mark.linux("the relay")
 @pytest.mark.parametrize("shell", SHELLS)
 def test_the_relay_serves_lines_and_ends_with_its_shell(shell, terminal, enabled):
     bare, term = terminal(shell, hooked=False), terminal(shell)
@@ -44,6 +45,7 @@ def test_the_relay_serves_lines_and_ends_with_its_shell(shell, terminal, enabled
     assert has_ended(pidfd)
 
 
+@pytest.mark.linux("the relay")
 @pytest.mark.parametrize("shell", SHELLS)
 def test_a_lost_relay_costs_no_line(shell, terminal, enabled):
     term = terminal(shell)
@@ -61,6 +63,7 @@ def test_a_lost_relay_costs_no_line(shell, terminal, enabled):
     assert f"{shell}: " not in term.screen
 
 
+@pytest.mark.linux("the relay")
 @pytest.mark.parametrize("shell", SHELLS)
 def test_ctrl_c_drops_a_line_that_waits_for_a_stuck_daemon(shell, terminal, enabled):
     term = terminal(shell)

@@ -359,6 +359,7 @@ NAMES = [
 ]
 
 
+@pytest.mark.linux("file names that are not UTF-8")
 @pytest.mark.parametrize("setting", ["core.quotePath=true", "core.quotePath=false", "LC_ALL=C"])
 def test_odd_names_come_back_byte_for_byte(project, setting, monkeypatch):
     key, _, value = setting.partition("=")

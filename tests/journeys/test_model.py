@@ -18,7 +18,7 @@ from hook_client import Session
 from hypothesis import HealthCheck, Phase, Verbosity, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
-from support import snapshot, stop_daemons
+from support import ODD_BYTE, snapshot, stop_daemons
 
 from git_ckpt.capture.contents import Contents
 from git_ckpt.scan.table import StatTable
@@ -26,7 +26,7 @@ from git_ckpt.scan.table import StatTable
 EXAMPLES, STEPS, SEED = map(int, os.environ.get("GIT_CKPT_TEST_MODEL", "4:10:1").split(":"))
 
 # Few names, so that operations meet. Any of them may be a file, a link or a directory.
-ODD = ["with space", "new\nline", "漢é", "\udcff\udcfe", "-rf", ":(top)*", 'q"\\', "A", ".GIT", "git~1"]
+ODD = ["with space", "new\nline", "漢é", os.fsdecode(ODD_BYTE * 2), "-rf", ":(top)*", 'q"\\', "A", ".GIT", "git~1"]
 NAMES = st.sampled_from(["a", "b", "c"] * 8 + ODD)
 PATHS = st.lists(NAMES, min_size=1, max_size=3).map("/".join)
 DIRECTORIES = st.sampled_from(["", "", "a/", "b/", "a/b/"])

@@ -176,6 +176,7 @@ def test_hooks_pass_the_daemons_publishing(project, worktrees, pause, monkeypatc
     assert_sound(project)
 
 
+@pytest.mark.linux("/proc/locks")
 def test_the_daemon_answers_while_its_child_is_held_up(project):
     project.configure("[hooks]\ndeadline = 100\n[daemon]\nidle_seconds = 0.05\n")
     project.ckpt("enable")

@@ -197,6 +197,7 @@ def test_a_purge_takes_the_hash_of_a_thinned_version_too(project):
     assert "purge" in project.json("restore", entries[0], status=3)["gaps"][0]["reason"]
 
 
+@pytest.mark.linux("/proc")
 def test_a_daemon_that_is_never_idle_keeps_git_within_the_budget(project):
     limit(project, more="[hooks]\ndeadline = 100\n")
     project.ckpt("enable")

@@ -12,6 +12,7 @@ import oracle
 import pytest
 from bench.tables import first_walk
 from blake3 import blake3
+from support import ODD_BYTE
 
 from git_ckpt._native import lib
 from git_ckpt.git.repository import discover
@@ -21,7 +22,7 @@ from git_ckpt.store.items import Item, Kind, Reason
 from git_ckpt.store.manifest import EMPTY
 from git_ckpt.workspace import Workspace
 
-NAMES = [os.fsdecode(name) for name in (b"a", b"a.b", b"ab", b".git", b"\xff", b"new\nline", b"z" * 200)]
+NAMES = [os.fsdecode(name) for name in (b"a", b"a.b", b"ab", b".git", ODD_BYTE, b"new\nline", b"z" * 200)]
 LATER = 2**62
 CLOCK_REALTIME_COARSE = 5
 
@@ -143,6 +144,7 @@ def test_a_saved_table_grows_by_what_changed_and_outlives_a_torn_end(root, tmp_p
     assert b"7" not in StatTable.load(fd, str(file)).directories()
 
 
+@pytest.mark.linux("its coarse clock")
 def test_a_new_name_is_found_in_a_directory_that_had_settled(root):
     top, _ = root
     (top / "old").touch()

@@ -14,7 +14,7 @@ from git_ckpt.ipc import messages
 TESTS = Path(__file__).parents[1]
 NATIVE = TESTS.parent / "native"
 
-pytestmark = pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
+pytestmark = [pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"]), pytest.mark.linux("inotify")]
 
 
 def build(program, sanitizers, *sources):

@@ -18,6 +18,8 @@ from git_ckpt import api
 from git_ckpt.outside.zones import Zone, Zones
 from git_ckpt.platform import observation
 
+pytestmark = pytest.mark.linux("the observer")
+
 
 @pytest.fixture
 def notes(tmp_path):

@@ -12,6 +12,8 @@ from observing import plan_for, reasons
 from git_ckpt.errors import NewerFormatError
 from git_ckpt.outside import observer, observer_log
 
+pytestmark = pytest.mark.linux("the observer")
+
 OBEYS = 'echo ready; while read -r line; do eval "$line"; echo done; done'
 
 

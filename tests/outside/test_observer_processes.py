@@ -13,6 +13,8 @@ from observing import eventually, reasons, state
 
 from git_ckpt.outside import observer, observer_log, privileges
 
+pytestmark = pytest.mark.linux("the observer")
+
 OBEYS = 'echo $$; while read -r line; do eval "$line"; echo done; done'
 # Prints each signal that it gets. Real-time signals queue, so one that came twice would be printed twice.
 COUNTS = """import os, signal

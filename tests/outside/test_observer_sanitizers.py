@@ -6,9 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from fuzzing import SCALE, SEED, mutations
 
 from git_ckpt.outside import observer, shell_prefix
+
+pytestmark = pytest.mark.linux("the observer")
 
 NATIVE = Path(__file__).parents[2] / "native"
 # Tries several calls on each path that it is given, all of which stay below the test's own directory.

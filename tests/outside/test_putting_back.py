@@ -15,6 +15,8 @@ from git_ckpt import gate
 from git_ckpt.outside import named as named_files
 from git_ckpt.restore import outside_apply
 
+pytestmark = pytest.mark.linux("the observer")
+
 NOT_OBSERVED = "Not observed: commands may also have changed files outside the workspace."
 
 

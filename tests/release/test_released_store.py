@@ -8,6 +8,8 @@ import pytest
 from released_store import BUILT_IN, Store, files_of, recorded, state_of, with_postgresql_stand_in
 from store_support import vault_files
 
+pytestmark = pytest.mark.linux("the first release")
+
 EXPECTED = recorded("expected")
 MOMENTS = EXPECTED["moments"]
 

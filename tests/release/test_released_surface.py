@@ -8,6 +8,8 @@ import pytest
 import tours
 from released_store import Store, recorded
 
+pytestmark = pytest.mark.linux("the first release")
+
 SURFACE = recorded("surface")
 EVERY_SETTING = """
 scope.watch = ["watched"]

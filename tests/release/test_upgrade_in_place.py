@@ -11,6 +11,7 @@ from released_store import state_of
 from shells import LOAD, SHELLS, Terminal, enable
 
 pytestmark = [
+    pytest.mark.linux("the first release"),
     pytest.mark.in_processes,
     pytest.mark.xdist_group("upgrade"),
     # This is no skip, which CI would count as a failure: its clone may be shallow.

@@ -54,6 +54,7 @@ def test_names_and_latest_are_each_worktrees_own(project):
     assert side.snapshot() == project.snapshot()
 
 
+@pytest.mark.linux("file names that are not UTF-8")
 def test_unusual_names_work(project):
     for name in ("v1.2", "café", "a@b", "it's$(x)", "dead", "auto", "main", "x" * 200, "\udcff", "1e3", "²", "a#1"):
         project.write("README.md", name)

@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 from inprocess import actions, all_objects, gaps, git_state, sh
 from inprocess import in_process as in_process
+from support import ODD_BYTE
 
 from git_ckpt import api
 from git_ckpt.restore.apply import Applier
@@ -93,7 +94,7 @@ def test_exact_means_bytes_modes_links_and_empty_directories(project):
     project.git("config", "core.autocrlf", "true")
     project.write(".gitattributes", "* text=auto eol=lf\n")
     for top in ("odd", "build"):
-        for name in (b"caf\xe9", b"new\nline", b"-rf", b":(top)x", b"*", b" ", b"back\\slash", b"x" * 255):
+        for name in (b"caf" + ODD_BYTE, b"new\nline", b"-rf", b":(top)x", b"*", b" ", b"back\\slash", b"x" * 255):
             project.write(top.encode() + b"/" + name, b"one\r\ntwo\n\0\xff")
         project.write(f"{top}/private", "", 0o600)
         project.write(f"{top}/setuid", "x", 0o4711)

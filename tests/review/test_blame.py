@@ -194,6 +194,7 @@ def test_line_endings_and_whitespace(scene):
     assert writers(scene, "README.md", ignore_whitespace=True) == ["git", first]
 
 
+@pytest.mark.linux("file names that are not UTF-8")
 def test_odd_files_and_mistakes(scene):
     project, odd = scene.project, os.fsdecode(b":(glob)*[a]\n\xff")
     project.write(odd, "old\n")

@@ -11,6 +11,8 @@ import sys
 import pytest
 from support import Project, snapshot
 
+pytestmark = pytest.mark.linux("the sandbox")
+
 
 @pytest.fixture(autouse=True)
 def bubblewrap(needs):
