@@ -44,9 +44,6 @@ jobs:
         runner: [macos-15, macos-15-intel]
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 90
-    env: # the newest cryptography, which mcp needs, has no wheel for Intel Macs
-      PIP_PREFER_BINARY: "1"
-      UV_NO_BUILD_PACKAGE: cryptography
     steps:
       - uses: actions/checkout@v5
         with:
