@@ -7,7 +7,7 @@ An announcement comes after its write, so the change may have been found already
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from git_ckpt.journal.entries import RESTORE, Entry, OutsideEntry
 from git_ckpt.journal.journal import Journal
 from git_ckpt.journal.origins import Outside
 from git_ckpt.platform import files
+from git_ckpt.store.hashes import measure
 from git_ckpt.store.items import Item, Kind
 from git_ckpt.store.store import Store
 
@@ -114,9 +115,41 @@ def _apply_save(store: Store, journal: Journal, announcement: Announcement) -> b
         matching = (each for each in found if _has_hash(store, _item(store, each, path), announcement.sha256))
     else:
         matching = (each for each in found[:1] if is_last_write)
-    if checkpoint := next(matching, None):
-        _credit(store, journal, checkpoint, {path}, announcement.editor)
-    return checkpoint is not None
+    saved_at = next(matching, None)
+    if saved_at is None:
+        return False
+    _credit(store, journal, saved_at, {path}, announcement.editor)
+    saved = _item(store, saved_at, path)
+    for earlier in found[found.index(saved_at) + 1 :]:
+        if earlier.time < announcement.time - _FRESH or _ends_a_command(journal, earlier):
+            break
+        if not _is_half_saved(store, _item(store, earlier, path), saved):
+            break
+        _credit(store, journal, earlier, {path}, announcement.editor)
+    return True
+
+
+def _ends_a_command(journal: Journal, checkpoint: Checkpoint) -> bool:
+    """A file that is missing or empty at that point is likelier the command's accident than an editor's save."""
+    entries = journal.get_many([row.entry for row in journal.changes.at(checkpoint.id)]).values()
+    return any(entry.after == checkpoint.id and not isinstance(entry, OutsideEntry) for entry in entries)
+
+
+def _is_half_saved(store: Store, seen: Item | None, saved: Item | None) -> bool:
+    """Whether a checkpoint may have come in the middle of the save: the file was moved away, or only begun."""
+    if seen is None:
+        return True
+    if not (saved and saved.is_stored and seen.is_stored and seen.kind == saved.kind and seen.size < saved.size):
+        return False
+    return measure(_beginning(store.blobs.chunks(saved), seen.size))[0] == seen.hash
+
+
+def _beginning(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
+    for chunk in chunks:
+        yield chunk[:size]
+        size -= len(chunk)
+        if size <= 0:
+            return
 
 
 def _written_at(root: str, path: bytes) -> float | None:

@@ -268,6 +268,24 @@ def test_a_late_announcement_corrects_an_entry_that_has_ended(scene, project):
     assert "edited in nvim" in project.ckpt("log").stdout
 
 
+@pytest.mark.parametrize("halfway", ["rm README.md", ": > README.md", "printf 'all of' > README.md"])
+def test_a_save_that_a_checkpoint_caught_halfway_is_all_the_editors(scene, project, halfway):
+    with scene.running("black ."):
+        project.write("src/app.py", "formatted\n")
+        scene.does(halfway)
+        scene.hook("editor")
+        scene.saves("README.md", "all of it\n")
+    assert scene.origins()["README.md"] == {"nvim"}
+    assert actions(project.json("undo")) == {"src/app.py": "modify"}
+
+
+def test_a_deletion_by_a_finished_command_is_not_half_of_the_save_that_follows(scene, project):
+    with scene.running("./unknown"):
+        scene.does("rm README.md")
+    scene.saves("README.md")
+    assert scene.origins()["README.md"] == {"./unknown", "nvim"}
+
+
 def test_a_commands_later_write_to_a_saved_file_is_still_the_commands(scene, project):
     with scene.running("black ."):
         scene.saves("README.md")
