@@ -7,7 +7,6 @@ import sys
 import threading
 
 import pytest
-from forked import ForkedProject
 from support import Project, isolated_environment, stop_daemons
 
 # A shell starts a background job deaf to these, and each program that we run would be so too.
@@ -17,7 +16,7 @@ signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 @pytest.fixture(autouse=True)
 def forking(request, monkeypatch):
-    monkeypatch.setattr(Project, "may_fork", bool(request.node.get_closest_marker("in_forks")))
+    monkeypatch.setattr(Project, "may_fork", not request.node.get_closest_marker("in_processes"))
     monkeypatch.setattr(Project, "threads", threading.active_count())
 
 
@@ -36,10 +35,9 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def empty(tmp_path, request):
+def empty(tmp_path):
     """A repository with no commit."""
-    kind = ForkedProject if request.node.get_closest_marker("in_forks") else Project
-    return kind.create(tmp_path / "project")
+    return Project.create(tmp_path / "project")
 
 
 @pytest.fixture

@@ -90,31 +90,6 @@ class ForkedProject(Project):
     may_fork = True
     ckpt = Project.ckpt  # also where inprocess.py has replaced that
 
-    def index(self):
-        """Every entry with its stage and flags. Of the debugging lines, only intent-to-add is kept."""
-        fields = self.git("ls-files", "-z", "-v", "--stage", "--debug").split("\0")
-        entries = [fields[0], *(field.split("\n", 5)[-1] for field in fields[1:-1])] if fields[0] else []
-        flags = [int(field.split("flags: ")[1].split("\n")[0], 16) for field in fields[1:]]
-        return [(entry, bool(flag & 1 << 29)) for entry, flag in zip(entries, flags, strict=True)]
-
-    def head(self):
-        """The commit and the branch. Either may be empty."""
-        return self.git("rev-parse", "-q", "--verify", "HEAD", status=None), self.git(
-            "symbolic-ref", "-q", "HEAD", status=None
-        )
-
-    def state(self):
-        return self.snapshot(), self.index(), self.head()
-
-    def objects(self):
-        """The content of every git object, reachable or not."""
-        return self.git("cat-file", "--batch-all-objects", "--batch")
-
-    def assert_sound(self):
-        done = self.call("git", "fsck", "--strict", "--no-dangling", "--no-progress", env={"GIT_ADVICE": "0"})
-        said = done.stdout + done.stderr
-        assert all(line.startswith("notice:") for line in said.splitlines()), said
-
 
 def gaps_of(report):
     return [(gap["kind"], gap["path"]) for gap in report["gaps"]]

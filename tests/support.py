@@ -17,13 +17,14 @@ PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 IS_LONG_RUN = bool(os.environ.get("GIT_CKPT_TEST_LONG"))  # every combination, and not a sample
 # For a file's name. It is not UTF-8, except on macOS, which refuses such names.
 ODD_BYTE = "ß".encode() if sys.platform == "darwin" else b"\xff"
+MACHINE_SETTINGS = "[vault]\nkeep_free_percent = 0\n[hooks]\ndeadline = 30\n"  # however full or busy this machine is
 _SETS_UP_PROCESS = {"PATH", "PYTHONPATH", "LD_PRELOAD", "LANG", "LC_ALL", "TZ", "TMPDIR"}  # read when Python starts
 
 
 def isolated_environment(home):
     settings = home / ".config/git-ckpt/config.toml"
     settings.parent.mkdir(parents=True, exist_ok=True)
-    settings.write_text("[vault]\nkeep_free_percent = 0\n")  # however full this machine's disk is
+    settings.write_text(MACHINE_SETTINGS)
     (home / ".gitconfig").write_text("[user]\nname = test\nemail = test@example.com\n[init]\ndefaultBranch = main\n")
     return {"HOME": str(home), "PATH": PATH, "GIT_CONFIG_NOSYSTEM": "1", "LANG": "C.UTF-8", "TZ": "UTC"}
 
@@ -176,3 +177,28 @@ class Project:
     def run(self, script, **options):
         """Runs a shell script as a journaled command, and returns its entry."""
         return self.json("run", "--", "sh", "-c", script, **options)
+
+    def index(self):
+        """Every entry with its stage and flags. Of the debugging lines, only intent-to-add is kept."""
+        fields = self.git("ls-files", "-z", "-v", "--stage", "--debug").split("\0")
+        entries = [fields[0], *(field.split("\n", 5)[-1] for field in fields[1:-1])] if fields[0] else []
+        flags = [int(field.split("flags: ")[1].split("\n")[0], 16) for field in fields[1:]]
+        return [(entry, bool(flag & 1 << 29)) for entry, flag in zip(entries, flags, strict=True)]
+
+    def head(self):
+        """The commit and the branch. Either may be empty."""
+        return self.git("rev-parse", "-q", "--verify", "HEAD", status=None), self.git(
+            "symbolic-ref", "-q", "HEAD", status=None
+        )
+
+    def state(self):
+        return self.snapshot(), self.index(), self.head()
+
+    def objects(self):
+        """The content of every git object, reachable or not."""
+        return self.git("cat-file", "--batch-all-objects", "--batch")
+
+    def assert_sound(self):
+        done = self.call("git", "fsck", "--strict", "--no-dangling", "--no-progress", env={"GIT_ADVICE": "0"})
+        said = done.stdout + done.stderr
+        assert all(line.startswith("notice:") for line in said.splitlines()), said

@@ -115,7 +115,7 @@ def test_the_json_has_every_key_that_the_interface_promises(changed, tmp_path):
     page = (Path(__file__).parents[2] / "docs/reference/interface.md").read_text()
     shapes = dict(re.findall(r"^\| (\*\w+\*) \| ([^.;|]*)", page, re.MULTILINE))
     rows = re.findall(r"^\| (`.*`) \| ([^;|]*)", page, re.MULTILINE)
-    promises = {command: text for names, text in rows for command in re.findall(r"\w+", names)}
+    promises = {command: text for names, text in rows if "--" not in names for command in re.findall(r"\w+", names)}
     assert promises.keys() == COMMANDS.keys() - {"browse", "difftool", "hook", "mcp"}
     changed.git("init", "--quiet", "--bare", tmp_path / "remote")
     changed.git("remote", "add", "origin", tmp_path / "remote")

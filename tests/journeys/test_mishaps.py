@@ -321,7 +321,7 @@ def test_undo_considers_only_this_worktrees_entries(project, place):
     other = ForkedProject(project / place)
     theirs = other.run("echo theirs > README.md")
     other.ckpt("save", "theirs")
-    for refused in (["undo"], ["restore", "latest"], ["restore", "theirs"], ["restore", theirs["id"]]):
+    for refused in (["restore", "latest"], ["undo"], ["restore", "theirs"], ["restore", theirs["id"]]):
         project.ckpt(*refused, status=1)
 
     mine = project.run("echo mine > src/app.py")
