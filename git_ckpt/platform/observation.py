@@ -21,7 +21,7 @@ def is_installed() -> bool:
 def is_ours(pid: int) -> bool:
     """Whether a process under the observer is one of ours, such as the daemon, and so passes unlogged."""
     try:
-        return resource.prlimit(pid, _RLIMIT_LOCKS)[0] == _OURS
+        return is_installed() and resource.prlimit(pid, _RLIMIT_LOCKS)[0] == _OURS
     except OSError:
         return False
 
