@@ -99,6 +99,11 @@ def as_bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
+def composed(path: bytes) -> bytes:
+    """In Unicode's composed form, which is how git on macOS spells every name, whatever the disk has."""
+    return path if path.isascii() else as_bytes(unicodedata.normalize("NFC", as_text(path)))
+
+
 def folded(path: bytes) -> str:
     """The same for all spellings that differ only in case or in Unicode normalisation, as macOS takes for one."""
     return unicodedata.normalize("NFD", unicodedata.normalize("NFD", as_text(path)).casefold())

@@ -74,6 +74,15 @@ class Disks:
                 table.seek(0)
         return point
 
+    def served_by(self, program):
+        """Mounts a FUSE file system that keeps its files in a directory, and returns where."""
+        backing, point = self._directory / "backing", self._directory / "served"
+        backing.mkdir()
+        point.mkdir()
+        _run(program, backing, point)
+        self._cleanup.callback(subprocess.run, ["umount", "--lazy", point], capture_output=True)
+        return point
+
     def after_power_cut(self, point):
         """Mounts a copy of what has reached a disk so far. Whatever was not synced is only in memory, and is lost."""
         (image, kind), copy = self._images[point], self._next_image()

@@ -250,7 +250,9 @@ class Base:
         if isinstance(paths, str):  # each of its letters would be taken for a path
             paths = [paths]
         specs = [os.fspath(path) for path in paths]
-        return Pathspec(specs, ws.repo.root, self._directory_within(ws), beyond=_knows_outside_files(ws))
+        directory = self._directory_within(ws)
+        composes = not all(map(str.isascii, (*specs, directory))) and ws.repo.composes_names
+        return Pathspec(specs, ws.repo.root, directory, beyond=_knows_outside_files(ws), composes=composes)
 
     def _locate(self, ws: Core, name: Path, *, from_root: bool = False) -> bytes:
         """One file's path as checkpoints have it. `name` is never a pattern."""

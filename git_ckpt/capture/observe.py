@@ -51,6 +51,8 @@ def observe(
     restaged = set()
     if previous and not start_over and staged != previous.staged:
         restaged = ws.worktree.index.changed_paths(previous.staged.load(ws.store.vault), staged.load(ws.store.vault))
+        if restaged and ws.repo.composes_names:
+            restaged |= {ws.store.manifests.spelling_of(base, path) for path in restaged}
 
     rules_changed = cached_reads.rules_changed(ws)
     classifier = Classifier(ws.worktree, ws.store, ws.config, staged, restaged)

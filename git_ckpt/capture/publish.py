@@ -5,6 +5,7 @@ A checkpoint is safe as soon as it is in the vault. Publishing comes later, usua
 
 import fcntl
 from contextlib import nullcontext
+from functools import lru_cache
 from typing import NamedTuple
 
 from git_ckpt import paths
@@ -138,6 +139,7 @@ class Publisher:
         self._writer = writer
         self._trusts_mode = repo.is_on("core.filemode", True)
         self._has_links = repo.is_on("core.symlinks", True)  # without, git checks a link out as a plain file
+        self._gits_names = lru_cache(maxsize=1024)(self._find_gits_names)
         self._new_trees: dict[str, dict[bytes, TreeItem]] = {}  # git cannot read these back yet
         self._sparse: set[bytes] = set()  # outside the sparse checkout of the state being written
         self._maybe_toggled: set[bytes] = set()  # may have entered or left the checkout since the last state
@@ -207,8 +209,18 @@ class Publisher:
         directories = set(map(paths.parent, found))
         return found.union(directories, *map(paths.ancestors, directories), [b""] if found else [])
 
-    def _read(self, tree: str | None) -> dict[bytes, TreeItem]:
-        return self._new_trees[tree] if tree in self._new_trees else self._store.objects.tree(tree)
+    def _read(self, tree: str | None, manifest: bytes) -> dict[bytes, TreeItem]:
+        """A tree's items, by their names as the manifest of the same directory spells them."""
+        items = self._new_trees[tree] if tree in self._new_trees else self._store.objects.tree(tree)
+        return _renamed(items, {gits: on_disk for on_disk, gits in self._gits_names(manifest).items()})
+
+    def _find_gits_names(self, manifest: bytes) -> dict[bytes, bytes]:
+        """How git spells those names of a directory that it spells otherwise. No two become one."""
+        if not self._repo.composes_names:
+            return {}
+        names = self._store.manifests.node(manifest).names
+        taken, by_composed = set(names), {paths.composed(name): name for name in names}
+        return {name: composed for composed, name in by_composed.items() if composed not in taken}
 
     def _tree(self, directory: bytes, new: _Sources, old: _Sources | None) -> str | None:
         """The tree of one directory, or None if nothing in it belongs in git."""
@@ -218,11 +230,12 @@ class Publisher:
         node = self._store.manifests.node(new.manifest)
         if new.staged is None and not node.sums[Tier.GIT]:
             return None
-        staged = self._read(new.staged)
-        known = self._read(old.tree if old else None)
+        staged = self._read(new.staged, new.manifest)
+        known = self._read(old.tree, old.manifest) if old else {}
 
         # Start from the last tree or from the index, and work out only the names that may differ from it.
-        if old and is_index_same and directory not in self._sparse:
+        is_spelled_alike = old and self._gits_names(old.manifest) == self._gits_names(new.manifest)
+        if old and is_index_same and is_spelled_alike and directory not in self._sparse:
             items = dict(known)
             names = [(name, item) for name, _, item in self._store.manifests.compare(old.manifest, new.manifest)]
         else:
@@ -246,8 +259,9 @@ class Publisher:
 
         if not items or items == staged:
             return new.staged if items else None
-        if old and items == known:
+        if old and is_spelled_alike and items == known:
             return old.tree
+        items = _renamed(items, self._gits_names(new.manifest))
         tree = self._writer.add_tree(items)
         self._new_trees[tree] = items
         return tree
@@ -283,7 +297,8 @@ class Publisher:
         before = None
         item = self._store.manifests.node(old.manifest).get(name) if old else None
         if old and item and item.is_directory:
-            before = _Sources(item.hash, _tree_in(self._read(old.staged), name), _tree_in(self._read(old.tree), name))
+            old_staged, old_tree = (_tree_in(self._read(each, old.manifest), name) for each in (old.staged, old.tree))
+            before = _Sources(item.hash, old_staged, old_tree)
         if tree := self._tree(paths.join(directory, name), _Sources(manifest, _tree_in(staged, name)), before):
             return TREE, tree
         return staged[name] if name in staged and staged[name][0] == GITLINK else None
@@ -306,6 +321,10 @@ def if_same_shape(staged: TreeItem | None, item: Item) -> TreeItem | None:
     """What is staged at an item's path, unless one of them is a directory and the other is not."""
     is_directory = item.kind in (Kind.DIRECTORY, Kind.UNLISTED)
     return staged if staged and (staged[0] in (TREE, GITLINK)) == is_directory else None
+
+
+def _renamed(items: dict[bytes, TreeItem], names: dict[bytes, bytes]) -> dict[bytes, TreeItem]:
+    return {names.get(name, name): item for name, item in items.items()} if names else items
 
 
 def _tree_in(items: dict[bytes, TreeItem], name: bytes) -> str | None:

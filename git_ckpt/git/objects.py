@@ -19,7 +19,7 @@ from git_ckpt.errors import DamageError
 from git_ckpt.git.packing import untouched_time
 from git_ckpt.git.process import EMAIL, NAME, Dialogue, Git, GitError, nul_split
 from git_ckpt.git.repository import Repository
-from git_ckpt.paths import as_bytes, as_text
+from git_ckpt.paths import as_bytes, as_text, composed
 from git_ckpt.platform import files, threads
 
 TREE, GITLINK, SYMLINK, REGULAR, EXECUTABLE = 0o040000, 0o160000, 0o120000, 0o100644, 0o100755
@@ -190,8 +190,12 @@ class ObjectReader:
         return self.tree(self.subtree(oid, path))
 
     def lookup(self, oid: str | None, path: bytes) -> TreeItem | None:
+        """`path` may be spelled as it is on disk."""
         directory, _, name = path.rpartition(b"/")
-        return self.tree(self.subtree(oid, directory)).get(name)
+        items = self.tree(self.subtree(oid, directory))
+        if name not in items and not name.isascii() and self._repo.composes_names:
+            name = composed(name)
+        return items.get(name)
 
     def differing(self, old: str, new: str, *options: str) -> list[bytes]:
         """The files and gitlinks that differ between two trees."""

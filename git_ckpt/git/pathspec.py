@@ -36,21 +36,25 @@ class Spec(NamedTuple):
     prefix: bytes  # everything that it matches begins with this
     regex: re.Pattern[bytes]
     excludes: bool
+    composes: bool  # `regex` is for paths in Unicode's composed form
 
     def matches(self, path: bytes) -> bool:
-        return self.regex.match(path) is not None
+        return self.regex.match(paths.composed(path) if self.composes else path) is not None
 
 
 class Pathspec:
     """Matches what a wildcard matches, and a named path with all below it. With no specs it matches everything.
 
-    One spec names either paths in the workspace or, where that is allowed, paths `beyond` it.
+    One spec names either paths in the workspace or, where that is allowed, paths `beyond` it. With `composes`, it
+    names them in any Unicode normalisation.
     """
 
-    def __init__(self, specs: Sequence[str], root: str, directory: str, *, beyond: bool = False) -> None:
-        parsed = [_parse(spec, root, directory, beyond) for spec in specs]
+    def __init__(
+        self, specs: Sequence[str], root: str, directory: str, *, beyond: bool = False, composes: bool = False
+    ) -> None:
+        parsed = [_parse(spec, root, directory, beyond, composes) for spec in specs]
         if parsed and all(spec.excludes for spec in parsed):
-            parsed.append(_parse(".", root, directory, False))
+            parsed.append(_parse(".", root, directory, False, composes))
         self.included = [spec for spec in parsed if not spec.excludes]
         self._excluded = [spec for spec in parsed if spec.excludes]
 
@@ -69,7 +73,7 @@ class Pathspec:
         )
 
 
-def _parse(text: str, root: str, directory: str, beyond: bool) -> Spec:
+def _parse(text: str, root: str, directory: str, beyond: bool, composes: bool) -> Spec:
     if not text:
         raise UsageError("an empty string is not a pathspec", "'.' matches everything here")
     magic, rest = set(), text
@@ -82,11 +86,13 @@ def _parse(text: str, root: str, directory: str, beyond: bool) -> Spec:
     if unknown := magic - _MAGIC:
         raise UsageError(f"pathspec magic '{min(unknown)}' is not supported in '{text}'")
 
-    path = locate(rest, root, root if "top" in magic else directory, beyond=beyond)
+    path = given = locate(rest, root, root if "top" in magic else directory, beyond=beyond)
     is_inside = not os.path.isabs(path)
-    prefix, pattern = path, re.escape(path) + rb"(?:/|\Z)" if path else b""
     # The current directory is never a pattern, even if it is called `[id]`.
     here = b"" if "top" in magic else os.fsencode(_relative(directory, root) or "")
+    if composes:
+        path, here = paths.composed(path), paths.composed(here)
+    prefix, pattern = path, re.escape(path) + rb"(?:/|\Z)" if path else b""
     shared = len(os.path.commonpath([here, path])) if is_inside else 0
     if "literal" not in magic and (wildcard := re.compile(rb"[*?\[\\]").search(path, shared)):
         prefix = path[: wildcard.start()]
@@ -96,7 +102,9 @@ def _parse(text: str, root: str, directory: str, beyond: bool) -> Spec:
     if is_inside:
         pattern = b"(?!/)(?:%s)" % pattern
     regex = re.compile(pattern, re.DOTALL | (re.IGNORECASE if "icase" in magic else 0))
-    return Spec(text, path, b"" if "icase" in magic else prefix, regex, "exclude" in magic)
+    if composes:  # spellings part at the first character that is not ASCII
+        prefix = re.split(rb"[\x80-\xff]", prefix)[0]
+    return Spec(text, given, b"" if "icase" in magic else prefix, regex, "exclude" in magic, composes)
 
 
 def locate(name: str, root: str, directory: str, *, beyond: bool) -> bytes:

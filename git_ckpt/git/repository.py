@@ -93,6 +93,11 @@ class Repository:
         """The files that the settings depend on, once they have been read."""
         return list(self._settings_files)
 
+    @property
+    def composes_names(self) -> bool:
+        """Whether git's name for a path is `paths.composed`. `git init` and `git clone` set this on macOS."""
+        return self.is_on("core.precomposeunicode", False)
+
     def refresh_settings(self) -> None:
         """Forgets the settings if a file that they depend on has changed. A long-lived process needs this."""
         if any(files.signature(source) != seen for source, seen in self._settings_files.items()):

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from git_ckpt.git.process import GitError, nul_joined, nul_split
 from git_ckpt.git.repository import Repository
-from git_ckpt.paths import ancestors, parent
+from git_ckpt.paths import ancestors, composed, parent
 from git_ckpt.platform import files
 
 IGNORE_FILE = b".gitignore"
@@ -16,10 +16,18 @@ RULE_FILES = (IGNORE_FILE, b".gitattributes")
 
 def ignored(repo: Repository, paths: Sequence[bytes]) -> dict[bytes, str]:
     """Those paths that a rule ignores, tracked or not, each with the rule as `file:line:pattern`."""
-    found = _ask_ignored(repo, paths)
+    respelled = _respelled(repo, paths)
+    asked = [*paths, *respelled.values()]
+    found = _ask_ignored(repo, asked)
     if paths and repo.is_on("core.sparsecheckout", False):
-        found |= _ignored_by_absent_files(repo, [path for path in paths if path not in found])
-    return found
+        found |= _ignored_by_absent_files(repo, [path for path in asked if path not in found])
+    return {path: found[each] for path in paths for each in (path, respelled.get(path)) if each in found}
+
+
+def _respelled(repo: Repository, paths: Sequence[bytes]) -> dict[bytes, bytes]:
+    """git's own spelling of those paths that have another. It composes none that it reads from its input."""
+    others = {path: other for path in paths if not path.isascii() and (other := composed(path)) != path}
+    return others if others and repo.composes_names else {}
 
 
 def _ask_ignored(repo: Repository, paths: Sequence[bytes], stand_in: str | None = None) -> dict[bytes, str]:
@@ -99,12 +107,15 @@ def ask_filtered(repo: Repository, paths: Sequence[bytes]) -> Callable[[], set[b
     """Starts git on finding the paths that have a `filter` attribute. Returns a function that waits for them."""
     if not paths:
         return set
-    running = repo.git.start("check-attr", "-z", "--stdin", "filter", stdin=nul_joined(paths), env={"GIT_FLUSH": "0"})
+    respelled = _respelled(repo, paths)
+    request = nul_joined([*paths, *respelled.values()])
+    running = repo.git.start("check-attr", "-z", "--stdin", "filter", stdin=request, env={"GIT_FLUSH": "0"})
 
     def answer() -> set[bytes]:
         fields = nul_split(running.finish())
         pairs = zip(fields[::3], fields[2::3], strict=True)
-        return {path for path, value in pairs if value not in (b"unspecified", b"unset")}
+        found = {path for path, value in pairs if value not in (b"unspecified", b"unset")}
+        return {path for path in paths if path in found or respelled.get(path) in found}
 
     return answer
 

@@ -67,6 +67,8 @@ class Applier:
                 except OSError as error:
                     if error.errno in _FORBIDDEN:
                         gaps.append(Gap("denied", step.path, f"it cannot be changed: {error.strerror}"))
+                    elif error.errno == errno.EEXIST and (twins := _spelled_alike(step)):
+                        gaps.append(Gap("blocked", step.path, f"this file system takes {twins} in it for one name"))
                     elif error.errno not in _OVERTAKEN:
                         raise OSError(error.errno, error.strerror, step.path) from None
                     elif error.errno != errno.ENOENT or step.want:  # otherwise it is gone, as it should be
@@ -153,6 +155,15 @@ class Applier:
             self.written.append(Written(step.path, want, finished))
         finally:
             os.close(top)
+
+
+def _spelled_alike(step: Step) -> str | None:
+    """Two paths in a new directory that differ only in case or Unicode normalisation, for a message."""
+    seen: dict[str, bytes] = {}
+    for path, _ in step.contents:
+        if (first := seen.setdefault(paths.folded(path), path)) != path:
+            return f"{paths.quoted(first)} and {paths.quoted(path)}"
+    return None
 
 
 def sync_changed(root: str, changed: Collection[bytes]) -> None:

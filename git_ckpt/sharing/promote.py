@@ -118,7 +118,8 @@ class _Selection:
         self._removed: list[bytes] = []
         self._added: dict[bytes, Item] = {}
         for path in store.objects.differing(state.staged.tree, tree):
-            item = store.manifests.lookup(state.manifest, path)
+            on_disk = store.manifests.spelling_of(state.manifest, path) if repo.composes_names else path
+            item = store.manifests.lookup(state.manifest, on_disk)
             if item and item.tier == Tier.GIT and not item.is_directory:
                 self._added[path] = item
             else:
@@ -130,6 +131,9 @@ class _Selection:
         for path in rules.ignored(repo, untracked):
             del self._added[path]
             self.left_out.append((path, "is ignored now"))
+
+    def _gits_name(self, path: bytes) -> bytes:
+        return paths.composed(path) if self._repo.composes_names else path
 
     def _staged(self, path: bytes, item: Item) -> TreeItem | None:
         return if_same_shape(self._store.objects.lookup(self._state.staged.tree, path), item)
@@ -163,7 +167,7 @@ class _Selection:
         elif staged and item.reason == Reason.PRIVATE_COPY:
             self.gaps.append(Gap("watched", path, "the commit has it as it was staged, since its content is private"))
         elif is_content and (staged or self._would_git_add(path, item)):
-            self._added[path] = item
+            self._added[self._gits_name(path)] = item
         elif item.reason != Reason.IGNORED:
             self.left_out.append((path, WORDS[item.reason]))
 
@@ -179,10 +183,14 @@ class _Selection:
         may_be_filtered = any(item.tier == Tier.VAULT for item in self._added.values())
         if may_be_filtered:
             everything = manifests.walk(manifest, lambda _, item: manifests.totals(item).files[Tier.GIT] > 0)
-            return {path: item for path, item in everything if item.tier == Tier.GIT and not item.is_directory}
+            return {
+                self._gits_name(path): item
+                for path, item in everything
+                if item.tier == Tier.GIT and not item.is_directory
+            }
         directories = {b""}.union(*map(paths.ancestors, self._added))
         candidates = [paths.join(directory, _ATTRIBUTES) for directory in directories]
-        found = {path: manifests.lookup(manifest, path) for path in candidates}
+        found = {path: manifests.lookup(manifest, manifests.spelling_of(manifest, path)) for path in candidates}
         return {path: item for path, item in found.items() if item and item.kind == Kind.FILE and item.is_stored}
 
     def tree(self) -> str:

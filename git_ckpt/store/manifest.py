@@ -194,6 +194,17 @@ class Manifests:
             item = self.node(below(item)).get(name)
         return item
 
+    def spelling_of(self, manifest: bytes, composed: bytes) -> bytes:
+        """The manifest's own spelling of a path that git has composed, as far as the manifest has that path."""
+        if composed.isascii():
+            return composed
+        path = b""
+        for name in paths.names(composed):
+            node = self.node(below(self.lookup(manifest, path)))
+            others = (each for each in node.names if paths.composed(each) == name)
+            path = paths.join(path, name if node.get(name) else next(others, name))
+        return path
+
     def nearest(self, manifest: bytes, path: bytes) -> tuple[bytes, Item]:
         """The item at a path, or else at its nearest ancestor that has one."""
         while (item := self.lookup(manifest, path)) is None:
