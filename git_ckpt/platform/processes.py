@@ -62,8 +62,9 @@ def may_have_sandboxed_us(owner: str, since: float) -> bool:
     if side.has_our_pids or (side.boot, side.host) != (sides.ours().boot, sides.ours().host):
         return False
     with suppress(OSError):
-        if (outer_pid := int(os.readlink("/proc/self"))) != os.getpid():  # it has kept the outer /proc
-            return any(each.partition("@")[0] == process for each in lineage(outer_pid))
+        listed_as = int(os.readlink("/proc/self"))  # not our pid, if /proc is that of an outer namespace
+        if any(each.partition("@")[0] == process for each in lineage(listed_as)):
+            return True
     first, start = _system.status(1), process.partition(":")[2]
     if first is None or not start.isdigit():
         return False

@@ -308,7 +308,7 @@ def test_starting_in_a_subdirectory(agent, project):
     assert bool(project.json("log")) == adapter_for(agent.name).is_read_from_above
     if not project.json("log"):
         project.ckpt("install", agent.name, "--user")
-        agent.say("below-again", [agent.tools.shell("touch two")], cwd="src")
+        agent.say("once-more", [agent.tools.shell("touch two")], cwd="src")
         assert agent.entry("touch two")["paths"] == ["src/two"]
 
 

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.in_forks
 
 PATIENT = "[hooks]\ndeadline = 60\n"
 OWN_PROC = ("--proc", "/proc")
+NESTED = (*OWN_PROC, "bwrap", "--dev-bind", "/", "/", "--unshare-pid")  # as Claude Code's is, by default
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def test_it_ends_no_entry_and_so_cannot_pass_a_setting_off_as_a_persons(project,
     assert [each["setting"] for each in project.json("trust", "--show")["by_agents"]] == ['fork.setup = "false"']
 
 
-@pytest.mark.parametrize("proc", [OWN_PROC, ()], ids=["own /proc", "outer /proc"])
+@pytest.mark.parametrize("proc", [OWN_PROC, (), NESTED], ids=["own /proc", "outer /proc", "nested"])
 def test_it_is_known_for_the_agents(project, claude, boxed, proc):
     other = Claude(project, "session-2")
     claude.write("mine", "1\n")
