@@ -147,6 +147,7 @@ class Copilot(Program):
             "COPILOT_OFFLINE": "true",
             "COPILOT_AUTO_UPDATE": "false",
             "GITHUB_COPILOT_PROMPT_MODE_REPO_HOOKS": "true",
+            "GITHUB_COPILOT_PROMPT_MODE_WORKSPACE_MCP": "true",
         }
 
     def headless(self, words, prompt):

@@ -14,7 +14,7 @@ NAMES = {
     "codex": "mcp__ckpt.{}",
     "gemini": "mcp_ckpt_{}",
     "opencode": "ckpt_{}",
-    "opencode2": "ckpt_{}",
+    "opencode2": "tools.ckpt.{}",
     "copilot": "ckpt-{}",
     "qwen": "mcp__ckpt__{}",
     "droid": "ckpt___{}",
@@ -58,7 +58,16 @@ def agent(request, project, home, needs):
 
 
 def ckpt(agent, tool, **arguments):
-    return [Call(NAMES[agent.program].format(tool), arguments)]
+    name = NAMES[agent.program].format(tool)
+    if agent.program == "opencode2":  # its model reaches a server only from a script
+        return [Call("execute", {"code": f"return await {name}({json.dumps(arguments)})"})]
+    return [Call(name, arguments)]
+
+
+def finding_the_tools(agent):
+    """Two agents do not wait for a server to start, and give no sign that it has. Droid's model asks for the tools."""
+    wait, search = agent.tools.shell("sleep 20"), Call("ToolSearch", {"query": "select:ckpt___diff,ckpt___undo"})
+    return {"opencode2": [[wait]], "droid": [[wait], [search]]}.get(agent.program, [])
 
 
 def test_mcp_an_agent_deletes_a_directory_takes_that_back_and_goes_on(agent, project):
@@ -67,6 +76,7 @@ def test_mcp_an_agent_deletes_a_directory_takes_that_back_and_goes_on(agent, pro
     before = project.snapshot()
     requests = agent.say(
         "tidy-up",
+        *finding_the_tools(agent),
         [agent.tools.shell("rm -r src")],
         ckpt(agent, "diff"),
         ckpt(agent, "undo", dry_run=True),
