@@ -4,6 +4,7 @@ It is to the daemon what `api` is to the command line. It stands apart so that a
 """
 
 import os
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,16 +21,18 @@ from git_ckpt.git.repository import discover
 from git_ckpt.ipc import control, sides
 from git_ckpt.ipc.messages import Fields, ProtocolError
 from git_ckpt.maintenance import background
-from git_ckpt.platform import files, processes
+from git_ckpt.platform import files, ownership, processes
 from git_ckpt.workspace import Workspace
 
 
 def tidy_for_daemon(root: str, log: Callable[[str], object]) -> None:
     """What the daemon's child process does."""
     try:
+        began = time.time_ns()
         with Workspace(discover(root, obey_environment=False), lenient=True) as ws:
             ws.spare.take_over_from_hooks()
             background.run(ws, log)
+            ownership.hand_back(ws.repo.common_dir, began)  # publishing takes no worktree's lock
             background.compress_while_idle(ws)
     except Exception as error:
         explained = explain(error)

@@ -21,7 +21,7 @@ from git_ckpt.config import loader
 from git_ckpt.errors import CkptError, NewerFormatError
 from git_ckpt.git.repository import Repository
 from git_ckpt.paths import as_bytes, as_text
-from git_ckpt.platform import files, installation, observation
+from git_ckpt.platform import files, installation, observation, sides
 
 # The containers and required keys that a file had before `install`, which `uninstall` must leave. Each key is a path
 # as JSON. Its value is the source text of an empty container, or "" for anything else.
@@ -84,25 +84,28 @@ def survey(document: Document, adapter: Adapter) -> Found:
     return found | {json.dumps(path): "" if value else document.source(path) for path, value in containers.items()}
 
 
-def add(document: Document, adapter: Adapter, client: Sequence[str]) -> Document:
-    """Registers our hook once for each event, and removes any outdated registration of ours."""
-    wanted = {event: adapter.registration(event, command(client, adapter.name, event)) for event in adapter.events}
-    current = set()  # the events whose registration is already right
+def add(document: Document, adapter: Adapter, *clients: Sequence[str]) -> Document:
+    """Registers our hook for each event and client once, and removes any outdated registration of ours."""
+    missing = [
+        (event, adapter.registration(event, command(client, adapter.name, event)))
+        for event in adapter.events
+        for client in clients
+    ]
     for event, position, path in reversed([*_ours(document, adapter)]):
-        if event not in current and hooks_in(document, adapter)[event][position] == wanted.get(event):
-            current.add(event)
+        if (found := (event, hooks_in(document, adapter)[event][position])) in missing:
+            missing.remove(found)
         else:
             document = document.remove(path)
     for key, value in {**adapter.required_settings, **{key: {} for key in adapter.hooks_path}}.items():
         if key not in document.value:
             document = document.append((), value, key)
-    for event, registration in wanted.items():
+    for event, registration in missing:
         hooks = hooks_in(document, adapter)
         if event not in hooks:
             document = document.append(adapter.hooks_path, [registration], event)
         elif not isinstance(hooks[event], list):
             raise ValueError(f"'{'.'.join([*adapter.hooks_path, event])}' is not a list")
-        elif event not in current:
+        else:
             document = document.append((*adapter.hooks_path, event), registration)
     return document
 
@@ -219,6 +222,7 @@ class Installation:
         receipt: dict[str, Any] = {"version": _RECEIPT_FORMAT, "directories": missing_directories(self.path)}
         is_present = self.is_present()
         observes = False
+        others = self._clients_of_other_hosts()
         if adapter.plugin:
             if old is not None and not is_present:
                 raise CkptError(f"'{self.path}' exists, and is not our plugin", "move it out of the way")
@@ -228,22 +232,33 @@ class Installation:
                 document = document_of(old)
                 receipt["found"] = {} if old is None else survey(document, adapter)
                 receipt["blank"] = old if _is_blank(old) else None
-                document = add(document, adapter, client)
+                document = add(document, adapter, *dict.fromkeys(map(tuple, [*others.values(), client])))
+                if others and observe:
+                    raise CkptError(
+                        f"'{self.path}' is also used on {min(others)}, where this observer is missing",
+                        f"run 'git ckpt install {adapter.name} --user --observe' on each side",
+                    )
                 observes = is_observed(document, adapter) if observe is None else observe
-                observes &= bool(adapter.shell_prefix_variable) and observation.is_installed()
+                observes &= bool(adapter.shell_prefix_variable) and observation.is_installed() and not others
                 if observes:
                     document = add_prefix(document, adapter)
                 else:
                     found = (self._read_receipt() if is_present else receipt).get("found", {})
                     document = remove_prefix(document, adapter, found)
                 new = bom_of(old or "") + document.text
-        if not is_present or (self.was_made() and observes != bool(self._read_receipt().get("observed"))):
-            write(
-                self._receipt, json.dumps({**(self._read_receipt() if is_present else receipt), "observed": observes})
-            )
+        receipt = self._read_receipt() if is_present else receipt
+        updated = {**receipt, "observed": observes, "clients": {**others, sides.ours().host: client}}
+        if not is_present or (self.was_made() and updated != receipt):
+            write(self._receipt, json.dumps(updated))
         if new != old:
             write(self.path, new)
         return Outcome(self.path, new != old, self._keep_private(is_new=old is None), observes)
+
+    def _clients_of_other_hosts(self) -> dict[str, list[str]]:
+        """Those that are not here. A host and a container read the same file, and each runs the line that it can."""
+        clients = table(self._read_receipt().get("clients"))
+        others = {host: list(map(text, array(words))) for host, words in clients.items() if host != sides.ours().host}
+        return {host: words for host, words in others.items() if words and not os.path.exists(words[0])}
 
     def uninstall(self) -> Outcome:
         is_present, receipt = self.is_present(), self._read_receipt()

@@ -126,6 +126,7 @@ from git_ckpt.api.sharing import Promoted as Promoted
 from git_ckpt.api.sharing import Pushed as Pushed
 from git_ckpt.api.sharing import PushedItem as PushedItem
 from git_ckpt.api.sharing import SharingMethods
+from git_ckpt.api.sides_status import SidesStatus as SidesStatus
 from git_ckpt.api.spare_status import SpareStatus as SpareStatus
 from git_ckpt.api.status import AgentStatus as AgentStatus
 from git_ckpt.api.status import BriefStatus as BriefStatus

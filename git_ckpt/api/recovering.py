@@ -28,6 +28,7 @@ class Spare(Result):
     exists: bool  # the repository is still there
     expires: float | None  # if it is not, when the spare goes
     directory: str
+    host: str | None = None  # if it is another's that shares this home, which alone can see the repository
 
 
 class RecoveringMethods(RestoringMethods):
@@ -164,6 +165,7 @@ def _describe(spare: spares.Spare, record: spares.Record) -> Spare:
         size=size.total,
         own_size=size.own,
         exists=exists,
+        host=None if record.is_of_this_host else record.host,
         expires=since / 1e9 + spares.DAYS_KEPT * 86_400 if since and not exists else None,
         directory=os.path.realpath(spare.directory),
     )

@@ -11,6 +11,7 @@ from git_ckpt.api.budget_status import BudgetStatus, describe_budget
 from git_ckpt.api.entries import Effect, EntrySummary, describe_effect, standing_effects, summarize_entry
 from git_ckpt.api.results import IN_JSON_IF_SET, NOT_IN_JSON, Result
 from git_ckpt.api.saving import Saved, describe_contents
+from git_ckpt.api.sides_status import SidesStatus, describe_sides
 from git_ckpt.api.spare_status import SpareStatus, describe_spare
 from git_ckpt.config.enabling import enabled_since
 from git_ckpt.errors import CkptError, NothingToUndoError, UnclearUndoError
@@ -76,6 +77,7 @@ class Status(Result):
     problems: list[str]
     spare: SpareStatus | None = None  # None if there is no store yet
     budget: BudgetStatus | None = None  # the same
+    sides: SidesStatus | None = None  # the same
 
 
 class BriefStatus(Result):
@@ -115,6 +117,7 @@ class StatusMethods(Base):
             status.problems += _problems_with_set_up(ws)
             status.spare = describe_spare(ws)
             status.budget = describe_budget(ws)
+            status.sides = describe_sides(ws)
         if problem := status.spare.problem:
             status.problems.append(f"the spare cannot be written, so deleting .git would lose checkpoints: {problem}")
         return status

@@ -15,7 +15,7 @@ from git_ckpt.journal.entries import RESTORE, Entry, GatedEntry, ToolEntry
 from git_ckpt.journal.journal import E, Journal
 from git_ckpt.journal.redact import PRIVATE, redact
 from git_ckpt.paths import as_text
-from git_ckpt.platform import observation, processes
+from git_ckpt.platform import observation, processes, sides
 from git_ckpt.scope import included
 from git_ckpt.workspace import Workspace
 
@@ -145,7 +145,10 @@ def catch_up(ws: Workspace, entry: E, beginning_in: int | None = None) -> E:
     if _has_logs(ws):
         logs.catch_up(entry, beginning_in)
     for each in journal.get_many({*logs.concluded, *journal.outside_files.pending_entries()}).values():
-        if isinstance(each, GatedEntry) and (each.ended is not None or entry.kind == RESTORE):
+        if not sides.of_owner(each.owner).has_our_files:
+            if each.ended is not None:
+                journal.outside_files.set(each.id, outcome.not_compared(journal.outside_files.of_entry(each.id)))
+        elif isinstance(each, GatedEntry) and (each.ended is not None or entry.kind == RESTORE):
             if each.file_effects and not each.observed and _left_a_job(ws, each):
                 each = journal.update(each, file_effects=())
             files = outcome.compare(zones(), each, journal.outside_files.of_entry(each.id), ws.config["scope.max_size"])

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 
 from git_ckpt.config import loader
+from git_ckpt.git import shadow
 from git_ckpt.git.repository import Repository
 from git_ckpt.platform import files
 
@@ -27,10 +28,29 @@ def enabled_since(repo: Repository) -> float | None:
     return None
 
 
+def _consent_of_root(repo: Repository) -> str | None:
+    """The file with which root turns its hooks on in another user's repository, as in a container. Not under sudo.
+
+    That user's settings can name commands, so it is kept where that user cannot make it.
+    """
+    if os.geteuid() != 0 or os.stat(repo.git_dir).st_uid == 0 or "SUDO_UID" in os.environ:
+        return None
+    return f"{loader.user_directory()}/enabled-as-root/{shadow.hash_of_path(repo.common_dir)}"
+
+
+def is_for_this_user(repo: Repository) -> bool:
+    """Whether the hook client would act for us. Under sudo, the hooks that count are the owner's."""
+    if consent := _consent_of_root(repo):
+        return os.path.exists(consent)
+    return os.geteuid() in (0, os.stat(repo.git_dir).st_uid)
+
+
 def set_enabled(repo: Repository, is_on: bool) -> None:
     wanted, unwanted = ("enabled", "disabled") if is_on else ("disabled", "enabled")
     _create(f"{repo.store_dir}/{wanted}")
     files.remove_if_present(f"{repo.store_dir}/{unwanted}")
+    if consent := _consent_of_root(repo):
+        (_create if is_on else files.remove_if_present)(consent)
 
 
 def set_enabled_everywhere(is_on: bool) -> None:

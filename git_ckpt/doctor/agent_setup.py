@@ -23,6 +23,7 @@ from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import Repository
 from git_ckpt.journal.entries import HOST, CommandEntry
 from git_ckpt.journal.journal import Journal
+from git_ckpt.platform import installation
 
 VERSION = r"\d+\.\d+\.\d+"
 _RECENT_COMMANDS = 50
@@ -99,9 +100,9 @@ def all_setups(repo: Repository | None) -> list[Setup]:
     return [Setup(name, repo) for name in AGENTS]
 
 
-def _is_present(installation: Installation) -> bool:
+def _is_present(place: Installation) -> bool:
     try:
-        return installation.is_present()
+        return place.is_present()
     except (CkptError, OSError):  # the settings cannot be read
         return False
 
@@ -115,13 +116,16 @@ def registered_commands(adapter: Adapter, path: str) -> dict[str, str]:
 
 
 def _commands_in_settings(adapter: Adapter, hooks: Json) -> dict[str, str]:
-    """The command of our hook for each event. Agents put it either in a registration or in its `hooks`."""
+    """The command of our hook for each event. Agents put it either in a registration or in its `hooks`.
+
+    Where another side has its line beside this installation's, it is the latter.
+    """
     commands = {}
     for event in adapter.events:
         for registration in map(table, array(hooks.get(event))):
             for handler in (registration, *map(table, array(registration.get("hooks")))):
                 command = text(handler.get("command") or handler.get("bash"))
-                if "git-ckpt-hook" in command:
+                if "git-ckpt-hook" in command and installation.PACKAGE not in commands.get(event, ""):
                     commands[event] = command
     return commands
 

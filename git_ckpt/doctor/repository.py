@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from git_ckpt.capture import budget
 from git_ckpt.config import enabling, loader
 from git_ckpt.config.loader import Config
+from git_ckpt.doctor import storage
 from git_ckpt.doctor.findings import NOTE, OK, PROBLEM, Finding
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.git.refs import EXPIRY
@@ -38,6 +39,8 @@ def check(repo: Repository) -> Iterator[Finding]:
         with Workspace(repo, lenient=True) as ws:
             yield from _watches(ws.store, ws.journal)
             yield _disk(ws.store, ws.config)
+            yield from storage.mode(ws)
+            yield from storage.problems(ws)
             yield from _interrupted_restore(ws)
             yield from _reflog_expiry(repo, ws.journal)
             yield from _exposed_content(ws.store, ws.journal)
@@ -50,6 +53,7 @@ def check(repo: Repository) -> Iterator[Finding]:
 def check_quickly(ws: Workspace) -> Iterator[Finding]:
     """The checks that neither wait for the daemon nor walk the workspace."""
     yield from _settings(ws.repo)
+    yield from storage.problems(ws)
     yield _disk(ws.store, ws.config)
     yield from _interrupted_restore(ws)
     yield from _reflog_expiry(ws.repo, ws.journal)

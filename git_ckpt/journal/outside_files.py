@@ -46,6 +46,7 @@ class Unsaved(Enum):
     MOVED = "it was moved, with something that was not saved"
     CHANGED_LATER = "something else changed it before the command's change was recorded"
     UNREGISTERED = "git has forgotten this worktree, and what it kept for it was not saved"
+    SIDE_GONE = "its container or machine went away before the command's change was recorded"
     PURGED = "it was purged"
     # Nobody would want these three put back.
     HISTORY = "shell history is never saved"

@@ -20,7 +20,7 @@ from git_ckpt.outside import evidence, observer, observer_log, shell_prefix
 from git_ckpt.outside.observer_log import Observation, OldFile, Outcome
 from git_ckpt.outside.saver import NotSavedError, Saver
 from git_ckpt.outside.zones import Zone, Zones
-from git_ckpt.platform import files, observation, processes
+from git_ckpt.platform import files, observation, processes, sides
 from git_ckpt.store.store import Store
 
 _LOGS = "observer_logs"  # a fact: each log that is being followed, by its directory's name
@@ -79,11 +79,22 @@ class Logs:
         for name, call in shell_prefix.claim_logs(self._journal, self._directory, self._logs.keys()).items():
             self._logs[name] = _Log(call, starts=[(call, 0)])
         for name, log in list(self._logs.items()):
-            self._follow(os.path.join(self._directory, name), log, entry, beginning_in)
+            if not (side := self._side_of(log)).has_our_files:  # only that side can read the paths in it
+                if not self._store.presence.is_present(side):
+                    del self._logs[name]
+                continue
+            self._follow(os.path.join(self._directory, name), log, entry, beginning_in if side.has_our_pids else None)
             if not log.starts and not self._is_in_use(name):
                 del self._logs[name]
         _remember(self._journal, self._logs)
         self._store.after_commit.append(partial(self._remove, self._unwanted()))
+
+    def _side_of(self, log: _Log) -> sides.Side:
+        owner = self._journal.get(log.owner)
+        return sides.of_owner(owner.owner if owner else "")
+
+    def _may_have_processes(self, path: str, log: _Log, since: float = 0) -> bool:
+        return not self._side_of(log).has_our_pids or _has_processes(path, since)
 
     def _follow(self, path: str, log: _Log, entry: Entry, beginning_in: int | None) -> None:
         members = [(each, start) for id, start in log.starts if isinstance(each := self._journal.get(id), GatedEntry)]
@@ -104,7 +115,7 @@ class Logs:
             if member.ended is not None or is_restore:
                 seen = stretch if start == began_at else observer_log.read(path, start, stretch.end)
                 has_ended = member.ended is not None
-                is_running = not has_ended or (seen.is_open and _has_processes(path, member.began))
+                is_running = not has_ended or (seen.is_open and self._may_have_processes(path, log, member.began))
                 evidence.add_hard_links(self._journal, self._zones(), member, partial(self._existed, member))
                 is_a_guest = member.id != log.owner
                 evidence.record(self._journal, self._zones(), member, seen, is_running=is_running, is_guest=is_a_guest)
@@ -171,7 +182,7 @@ class Logs:
         path = os.path.join(self._directory, name)
         log = self._logs[name]
         rest = observer_log.read(path, log.read)
-        is_open = rest.is_open and (log.owner not in self.concluded or _has_processes(path))
+        is_open = rest.is_open and (log.owner not in self.concluded or self._may_have_processes(path, log))
         return is_open or bool(rest.old_files or rest.connections)
 
     def _unwanted(self) -> list[str]:

@@ -47,6 +47,15 @@ def compare(zones: Zones, entry: GatedEntry, files: Iterable[OutsideFile], most:
     return _folded(zones, (file._replace(pending=Pending.NO) for file in by_path.values() if file.is_changed))
 
 
+def not_compared(files: Iterable[OutsideFile]) -> list[OutsideFile]:
+    """For another host's entry. We cannot see its files, so any that existed may have changed."""
+    return [
+        file._replace(unsaved=file.unsaved or Unsaved.SIDE_GONE, pending=Pending.NO, is_changed=True)
+        for file in files
+        if file.old
+    ]
+
+
 def _add_created(zones: Zones, files: Files, top: OutsideFile) -> None:
     with suppress(OSError):  # then comparing the directory itself fails too
         if not versions.is_directory(versions.look(top.path)):

@@ -249,6 +249,19 @@ def mode_of(status: os.stat_result) -> int:
     return status.st_mode | 0o777 if stat.S_ISLNK(status.st_mode) else status.st_mode
 
 
+def is_locked(path: bytes) -> bool:
+    """Whether another process of this kernel has a POSIX lock on a file. Only Linux is asked."""
+    import struct
+
+    if sys.platform != "linux":
+        return False
+    lock = struct.Struct("hhqqi4x")  # struct flock: type, whence, start, length, pid
+    with suppress(OSError), open(path, "rb") as file:
+        found = fcntl.fcntl(file, fcntl.F_GETLK, lock.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0))
+        return bool(lock.unpack(found)[0] != fcntl.F_UNLCK)
+    return False
+
+
 def signature(path: str) -> Signature:
     """A value that changes whenever the file does. Empty for a file that is not there."""
     try:

@@ -27,6 +27,10 @@ class Side(NamedTuple):
     def has_our_pids(self) -> bool:
         return (self.boot, self.pids) == (ours().boot, ours().pids)
 
+    @property
+    def has_our_files(self) -> bool:
+        return self.host == ours().host
+
 
 def parse(text: str) -> Side:
     """The first release named no side, so what it stored is taken to be ours."""

@@ -30,7 +30,7 @@ def connect_in(directory: str, name: str, timeout: float) -> Iterator[socket.soc
             token = (files.read_if_present(path) or b"")[:_TOKEN_SIZE]
             connection.connect(b"\0git-ckpt/%s/%d/%d" % (token, status.st_dev, status.st_ino))
             # Anyone can listen on an abstract name. And a daemon that has removed the file takes no more requests.
-            if peer_uid(connection) != status.st_uid or os.stat(path).st_ino != status.st_ino:
+            if peer_uid(connection) not in (status.st_uid, os.geteuid()) or os.stat(path).st_ino != status.st_ino:
                 raise ConnectionRefusedError
         yield connection
 

@@ -68,7 +68,7 @@ def at(place: str, found: Repository | None) -> Loss | None:
         (root, workspace, spare, record)
         for spare, record in spares.readable()
         for workspace, root in {MAIN: record.git_dir, **record.roots}.items()
-        if files.is_within(place, root) and not record.is_superseded
+        if files.is_within(place, root) and record.is_of_this_host and not record.is_superseded
         if found is None or files.is_within(root, found.root)
     ]
     candidates.sort(key=lambda each: (len(each[0]), each[2].updated()), reverse=True)

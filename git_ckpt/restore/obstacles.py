@@ -6,13 +6,15 @@ from functools import cached_property
 
 from git_ckpt import paths
 from git_ckpt.capture.walk import watched_item
-from git_ckpt.platform import mounts, ownership, processes
+from git_ckpt.platform import files, mounts, ownership, processes
 from git_ckpt.scan.table import Stat
 from git_ckpt.scope import included
 from git_ckpt.store.items import Item, Kind, Reason, Tier, same_content
 from git_ckpt.store.manifest import Manifests
 from git_ckpt.store.state import State
 from git_ckpt.worktree import Worktree
+
+_DATABASE_ENDINGS = (b".db", b".sqlite", b".sqlite3", *paths.SQLITE_SUFFIXES)
 
 
 class Obstacles:
@@ -141,8 +143,18 @@ class Obstacles:
             return not self.matches_fingerprint(path, now, want)
         return bool(now and self.why_not_stored(now, is_replaced_by_file=want is not None))
 
+    def user_of_database(self, path: bytes) -> str | None:
+        """A process that has open the SQLite database of which this is a file.
+
+        One in another container cannot be seen, but in WAL mode it keeps a lock on the database.
+        """
+        if path in self._open_databases or not path.endswith(_DATABASE_ENDINGS):
+            return self._open_databases.get(path)
+        database = os.path.join(self._root, paths.sqlite_unit(path)[0])
+        return "another process" if paths.is_sqlite(database) and files.is_locked(database) else None
+
     @cached_property
-    def open_databases(self) -> dict[bytes, str]:
+    def _open_databases(self) -> dict[bytes, str]:
         """Each file of a SQLite database that another process has open, with a description of that process."""
         open_files = list(processes.open_files(self._root))
         if self._current.included:

@@ -17,10 +17,11 @@ from git_ckpt.journal.journal import Journal
 from git_ckpt.journal.outside_files import History, OutsideFile, Version
 from git_ckpt.outside import versions
 from git_ckpt.outside.zones import Zone
+from git_ckpt.platform import sides
 from git_ckpt.restore.goals import Goal
 from git_ckpt.restore.outside_apply import OutsideApplier, hold
 from git_ckpt.restore.outside_plan import OutsidePlan, Step
-from git_ckpt.restore.report import Changed, Gap, Report, action_of
+from git_ckpt.restore.report import Changed, Gap, Origin, Report, action_of
 from git_ckpt.workspace import Workspace
 
 Versions = Mapping[bytes, Version | None]
@@ -50,8 +51,9 @@ class OutsideRestore:
         if not histories:
             return report
         zones = beyond.zones_of(ws)
+        histories, gaps = _on_this_host(ws.journal, histories)
         plan = OutsidePlan(ws.store.vault, beyond.saver_for(ws), zones, histories, resuming=not goal.outside)
-        gaps = list(plan.gaps.values())
+        gaps += plan.gaps.values()
         if goal.verb == "revert" and (conflicts := [gap.path for gap in gaps if gap.kind == "conflict" and gap.path]):
             first = goal.taken_back[0]
             raise CkptError(
@@ -130,6 +132,21 @@ class OutsideRestore:
                     journal.effects.settle(*effect[:3], by=None)
         changes = [change for change in report.changes if change.path not in applier.gaps]
         return report._replace(changes=changes, gaps=[*report.gaps, *applier.gaps.values()])
+
+
+def _on_this_host(journal: Journal, histories: Mapping[bytes, History]) -> tuple[dict[bytes, History], list[Gap]]:
+    """Leaves out what was changed on another host, where the same path is another file. Each such file is a gap."""
+    entries = journal.get_many(id for history in histories.values() for id, _ in history)
+    places = {id: sides.of_owner(entry.owner) for id, entry in entries.items()}
+    others = {id: side.host for id, side in places.items() if not side.has_our_files}
+    ours, gaps = {}, []
+    for path, history in histories.items():
+        if here := [(id, file) for id, file in history if id not in others]:
+            ours[path] = here
+        if there := tuple(id for id, file in history if id in others and not file.is_harmless):
+            reason = f"it is a file on {others[there[0]]}, and can be put back only from there"
+            gaps.append(Gap("outside", path, reason, Origin(there)))
+    return ours, gaps
 
 
 def _is_one_of(path: bytes, candidates: Iterable[Version | None], left: Versions) -> bool:

@@ -216,7 +216,7 @@ class Plan:
                 return self._watched_gap(path, now, want, reason)
         if path in self._split_databases:
             return self._gap("database", path, "it is one unit with another file of its SQLite database, which stays")
-        if user := self.obstacles.open_databases.get(path):
+        if user := self.obstacles.user_of_database(path):
             return self._gap("database", path, f"{user} has this SQLite database open")
         return True
 

@@ -15,13 +15,14 @@ from typing import NamedTuple
 from git_ckpt.errors import CkptError, NewerFormatError
 from git_ckpt.git import shadow
 from git_ckpt.git.repository import ours_in
-from git_ckpt.platform import files
-from git_ckpt.store import replica
+from git_ckpt.platform import files, sides
+from git_ckpt.store import network, replica
 from git_ckpt.store.commits import MAIN
 from git_ckpt.store.database import FILE_NAME
 
 FORMAT = 1
 DAYS_KEPT = 14  # once its repository is gone
+_DAYS_KEPT_FOR_OTHERS = 90  # since another host last updated it; only that host can see its repository
 ID_FILE = "spare"  # in the store; it holds the spare's id
 _DAY = 86_400
 _ID = re.compile(r"[0-9a-f]{16}")
@@ -35,6 +36,17 @@ class Record(NamedTuple):
     roots: Mapping[str, str]  # of each workspace, by its id
     uncopied: Sequence[str] = ()  # git's packs on another file system, of which it has only what no remote has
     is_superseded: bool = False  # another has taken its place on purpose, so it is recovered only by its id
+    host: str = ""  # on which its paths are valid
+
+    @property
+    def is_of_this_host(self) -> bool:
+        return self.host in ("", sides.ours().host)
+
+    def has_stamp_of(self, store_dir: str) -> bool:
+        """A network file system may number its inodes afresh at each mount, so there the path stands in for that."""
+        stamp = stamp_in(store_dir)
+        is_renumbered = ours_in(self.git_dir) == store_dir and self.stamp[1:] == stamp[1:]
+        return self.stamp == stamp or (is_renumbered and network.is_marked(store_dir))
 
 
 class Size(NamedTuple):
@@ -103,7 +115,7 @@ class Spare:
     def mark_place(self, record: Record) -> None:
         files.remove_if_present(self._gone_marker)
         if root := record.roots.get(MAIN):
-            content = os.fsencode(f"{self.id}\n{record.git_dir}")
+            content = os.fsencode(f"{self.id} {sides.ours().host}\n{record.git_dir}")
             if files.read_if_present(_place_file(root)) != content:
                 os.makedirs(os.path.dirname(_place_file(root)), 0o700, exist_ok=True)
                 files.replace(_place_file(root), content, durable=False)
@@ -119,6 +131,8 @@ class Spare:
 
     def note_if_gone(self) -> bool:
         record = self.read()
+        if record and not record.is_of_this_host:
+            return False
         is_gone = record is not None and not (self.has_repository(record) and os.path.isdir(main_root(record)))
         if is_gone:
             self.note_gone()
@@ -139,7 +153,7 @@ class Spare:
         store_dir = ours_in(record.git_dir)
         if id_in(store_dir) != self.id or not os.path.exists(f"{store_dir}/{FILE_NAME}"):
             return False
-        return stamp_in(store_dir) == record.stamp or replica.revision_in(store_dir) == replica.revision_in(self.store)
+        return record.has_stamp_of(store_dir) or replica.revision_in(store_dir) == replica.revision_in(self.store)
 
     def has_repository(self, record: Record) -> bool:
         return is_git_directory(record.git_dir) and self.is_claimed(record)
@@ -171,7 +185,7 @@ def _place_file(root: str) -> str:
 def id_at(root: str) -> str | None:
     """The id of the spare whose repository was last seen at `root`."""
     with suppress(OSError):
-        id = os.fsdecode(files.read_if_present(_place_file(root)) or b"").partition("\n")[0]
+        id = os.fsdecode(files.read_if_present(_place_file(root)) or b"").partition(" ")[0]
         return id if _ID.fullmatch(id) else None
     return None
 
@@ -199,7 +213,7 @@ def of_store(git_dir: str) -> tuple[Spare, Record] | None:
     id = id_in(ours_in(git_dir))
     spare = Spare(id) if id else None
     record = spare.read() if spare else None
-    if spare and record and record.stamp == stamp_in(ours_in(git_dir)):
+    if spare and record and record.has_stamp_of(ours_in(git_dir)):
         return spare, record
     return None
 
@@ -229,7 +243,11 @@ def expire() -> None:
     """Removes the spares whose repositories have been gone for long enough, and the remains of killed removals."""
     for spare in map(Spare, all_ids()):
         with suppress(CkptError, OSError):
-            if spare.read() and not spare.note_if_gone():
+            record = spare.read()
+            if record and not record.is_of_this_host and time.time() - spare.updated() > _DAYS_KEPT_FOR_OTHERS * _DAY:
+                spare.remove()
+                continue
+            if record and not spare.note_if_gone():
                 continue
             spare.note_gone()
             since = spare.gone_since()

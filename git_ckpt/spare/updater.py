@@ -14,7 +14,7 @@ from contextlib import closing, contextmanager, suppress
 from git_ckpt.config.loader import Config
 from git_ckpt.errors import CkptError, explain
 from git_ckpt.journal.journal import Journal
-from git_ckpt.platform import files
+from git_ckpt.platform import files, sides
 from git_ckpt.spare import cutting, directory, git_files, mirror, objects, reflogs, vault_files
 from git_ckpt.spare.cutting import Withheld
 from git_ckpt.spare.directory import ID_FILE, Record, Spare
@@ -202,9 +202,8 @@ class Updater:
         self.close()
         spare.create(os.path.expanduser(self._config()["spare.directory"]) or directory.spares_directory())
         old = spare.read()
-        record = Record(
-            self._repo.common_dir, directory.stamp_in(store_dir), self._roots(), old.uncopied if old else []
-        )
+        stamp, uncopied = directory.stamp_in(store_dir), old.uncopied if old else []
+        record = Record(self._repo.common_dir, stamp, self._roots(), uncopied, host=sides.ours().host)
         if record != old:
             with self._store.locks.spare.held():
                 spare.write(record)
@@ -224,8 +223,10 @@ class Updater:
         record, revision = spare.read(), self._replica.base_revision()
         if record is None:
             return spare
-        if record.stamp == directory.stamp_in(self._store.directory):
+        if record.has_stamp_of(self._store.directory):
             return spare if revision or replica.revision_in(spare.store) is None else None
+        if not (record.is_of_this_host or self._store.db.is_shared):  # that host may still have the original
+            return None
         # A move to another file system looks like a copy, except that nothing else has happened to the original.
         has_original = record.git_dir != self._repo.common_dir and spare.is_claimed(record)
         return spare if not has_original and revision == replica.revision_in(spare.store) else None

@@ -63,6 +63,8 @@ int join(char *out, const char *a, const char *b);
 /* Reads a small file into PATH_MAX bytes, less its last line ending. Returns 0 if it cannot. */
 int read_text(const char *directory, const char *name, char *out);
 
+/* Whether it is the name that git_ckpt/platform/sides.py gives this host. */
+int is_our_host(const char *name);
 /* Fills in `side` and `is_unclaimed`, from `own`. Returns 0 if the path does not fit. */
 int find_side(workspace *self);
 /* Changes to the directory `side`, making it if need be. Returns 0 if it cannot. */

@@ -14,19 +14,33 @@
 
 #include "client.h"
 
+static const char *host_name(void)
+{
+    static struct utsname system;
+    if (uname(&system) < 0)
+        return "";
+    for (char *at = system.nodename; *at; at++)
+        if (!isalnum((unsigned char)*at) && *at != '.' && *at != '-')
+            *at = '_';
+    return system.nodename;
+}
+
+int is_our_host(const char *name)
+{
+#ifdef __APPLE__
+    return strcmp(name, "macOS") == 0;
+#else
+    return strcmp(name, host_name()) == 0;
+#endif
+}
+
 /* As git_ckpt/platform/sides.py makes it. */
 static const char *our_key(void)
 {
     static char key[sizeof(struct utsname) + 64];
-    struct utsname system;
     struct stat pids = {0};
-    if (uname(&system) < 0)
-        system.nodename[0] = '\0';
-    for (char *at = system.nodename; *at; at++)
-        if (!isalnum((unsigned char)*at) && *at != '.' && *at != '-')
-            *at = '_';
     stat("/proc/self/ns/pid", &pids);
-    snprintf(key, sizeof key, "%s-%ju-%ju", system.nodename, (uintmax_t)pids.st_ino, (uintmax_t)geteuid());
+    snprintf(key, sizeof key, "%s-%ju-%ju", host_name(), (uintmax_t)pids.st_ino, (uintmax_t)geteuid());
     return key;
 }
 

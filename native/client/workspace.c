@@ -80,17 +80,22 @@ static int has_spare(const char *git_dir, const char *id)
     return read_text(git_dir, "ckpt/spare", text) && strcmp(text, id) == 0;
 }
 
-/* git_ckpt/spare/directory.py leaves a file for each repository's place: its spare's id, then its git directory. */
+/* git_ckpt/spare/directory.py leaves a file for each repository's place: its spare's id and its host, and on a
+ * second line its git directory. A home can be shared with a host that has other repositories. */
 static void look_for_loss(workspaces *found, const char *places, const char *directory)
 {
     char name[17], text[PATH_MAX];
     snprintf(name, sizeof name, "%016" PRIx64, hash_of_path(directory));
-    if (*found->lost_root || !read_text(places, name, text) || strlen(text) < 18 || text[16] != '\n')
+    if (*found->lost_root || !read_text(places, name, text) || strlen(text) < 18 || text[16] != ' ')
         return;
-    text[16] = '\0';
-    const char *git_dir = text + 17;
+    char *host = text + 17, *git_dir = strchr(host, '\n');
+    if (!git_dir)
+        return;
+    text[16] = *git_dir++ = '\0';
     if (has_spare(git_dir, text) && exists_in(git_dir, "HEAD") && exists_in(git_dir, "objects") &&
         exists_in(git_dir, "refs") && access(directory, F_OK) == 0)
+        return;
+    if (!is_our_host(host))
         return;
     strcpy(found->lost_root, directory);
     memcpy(found->lost_spare, text, sizeof found->lost_spare);
@@ -162,6 +167,14 @@ static int is_enabled(workspace *self)
     return !self->is_visited || exists_in(self->common, "ckpt/journal.db");
 }
 
+/* Another user's settings can name commands, so root acts there only after its own `git ckpt enable`. */
+static int has_consent_of_root(const char *common)
+{
+    char name[64], path[PATH_MAX];
+    snprintf(name, sizeof name, "git-ckpt/enabled-as-root/%016" PRIx64, hash_of_path(common));
+    return geteuid() == 0 && user_path("XDG_CONFIG_HOME", ".config", name, path) && access(path, F_OK) == 0;
+}
+
 static void consider(workspaces *found, int inner, const char *directory, const char *git_dir, int is_visited)
 {
     workspace *self = &found->each[found->count];
@@ -169,8 +182,9 @@ static void consider(workspaces *found, int inner, const char *directory, const 
     struct stat st;
     self->is_visited = is_visited;
     if (!realpath(directory, self->root) || !find_own_dir(self, git_dir) || !exists_in(git_dir, "HEAD") ||
-        stat(git_dir, &st) < 0 || st.st_uid != geteuid() ||
-        !resolve(git_dir, read_text(git_dir, "commondir", text) ? text : ".", self->common))
+        stat(git_dir, &st) < 0 ||
+        !resolve(git_dir, read_text(git_dir, "commondir", text) ? text : ".", self->common) ||
+        (st.st_uid != geteuid() && !has_consent_of_root(self->common)))
         return;
     for (int i = 0; i < found->count; i++) {
         /* A worktree inside another of the same repository is no part of that one. */

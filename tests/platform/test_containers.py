@@ -2,12 +2,17 @@
 
 import json
 import os
+import sqlite3
 import subprocess
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, closing
 
 import pytest
 from containers import Container
 from hook_client import Session
+from support import Project
+
+from git_ckpt.spare import directory as spares
 
 pytestmark = pytest.mark.in_forks
 
@@ -54,6 +59,7 @@ def test_both_sides_record_at_once_each_with_its_own_daemon(project, host, start
     box.type("echo 3 > c")
     box.begin("tail -f log")
     assert running(project) == ["sleep 1000", "tail -f log"]
+    assert "also recording on box" in project.ckpt("status").stdout
     host.end("sleep 1000")
     host.type("echo 4 > a")
     assert running(project) == ["tail -f log"]
@@ -107,3 +113,90 @@ def test_a_container_without_a_daemon_keeps_its_entry(project, start):
     assert running(project) == ["sleep 1000"]
     box.end("sleep 1000")
     assert running(project) == []
+
+
+def test_an_outside_file_is_put_back_only_on_its_own_side(project, start, home):
+    """The container has a directory of its own at a path that the host has too."""
+    (notes := home / "notes").mkdir()
+    box = start("box", "--tmpfs", notes, env={"HOME": str(home)})
+    box.sh(f"echo theirs > {notes}/todo; git ckpt run -- rm {notes}/todo")
+    assert "it is a file on box" in project.ckpt("undo", status=3).stdout
+    assert os.listdir(notes) == []
+    box.sh("git ckpt undo")
+    assert box.sh(f"cat {notes}/todo") == "theirs"
+
+
+def test_a_database_that_the_host_has_open_is_not_replaced(project, start):
+    with closing(sqlite3.connect(project / "app.db", isolation_level=None)) as db:
+        db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (x)")
+        box = start()
+        box.sh("git ckpt save empty")
+        db.execute("INSERT INTO t VALUES (1)")
+        assert "another process has this SQLite database open" in box.sh("git ckpt restore empty", status=3)
+        assert db.execute("SELECT * FROM t").fetchall() == [(1,)]
+
+
+def test_worktrees_and_spares_that_a_container_cannot_see_are_not_gone(project, start, tmp_path, home, monkeypatch):
+    """It shares the home, but has neither the linked worktree nor another of the host's projects."""
+    other = Project.create(tmp_path / "hidden/other").populate()
+    other.ckpt("save")
+    project.git("worktree", "add", "-q", "../hidden/job")
+    job = Project(tmp_path / "hidden/job")
+    job.run("rm README.md")
+    box = start("box", "--tmpfs", tmp_path / "hidden", env={"HOME": str(home)})
+    assert "(on " in box.sh("git ckpt save; git ckpt gc; git ckpt recover --list")
+    box.begin(f"ls {other.root}/")  # which would warn of a repository that is gone
+    assert not list(home.glob(".local/state/git-ckpt/spares/*/gone"))
+    job.ckpt("undo")
+    assert job.read("README.md") == "# project\n"
+
+    box.sh("git ckpt save")
+    in_a_month = time.time() + 30 * 86_400
+    monkeypatch.setattr(time, "time", lambda: in_a_month)
+    spares.expire()
+    assert sorted(record.host == "box" for _, record in spares.readable()) == [False, True]
+
+
+def test_each_side_keeps_the_other_s_hook_lines(project):
+    """The first installation is made to look like a container's, which this host does not have."""
+    project.ckpt("install", "claude")
+    ours = project.read(".claude/settings.local.json")
+    receipt = json.loads(project.read(".git/ckpt/installed/claude.json"))
+    ((client, _),) = receipt["clients"].values()
+    theirs = "/opt/elsewhere/git-ckpt-hook"
+    project.write(".claude/settings.local.json", ours.replace(client, theirs))
+    clients = {"box": [theirs, *next(iter(receipt["clients"].values()))[1:]]}
+    project.write(".git/ckpt/installed/claude.json", json.dumps(receipt | {"clients": clients}))
+
+    project.ckpt("install", "claude")
+    both = project.read(".claude/settings.local.json")
+    assert both.count(client) == both.count(theirs) == ours.count(client)
+    assert "also used on box" in project.ckpt("install", "claude", "--observe", status=1).stderr
+    project.ckpt("uninstall", "claude")
+    assert not (project / ".claude").exists()
+
+
+@pytest.mark.xfail(os.geteuid() != 0, reason="only root can make another user's files", run=False)
+def test_root_records_in_a_user_s_project_once_it_has_enabled_that(project, start):
+    project.ckpt("enable")
+    project.sh("chown -R 12345:12345 .")
+    box = start()
+    box.sh("git config --global safe.directory '*'")
+    box.begin("ignored")
+    assert not (project / ".git/ckpt/socket").exists()
+    assert "this user's hooks do nothing" in box.sh("git ckpt status")
+
+    box.sh("git ckpt enable")
+    box.type("rm -r src")
+    box.sh("git ckpt undo; git ckpt daemon stop")
+    assert project.read("src/util.py") == "def util(): ...\n"
+    assert project.sh("find . -user 0") == ""
+
+
+def test_a_volume_inside_the_workspace_is_a_problem_until_it_is_skipped(project, host, start):
+    host.type("true")
+    box = start("box", "--tmpfs", project.root.parent / "box/workspace/node_modules")
+    box.begin("true")
+    assert "'node_modules' is a mount on box" in box.sh("git ckpt status")
+    project.configure('[scope]\nskip = ["/node_modules"]\n')
+    assert "is a mount" not in box.sh("git ckpt status")

@@ -48,6 +48,7 @@ def test_hooks_undo_and_gc_work_on_a_mount(disks, project):
     Session(far).type("rm -r src .env")
     assert far.json("daemon", "status")["scans_because"] == "this file system can change without notice"
     assert not is_in_wal_mode(project / ".git/ckpt")
+    assert "rollback journal, one machine at a time: it is on fuse.sshfs" in far.ckpt("status").stdout
     far.ckpt("undo")
     assert far.snapshot() == before
     far.ckpt("gc")
@@ -67,6 +68,7 @@ def test_a_store_leaves_wal_mode_while_its_host_has_it_open(disks, project):
     Session(project).type("echo 3 > c")
     assert not is_in_wal_mode(project / ".git/ckpt")
     assert commands(far) == ["echo 1 > a", "sh -c 'echo 2 > b'", "echo 3 > c"]
+    assert project.json("status")["sides"]["reason"].endswith("has had it mounted over fuse.sshfs")
     project.ckpt("fsck")
 
     project.ckpt("daemon", "stop")
@@ -83,6 +85,26 @@ def test_a_newer_journal_is_not_converted(disks, project):
     before = (project / ".git/ckpt/journal.db").read_bytes()
     assert "has format 99" in mounted(disks, project, "far").ckpt("save", status=1).stderr
     assert (project / ".git/ckpt/journal.db").read_bytes() == before
+
+
+@with_disks
+def test_a_local_project_is_recovered_from_a_home_that_has_moved_to_the_network(disks, project, home):
+    project.ckpt("save")
+    state = home / ".local/state"
+    disks.over_sshfs(state.rename(home / "exported"), state)
+    project.run("echo new > file")
+    (copy,) = home.glob("exported/git-ckpt/spares/*/store")
+    assert (is_in_wal_mode(project / ".git/ckpt"), is_in_wal_mode(copy)) == (True, False)
+    (copy / "journal.db").unlink()  # so that all of it is copied again
+    project.run("echo newer > file")
+    assert not is_in_wal_mode(copy)
+    assert project.json("status")["problems"] == []
+
+    before = project.snapshot()
+    project.sh("rm -r .git src")
+    project.ckpt("recover")
+    assert project.snapshot() == before
+    assert is_in_wal_mode(project / ".git/ckpt")
 
 
 WRITER = """

@@ -47,7 +47,9 @@ def _list(console: Console, spares: list[api.Spare]) -> int:
 
 def _line(spare: api.Spare) -> str:
     state = ""
-    if not spare.exists:
+    if spare.host:
+        state = f" (on {escape(spare.host)})"
+    elif not spare.exists:
         days = max(round(((spare.expires or 0) - time.time()) / 86_400), 1)
         state = f" (gone; kept for {days} more {'day' if days == 1 else 'days'})"
     return f"{spare.id}  {format_size(spare.size):>9}  {ago(spare.time):<16} {escape(spare.path)}{state}"

@@ -38,6 +38,7 @@ def run(args: Namespace, console: Console) -> int:
         "Disk": [_disk(status)] if status.disk else [],
         "Budget": list(_budget(status.budget)) if status.budget else [],
         "Spare": [spare_summary(status.spare)] if status.spare else [],
+        "Shared": list(_sides(status.sides)) if status.sides else [],
         "Problems": list(map(escape, status.problems)),
     }
     for label, lines in sections.items():
@@ -46,7 +47,7 @@ def run(args: Namespace, console: Console) -> int:
             continue
         for position, line in enumerate(lines):
             lead = console.paint(f"{'' if position else label:<{_LABEL}}", "red" if is_trouble else "bold")
-            is_whole = label in ("Recording", "Budget", "Spare", "Problems")
+            is_whole = label in ("Recording", "Budget", "Spare", "Shared", "Problems")
             shown = line if is_whole else shorten(line, max(69, console.width - _LABEL))
             console.write(f"{lead}{shown}\n")
     return DONE
@@ -117,6 +118,14 @@ def _newest(lines: Sequence[str], command: str) -> list[str]:
 def _disk(status: api.Status) -> str:
     parts = ", ".join(f"{name} {format_size(size)}" for name, size in status.disk.items())
     return f"{format_size(sum(status.disk.values()))} ({parts})"
+
+
+def _sides(sides: api.SidesStatus) -> Iterator[str]:
+    """Nothing, for a local disk that only this side uses."""
+    if sides.others:
+        yield f"also recording on {escape(', '.join(sides.others))}"
+    if sides.reason:
+        yield f"rollback journal, one machine at a time: {escape(sides.reason)}"
 
 
 def _budget(budget: api.BudgetStatus) -> Iterator[str]:
