@@ -120,7 +120,7 @@ def _commands_in_settings(adapter: Adapter, hooks: Json) -> dict[str, str]:
 
     Where another side has its line beside this installation's, it is the latter.
     """
-    commands = {}
+    commands: dict[str, str] = {}
     for event in adapter.events:
         for registration in map(table, array(hooks.get(event))):
             for handler in (registration, *map(table, array(registration.get("hooks")))):

@@ -139,12 +139,13 @@ def _on_this_host(journal: Journal, histories: Mapping[bytes, History]) -> tuple
     entries = journal.get_many(id for history in histories.values() for id, _ in history)
     places = {id: sides.of_owner(entry.owner) for id, entry in entries.items()}
     others = {id: side.host for id, side in places.items() if not side.has_our_files}
-    ours, gaps = {}, []
+    ours: dict[bytes, History] = {}
+    gaps = []
     for path, history in histories.items():
         if here := [(id, file) for id, file in history if id not in others]:
             ours[path] = here
         if there := tuple(id for id, file in history if id in others and not file.is_harmless):
-            reason = f"it is a file on {others[there[0]]}, and can be put back only from there"
+            reason = f"it is a file on {others[there[0]]}, where 'git ckpt undo {there[0]}' puts it back"
             gaps.append(Gap("outside", path, reason, Origin(there)))
     return ours, gaps
 

@@ -1,8 +1,9 @@
 """Whether the owner of an entry may still be alive, when it is on another side and its pid says nothing here.
 
 Each side ends its own entries. The others only have to know when a whole side has gone, as a stopped container has.
-So a process that opens entries holds a shared lock on `present/SIDE`, which the kernel frees when it is killed. If it
-leaves while its side has open entries, it makes that file one byte long, and the side counts as present for a day.
+So a process that opens entries holds a shared lock on `present/SIDE`, which the kernel frees when it is killed. If the
+last one leaves while its side has open entries, it makes that file one byte long, and the side counts as present for a
+day.
 """
 
 import fcntl
@@ -51,7 +52,9 @@ class Presence:
         if self._fd is not None:
             fd, self._fd = self._fd, None
             self._released.set()
-            with suppress(OSError):
+            with suppress(OSError):  # another process of this side still holds it
+                fcntl.flock(fd, fcntl.LOCK_UN)
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 os.ftruncate(fd, int(has_open_entries))
             os.close(fd)
 
@@ -85,13 +88,16 @@ class Presence:
         return [side for side in named if not side.has_our_pids and self.is_present(side)]
 
     def forget_absent(self) -> None:
-        """Call it while the store is `alone`."""
+        """Not before a day has passed, since a machine that is silent may only be asleep."""
         for name in files.names_in(self._directory):
-            if not (side := sides.parse(name)).has_our_pids and not self.is_present(side):
-                files.remove_if_present(f"{self._directory}/{name}")
+            side, path = sides.parse(name), f"{self._directory}/{name}"
+            with suppress(OSError):
+                is_old = time.time() - os.path.getmtime(path) > _UNATTENDED_SECONDS
+                if is_old and not side.has_our_pids and not self.is_present(side):
+                    os.unlink(path)
 
 
 def _keep_touching(path: str, released: threading.Event) -> None:
     while not released.wait(_TOUCH_SECONDS):
-        with suppress(OSError):
+        with suppress(OSError), open(path, "ab"):
             os.utime(path)

@@ -95,14 +95,16 @@ def test_a_killed_container_s_command_ends_and_can_be_undone(project, start):
     project.ckpt("enable")
     before, box = project.snapshot(), start()
     box.begin("./tidy")
-    box.sh("rm -r src .env")
+    box.sh("rm -r src .env; git ckpt save")  # a command that leaves must not speak for the daemon, which stays
     assert running(project) == ["./tidy"]
     box.kill()
     assert running(project) == []
     project.ckpt("undo", "--unsure")
     assert project.snapshot() == before
+    (trace,) = project.root.glob(".git/ckpt/present/*-box")
+    os.utime(trace, (0, 0))
     project.ckpt("gc")
-    assert not [name for name in os.listdir(project / ".git/ckpt/present") if name.endswith("-box")]
+    assert not trace.exists()
 
 
 def test_a_container_without_a_daemon_keeps_its_entry(project, start):
@@ -120,9 +122,9 @@ def test_an_outside_file_is_put_back_only_on_its_own_side(project, start, home):
     (notes := home / "notes").mkdir()
     box = start("box", "--tmpfs", notes, env={"HOME": str(home)})
     box.sh(f"echo theirs > {notes}/todo; git ckpt run -- rm {notes}/todo")
-    assert "it is a file on box" in project.ckpt("undo", status=3).stdout
+    assert "it is a file on box, where 'git ckpt undo 1' puts it back" in project.ckpt("undo", status=3).stdout
     assert os.listdir(notes) == []
-    box.sh("git ckpt undo")
+    box.sh("git ckpt undo 1")
     assert box.sh(f"cat {notes}/todo") == "theirs"
 
 

@@ -1,8 +1,11 @@
 """Stores and spares on sshfs. Two mounts of one directory share no cache and no lock, just as two machines do not."""
 
+import errno
+import fcntl
 import os
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -11,8 +14,10 @@ from disks import SFTP_SERVER, with_disks
 from hook_client import Session
 from support import IS_LONG_RUN, Project
 
+from git_ckpt.errors import CkptError
 from git_ckpt.git.repository import discover
 from git_ckpt.store import lease
+from git_ckpt.store.presence import Presence
 from git_ckpt.workspace import Workspace
 
 pytestmark = pytest.mark.in_forks
@@ -151,12 +156,38 @@ def test_the_lease_of_a_machine_that_has_gone_expires(tmp_path, monkeypatch):
     assert not (tmp_path / "lease").exists()
 
 
+def test_a_mount_without_locks_is_refused(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    monkeypatch.setattr(fcntl, "lockf", refuse)
+    with pytest.raises(CkptError, match="is on a file system that has no file locks"):
+        lease.of(str(tmp_path)).acquire()
+
+
+@pytest.mark.parametrize(
+    ("is_shared", "content", "age", "is_alive"),
+    [
+        (True, "", 0, True),
+        (True, "", 600, False),
+        (True, "1", 600, True),
+        (True, "1", 10**5, False),
+        (False, "1", 0, False),
+    ],
+)
+def test_an_owner_on_another_kernel(tmp_path, is_shared, content, age, is_alive):
+    (tmp_path / "present").mkdir()
+    (file := tmp_path / "present/0123-4-far").write_text(content)
+    os.utime(file, (time.time() - age,) * 2)
+    assert Presence(str(tmp_path), is_shared=is_shared).is_alive("1:1@0123-4-far") == is_alive
+
+
 def test_a_machine_that_has_lost_its_lease_stops(tmp_path, monkeypatch):
     ours = lease.of(str(tmp_path))
     with ours.held():
         (tmp_path / "lease").write_text("another-machine 0123")
         monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0)  # as after a long sleep
-        with pytest.raises(Exception, match="another machine took over the store"):
+        with pytest.raises(CkptError, match="another machine took over the store"):
             ours.acquire()
     ours.give_back()
     assert (tmp_path / "lease").read_text() == "another-machine 0123"
