@@ -312,8 +312,8 @@ else
         __ckpt_restore_size
         __ckpt_has_prompt_hook || __ckpt_attach debug
         [[ ${__ckpt_begun[${__ckpt_state[lines]-0}]-} == cancel* ]] || return 0
-        if ((BASH_VERSINFO[0] < 5)); then
-            # There, the interrupt below would end the shell. Too many arguments also make it drop the line.
+        if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 502)); then
+            # There, the interrupt below could end the shell. Too many arguments also make it drop the line.
             __ckpt_begun[__ckpt_state[lines]]=dropped.
             builtin shift 1 2
         fi

@@ -97,6 +97,7 @@ else
     # `read` has the same key bindings, and what is typed into it is no command.
     function __ckpt_read --on-event fish_read
         set -g __ckpt_at_prompt
+        string match -qr '^3\.[34]\.' $version; and set -g __ckpt_prompt_is_reads # a fish_prompt event follows
     end
 
     # The arguments are what the key was bound to before.
@@ -205,6 +206,7 @@ else
 
     # Bindings are set up after config.fish, and may change at any time.
     function __ckpt_prompt --on-event fish_prompt
+        set --erase __ckpt_prompt_is_reads; and return
         set -g __ckpt_at_prompt yes
         __ckpt_end ''
         __ckpt_start_relay

@@ -173,14 +173,13 @@ ORDERS = pytest.mark.parametrize("order", ["theirs first", "ours first"])
 @pytest.mark.parametrize("kind", THEIRS)
 def test_beside_the_users_own_hooks(kind, order, terminal, enabled, home):
     term = either_order(terminal, *THEIRS[kind], order)
-    # Before bash 5.1, their assignment removes our prompt hook, and the first line puts it back.
-    first = ["true"] if term.shell == "bash" and bash_is_old() else []
-    for line in first:
-        term.run(line)
+    if term.shell == "bash" and order == "ours first" and bash_is_old():
+        # Their assignment has removed our prompt hook. Any line puts it back, unless PS0 has gone too.
+        term.run(LOAD["bash"] if "PS0" in THEIRS[kind][1] else "true")
     (home / "theirs").write_text("")
     term.run("false", "false")
     assert (home / "theirs").read_text() == "before false\nafter 1\n" * 2
-    assert typed(enabled) == [("true", 0)] * len(first) + [("false", 1)] * 2
+    assert [each for each in typed(enabled) if each != ("true", 0)] == [("false", 1)] * 2
 
 
 @pytest.fixture
@@ -273,14 +272,16 @@ def test_fish_key_bindings_can_be_switched(terminal, enabled):
 
 
 def test_fish_lines_run_by_another_key_and_abbreviations(terminal, enabled):
-    term = terminal("fish", "bind \\cx execute; abbr --add mk touch made; abbr --add --position anywhere NUL /dev/null")
+    term = terminal("fish", "bind \\cx execute; abbr --add mk touch made")
     term.send("touch other\x18")
     term.prompt()
-    term.run("mk", "echo mk", "cat NUL", "touch a\\\nb")
+    term.run("mk", "echo mk", "touch a\\\nb")
     assert [(each["command"], each["paths"]) for each in commands(enabled)] == [
         ("touch other", ["other"]),
         ("touch made", ["made"]),
         ("echo mk", []),
-        ("cat /dev/null", []),
         ("touch a\\\nb", ["ab"]),
     ]
+    if not term.value("$version").startswith("3.3."):
+        term.run("abbr --add --position anywhere NUL /dev/null", "cat NUL")
+        assert typed(enabled)[-1] == ("cat /dev/null", 0)

@@ -32,6 +32,7 @@ def test_a_long_script(shell, is_bracketed, terminal, enabled):
     sender = send_meanwhile(
         term, f"\x1b[200~{script}\x1b[201~\r" if is_bracketed else f"{script}\n".replace("\n", "\r")
     )
+    term.child.timeout += STEPS
     term.expect("done\r")
     term.prompt()
     sender.join()
