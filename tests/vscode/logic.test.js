@@ -7,7 +7,7 @@ const { test } = require("node:test");
 const { fold, piecesOf, savedLine, sidesOf } = require("../../hooks/vscode/src/changes");
 const { Journal, PAGE, foldEdits, isIdle } = require("../../hooks/vscode/src/journal");
 const { bytesOf } = require("../../hooks/vscode/src/program");
-const { canKeepEdits, goesBeyond, hunkLines, linesOf } = require("../../hooks/vscode/src/reports");
+const { canKeepEdits, goesBeyond, hunkLines, linesOf, planOfSave } = require("../../hooks/vscode/src/reports");
 const { inert, markdown, markdownOf, printable, shorten, titleOf } = require("../../hooks/vscode/src/words");
 const { contributes } = require("../../hooks/vscode/package.json");
 
@@ -106,6 +106,14 @@ test("a hunk is placed at its changed lines, and is split where it can be", () =
     ],
   );
   assert.deepEqual(hunkLines(pieces[0], 5), ["Will take out:", "• B", "• C", "", "Will put back:", "• b"]);
+});
+
+test("the plan for a save names the sources, however many dependencies sort before them", () => {
+  const changed = [...Array.from({ length: 50 }, (_, at) => `node_modules/pad/${at}.js`), "src/a.py"];
+  assert.match(
+    planOfSave({ saved: { id: 1, name: "one" }, changed }),
+    / 51 paths changed since one: src\/a.py, node_modules\/pad\/ \(50 files\)\.$/,
+  );
 });
 
 test("the lines around unsaved edits keep their blame, and the edited ones have none", () => {

@@ -19,6 +19,8 @@ _EDITOR_SETTINGS = {
     "chat.disableAIFeatures": True,
     "extensions.ignoreRecommendations": True,
     "files.autoSave": "off",
+    "json.schemaDownload.enable": False,
+    "npm.fetchOnlinePackageInfo": False,
     "telemetry.telemetryLevel": "off",
     "update.mode": "none",
     "window.autoDetectColorScheme": True,
@@ -26,7 +28,10 @@ _EDITOR_SETTINGS = {
     "workbench.startupEditor": "none",
     "workbench.tree.indent": 14,
 }
-_SUGGESTION = "Click 'Edit cart.py' under Checkpoints. The agent also set the tax to zero: revert only that hunk."
+_SUGGESTION = (
+    "Click 'Edit cart.py' under Checkpoints. The agent also set the tax to zero:\n"
+    "right-click its new line, and choose 'Revert Hunk'."
+)
 
 
 def run(console: Console, program: str | None) -> int:

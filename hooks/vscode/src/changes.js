@@ -1,12 +1,15 @@
 // Which files an entry changed, between which checkpoints, and how a long list of them is folded.
 "use strict";
 
+const { literal } = require("./program");
+
 /** @import { Change, Hunk } from "./types" */
 /** @import { Row } from "./journal" */
 /** @import { Repository } from "./repository" */
 
 const MOST_UNFOLDED = 12;
 const CROWDED = 4; // files, from which a directory in a long list is folded
+const DATABASE = /^[^/].*\.(db3?|sqlite3?)(-wal|-shm|-journal)?$/is; // in the workspace
 
 /**
  * The checkpoints to compare. Without `after`, the other side is the workspace.
@@ -45,8 +48,26 @@ async function changesOf(repository, row) {
 }
 
 /**
+ * What a row did to the schemas and tables of some files. Undefined unless they are all SQLite databases.
+ * @param {Repository} repository
+ * @param {Row} row
+ * @param {Change[]} changes
+ */
+async function databaseLines(repository, row, changes) {
+  if (!changes.every(({ path }) => DATABASE.test(path))) {
+    return undefined;
+  }
+  const { before, after } = sidesOf(row);
+  const paths = changes.map(({ path }) => literal(path));
+  /** @type {{patch: string}} */
+  const { patch } = await repository.json(["diff", before, ...(after ? [after] : []), "--", ...paths]);
+  const lines = patch.trimEnd().split("\n");
+  return lines.every((line) => line.startsWith("# ")) ? lines.map((line) => line.slice(2)) : undefined;
+}
+
+/**
  * Splits a long list into lone files and crowded directories, such as `node_modules/`.
- * @template {Change} T
+ * @template {{path: string}} T
  * @param {T[]} changes
  * @param {string} [within] the directory that they are all in, with its last slash
  * @returns {{files: T[], directories: {path: string, changes: T[]}[]}}
@@ -73,7 +94,7 @@ function fold(changes, within = "") {
   };
 }
 
-/** @param {Change[]} changes */
+/** @param {{path: string}[]} changes */
 function commonDirectory(changes) {
   let common = changes[0].path.replace(/[^/]*$/, "");
   for (const { path } of changes) {
@@ -121,4 +142,4 @@ function savedLine(saved, buffer, line) {
   return buffer.slice(line).every((text, at) => text === saved[shifted + at]) ? shifted : undefined;
 }
 
-module.exports = { changesOf, fold, piecesOf, savedLine, sidesOf };
+module.exports = { changesOf, databaseLines, fold, piecesOf, savedLine, sidesOf };

@@ -25,11 +25,12 @@ function serveTexts() {
  * Opens a read-only document.
  * @param {string} name
  * @param {string[]} lines
+ * @param {vscode.TextDocumentShowOptions} [options]
  */
-async function showText(name, lines) {
+async function showText(name, lines, options) {
   const query = String((textsShown += 1));
   texts.set(query, lines.map((line) => `${printable(line)}\n`).join(""));
-  await vscode.window.showTextDocument(vscode.Uri.from({ scheme: TEXT_SCHEME, path: name, query }));
+  await vscode.window.showTextDocument(vscode.Uri.from({ scheme: TEXT_SCHEME, path: name, query }), options);
 }
 
 /** @param {string[]} lines */
@@ -69,10 +70,16 @@ async function notify(message, ...buttons) {
   return vscode.window.showInformationMessage(inert(message), ...buttons);
 }
 
-/** @param {unknown} error */
+/**
+ * One that has advice is a dialog, since a notification shows only the start of its text.
+ * @param {unknown} error
+ */
 function showError(error) {
-  const sentences = error instanceof CkptError ? [error.message, ...error.hints].map(sentence) : [String(error)];
-  vscode.window.showErrorMessage(inert(sentences.join(" ")));
+  if (error instanceof CkptError && error.hints.length > 0) {
+    vscode.window.showErrorMessage(inert(sentence(error.message)), modalWith(error.hints.map(sentence)));
+  } else {
+    vscode.window.showErrorMessage(inert(error instanceof CkptError ? sentence(error.message) : String(error)));
+  }
 }
 
 /**

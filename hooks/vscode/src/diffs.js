@@ -4,7 +4,8 @@
 const fs = require("node:fs");
 const { basename, isAbsolute } = require("node:path");
 const vscode = require("vscode");
-const { changesOf, fold, sidesOf } = require("./changes");
+const { changesOf, databaseLines, fold, sidesOf } = require("./changes");
+const { showText } = require("./dialogs");
 const { CkptError, bytesOf } = require("./program");
 const { count, inert, printable, shorten, titleOf } = require("./words");
 
@@ -14,9 +15,10 @@ const { count, inert, printable, shorten, titleOf } = require("./words");
 
 const SCHEME = "git-ckpt";
 const MOST_FILES = 40; // in one editor; it reads both sides of each at once
+const IMAGE = /\.(avif|bmp|gif|ico|jpe?g|png|webp)$/i;
 
 /**
- * What a URI of ours stands for.
+ * What a URI of ours stands for. It is the authority, in hex: the editor's image viewer cannot load a URI with a query.
  * @typedef {object} Version
  * @property {string} root
  * @property {string} path as the journal has it
@@ -31,7 +33,7 @@ const MOST_FILES = 40; // in one editor; it reads both sides of each at once
  * @returns {Version | undefined}
  */
 function versionOf(uri) {
-  return uri?.scheme === SCHEME ? JSON.parse(uri.query) : undefined;
+  return uri?.scheme === SCHEME ? JSON.parse(Buffer.from(uri.authority, "hex").toString()) : undefined;
 }
 
 /** @implements {vscode.FileSystemProvider} */
@@ -103,7 +105,8 @@ function urisOf(repository, row, { path, action }) {
   const uri = (checkpoint, isAfter) => {
     /** @type {Version} */
     const version = { root: repository.root, path, checkpoint, entry: row.entry.id, began: row.entry.began, isAfter };
-    return vscode.Uri.from({ scheme: SCHEME, path: shown, query: JSON.stringify(version) });
+    const authority = Buffer.from(JSON.stringify(version)).toString("hex");
+    return vscode.Uri.from({ scheme: SCHEME, authority, path: shown });
   };
   const left = uri(action === "create" ? null : before, false);
   if (action !== "delete" && after && !isAbsolute(path)) {
@@ -126,11 +129,33 @@ function labelOf({ entry }) {
  * @param {vscode.TextDocumentShowOptions} [options]
  */
 async function openChange(repository, row, change, options) {
+  if (await openDatabases(repository, row, [change], options)) {
+    return;
+  }
   const title = `${inert(basename(change.path))} (${labelOf(row)})`;
-  await vscode.commands.executeCommand("vscode.diff", ...urisOf(repository, row, change), title, {
-    preview: true,
-    ...options,
-  });
+  const [left, right] = urisOf(repository, row, change);
+  const how = { preview: true, ...options };
+  if (change.action !== "modify" && IMAGE.test(change.path)) {
+    // The side without the file would be shown as a broken image.
+    await vscode.commands.executeCommand("vscode.open", change.action === "create" ? right : left, how, title);
+  } else {
+    await vscode.commands.executeCommand("vscode.diff", left, right, title, how);
+  }
+}
+
+/**
+ * If the changes are all to SQLite databases, shows what became of their tables. It says whether it did.
+ * @param {Repository} repository
+ * @param {Row} row
+ * @param {Change[]} changes
+ * @param {vscode.TextDocumentShowOptions} [options]
+ */
+async function openDatabases(repository, row, changes, options) {
+  const lines = await databaseLines(repository, row, changes);
+  if (lines) {
+    await showText(`Tables (#${row.entry.id})`, lines, options);
+  }
+  return lines !== undefined;
 }
 
 /**
@@ -153,6 +178,9 @@ async function openChanges(repository, row) {
   }
   if (shown.length === 1) {
     return openChange(repository, row, shown[0], { preserveFocus: true });
+  }
+  if (await openDatabases(repository, row, shown, { preserveFocus: true })) {
+    return;
   }
   const resources = shown.map((change) => {
     const [left, right] = urisOf(repository, row, change);

@@ -8,6 +8,7 @@ const { count, gitStateOf, sentence } = require("./words");
 
 /** @typedef {{heading: string, items: string[]}} Section */
 
+const MOST_NAMED = 6; // paths, in the plan for a save
 const PLANNED = { modify: "Will change", create: "Will bring back", delete: "Will delete" };
 const DONE = { modify: "Changed", create: "Brought back", delete: "Deleted" };
 
@@ -86,12 +87,40 @@ function whatChanges(report, isFolded) {
     report.action === "restore" && sources.includes("outside") ? `${path} (may be your own edit)` : path;
   const sections = Object.entries(headings).map(([action, heading]) => {
     const changes = report.changes.filter((change) => change.action === action);
-    const { files, directories } = isFolded ? fold(changes) : { files: changes, directories: [] };
-    const crowded = directories.map((directory) => `${directory.path} (${count(directory.changes.length, "file")})`);
-    return { heading, items: [...files.map(name), ...crowded] };
+    return { heading, items: isFolded ? foldedNames(changes, name) : changes.map(name) };
   });
   const inGit = { heading: `${headings.modify} in git`, items: gitChangesOf(report) };
   return [...sections, inGit].filter(({ items }) => items.length > 0);
+}
+
+/**
+ * The lone files' names, and then each crowded directory with its count.
+ * @template {{path: string}} T
+ * @param {T[]} changes
+ * @param {(change: T) => string} name
+ */
+function foldedNames(changes, name) {
+  const { files, directories } = fold(changes);
+  return [...files.map(name), ...directories.map((each) => `${each.path} (${count(each.changes.length, "file")})`)];
+}
+
+/**
+ * What a save will hold, and what is new in it.
+ * @param {import("./types").Status} status
+ */
+function planOfSave({ saved, changed }) {
+  const scope = "It will hold tracked, untracked and ignored files, and git's state.";
+  if (saved === null) {
+    return scope;
+  }
+  const last = saved.name ?? `#${saved.id}`;
+  if (changed.length === 0) {
+    return `${scope} No file has changed since ${last}.`;
+  }
+  const changes = changed.map((path) => ({ path }));
+  const names = foldedNames(changes, ({ path }) => path);
+  const listed = names.slice(0, MOST_NAMED).join(", ") + (names.length > MOST_NAMED ? " and more" : "");
+  return `${scope} ${count(changed.length, "path")} changed since ${last}: ${listed}.`;
 }
 
 /**
@@ -129,7 +158,7 @@ function verdictOf(report) {
     return `Exact, apart from ${count(report.unsure.length, "file")} that you may have edited yourself.`;
   }
   if (report.mix) {
-    return "Exact in what was asked for.";
+    return report.dry_run ? "Exact: only what you asked for will change." : "Exact in what was asked for.";
   }
   return `Exact: the workspace ${report.dry_run ? "will match" : "matches"} the checkpoint.`;
 }
@@ -174,4 +203,14 @@ function hunkLines({ summary, changed }, most) {
   return summary ? [sentence(summary), ...lines] : lines.slice(1);
 }
 
-module.exports = { canKeepEdits, hunkLines, changesAnything, goesBeyond, linesOf, sectionLines, verdictOf, whatStands };
+module.exports = {
+  canKeepEdits,
+  hunkLines,
+  changesAnything,
+  goesBeyond,
+  linesOf,
+  planOfSave,
+  sectionLines,
+  verdictOf,
+  whatStands,
+};

@@ -17,7 +17,7 @@ const KEEP_EDITS = "Keep My Edits…";
  * @typedef {object} Request
  * @property {string[]} words the command and its arguments
  * @property {(plan: Report) => string | Promise<string>} subject what it acts on, to follow the verb
- * @property {string[]} [preview] lines to show above the plan
+ * @property {string[]} [preview] lines to show above the plan's files
  */
 
 /**
@@ -59,8 +59,7 @@ async function agreeOnPlan(repository, request) {
       return agreed;
     } else {
       const subject = await request.subject(plan);
-      const preface = agreed ? ["The workspace changed meanwhile, so this is a new plan."] : request.preview;
-      const answer = await confirm(plan, subject, preface);
+      const answer = await confirm(plan, subject, request.preview ?? [], agreed !== undefined);
       if (answer === KEEP_EDITS) {
         return agreeOnPlan(repository, { ...request, words: [command, "--keep-outside", ...rest] });
       }
@@ -75,10 +74,11 @@ async function agreeOnPlan(repository, request) {
 /**
  * @param {Report} plan
  * @param {string} subject
- * @param {string[]} [preface]
+ * @param {string[]} preview
+ * @param {boolean} isNewPlan whether another was agreed to already
  * @returns {Promise<string | undefined>} "yes", or else the button that was pressed
  */
-async function confirm(plan, subject, preface = []) {
+async function confirm(plan, subject, preview, isNewPlan) {
   const verb = plan.action.replace(/^./, (first) => first.toUpperCase());
   const question = `${verb} ${subject}?`;
   const lines = linesOf(plan, MOST_IN_DIALOG);
@@ -94,7 +94,9 @@ async function confirm(plan, subject, preface = []) {
   const allLines = linesOf(plan);
   const buttons = canKeepEdits(plan) ? [verb, KEEP_EDITS] : [verb];
   const severity = plan.verdict === "exact" ? "info" : "warning";
-  const shown = preface.length ? [...preface, "", ...lines] : lines;
+  const [verdict, ...details] = lines;
+  const preface = isNewPlan ? ["The workspace changed meanwhile, so this is a new plan.", ""] : [];
+  const shown = [...preface, verdict, ...(preview.length ? ["", ...preview] : []), ...details];
   let answer = await ask(severity, question, shown, ...buttons, ...(allLines.length > lines.length ? [SHOW_ALL] : []));
   if (answer === SHOW_ALL) {
     await showText("Plan", [question, "", ...allLines]);

@@ -5,8 +5,8 @@ const { isAbsolute } = require("node:path");
 const vscode = require("vscode");
 const { offerToSave, unsavedFiles } = require("./buffers");
 const { notify, warn, whileShowing } = require("./dialogs");
-const { sectionLines } = require("./reports");
-const { count, inert, shorten } = require("./words");
+const { planOfSave, sectionLines } = require("./reports");
+const { inert } = require("./words");
 
 /** @param {import("./repository").Repository} repository */
 async function save(repository) {
@@ -18,7 +18,7 @@ async function save(repository) {
   const name = await vscode.window.showInputBox({
     title: inert(`Save a checkpoint of ${repository.name}`),
     placeHolder: "A name, such as before-refactoring; or leave it empty",
-    prompt: inert(planOf(await whileShowing("git ckpt: planning", repository.json(["status"])))),
+    prompt: inert(planOfSave(await whileShowing("git ckpt: planning", repository.json(["status"])))),
   });
   if (name === undefined) {
     return;
@@ -39,17 +39,6 @@ async function save(repository) {
   } else {
     notify(`${outcome}.`);
   }
-}
-
-/** @param {import("./types").Status} status */
-function planOf({ saved, changed }) {
-  const scope = "It will hold tracked, untracked and ignored files, and git's state.";
-  if (saved === null) {
-    return scope;
-  }
-  const last = saved.name ?? `#${saved.id}`;
-  const paths = `${count(changed.length, "path")} changed since ${last}: ${shorten(changed.slice(0, 20).join(", "), 100)}`;
-  return `${scope} ${changed.length ? paths : `No file has changed since ${last}.`}`;
 }
 
 module.exports = { save };
