@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import sys
 import tempfile
@@ -12,7 +13,7 @@ sys.path[:0] = [str(DOCS.parent / "tests"), str(DOCS.parent / "tests/vscode")]
 
 from playwright.sync_api import expect  # noqa: E402
 from support import isolated_environment  # noqa: E402
-from workbench import browser, serving  # noqa: E402
+from workbench import browser, demo, launcher  # noqa: E402
 
 SIDE_BAR_WIDTH = 440
 
@@ -30,16 +31,17 @@ def arrange(w) -> None:
         w.expand(label)
     w.row("package.json").wait_for()
     w.row("Edit cart.py").click()
-    w.line("coupon.apply", ".modified").locator(".mtk1").first.wait_for()
+    w.line("coupon.apply", ".modified").wait_for()
     w.page.mouse.move(200, 560)
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         environment = isolated_environment(Path(home))
-        with serving(["git-ckpt", "drill", "--vscode", "--program", "code-server"], env=environment) as drill:
-            found = next(found for line in drill.stdout if (found := re.match(r"Open (\S+) .* (\w+)$", line)))
-            with browser(*found.groups(), size=(1120, 640), device_scale_factor=1.5) as w:
+        program = shutil.which("code-server") or sys.exit("code-server is not on PATH")
+        environment |= {"PATH": launcher(Path(home, "bin"), program, environment["PATH"]), "TMPDIR": home}
+        with demo(environment) as (drill, server):
+            with browser(*server, size=(1120, 640), device_scale_factor=1.5) as w:
                 arrange(w)
                 for scheme, theme in (("light", r"\bvs(?!-)"), ("dark", r"\bvs-dark")):
                     w.page.emulate_media(color_scheme=scheme)

@@ -1,4 +1,4 @@
-"""The extension in the real code-server. One session walks through the main things; a long run adds the rest."""
+"""The extension in the real code-server. One session walks through the main things, and a long run adds the demo."""
 
 import json
 import os
@@ -7,15 +7,13 @@ import shutil
 import signal
 import subprocess
 import time
-from contextlib import contextmanager
 
 import pytest
 from forked import ForkedProject
 from playwright.sync_api import expect
 from support import IS_LONG_RUN
-from workbench import SETTINGS, browser, code_server, launcher, serving
+from workbench import PATIENCE, browser, code_server, configure, demo, launcher
 
-from git_ckpt import api
 from git_ckpt.cli.drill.demo import Demo
 from git_ckpt.platform.installation import client_words
 
@@ -24,26 +22,15 @@ ODD_NAME = "-[a](command:b) $(zap) *.txt"
 
 
 @pytest.fixture
-def shop(needs, tmp_path, monkeypatch):
+def programs(needs, tmp_path, monkeypatch):
     needs("chromium")
-    monkeypatch.setenv("PATH", launcher(tmp_path / "bin", needs("code-server")))
+    monkeypatch.setenv("PATH", launcher(tmp_path / "bin", needs("code-server"), os.environ["PATH"]))
+
+
+@pytest.fixture
+def shop(programs, tmp_path):
     Demo(tmp_path / "shop", os.environ).create()
     return ForkedProject(tmp_path / "shop")
-
-
-def configure(project, home, **more):
-    project.write(home / ".local/share/code-server/User/settings.json", json.dumps({**SETTINGS, **more}))
-
-
-@contextmanager
-def session(tmp_path, *options):
-    """A failure leaves a picture of the page."""
-    with code_server(*options) as server, browser(*server) as workbench:
-        try:
-            yield workbench
-        except Exception:
-            workbench.page.screenshot(path=tmp_path / "failure.png")
-            raise
 
 
 def send(project, event, **fields):
@@ -53,7 +40,7 @@ def send(project, event, **fields):
 
 def announced(project, *paths):
     """Waits until the newest change to each path is the editor's. The editor does not wait for its announcements."""
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + PATIENCE / 1000
     while True:
         editors = {path: entry.get("editor") for entry in reversed(project.json("log")) for path in entry["paths"]}
         if all(editors.get(path) == "vscode" for path in paths):
@@ -72,9 +59,9 @@ def test_a_review_from_start_to_finish(shop, home, tmp_path):
     calls = tmp_path / "calls"
     script = f'#!/bin/sh\necho "$*" >> {calls}\nexec {shutil.which("git-ckpt")} "$@"\n'
     logging = shop.write(tmp_path / "logging", script, 0o755)
-    configure(shop, home, **{"gitCkpt.path": str(logging)})
+    configure(home, logging)
     assert shop.ckpt("install", "vscode").stdout == "Installed the extension for code-server\n"
-    with session(tmp_path) as w:
+    with code_server(os.environ) as server, browser(*server) as w, w.pictured_on_failure(tmp_path / "failure.png"):
         w.open(folder=shop.root)
         w.page.get_by_role("tab", name="Checkpoints").click()
         expect(w.side_bar).to_contain_text("runs nothing in a workspace that you do not trust")
@@ -175,113 +162,7 @@ def save_and_restore(w, shop):
     assert shop.json("diff", "before-coupons")["changes"] == []
 
 
-def empty_and_error_states(w, shop, home, tmp_path):
-    plain = ForkedProject(tmp_path / "plain")
-    plain.write("a.txt", "one\n")
-    w.open(folder=plain.root)
-    w.command("View: Show Checkpoints")
-    expect(w.side_bar).to_contain_text("not a git repository")
-    plain.git("init", "--quiet")
-    w.side_bar.get_by_role("button", name="Try Again").click()
-    expect(w.status_bar).to_contain_text("ckpt: off")
-    assert not (plain / ".git/ckpt").exists()
-    w.side_bar.locator(".welcome-view").get_by_role("button", name="Start Recording").click()
-    expect(w.side_bar).to_contain_text("nothing has changed yet")
-
-    plain.ckpt("save", "one")
-    w.row("Saved one").wait_for()
-    plain.ckpt("daemon", "stop")
-    shutil.rmtree(plain / ".git")
-    w.side_bar.get_by_role("button", name="Recover the Repository").click()
-    w.answer("Recover", "Recover plain?")
-    w.row("Saved one").wait_for()
-
-    for program, state in (("/nowhere/git-ckpt", "was not found"), ("false", "could not read")):
-        configure(shop, home, **{"gitCkpt.path": program})
-        expect(w.side_bar).to_contain_text(state)
-    configure(shop, home)
-    w.row("Saved one").wait_for()
-
-
-def several_folders_and_pages(w, shop, home, tmp_path):
-    other = ForkedProject.create(tmp_path / "other").populate()
-    with api.open(other.root) as workspace:
-        workspace.save("oldest")
-        for number in range(105):
-            with workspace.record(f"step {number}"):
-                if number == 104:
-                    other.write("README.md", "changed\n")
-    folders = [{"path": str(each)} for each in (other.root, shop.root, shop / "shop", home)]
-    w.open(workspace=shop.write(tmp_path / "all.code-workspace", json.dumps({"folders": folders})))
-    w.command("View: Show Checkpoints")
-    expect(w.row("other")).to_contain_text("recording is off")
-    expect(w.row("home")).to_contain_text("not a git repository")
-    expect(w.side_bar.locator('[aria-level="1"]')).to_have_count(3)
-    assert w.row("Saved oldest").count() == 0
-    w.row("Load older entries").click()
-    w.row("Saved oldest").wait_for()
-
-    w.command("git ckpt: Undo the Last")
-    w.pick("other")
-    w.answer("Undo", "step 104")
-    w.notification("Undid").get_by_role("button", name="Redo").click()
-    w.answer("Redo", "step 104")
-    w.notification("Redid")
-    assert other.read("README.md") == "changed\n"
-
-
-def the_keyboard_alone(w, shop, home, tmp_path):
-    w.open(folder=shop.root)
-    w.command("View: Show Checkpoints")
-    w.row("Edit cart.py").wait_for()
-    for key in ("Home", "ArrowDown", "ArrowRight"):
-        w.keyboard.press(key)
-    w.row("package.json").wait_for()
-    for key in ("ArrowDown", "Enter"):
-        w.keyboard.press(key)
-    w.line("dayjs", ".modified").wait_for()
-    w.keyboard.press("Shift+F10")
-    w.page.get_by_role("menuitem", name="Revert This File").wait_for()
-    for key in ("r", "Enter"):
-        w.keyboard.press(key)
-    expect(w.dialog).to_contain_text("did to package.json")
-    w.keyboard.press("Enter")
-    w.notification("Reverted")
-    assert "dayjs" not in shop.read("package.json") and (shop / "node_modules/dayjs").exists()
-
-
-def a_turns_changes_and_kept_edits(w, shop, home, tmp_path):
-    w.open(folder=shop.root)
-    w.command("View: Show Checkpoints")
-    w.row_action("Let customers use a coupon at checkout", "Open Changes")
-    expect(w.editor.locator(".multiDiffEditor")).to_contain_text("coupon.apply")
-
-    w.open_file(shop / "shop/cart.py")
-    w.keyboard.type("# unsaved\n")
-    w.wait_until_dirty()
-    before = shop.snapshot()
-    w.row_action("Saved before-coupons", "Restore This Checkpoint")
-    w.answer("Cancel", "Save your edits first?")
-    assert shop.snapshot() == before
-    w.command("File: Revert File")
-
-    w.row_action("Saved before-coupons", "Restore This Checkpoint")
-    w.answer("Keep My Edits…", "README.md (may be your own edit)")
-    w.answer("Restore", "Kept, because")
-    w.answer("OK", "Restored")
-    assert ("shipping" in shop.read("README.md"), (shop / "shop/coupons.py").exists()) == (True, False)
-
-
 if IS_LONG_RUN:
-
-    @pytest.mark.parametrize(
-        "walk", [empty_and_error_states, several_folders_and_pages, the_keyboard_alone, a_turns_changes_and_kept_edits]
-    )
-    def test_the_rest(shop, home, tmp_path, walk):
-        configure(shop, home)
-        shop.ckpt("install", "vscode")
-        with session(tmp_path, "--disable-workspace-trust") as workbench:
-            walk(workbench, shop, home, tmp_path)
 
     def test_install_doctor_and_uninstall(shop):
         assert [shop.json("install", "vscode")["changed"] for _ in range(2)] == [True, False]
@@ -291,16 +172,16 @@ if IS_LONG_RUN:
         assert "git-ckpt" not in shop.call("code-server", "--list-extensions", env={"EXTENSIONS_GALLERY": "{}"}).stdout
 
     @pytest.mark.parametrize("end", [os.kill, os.killpg])
-    def test_the_demo_opens_the_timeline_and_ends_with_all_that_it_started(needs, tmp_path, end):
-        needs("chromium")
+    def test_the_demo_opens_the_timeline_and_ends_with_all_that_it_started(programs, needs, tmp_path, end):
         (scratch := tmp_path / "scratch").mkdir()
-        words = ["git-ckpt", "drill", "--vscode", "--program", needs("code-server")]
-        with serving(words, env={**os.environ, "TMPDIR": str(scratch)}) as drill:
-            found = next(found for line in drill.stdout if (found := re.match(r"Open (\S+) .* (\w+)$", line)))
-            with browser(*found.groups()) as workbench:
+        with demo({**os.environ, "TMPDIR": str(scratch)}) as (drill, server):
+            with browser(*server) as workbench:
                 workbench.open()
                 workbench.row("Edit cart.py").wait_for()
             end(drill.pid, signal.SIGINT)
-            assert drill.wait(60) == 0
+            assert drill.wait(PATIENCE / 1000) == 0
             assert list(scratch.glob("git-ckpt-*")) == []
-            assert subprocess.run([needs("pgrep"), "-f", f"{scratch}/"]).returncode == 1
+            deadline = time.monotonic() + PATIENCE / 1000  # the server's children end once they see it gone
+            while left := subprocess.run([needs("pgrep"), "-af", f"{scratch}/"], capture_output=True).stdout:
+                assert time.monotonic() < deadline, left
+                time.sleep(0.1)

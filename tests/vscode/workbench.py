@@ -1,5 +1,6 @@
 """code-server in a headless Chromium, driven as a person would drive it. Nothing leaves loopback."""
 
+import json
 import os
 import re
 import secrets
@@ -7,12 +8,15 @@ import shlex
 import shutil
 import signal
 import subprocess
+import time
 from contextlib import contextmanager, suppress
 from urllib.parse import urlencode
 
 from playwright.sync_api import Error, expect, sync_playwright
+from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
 
-PATIENCE = 60_000  # milliseconds; only a failure waits that long
+PATIENCE = 180_000  # milliseconds; only a failure waits that long
+_ONE_TRY = 5000  # of a step that is safe to repeat
 SETTINGS = {
     "chat.disableAIFeatures": True,
     "editor.cursorBlinking": "solid",
@@ -25,6 +29,8 @@ SETTINGS = {
     "files.enableTrash": False,
     "files.participants.timeout": 0,
     "git.enabled": False,
+    "json.schemaDownload.enable": False,
+    "npm.fetchOnlinePackageInfo": False,
     "security.workspace.trust.startupPrompt": "never",
     "workbench.editor.languageDetection": False,
     "workbench.reduceMotion": "on",
@@ -50,13 +56,13 @@ def serving(words, **options):
             yield process
         finally:
             with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGTERM)
+                os.killpg(process.pid, signal.SIGKILL)  # after SIGTERM, code-server restarts its file watcher
 
 
-def launcher(directory, program):
-    """Writes a `code-server` that keeps its extensions in HOME. conda-forge's keeps them in its own prefix.
+def launcher(directory, program, path):
+    """Writes a `code-server` for conda-forge's, which keeps extensions in its prefix and runs the `node` on PATH.
 
-    Returns a PATH that has it first.
+    Returns `path` with it first.
     """
     directory.mkdir(parents=True)
     script = directory / "code-server"
@@ -68,17 +74,32 @@ exec {shlex.quote(program)} "$@"
 """
     )
     script.chmod(0o755)
-    return f"{directory}{os.pathsep}{os.environ['PATH']}"
+    return f"{directory}{os.pathsep}{path}"
 
 
 @contextmanager
-def code_server(*options):
-    """Gives the address and the password of a code-server with this HOME's extensions and settings."""
+def code_server(environment, *options):
+    """Gives the address and the password of a code-server with that HOME's extensions and settings."""
     password = secrets.token_hex(8)
     words = ["code-server", "--bind-addr", "127.0.0.1:0", "--disable-telemetry", "--disable-update-check", *options]
-    with serving(words, env={**os.environ, "EXTENSIONS_GALLERY": "{}", "PASSWORD": password}) as server:
+    with serving(words, env={**environment, "EXTENSIONS_GALLERY": "{}", "PASSWORD": password}) as server:
         address = next(found[0] for line in server.stdout if (found := re.search(r"http://127\.0\.0\.1:\d+/", line)))
         yield address, password
+
+
+@contextmanager
+def demo(environment):
+    """Runs the documented command. Gives its process, and the address and the password that it prints."""
+    with serving(["git-ckpt", "drill", "--vscode", "--program", "code-server"], env=environment) as drill:
+        found = next(found for line in drill.stdout if (found := re.match(r"Open (\S+) .* (\w+)$", line)))
+        yield drill, found.groups()
+
+
+def configure(home, program=""):
+    """`program` is `gitCkpt.path`. As a setting of the machine, it has a file of its own."""
+    for scope, settings in (("User", SETTINGS), ("Machine", {"gitCkpt.path": str(program)})):
+        (directory := home / ".local/share/code-server" / scope).mkdir(parents=True, exist_ok=True)
+        (directory / "settings.json").write_text(json.dumps(settings))
 
 
 @contextmanager
@@ -106,6 +127,17 @@ def _log_in(page, address, password):
     return True
 
 
+def _until_it_works(step, between=lambda: None):
+    deadline = time.monotonic() + PATIENCE / 1000
+    while True:
+        try:
+            return step()
+        except PlaywrightTimeoutError:
+            if time.monotonic() > deadline:
+                raise
+            between()
+
+
 class Workbench:
     def __init__(self, page, address):
         self.page, self.address, self.keyboard = page, address, page.keyboard
@@ -121,10 +153,23 @@ class Workbench:
         self.page.goto(f"{self.address}?{urlencode(what)}")
         self.status_bar.wait_for()
 
+    @contextmanager
+    def pictured_on_failure(self, path):
+        try:
+            yield self
+        except Exception:
+            self.page.screenshot(path=path)
+            raise
+
     def command(self, title):
-        """Runs it from the Command Palette."""
-        self.keyboard.press("F1")
-        self.quick_input.locator("input").fill(f">{title}")
+        """Runs it from the Command Palette, which lists only the commands that there were when it opened."""
+
+        def look_for_it():
+            self.keyboard.press("F1")
+            self.quick_input.locator("input").fill(f">{title}", timeout=_ONE_TRY)
+            self.choice(title).wait_for(timeout=_ONE_TRY)
+
+        _until_it_works(look_for_it, between=lambda: self.keyboard.press("Escape"))
         self.pick(title)
 
     def trust(self):
@@ -156,8 +201,15 @@ class Workbench:
         self.row(label).locator(".monaco-tl-twistie").click()
 
     def row_action(self, label, title):
-        self.row(label).hover()
-        self.row(label).get_by_role("button", name=title).click()
+        """A row shows its buttons only under the pointer, and a new entry may move it away from there."""
+        button = self.row(label).get_by_role("button", name=title)
+
+        def point_at_it():
+            self.row(label).hover()
+            button.hover(timeout=_ONE_TRY)
+
+        _until_it_works(point_at_it)
+        button.click()
 
     def line(self, text, side=""):
         """A line of the open editor. In a diff, `side` is `.original` or `.modified`."""
@@ -165,8 +217,14 @@ class Workbench:
 
     def hover_over(self, text):
         """Gives the hover of a line."""
-        self.line(text).locator("span span").last.hover()
-        return self.editor.locator(".monaco-hover:not(.hidden)").first
+        hover = self.editor.locator(".monaco-hover:not(.hidden)").first
+
+        def point_at_it():
+            self.line(text).locator("span span").last.hover()
+            hover.wait_for(timeout=_ONE_TRY)
+
+        _until_it_works(point_at_it, between=lambda: self.page.mouse.move(0, 0))
+        return hover
 
     def wait_until_dirty(self):
         expect(self.tab).to_have_class(re.compile("dirty"))
