@@ -62,6 +62,7 @@ def fsevents(project, monkeypatch):
 
     monkeypatch.setenv("GIT_CKPT_WATCHER", "watchdog")
     monkeypatch.setattr(events, "_start", start)
+    monkeypatch.setattr(events, "_REPORTS_WRITES_AT_CLOSE", True)
     monkeypatch.setattr(events, "_PATIENCE", 60)
     monkeypatch.setattr(os, "unlink", lambda path, **options: (unlink(path, **options), stand_in.on_unlink(path))[0])
     return stand_in

@@ -22,7 +22,7 @@ import git_ckpt
 from git_ckpt.cli.main import parser_for
 
 for module in pkgutil.walk_packages(git_ckpt.__path__, "git_ckpt."):
-    if not module.name.endswith("__main__"):
+    if not module.name.endswith(("__main__", "tree_watch.fsevents", "tree_watch.linux")):  # the last two need watchdog
         importlib.import_module(module.name)
 for command in sys.argv[1:]:
     print(parser_for(command).format_help())

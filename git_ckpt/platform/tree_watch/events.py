@@ -21,6 +21,7 @@ from git_ckpt.platform.tree_watch.changes import LOST, RENAMED, Change, Deliver,
 _PATIENCE = 0.5  # seconds to wait for a marker's event
 # Under load, FSEvents has been seen to let a marker overtake earlier events. So it proves nothing just after a burst.
 _BURST, _BURST_SECONDS = 1000, 2
+_REPORTS_WRITES_AT_CLOSE = files.IS_MACOS
 
 _REMOVAL = inotify.MOVED_FROM | inotify.DELETE
 _NAMING = _REMOVAL | inotify.CREATE | inotify.MOVED_TO
@@ -137,7 +138,7 @@ class TreeEvents:
     def catch_up(self) -> None:
         """Returns once `events` has everything that happened before the call, or else an overflow."""
         # In this order, a written file is either found open, or was closed before the marker was made.
-        written = self._written_while_open()
+        written = self._written_while_open() if _REPORTS_WRITES_AT_CLOSE else []
         has_heard = self._make_marker_and_wait()
         with self._shared:
             is_burst = len(self._arrivals) == _BURST and time.monotonic() - self._arrivals[0] < _BURST_SECONDS
