@@ -3,9 +3,12 @@
 A tool's docstring and the descriptions of its arguments are in every request that the agent sends, so they are short.
 """
 
+import os
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import closing
+from io import TextIOWrapper
 from typing import Annotated
 
 from mcp.server.mcpserver import MCPServer
@@ -13,7 +16,7 @@ from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import Field
 
 from git_ckpt import __version__, api
-from git_ckpt.mcp import answers
+from git_ckpt.mcp import answers, opening
 
 _INSTRUCTIONS = (
     "git ckpt checkpoints this workspace around each of your tool calls, untracked and ignored files included. "
@@ -111,3 +114,13 @@ def create(directory: str) -> MCPServer:
     server.add_tool(tools.save, annotations=_ADDS)
     server.add_tool(tools.undo, annotations=_CHANGES_FILES)
     return server
+
+
+def serve(directory: str) -> None:
+    """Answers on standard input and output, until the client goes."""
+    server = create(directory)
+    # Given descriptor 0 itself, the SDK would read past what is buffered here.
+    with open(os.dup(0), "rb") as messages:
+        opening.skip_abandoned_probe(messages)
+        sys.stdin = TextIOWrapper(messages)
+        server.run()

@@ -1,5 +1,6 @@
 """`git ckpt mcp` over stdio, with the SDK's client. The test plays the agent, so it also sends the hooks."""
 
+import io
 import os
 import re
 import subprocess
@@ -8,6 +9,8 @@ from contextlib import contextmanager
 
 import pytest
 from agent_hooks import Claude, entries
+
+from git_ckpt.mcp import opening
 
 pytestmark = pytest.mark.in_forks
 
@@ -103,6 +106,18 @@ def check_paging(project, claude, tools):
     rest = tools("log", before=int(re.search(r"before=(\d+)", first)[1]))
     listed = [int(id) for id in re.findall(r"^#(\d+)", f"{first}\n{rest}", re.MULTILINE)]
     assert listed == [each["id"] for each in project.json("log") if each["kind"] != "tool" or each["paths"]]
+
+
+PROBE, HANDSHAKE = b'{"id":0,"method":"server/discover"}\n', b'{"id":1,"method":"initialize"}\n'
+
+
+@pytest.mark.parametrize(
+    ("sent", "left"), [(PROBE + HANDSHAKE, HANDSHAKE), (PROBE, PROBE), (HANDSHAKE, HANDSHAKE), (b"[\n", b"[\n")]
+)
+def test_a_probe_that_the_client_gave_up_on_is_dropped(sent, left):
+    messages = io.BufferedReader(io.BytesIO(sent))
+    opening.skip_abandoned_probe(messages)
+    assert messages.read() == left
 
 
 def test_no_other_command_loads_the_sdk():

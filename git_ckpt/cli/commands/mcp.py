@@ -19,5 +19,5 @@ def run(args: Namespace, console: Console) -> int:
         directory = workspace.directory
         with suppress(api.CkptError):  # each tool will say so; an agent only says that its server failed
             directory = workspace.root
-    server.create(directory).run()
+    server.serve(directory)
     return DONE
