@@ -35,6 +35,7 @@ class Claude(Program):
             "ANTHROPIC_API_KEY": "dummy",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "DISABLE_AUTOUPDATER": "1",
+            "MCP_TIMEOUT": "120000",
         }
 
     def headless(self, words, prompt):
@@ -217,8 +218,7 @@ class Droid(Program):
         return {"FACTORY_API_KEY": "dummy", "FACTORY_DROID_AUTO_UPDATE_ENABLED": "false"}
 
     def headless(self, words, prompt):
-        session = ["--session-id" if word == "--resume" else word for word in words[1:]]
-        return [words[0], "exec", *session, "--skip-permissions-unsafe", "-m", "custom:mock-0", prompt]
+        return [words[0], "exec", *words[1:], "--skip-permissions-unsafe", "-m", "custom:mock-0", prompt]
 
     def write(self, path, text):
         return Call("Create", {"file_path": str(path), "content": text})

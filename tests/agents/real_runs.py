@@ -51,6 +51,8 @@ class Agent:
 
     def say(self, prompt, *replies, start=None, cwd=None, status=0):
         """Runs one turn, and returns the requests that the model got. `start` is the line that starts the agent."""
+        if self.name == "droid" and self.tools.resume in (start or ""):
+            pytest.skip("Droid asks Factory's service for a session that it resumes")
         self.model.scripts[prompt], self.model.requests = list(replies), []
         *before, last = (start or self.name).split(" && ")
         wrapper = f"{OBSERVE} " if last.startswith(OBSERVE) else ""
