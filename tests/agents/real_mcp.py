@@ -65,7 +65,10 @@ def ckpt(agent, tool, **arguments):
 
 
 def finding_the_tools(agent):
-    """Two agents do not wait for a server to start, and give no sign that it has. Droid's model asks for the tools."""
+    """Three agents do not wait for a server to start, and only one logs that it has. Droid's model asks for tools."""
+    if agent.name == "claude":
+        line = "until grep -rqs 'Connection established' ~/.cache/claude-cli-nodejs; do sleep 1; done"
+        return [[agent.tools.shell(line)]]
     wait, search = agent.tools.shell("sleep 20"), Call("ToolSearch", {"query": "select:ckpt___diff,ckpt___undo"})
     return {"opencode2": [[wait]], "droid": [[wait], [search]]}.get(agent.program, [])
 
