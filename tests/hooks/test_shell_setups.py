@@ -127,7 +127,7 @@ if IS_LONG_RUN:
             needs("fish-2.7"), "-i", "-c", f"{LOAD['fish']}; functions --all | string match '*ckpt*'; true"
         )
         assert done.stdout == ""
-        assert re.fullmatch(r"warning: git ckpt needs fish 3.3 or later, and this is 2.7.*\n", done.stderr)
+        assert re.fullmatch(r"(<W>.*\n)*warning: git ckpt needs fish 3.3 or later, and this is 2.7.*\n", done.stderr)
 
 
 class Tmux:
