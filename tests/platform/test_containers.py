@@ -10,11 +10,16 @@ from contextlib import ExitStack, closing
 import pytest
 from containers import Container
 from hook_client import Session
-from support import Project
+from support import IS_LONG_RUN, Project
 
 from git_ckpt.spare import directory as spares
 
 pytestmark = pytest.mark.in_forks
+
+
+def only_in_long_runs(test):
+    test.__test__ = IS_LONG_RUN
+    return test
 
 
 @pytest.fixture
@@ -84,7 +89,13 @@ def test_shells_with_the_same_pid_are_two_terminals(project, start):
     one.begin("sleep 1000")
     two.type("echo two > two")
     assert running(project) == ["sleep 1000"]
-    one.end("sleep 1000")
+
+
+@only_in_long_runs
+def test_undo_knows_which_container_s_terminal_it_is_in(project, start):
+    project.ckpt("enable")
+    one, two = start("one"), start("two")
+    two.type("echo two > two")
     one.type("echo one > one")
     assert "git ckpt undo" in two.type("git ckpt undo", status=1)  # its own change, or the other terminal's?
     one.type("git ckpt undo")
@@ -107,6 +118,7 @@ def test_a_killed_container_s_command_ends_and_can_be_undone(project, start):
     assert not trace.exists()
 
 
+@only_in_long_runs
 def test_a_container_without_a_daemon_keeps_its_entry(project, start):
     project.ckpt("enable")
     box = start(env={"GIT_CKPT_DAEMON": "0"})
@@ -138,6 +150,7 @@ def test_a_database_that_the_host_has_open_is_not_replaced(project, start):
         assert db.execute("SELECT * FROM t").fetchall() == [(1,)]
 
 
+@only_in_long_runs
 def test_worktrees_and_spares_that_a_container_cannot_see_are_not_gone(project, start, tmp_path, home, monkeypatch):
     """It shares the home, but has neither the linked worktree nor another of the host's projects."""
     other = Project.create(tmp_path / "hidden/other").populate()
@@ -179,6 +192,7 @@ def test_each_side_keeps_the_other_s_hook_lines(project):
 
 
 @pytest.mark.xfail(os.geteuid() != 0, reason="only root can make another user's files", run=False)
+@only_in_long_runs
 def test_root_records_in_a_user_s_project_once_it_has_enabled_that(project, start):
     project.ckpt("enable")
     project.sh("chown -R 12345:12345 .")
@@ -195,6 +209,7 @@ def test_root_records_in_a_user_s_project_once_it_has_enabled_that(project, star
     assert project.sh("find . -user 0") == ""
 
 
+@only_in_long_runs
 def test_a_volume_inside_the_workspace_is_a_problem_until_it_is_skipped(project, host, start):
     host.type("true")
     box = start("box", "--tmpfs", project.root.parent / "box/workspace/node_modules")

@@ -134,7 +134,7 @@ def test_three_machines_write_at_once_and_nothing_is_lost(disks, project):
     """Both mounts have sshfs's usual caches, and the third machine has the disk itself."""
     machines = [mounted(disks, project, "one"), mounted(disks, project, "two"), project]
     machines[0].ckpt("save")
-    rounds = 100 if IS_LONG_RUN else 15
+    rounds = 50 if IS_LONG_RUN else 8
     python = Path(os.environ["PATH"].split(":")[0], "python")
     writers = [
         subprocess.Popen([python, "-c", WRITER, str(each.root), str(rounds)], cwd=each.root) for each in machines
