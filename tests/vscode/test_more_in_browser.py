@@ -106,24 +106,29 @@ def test_several_folders_and_pages(w, shop, home, tmp_path):
     assert other.read("README.md") == "changed\n"
 
 
+def arrow_down_to(w, focused):
+    for _ in range(10):
+        if focused.count():
+            return
+        w.keyboard.press("ArrowDown")
+    pytest.fail(f"the focus never came to {focused}")
+
+
 def test_the_keyboard_alone(w, shop):
     w.open(folder=shop.root)
     w.command("View: Show Checkpoints")
     w.row("Edit cart.py").wait_for()
     w.command("Focus on Checkpoints View")  # the focus was on the text that stood there while it loaded
     expect(w.side_bar.get_by_role("tree")).to_be_focused()
-    for key in ("Home", "ArrowDown", "ArrowRight"):
-        w.keyboard.press(key)
+    arrow_down_to(w, w.side_bar.locator(".monaco-list-row.focused", has_text="npm install dayjs"))
+    w.keyboard.press("ArrowRight")
     w.row("package.json").wait_for()
-    for key in ("ArrowDown", "Enter"):
-        w.keyboard.press(key)
+    arrow_down_to(w, w.side_bar.locator(".monaco-list-row.focused", has_text="package.json"))
+    w.keyboard.press("Enter")
     w.line("dayjs", ".modified").wait_for()
     w.keyboard.press("Shift+F10")
     w.page.get_by_role("menuitem", name="Revert This File").wait_for()
-    for _ in w.page.get_by_role("menuitem").all():
-        if w.page.locator(".monaco-menu .action-item.focused", has_text="Revert This File").count():
-            break
-        w.keyboard.press("ArrowDown")
+    arrow_down_to(w, w.page.locator("[role=menuitem]:focus", has_text="Revert This File"))
     w.keyboard.press("Enter")
     expect(w.dialog).to_contain_text("did to package.json")
     w.keyboard.press("Enter")
