@@ -1,9 +1,7 @@
 """Takes docs/vscode-light.png and docs/vscode-dark.png of the demo. It needs code-server and chromium on PATH."""
 
-import os
 import re
 import shutil
-import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -40,16 +38,13 @@ def main() -> None:
         environment = isolated_environment(Path(home))
         program = shutil.which("code-server") or sys.exit("code-server is not on PATH")
         environment |= {"PATH": launcher(Path(home, "bin"), program, environment["PATH"]), "TMPDIR": home}
-        with demo(environment) as (drill, server):
-            with browser(*server, size=(1120, 640), device_scale_factor=1.5) as w:
-                arrange(w)
-                for scheme, theme in (("light", r"\bvs(?!-)"), ("dark", r"\bvs-dark")):
-                    w.page.emulate_media(color_scheme=scheme)
-                    expect(w.page.locator(".monaco-workbench")).to_have_class(re.compile(theme + r"(\s|$)"))
-                    w.page.wait_for_timeout(5000)  # nothing says when the text has its colours
-                    w.page.screenshot(path=DOCS / f"vscode-{scheme}.png")
-            os.kill(drill.pid, signal.SIGINT)
-            drill.wait()
+        with demo(environment) as (_, server), browser(*server, size=(1120, 640), device_scale_factor=1.5) as w:
+            arrange(w)
+            for scheme, theme in (("light", r"\bvs(?!-)"), ("dark", r"\bvs-dark")):
+                w.page.emulate_media(color_scheme=scheme)
+                expect(w.page.locator(".monaco-workbench")).to_have_class(re.compile(theme + r"(\s|$)"))
+                w.page.wait_for_timeout(5000)  # nothing says when the text has its colours
+                w.page.screenshot(path=DOCS / f"vscode-{scheme}.png")
 
 
 if __name__ == "__main__":

@@ -171,17 +171,16 @@ if IS_LONG_RUN:
         assert [shop.json("uninstall", "vscode")["changed"] for _ in range(2)] == [True, False]
         assert "git-ckpt" not in shop.call("code-server", "--list-extensions", env={"EXTENSIONS_GALLERY": "{}"}).stdout
 
-    @pytest.mark.parametrize("end", [os.kill, os.killpg])
-    def test_the_demo_opens_the_timeline_and_ends_with_all_that_it_started(programs, needs, tmp_path, end):
+    def test_the_demo_opens_the_timeline_and_ends_with_all_that_it_started(programs, needs, tmp_path):
         (scratch := tmp_path / "scratch").mkdir()
         with demo({**os.environ, "TMPDIR": str(scratch)}) as (drill, server):
             with browser(*server) as workbench:
                 workbench.open()
                 workbench.row("Edit cart.py").wait_for()
-            end(drill.pid, signal.SIGINT)
+            drill.send_signal(signal.SIGINT)
             assert drill.wait(PATIENCE / 1000) == 0
             assert list(scratch.glob("git-ckpt-*")) == []
-            deadline = time.monotonic() + PATIENCE / 1000  # the server's children end once they see it gone
+            deadline = time.monotonic() + PATIENCE / 1000  # a killed process takes a moment to go
             while left := subprocess.run([needs("pgrep"), "-af", f"{scratch}/"], capture_output=True).stdout:
                 assert time.monotonic() < deadline, left
                 time.sleep(0.1)

@@ -92,7 +92,11 @@ def demo(environment):
     """Runs the documented command. Gives its process, and the address and the password that it prints."""
     with serving(["git-ckpt", "drill", "--vscode", "--program", "code-server"], env=environment) as drill:
         found = next(found for line in drill.stdout if (found := re.match(r"Open (\S+) .* (\w+)$", line)))
-        yield drill, found.groups()
+        try:
+            yield drill, found.groups()
+        finally:
+            drill.terminate()  # its server is in another process group, which it ends itself
+            drill.wait()
 
 
 def configure(home, program=""):

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import signal
 import socket
 import subprocess
 import tempfile
@@ -89,13 +90,14 @@ def _open(console: Console, words: list[str], root: Path, environment: dict[str,
         words += ["--new-window", "--wait"]
         console.say(_SUGGESTION, "Close the window to end the demo.")
     with subprocess.Popen(
-        [*words, root], env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL
+        [*words, root], env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, start_new_session=True
     ) as editor:
         try:
             if status := editor.wait():
                 raise CkptError(f"'{words[0]}' exited with {status}")
         finally:
-            editor.terminate()
+            with suppress(ProcessLookupError):  # the whole group, since the program may be a script around the editor
+                os.killpg(editor.pid, signal.SIGKILL)
             editor.wait()
 
 
