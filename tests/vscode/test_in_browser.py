@@ -1,4 +1,4 @@
-"""The extension in the real code-server. One session walks through the main things, and a long run adds the demo."""
+"""The extension in the real code-server. One session walks through the main things, and a long run adds more."""
 
 import json
 import os
@@ -75,8 +75,9 @@ def test_a_review_from_start_to_finish(shop, home, tmp_path):
         revert_one_hunk(w, shop)
         hover_and_history(w, shop)
         undo_a_live_turn_with_unsaved_edits(w, shop)
-        rename_and_delete(w, shop)
-        save_and_restore(w, shop)
+        if IS_LONG_RUN:
+            rename_and_delete(w, shop)
+            save_and_restore(w, shop)
     assert "log --json -n 100\n" in calls.read_text()
 
 
