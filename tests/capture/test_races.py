@@ -10,6 +10,7 @@ import pytest
 import watchers
 from inprocess import gaps, in_process, sh  # noqa: F401
 from store_support import noise
+from support import IS_LONG_RUN
 
 from git_ckpt.capture import settle
 from git_ckpt.capture.checkpoint import take
@@ -80,7 +81,7 @@ def ws(tree):
         yield ws
 
 
-@pytest.fixture(params=["full scan", *watchers.KINDS])
+@pytest.fixture(params=["full scan", *(watchers.KINDS if IS_LONG_RUN else watchers.KINDS[:1])])
 def hints(request, ws, monkeypatch):
     """A function that gives the hints for the next checkpoint."""
     if request.param != "full scan":

@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from watchers import watcher_kind  # noqa: F401
+from support import IS_LONG_RUN
+from watchers import KINDS, watcher_kind  # noqa: F401
 
 from git_ckpt._native import lib
 from git_ckpt.capture import watcher as watching
@@ -114,7 +115,11 @@ def operate(project, chance, held):
         chance.choice(operations)()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GIT_CKPT_TEST_SEEDS", 8))))
+SEEDS = range(int(os.environ.get("GIT_CKPT_TEST_SEEDS", 8)))
+RUNS = [(kind, seed) for kind in KINDS for seed in (SEEDS if kind == KINDS[0] or IS_LONG_RUN else SEEDS[:2])]
+
+
+@pytest.mark.parametrize(("watcher_kind", "seed"), RUNS, indirect=["watcher_kind"])
 def test_any_sequence_of_file_operations(project, ws, watcher, seed):
     chance, held, from_hints_alone = random.Random(seed), [], 0
     check(project, ws, watcher)
