@@ -32,6 +32,7 @@ _ONLY_CKPT = re.compile(
     rf"(?:\w+=[\w.,:/-]* )*(?:git(?: -[Cc] \S+| --no-pager| -P)*[ -]ckpt|exit|logout){_PLAIN_WORDS}"
     rf"(?:\| *(?:cat|grep|head|jq|less|more|rg|tail|wc){_PLAIN_WORDS})*"
 )
+_OUTPUT_TO_FILE = re.compile(r"""(?:[\d&]?>[>|]?|\| *tee(?: -a)? ) *(?:"[^"`(]*"|'[^']*'|[^\s;&|<>`(]+)""")
 
 _TIMED_OUT = 124  # the exit status of `timeout`
 
@@ -45,6 +46,11 @@ _RESERVED_NAME = re.compile(r"#?\d+|latest|now|yesterday|HEAD|.*\.ago|\d{4}-\d\d
 
 def is_only_ckpt(command: str) -> bool:
     return _ONLY_CKPT.fullmatch(command.strip()) is not None
+
+
+def writes_only_our_output(command: str) -> bool:
+    """Like `is_only_ckpt`, but the output may go to a file."""
+    return is_only_ckpt(_OUTPUT_TO_FILE.sub("", command))
 
 
 def directory_in(repo: Repository, directory: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from git_ckpt import paths
+from git_ckpt.capture.recording import writes_only_our_output
 from git_ckpt.errors import CkptError, NothingToUndoError, UnclearUndoError
 from git_ckpt.git.branches import HEADS
 from git_ckpt.git.state import STASH
@@ -183,8 +184,8 @@ class Picker:
         passed_over, seen_turns = self._journal.passed_over(), set()
         for entry in self._journal.undoable_entries():
             is_undo = isinstance(entry, RestoreEntry) and (entry.is_undo_or_redo or entry.verb == "recover")
-            is_running_restore = entry.kind == RESTORE and entry.ended is None
-            if is_undo or is_running_restore or entry.id in passed_over or (entry.turn and entry.turn in seen_turns):
+            is_us = entry.ended is None and (entry.kind == RESTORE or writes_only_our_output(entry.command))
+            if is_undo or is_us or entry.id in passed_over or (entry.turn and entry.turn in seen_turns):
                 continue
             seen_turns.add(entry.turn)
             turn = self._journal.of_turn(entry.turn) if entry.turn else [entry]
