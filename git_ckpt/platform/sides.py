@@ -44,8 +44,7 @@ def of_owner(owner: str) -> Side:
 
 @cache
 def ours() -> Side:
-    # A Mac takes a new name from each network that it joins.
-    return Side(_boot(), _pid_namespace(), "macOS" if sys.platform == "darwin" else _host_name())
+    return Side(_boot(), _pid_namespace(), _host_name())
 
 
 @cache
@@ -55,6 +54,8 @@ def daemon_key() -> str:
 
 
 def _host_name() -> str:
+    if sys.platform == "darwin":  # a Mac takes a new name from each network that it joins
+        return "macOS"
     return re.sub(rb"[^A-Za-z0-9.-]", b"_", os.fsencode(os.uname().nodename)).decode()
 
 

@@ -16,6 +16,9 @@
 
 static const char *host_name(void)
 {
+#ifdef __APPLE__ /* a Mac takes a new name from each network that it joins */
+    return "macOS";
+#else
     static struct utsname system;
     if (uname(&system) < 0)
         return "";
@@ -23,15 +26,12 @@ static const char *host_name(void)
         if (!isalnum((unsigned char)*at) && *at != '.' && *at != '-')
             *at = '_';
     return system.nodename;
+#endif
 }
 
 int is_our_host(const char *name)
 {
-#ifdef __APPLE__
-    return strcmp(name, "macOS") == 0;
-#else
     return strcmp(name, host_name()) == 0;
-#endif
 }
 
 /* As git_ckpt/platform/sides.py makes it. */
