@@ -18,7 +18,7 @@ from hook_client import Session
 from git_ckpt.platform.installation import client_words
 from git_ckpt.platform.native import ffi, lib, output
 
-pytestmark = [pytest.mark.xdist_group("aarch64"), pytest.mark.in_forks, pytest.mark.linux("qemu-user")]
+pytestmark = [pytest.mark.xdist_group("aarch64"), pytest.mark.linux("qemu-user")]
 
 TESTS = Path(__file__).parents[1]
 NATIVE = TESTS.parent / "native"

@@ -3,8 +3,6 @@
 import pytest
 from agent_hooks import Claude, entries
 
-pytestmark = pytest.mark.in_forks
-
 STANDING = "These effects were not taken back and still stand, so check before you repeat them: "
 DRAFT = "".join(f"thought {number}\n" for number in range(10))
 

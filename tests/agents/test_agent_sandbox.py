@@ -9,8 +9,6 @@ import pytest
 from agent_hooks import Claude, entries
 from hook_client import Session
 
-pytestmark = pytest.mark.in_forks
-
 PATIENT = "[hooks]\ndeadline = 60\n"
 OWN_PROC = ("--proc", "/proc")
 NESTED = (*OWN_PROC, "bwrap", "--dev-bind", "/", "/", "--unshare-pid")  # as Claude Code's is, by default

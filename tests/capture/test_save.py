@@ -7,8 +7,6 @@ import pytest
 from inprocess import all_objects, git_state, sh
 from inprocess import in_process as in_process
 
-pytestmark = pytest.mark.in_forks
-
 REF = "refs/ckpt/saved/a"
 
 

@@ -3,8 +3,6 @@ from inprocess import in_process as in_process
 
 from git_ckpt.capture.recording import is_only_ckpt
 
-pytestmark = pytest.mark.in_forks
-
 
 @pytest.fixture
 def journaled(project):

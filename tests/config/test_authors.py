@@ -7,8 +7,6 @@ import pytest
 from agent_hooks import Claude
 from forked import ForkedProject
 
-pytestmark = pytest.mark.in_forks
-
 PRIVATE = ".git/ckpt/config.toml"
 PATIENT = "[hooks]\ndeadline = 60\n"
 

@@ -11,8 +11,6 @@ from git_ckpt.hook_service import HookService
 from git_ckpt.journal.journal import Journal
 from git_ckpt.platform import files
 
-pytestmark = pytest.mark.in_forks
-
 
 class Daemon:
     """The daemon's service in this process, and a shell that calls it."""

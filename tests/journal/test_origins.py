@@ -6,8 +6,6 @@ import pytest
 from hook_client import Session
 from support import Project
 
-pytestmark = pytest.mark.in_forks
-
 
 @pytest.fixture
 def terminals(project):

@@ -23,8 +23,6 @@ from git_ckpt.maintenance import background, gc, reflogs, repack
 from git_ckpt.store.lock import Locks
 from git_ckpt.workspace import Workspace
 
-pytestmark = pytest.mark.in_forks
-
 
 class Hooked:
     """A worktree whose hooks are answered in this process."""

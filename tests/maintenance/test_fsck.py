@@ -8,8 +8,6 @@ from inprocess import in_process  # noqa: F401
 from store_support import assert_sound, corrupt, hash_of, loose_object, sql, vault_files
 from support import Project
 
-pytestmark = pytest.mark.in_forks
-
 SECRET = "KEY=first-secret\n"
 LARGE = "large" * 1_000_000
 

@@ -9,8 +9,6 @@ from support import Project
 
 from git_ckpt.platform.installation import client_words
 
-pytestmark = pytest.mark.in_forks
-
 NOTHING = {"in_workspace": [], "in_index": [], "in_history": [], "copies": []}
 
 

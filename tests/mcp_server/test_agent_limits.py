@@ -9,8 +9,6 @@ from support import snapshot
 
 from git_ckpt import api
 
-pytestmark = pytest.mark.in_forks
-
 PATIENT = "[hooks]\ndeadline = 60\n"
 
 

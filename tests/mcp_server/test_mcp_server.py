@@ -12,8 +12,6 @@ from agent_hooks import Claude, entries
 
 from git_ckpt.mcp import opening
 
-pytestmark = pytest.mark.in_forks
-
 
 class Tools:
     def __init__(self, portal, client, claude):

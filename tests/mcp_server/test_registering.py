@@ -10,8 +10,6 @@ from support import snapshot
 
 from git_ckpt import api
 
-pytestmark = pytest.mark.in_forks
-
 OURS = {"command": "git", "args": ["ckpt", "mcp"]}
 FILES = {"claude": ".mcp.json", "codex": ".codex/config.toml", "gemini": ".gemini/settings.json"}
 

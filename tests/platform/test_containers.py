@@ -14,8 +14,6 @@ from support import IS_LONG_RUN, Project
 
 from git_ckpt.spare import directory as spares
 
-pytestmark = pytest.mark.in_forks
-
 
 def only_in_long_runs(test):
     test.__test__ = IS_LONG_RUN

@@ -20,8 +20,6 @@ from git_ckpt.store import lease
 from git_ckpt.store.presence import Presence
 from git_ckpt.workspace import Workspace
 
-pytestmark = pytest.mark.in_forks
-
 UNCACHED = ("dir_cache=no", "attr_timeout=0", "entry_timeout=0")
 
 

@@ -2,8 +2,6 @@ import pytest
 from inprocess import actions, gaps, git_state, sh
 from inprocess import in_process as in_process
 
-pytestmark = pytest.mark.in_forks
-
 
 def state(project):
     return project.snapshot(), git_state(project)

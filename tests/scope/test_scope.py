@@ -4,8 +4,6 @@ import pytest
 from inprocess import actions, all_objects, gaps, sh, tiers
 from inprocess import in_process as in_process
 
-pytestmark = pytest.mark.in_forks
-
 
 def not_stored(project, *words):
     return [(each["path"], each["reason"]) for each in project.json("save", *words)["not_stored"]]

@@ -4,8 +4,6 @@ import pytest
 from inprocess import all_objects, git_state, in_process, sh  # noqa: F401
 from support import Project
 
-pytestmark = pytest.mark.in_forks
-
 
 def tree_by_git(project):
     """What `git add --all` makes of the workspace, on a copy of the index."""

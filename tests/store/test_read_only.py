@@ -13,8 +13,6 @@ from support import Project, snapshot
 
 from git_ckpt.platform import seccomp
 
-pytestmark = pytest.mark.in_forks
-
 READING = [
     "status",
     "log",

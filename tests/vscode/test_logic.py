@@ -3,14 +3,11 @@
 import shutil
 from pathlib import Path
 
-import pytest
 from support import Project
 
 from git_ckpt.git.repository import discover
 from git_ckpt.journal.entries import CommandEntry
 from git_ckpt.workspace import Workspace
-
-pytestmark = pytest.mark.in_forks
 
 
 def run_node_tests(project, needs, name):

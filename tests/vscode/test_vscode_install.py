@@ -11,8 +11,6 @@ import pytest
 
 from git_ckpt.doctor import editors, probe
 
-pytestmark = pytest.mark.in_forks
-
 SOURCE = Path(__file__).parents[2] / "hooks/vscode"
 # It keeps what it has installed in a file beside itself, and logs the arguments of a window.
 STAND_IN = f"""#!{sys.executable} -IS
