@@ -1,3 +1,3 @@
 """Checkpoints of a whole git workspace. docs/internals/architecture.md is the map of this package."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
