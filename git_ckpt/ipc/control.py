@@ -115,7 +115,7 @@ def _journal_needs_upgrade(store_dir: str) -> bool:
 def stop(own_dir: str) -> int | None:
     """Stops the daemon and waits until it has gone. Returns its pid, if there was one. Other sides' are told to stop.
 
-    It publishes what it holds first, so the caller must not hold the repository's lock.
+    It publishes what it holds first, so the caller must not hold the worktree's lock.
     """
     pids = [_stop(side_dir) for side_dir in sides.directories(own_dir)]
     return pids[0]

@@ -122,6 +122,7 @@ def before_command(
     for table in ws.config["state"]:
         if not matched_effects(ws.journal, table, entry.id):
             continue
+        ws.store.commit_so_far()  # a dump can take minutes
         try:
             if environment is None:
                 raise StateError(_TOO_LATE)

@@ -78,7 +78,7 @@ def _expanded(text: str, environment: Environment) -> str:
 
 
 class Driver:
-    """One state, as it is reached from one environment. Use it under the repository's lock."""
+    """One state, as it is reached from one environment. Use it under the worktree's lock."""
 
     stored_name = "Driver"  # hashed into each capture's identity, so it must never change
     is_preset = False  # if so, captures with one fingerprint can stand in for each other

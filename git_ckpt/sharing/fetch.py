@@ -24,7 +24,7 @@ def fetch(repo: Repository, store: Store, remote: Remote, *, prune: bool) -> tup
     before = remote.known()
     remote.fetch(prune=prune)
     incoming, problems = [], []
-    with store.locked():
+    with store.locked(), store.locks.tasks.held():
         after = remote.known()
         for ref, commit in {**before, **after}.items():
             if ref in after and not _is_well_formed(store, ref, commit):

@@ -260,6 +260,25 @@ class Store:
                 self.forget_caches()
             self.vault.finish(committed)
 
+    def commit_so_far(self) -> None:
+        """Lets other worktrees write during slow work. The transaction goes on, but can no longer take this back."""
+        if self.is_preview or not self.db.is_writing:
+            return
+        committed: bool | None = False
+        try:
+            has_content = self.vault.flush()
+            self.before_commit()
+            committed = None
+            self.db.execute("COMMIT")
+            self.before_others_write()
+            self._write_lock.close()
+            if has_content:
+                self._sync()
+            committed = True
+        finally:
+            self.vault.finish(committed)
+        self.db.postponed = database.Postponed()
+
     @contextmanager
     def _committing_at_once(self) -> Iterator[None]:
         """In a transaction that has not written yet, commits a few rows that do no harm if the rest is rolled back."""

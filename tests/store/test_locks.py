@@ -1,6 +1,7 @@
 """One worktree is stopped at a fixed point of its work, and another works meanwhile."""
 
 import sqlite3
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -9,12 +10,13 @@ from itertools import pairwise
 import pytest
 from forked import ForkedProject
 from hook_client import Session
-from store_support import assert_sound
+from store_support import assert_sound, in_store
 
 from git_ckpt import api
 from git_ckpt.attribution import changes
 from git_ckpt.capture import borrowing, checkpoint, contents
 from git_ckpt.git.repository import discover
+from git_ckpt.resources import drivers
 from git_ckpt.restore import apply, preflight, protocol
 from git_ckpt.store import database, vault
 from git_ckpt.workspace import Workspace
@@ -101,6 +103,20 @@ def test_a_hook_does_not_wait_for_another_worktrees_checkpoint(project, other, m
     for table in ("entries", "checkpoints", "blobs", "packs"):
         ours, spare = spare_rows(project, table)
         assert spare == ours
+
+
+def test_a_save_does_not_wait_for_the_dump_before_another_worktrees_command(project, other, monkeypatch):
+    project.configure('[[state]]\nname = "db"\ncapture = "echo rows"\nrestore = "true"\nrule = "migration"\n')
+    project.write("manage.py", "")
+
+    def migrate(workspace):
+        return workspace.run([sys.executable, "manage.py", "migrate"])
+
+    with stopped_at(monkeypatch, drivers.Driver, "capture", project, migrate):
+        other.write(".env", "meanwhile\n")
+        other.call("git", "ckpt", "save", "meanwhile")
+    assert in_store(project, "rows\n")
+    assert_sound(project)
 
 
 @pytest.mark.parametrize(
