@@ -28,6 +28,7 @@ _OBSERVED = {
 }
 _PARTS_OF_GIT = ("repository", "worktrees", "logs", "objects", "modules", "lfs", "annex", "ckpt")  # that no state holds
 _MOST_ROWS = 20
+_WHILE_BUSY = ("database", "changed")
 _MOST_PROCESSES = 5
 _MOST_CALL = 2000
 _MARGIN = 13  # the columns of a row that hold neither who made a change nor what it was
@@ -263,6 +264,8 @@ def _hints(report: api.Report) -> Iterator[str]:
         yield f"'git ckpt show {outside[0]}^:PATH' prints a file outside the workspace as it was before"
     if len(conflicts) > len(outside):
         yield f"'git ckpt restore {report.checkpoint} -- PATH' takes a file back whole"
+    if report.action == "undo" and not report.dry_run and any(gap.kind in _WHILE_BUSY for gap in report.gaps):
+        yield "stop the program that is in the way; the same undo then takes back the rest"
 
 
 # Gaps where there is no report to hold them: in a fork, an isolated run or a promoted commit.

@@ -27,6 +27,10 @@ _FORBIDDEN = (errno.EPERM, errno.EBUSY, errno.ETXTBSY, errno.EILSEQ)
 _DRAFT = b"draft"
 
 
+class _AlreadyThereError(Exception):
+    """Something else has begun to fill a directory that was to be created, as a dev server does with its cache."""
+
+
 class Applier:
     """`saved` has the stat that each file to be replaced or deleted had when it was saved.
 
@@ -52,7 +56,7 @@ class Applier:
 
     def run(self, steps: Sequence[Step], passages: Collection[bytes] = ()) -> list[Gap]:
         """`passages` are the directories that lead to included roots."""
-        gaps = []
+        gaps: list[Gap] = []
         with ExitStack() as opened:
             self._own_dir = os.open(self._worktree.own_dir, os.O_RDONLY)
             opened.callback(os.close, self._own_dir)
@@ -62,18 +66,24 @@ class Applier:
             opened.callback(cursor.close)
             for done, step in enumerate(steps):
                 self._store.progress("Restoring", done, len(steps))
-                try:
-                    self._step(cursor, step)
-                except OSError as error:
-                    if error.errno in _FORBIDDEN:
-                        gaps.append(Gap("denied", step.path, f"it cannot be changed: {error.strerror}"))
-                    elif error.errno == errno.EEXIST and (twins := _spelled_alike(step)):
-                        gaps.append(Gap("blocked", step.path, f"this file system takes {twins} in it for one name"))
-                    elif error.errno not in _OVERTAKEN:
-                        raise OSError(error.errno, error.strerror, step.path) from None
-                    elif error.errno != errno.ENOENT or step.want:  # otherwise it is gone, as it should be
-                        gaps.append(Gap("changed", step.path, "something else changed it during the restore"))
+                gaps += self._attempt(cursor, step)
         return gaps
+
+    def _attempt(self, cursor: "_Cursor", step: Step) -> Iterator[Gap]:
+        try:
+            self._step(cursor, step)
+        except _AlreadyThereError:
+            for part in step.in_parts():
+                yield from self._attempt(cursor, part)
+        except OSError as error:
+            if error.errno in _FORBIDDEN:
+                yield Gap("denied", step.path, f"it cannot be changed: {error.strerror}")
+            elif error.errno == errno.EEXIST and (twins := _spelled_alike(step)):
+                yield Gap("blocked", step.path, f"this file system takes {twins} in it for one name")
+            elif error.errno not in _OVERTAKEN:
+                raise OSError(error.errno, error.strerror, step.path) from None
+            elif error.errno != errno.ENOENT or step.want:  # otherwise it is gone, as it should be
+                yield Gap("changed", step.path, "something else changed it during the restore")
 
     def _step(self, cursor: "_Cursor", step: Step) -> None:
         op, path, want = step.op, step.path, step.want
@@ -149,12 +159,21 @@ class Applier:
                 ownership.give(top, owner)
             os.fchmod(top, want.mode | stat.S_IWUSR)  # only a writable directory can move to another parent
             finished = self._worktree.clock()
-            os.rename(_DRAFT, paths.split(step.path)[1], src_dir_fd=drafts, dst_dir_fd=parent.fd)
+            _put_in_place(drafts, parent.fd, paths.split(step.path)[1])
             if not want.mode & stat.S_IWUSR:
                 os.fchmod(top, want.mode)
             self.written.append(Written(step.path, want, finished))
         finally:
             os.close(top)
+
+
+def _put_in_place(drafts: int, parent: int, name: bytes) -> None:
+    try:
+        os.rename(_DRAFT, name, src_dir_fd=drafts, dst_dir_fd=parent)
+    except OSError as error:
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST) and name != b".git":  # two repositories are never mixed
+            raise _AlreadyThereError from None
+        raise
 
 
 def _spelled_alike(step: Step) -> str | None:

@@ -40,6 +40,19 @@ class Step(NamedTuple):
     contents: Sequence[tuple[bytes, Item]] = ()  # of a directory that is created, by their paths in it
     new_name: bytes = b""  # of a path that is respelled
 
+    def in_parts(self) -> list["Step"]:
+        """For a directory that is created: the steps that fill it in place, one for each name in it."""
+        inside: dict[bytes, list[tuple[bytes, Item]]] = {}
+        for path, item in self.contents:
+            name, _, rest = path.partition(b"/")
+            inside.setdefault(name, []).append((rest, item))
+        steps = []
+        for name in sorted(inside, key=lambda name: name != IGNORE_FILE):
+            (_, item), *contents = inside[name]
+            op = Op.CREATE if item.is_directory else Op.WRITE
+            steps.append(Step(op, paths.join(self.path, name), None, item, contents))
+        return [*steps, Step(Op.CHMOD, self.path, None, self.want)]
+
 
 class Plan:
     """The results are `steps`, `gaps` and `notes`.

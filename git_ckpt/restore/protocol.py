@@ -31,11 +31,14 @@ from git_ckpt.scan.table import Stat
 from git_ckpt.scope import included
 from git_ckpt.spare import objects as spare_objects
 from git_ckpt.store.database import INTENT
+from git_ckpt.store.manifest import EMPTY
 from git_ckpt.store.state import State
 from git_ckpt.workspace import Workspace
 
 # The kinds of gap whose cause a person can remove, such as a later edit or an open database.
 _MAY_PASS = ("conflict", "database", "denied", "blocked", "changed", "head", "ref", "index", "operation", "config")
+# Those that a running program causes. An undo that leaves one is not over, and the next one takes the rest.
+_WHILE_BUSY = ("database", "changed")
 
 Aim = Callable[[State], Goal]  # given the state that the workspace is in
 
@@ -176,6 +179,7 @@ class _Restore:
             is_blocked = any(gap.kind in _MAY_PASS and not gap.is_final for gap in report.gaps)
             passed_over = [] if is_blocked else [id for id, is_undone in self._goal.marks.items() if is_undone]
             self._goal = self._goal._replace(marks={})
+        self._leave_open_if_busy(report.gaps)
         ws, goal = self._ws, self._goal
         self.entry = ws.journal.update(
             entry,
@@ -194,6 +198,13 @@ class _Restore:
         if goal.turn is None:
             intents.of(ws.store.vault, self.entry.id, self._safety, goal).store(ws.journal)
 
+    def _leave_open_if_busy(self, gaps: Sequence[Gap]) -> bool:
+        """Otherwise a person who stops the program and runs `undo` again would lose the change before."""
+        is_busy = self._goal.verb == "undo" and any(gap.kind in _WHILE_BUSY and not gap.is_final for gap in gaps)
+        if is_busy:
+            self._goal = self._goal._replace(marks={})
+        return is_busy
+
     def carry_out(self) -> list[Gap]:
         ws, goal, was = self._ws, self._goal, self._safety
         if self._git_plan.needs_spare and (spare := ws.spare.current()):
@@ -211,8 +222,9 @@ class _Restore:
             after, gaps = read_back(
                 ws, self.entry.id, goal.state, self._plan, self._git_plan, self._written, known_gaps
             )
-            self.entry = ws.journal.update(self.entry, ended=time.time(), exit=0, after=after.id)
-            for id, is_undone in goal.marks.items():
+            is_partial = self._leave_open_if_busy([*known_gaps, *gaps]) or self.entry.is_partial
+            self.entry = ws.journal.update(self.entry, ended=time.time(), exit=0, after=after.id, is_partial=is_partial)
+            for id, is_undone in self._goal.marks.items():
                 if entry := ws.journal.get(id):
                     ws.journal.update(entry, undone=self.entry.id if is_undone else None)
             if goal.verb == "abort":
@@ -231,7 +243,17 @@ class _Restore:
         ws = self._ws
         with ws.store.transaction(durable=True):
             self._saved.pop(path, None)
+            self._make_room_for(path)
             self._pin([path])
             if (intent := intents.load(ws.journal)) and intent.entry == self.entry.id:
                 intent._replace(safety=self._safety.store(ws.store.vault).hex()).store(ws.journal)
             return path in self._saved and ws.store.manifests.lookup(self._safety.manifest, path) is not None
+
+    def _make_room_for(self, path: bytes) -> None:
+        """Adds to the safety checkpoint the directories above a path that have appeared since."""
+        manifests, manifest = self._ws.store.manifests, self._safety.manifest
+        for directory in reversed([*paths.ancestors(path)]):
+            wanted = manifests.lookup(self._goal.state.manifest, directory)
+            if wanted and wanted.is_directory and not manifests.lookup(manifest, directory):
+                manifest = manifests.patch(manifest, {directory: wanted.with_node(EMPTY)})
+        self._safety = self._safety._replace(manifest=manifest)

@@ -27,7 +27,9 @@ def read_back(
     known_gaps: Sequence[Gap],
 ) -> tuple[Checkpoint, list[Gap]]:
     """Returns the checkpoint after restore `entry`, and a gap for whatever is not as `goal` has it."""
-    touched = plan.touched
+    touched, failed = plan.touched, {gap.path for gap in known_gaps}
+    if failed:  # what happened there is not the restore's work
+        touched = {path: want for path, want in touched.items() if failed.isdisjoint((path, *paths.ancestors(path)))}
     witness = Witness(restore=entry, restored=touched.keys() | git_plan.journal_paths())
     hints = Hints(
         is_complete=True,
@@ -47,12 +49,10 @@ def read_back(
         state = pin(ws.worktree, ws.store, state, demoted)[0]
         after = checkpoint.add(ws.store, ws.journal, state, witness)
 
-    failed = {gap.path for gap in known_gaps}
     gaps = [
         Gap("changed", path, "it does not read back as it was written")
         for path in differing
-        if failed.isdisjoint((path, *paths.ancestors(path)))
-        and not _is_done(ws.store.manifests, state, path, touched[path])
+        if not _is_done(ws.store.manifests, state, path, touched[path])
     ]
     return after, gaps + git_plan.verify(state)
 

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import sqlite3
+import subprocess
 import time
 from contextlib import closing
 
@@ -150,6 +151,36 @@ def test_a_blocked_undo_is_tried_again(recorded):
     recorded.write("README.md", "command\n")
     recorded.ckpt("undo")
     assert (recorded.read("README.md"), exists(recorded, "work.txt")) == ("# project\n", [True])
+
+
+def test_an_undo_that_an_open_database_held_up_is_finished_by_the_next(recorded):
+    with closing(sqlite3.connect(recorded / "app.db")) as db:
+        db.execute("CREATE TABLE first (x)")
+    before = recorded.snapshot()
+    entry = recorded.run(
+        "touch 0002.py; python -c \"import sqlite3; sqlite3.connect('app.db').execute('DROP TABLE first')\""
+    )
+    server = [
+        "python",
+        "-c",
+        "import sqlite3; db = sqlite3.connect('app.db'); db.execute('PRAGMA schema_version'); input('.')",
+    ]
+    with subprocess.Popen(server, cwd=recorded.root, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.read(1)
+        assert "the same undo then takes back the rest" in recorded.ckpt("undo", status=3).stderr
+        holder.communicate(b"\n")
+    assert exists(recorded, "0002.py") == [False]
+    assert (recorded.json("undo")["taken_back"], recorded.snapshot()) == ([entry["id"]], before)
+    recorded.ckpt("undo")
+    assert exists(recorded, "work.txt") == [False]
+
+
+def test_an_empty_file_that_a_server_put_in_place_of_a_deleted_one_is_no_edit(recorded):
+    recorded.write("db.sqlite3", "rows")
+    recorded.run("rm db.sqlite3")
+    recorded.write("db.sqlite3", "")
+    recorded.ckpt("undo")
+    assert recorded.read("db.sqlite3") == "rows"
 
 
 def test_undo_of_one_entry_and_its_redo(recorded):

@@ -22,7 +22,7 @@ def deleted(project):
 
 def after(monkeypatch, owner, name, action):
     original = getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *arguments: (original(*arguments), action())[0])
+    monkeypatch.setattr(owner, name, lambda *arguments, **options: (original(*arguments, **options), action())[0])
 
 
 def test_it_is_read_back_only_as_it_is_written(deleted, monkeypatch):
@@ -72,3 +72,30 @@ def test_todays_rules_choose_its_tiers(deleted):
     assert found["node_modules/many/8.js"] == "vault"
     deleted.write("node_modules/many/7.js", "changed")
     assert tiers(deleted, "node_modules/many/7.js") == {"node_modules/many/7.js": "watched"}
+
+
+@pytest.mark.parametrize("moment", ["before", "during"])
+def test_it_comes_back_although_a_server_has_begun_to_fill_it(deleted, monkeypatch, moment):
+    def serve():
+        if not (deleted / "node_modules").exists():
+            deleted.write("node_modules/.vite/deps.json", "new")
+            deleted.write("node_modules/many/7.js", "the server's")
+
+    with monkeypatch.context() as patch:
+        after(patch, Creator, "__init__" if moment == "before" else "tree", serve)
+        deleted.ckpt("restore", "whole")
+    assert [each["path"] for each in deleted.json("diff", "whole")["changes"]] == ["node_modules/.vite/deps.json"]
+    deleted.ckpt("undo")
+    assert deleted.read("node_modules/many/7.js") == "the server's"
+    deleted.ckpt("fsck")
+
+
+def test_an_undo_that_something_got_in_the_way_of_is_finished_by_the_next(project, monkeypatch):
+    before = project.snapshot()
+    project.run("rm -r node_modules .env")
+    with monkeypatch.context() as patch:
+        after(patch, Creator, "__init__", lambda: project.write("node_modules", "in the way"))
+        assert gaps(project.json("undo", status=3)) == [("changed", "node_modules")]
+    (project / "node_modules").unlink()
+    project.ckpt("undo")
+    assert project.snapshot() == before
