@@ -278,6 +278,11 @@ class RestoringMethods(Base):
                     "the undo would not be exact, so nothing was changed", *(gap.reason for gap in planned.gaps[:5])
                 )
             return self._recover(loss, "undo", dry_run=dry_run)
+        if found is None and (elsewhere := finding.latest()):  # as after `cd ..; rm -rf project`
+            way_back = f"'git ckpt recover {shlex.quote(elsewhere.root)}' brings it back"
+            raise NoWorkspaceError(
+                "not a git repository, so there is nothing to undo here", elsewhere.describe(), way_back
+            )
         if found and loss:
             self._mention_lost_repository(found)
         return None
@@ -288,11 +293,13 @@ class RestoringMethods(Base):
         self._forget_repository()
         if dry_run:
             return describe_report(recover.preview(loss, verb, self._progress, into=into))
-        was_directory_gone = self.directory != self._asked_directory
+        was_directory_gone, was_root_gone = self.directory != self._asked_directory, not os.path.isdir(loss.root)
         report = describe_report(recover.recover(loss, verb, self._progress, into=into))
         if was_directory_gone and os.path.isdir(self._asked_directory):
             self.directory = self._asked_directory
             report.notes.append(f"Your shell is still in the deleted directory: cd {shlex.quote(self.directory)}")
+        if was_root_gone and not into:
+            report.notes.append("Other terminals that were in it must cd there again; restart its servers and editors.")
         return report
 
     def redo(self, *, dry_run: bool = False, strict: bool = False) -> Report:

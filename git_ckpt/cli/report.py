@@ -223,7 +223,8 @@ def _verdict(console: Console, report: api.Report) -> str:
         unsure = f"{count(len(report.unsure), 'path')} that {are} kept as unsure"
         return f"{console.paint('Exact', 'green')}, apart from {unsure}: you or a command may have made the change."
     if report.is_exact and report.mix:
-        mix = f"The workspace {'would be' if report.dry_run else 'is'} a mix of then and now."
+        stay, be = ("would stay", "would be") if report.dry_run else ("stay", "is")
+        mix = f"Other changes {stay}, so the workspace {be} a mix of then and now."
         return f"{console.paint('Exact', 'green')} in what was asked for. {mix}"
     if report.is_exact:
         match = "would match" if report.dry_run else "matches"
@@ -233,7 +234,7 @@ def _verdict(console: Console, report: api.Report) -> str:
     elif any(not other.report.is_exact for other in report.worktrees or ()):
         parts = ["not all is taken back in the other worktrees"]
     else:
-        parts = ["files are a mix of then and now, as asked" if report.mix else "files match the checkpoint"]
+        parts = ["the workspace is a mix of then and now, as asked" if report.mix else "files match the checkpoint"]
     if report.unsure:
         parts.append(f"{count(len(report.unsure), 'path')} kept as unsure")
     if report.effects:

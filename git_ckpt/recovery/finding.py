@@ -80,6 +80,15 @@ def at(place: str, found: Repository | None) -> Loss | None:
     return None
 
 
+def latest() -> Loss | None:
+    """Of the lost repositories, wherever they were, the one that was used last."""
+    ours = [(spare, record) for spare, record in spares.readable() if record.is_of_this_host]
+    for spare, record in sorted(ours, key=lambda each: each[0].updated(), reverse=True):
+        if not record.is_superseded and not spare.has_repository(record):
+            return of_spare(spare, record)
+    return None
+
+
 def _loss_of(root: str, workspace: str, spare: Spare, record: Record, found: Repository | None) -> Loss | None:
     is_found = found is not None and found.root == root
     is_unreadable = not is_found and record.git_dir == f"{root}/.git"

@@ -58,6 +58,7 @@ def report_on(store: Store, journal: Journal, safety: State, goal: Goal, plan: P
 
     referred = involved.union((id for gap in gaps for id in gap.origin.entries), (each.entry for each in effects))
     is_whole_restore = not goal.only_own_effects and not goal.taken_back
+    is_git_newer = (goal.state.head, goal.state.staged) != (goal.source.head, goal.source.staged)
     return Report(
         verb=goal.verb,
         subject=goal.subject,
@@ -69,7 +70,11 @@ def report_on(store: Store, journal: Journal, safety: State, goal: Goal, plan: P
         head_was=safety.head,
         head_now=goal.state.head,
         index_restored=goal.state.staged != safety.staged,
-        is_mix=bool(goal.kept or store.manifests.changes(goal.source.manifest, goal.state.manifest)),
+        is_mix=bool(
+            goal.kept
+            or (is_git_newer and not is_whole_restore)
+            or store.manifests.changes(goal.source.manifest, goal.state.manifest)
+        ),
         changes=changes,
         kept=goal.kept,
         gaps=gaps,

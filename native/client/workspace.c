@@ -121,7 +121,10 @@ void mention_loss(const workspaces *found)
     for (const unsigned char *at = (const unsigned char *)found->lost_root; *at; at++)
         fputc(*at < ' ' || *at == 127 ? '?' : *at, stderr);
     fputs("' is gone, but it has a spare\n", stderr);
-    fprintf(stderr, "hint: 'git ckpt undo' there, or 'git ckpt recover %s', brings it back\n", found->lost_spare);
+    if (access(found->lost_root, F_OK) == 0)
+        fprintf(stderr, "hint: 'git ckpt undo' there, or 'git ckpt recover %s', brings it back\n", found->lost_spare);
+    else
+        fprintf(stderr, "hint: 'git ckpt recover %s' brings it back\n", found->lost_spare);
 }
 
 static int find_git_dir(const char *directory, char *git_dir)

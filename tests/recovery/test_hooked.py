@@ -41,6 +41,16 @@ def test_a_project_that_is_deleted_from_inside_and_then_cloned_again(terminal, e
     assert_sound(enabled)
 
 
+def test_a_project_that_is_deleted_from_outside_is_named_by_undo(terminal, enabled):
+    term = terminal("bash")
+    before = enabled.snapshot()
+    warning = term.run("cd ..; rm -rf project")
+    assert ("git ckpt recover" in warning, "git ckpt undo" in warning) == (True, False)
+    assert f"'git ckpt recover {enabled.root}' brings it back" in term.run("git ckpt undo")
+    assert "must cd there again" in term.run("git ckpt recover project")
+    assert enabled.snapshot() == before
+
+
 def test_moving_a_project_is_no_loss(terminal, enabled):
     term = terminal("bash")
     term.run("cd ..")

@@ -183,6 +183,13 @@ def test_an_empty_file_that_a_server_put_in_place_of_a_deleted_one_is_no_edit(re
     assert recorded.read("db.sqlite3") == "rows"
 
 
+@pytest.mark.parametrize("later", ["git add work.txt", "git commit -q --allow-empty -m later"])
+def test_later_work_in_git_alone_makes_a_mix(recorded, later):
+    entry = recorded.run("rm .env")
+    recorded.run(later)
+    assert recorded.json("undo", str(entry["id"]))["mix"] is True
+
+
 def test_undo_of_one_entry_and_its_redo(recorded):
     entry = recorded.run("rm README.md")
     recorded.run("touch later")
