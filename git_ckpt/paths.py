@@ -6,6 +6,7 @@ An included path is absolute. In a manifest, `/` is one more directory in the ro
 import os
 import unicodedata
 from collections.abc import Collection, Iterator
+from itertools import pairwise
 
 # The journal records changes to git state under names that begin with `.git/`, which no workspace path does.
 INDEX = b".git/index"
@@ -112,6 +113,14 @@ def folded(path: bytes) -> str:
 def is_log(path: bytes) -> bool:
     """Going by its name alone."""
     return path.endswith(b".log") or split(path)[1] == b"nohup.out"
+
+
+def is_in_tool_cache(path: bytes) -> bool:
+    """For what dev servers and compilers keep among the packages, such as `node_modules/.vite`."""
+    for parent, name in pairwise(names(path)):
+        if parent == b"node_modules":
+            return name.startswith((b".vite", b".cache", b".tmp", b".astro", b".vue-global-types"))
+    return False
 
 
 def is_sqlite(location: bytes) -> bool:

@@ -381,7 +381,17 @@ def _carry_out(
     with OutsideRestore(ws) as outside:
         companions = (outside, States(ws, put_back=state))
         report = protocol.restore(ws, spared, dry_run=dry_run, strict=strict, resuming=resuming, companions=companions)
-    return describe_report(report)
+    return describe_report(report._replace(notes=[*report.notes, *_notes_on_lost_projects(report.gaps)]))
+
+
+def _notes_on_lost_projects(gaps: Sequence["core.Gap"]) -> Iterator[str]:
+    """For another project that was deleted from this one. Only its own spare has all of it."""
+    for gap in gaps:
+        if gap.kind == "outside" and gap.path and gap.path.endswith(b"/.git"):
+            from git_ckpt.recovery import finding
+
+            if loss := finding.at(os.fsdecode(gap.path), None):
+                yield f"That project has a spare: 'git ckpt recover {shlex.quote(loss.root)}' brings all of it back."
 
 
 @explaining_errors()

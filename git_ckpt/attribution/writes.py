@@ -130,7 +130,7 @@ class Write:
         if item is None or item.is_in_git:
             return False
         if _DEPENDENCY.search(self.path):
-            return not self.is_modification
+            return not self.is_modification or paths.is_in_tool_cache(self.path)
         return _IGNORED_OUTPUT.search(self.path) is not None
 
     @cached_property

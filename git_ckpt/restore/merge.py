@@ -139,6 +139,8 @@ class Merge:
             return theirs  # the plan leaves it alone, and gives the true reason
         if base is None and ours and ours.kind == Kind.FILE and ours.size == 0:
             return theirs  # a program that misses its database or its log makes an empty one, which is no edit
+        if paths.is_in_tool_cache(path):
+            return theirs  # a dev server has rewritten it
         if base and ours and theirs and (merged := self.file(base, ours, theirs)):
             return merged
         self.conflicts.add(path)

@@ -218,11 +218,17 @@ class Picker:
         return bool(before and before.state and self._store.state(before).unsettled)
 
     def _only_served(self, action: Action) -> bool:
-        if action.last.role != BACKGROUND or action.outside or self._is_wanted:
+        is_left_running = action.last.role == BACKGROUND
+        is_quiet = isinstance(action.first, CommandEntry) and all(map(_is_log_or_cache, action.paths))
+        if not (is_left_running or is_quiet) or action.outside or self._is_wanted:
             return False
         from git_ckpt.attribution import candidates
 
-        return candidates.only_served(self._store, self._journal, action.last, action.steps)
+        if is_left_running:
+            return candidates.only_served(self._store, self._journal, action.last, action.steps)
+        # A person tries the server, sees the damage, stops it and types the undo.
+        conduct = candidates.conduct_of(self._store.repo.root, action.first)
+        return conduct.is_endless and not any(path in conduct.targets for path in action.paths)
 
     def _has_effects(self, action: Action) -> bool:
         finished = {entry.id for entry in action.entries if entry.ended is not None or isinstance(entry, ToolEntry)}
@@ -309,6 +315,10 @@ class Picker:
             *map(self._reading, others[:_MOST_READINGS]),
             "'git ckpt log' shows what was recorded; 'git ckpt restore CKPT' also takes back outside changes",
         )
+
+
+def _is_log_or_cache(path: bytes) -> bool:
+    return paths.is_log(path) or paths.is_in_tool_cache(path)
 
 
 def _last_change(action: Action) -> int:

@@ -19,6 +19,16 @@ def rich(project):
     return project
 
 
+def test_undo_in_the_project_that_deleted_another_names_its_spare(project, tmp_path):
+    other = Project.create(tmp_path / "other").populate()
+    other.ckpt("save")
+    before = other.snapshot()
+    project.ckpt("run", "--", "rm", "-rf", other.root)
+    assert f"'git ckpt recover {other.root}' brings all of it back" in project.ckpt("undo", status=3).stdout
+    project.ckpt("recover", other.root)
+    assert other.snapshot() == before
+
+
 def test_undo_brings_back_a_deleted_git_directory_and_the_history_in_it(rich):
     first = rich.snapshot()
     rich.run("echo wanted > work.txt; echo KEY=second > .env")

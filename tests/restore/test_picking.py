@@ -190,6 +190,27 @@ def test_later_work_in_git_alone_makes_a_mix(recorded, later):
     assert recorded.json("undo", str(entry["id"]))["mix"] is True
 
 
+VITE_CACHE = "node_modules/.vite/deps/_metadata.json"
+
+
+@pytest.mark.parametrize("prefix, passed_over", [("", True), ("rm -r node_modules/.vite; ", False)])
+def test_a_dev_server_that_was_tried_after_the_accident_is_passed_over(recorded, prefix, passed_over):
+    recorded.write(VITE_CACHE, "old")
+    recorded.write("bin/vite", f"#!/bin/sh\nmkdir -p node_modules/.vite/deps; echo new > {VITE_CACHE}\n", mode=0o755)
+    accident = recorded.run("rm README.md")
+    server = recorded.run(f"{prefix}vite", env={"PATH": f"{recorded.root}/bin:{os.environ['PATH']}"})
+    assert recorded.json("undo")["taken_back"] == [(accident if passed_over else server)["id"]]
+
+
+def test_a_cache_that_a_dev_server_has_rewritten_is_no_conflict(recorded):
+    recorded.write(VITE_CACHE, "old")
+    before = recorded.snapshot()
+    recorded.run("rm -r node_modules")
+    recorded.write(VITE_CACHE, "new")
+    recorded.ckpt("undo")
+    assert recorded.snapshot() == before
+
+
 def test_undo_of_one_entry_and_its_redo(recorded):
     entry = recorded.run("rm README.md")
     recorded.run("touch later")
