@@ -222,8 +222,10 @@ class _Restore:
             after, gaps = read_back(
                 ws, self.entry.id, goal.state, self._plan, self._git_plan, self._written, known_gaps
             )
-            is_partial = self._leave_open_if_busy([*known_gaps, *gaps]) or self.entry.is_partial
-            self.entry = ws.journal.update(self.entry, ended=time.time(), exit=0, after=after.id, is_partial=is_partial)
+            if self._leave_open_if_busy([*known_gaps, *gaps]):
+                latest = ws.journal.get(self.entry.id)  # a companion may have added to it
+                ws.journal.update(latest or self.entry, is_partial=True)
+            self.entry = ws.journal.update(self.entry, ended=time.time(), exit=0, after=after.id)
             for id, is_undone in self._goal.marks.items():
                 if entry := ws.journal.get(id):
                     ws.journal.update(entry, undone=self.entry.id if is_undone else None)
