@@ -115,6 +115,11 @@ def is_log(path: bytes) -> bool:
     return path.endswith(b".log") or split(path)[1] == b"nohup.out"
 
 
+def is_database(path: bytes) -> bool:
+    """Going by its name alone. SQLite's side files do not count."""
+    return path.endswith((b".db", b".sqlite", b".sqlite3"))
+
+
 def is_in_tool_cache(path: bytes) -> bool:
     """For what dev servers and compilers keep among the packages, such as `node_modules/.vite`."""
     for parent, name in pairwise(names(path)):

@@ -54,9 +54,9 @@ class _Claimant(NamedTuple):
     is_ending: bool
     recent: set[bytes]  # if it is left running, the paths that it has lately been a candidate for
 
-    def strength(self, claim: Claim, path: bytes) -> tuple[Claim, bool]:
+    def strength(self, claim: Claim, path: bytes, *, may_be_routine: bool) -> tuple[Claim, bool]:
         """Of two equal claims, one from the background is the weaker, unless the path keeps changing."""
-        return claim, not self.is_left_running or path in self.recent
+        return claim, not self.is_left_running or (may_be_routine and path in self.recent)
 
     def may_be_a_server(self, claim: Claim) -> bool:
         is_at_work = not self.conduct.is_endless and (claim == Claim.NAMED or self.conduct.reach > Reach.UNKNOWN)
@@ -137,7 +137,14 @@ def _strongest(
         return (Outside(),)
     winners = claimants
     if len(claimants) > 1:
-        strengths = [each.strength(its_claim, path) for each, its_claim in zip(claimants, claims, strict=True)]
+        # No server deletes its own database, and what goes during `git clean` is git's work.
+        is_wiped = bool(write and write.is_deletion) and (
+            paths.is_database(path) or any(each.conduct.changes_git and not each.is_left_running for each in claimants)
+        )
+        strengths = [
+            each.strength(its_claim, path, may_be_routine=not is_wiped)
+            for each, its_claim in zip(claimants, claims, strict=True)
+        ]
         winners = [each for each, strength in zip(claimants, strengths, strict=True) if strength == max(strengths)]
     ids = [each.entry.id for each in winners]
     is_unlike_a_server = all(each.may_be_a_server(claim) for each in winners) and not (write and write.is_output)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from git_ckpt.attribution.conduct import Conduct, Reach
 from git_ckpt.attribution.writes import Write
+from git_ckpt.paths import is_database
 
 # In seconds.
 _AT_ONCE = 0.5  # nobody gets from the terminal to an editor and saves in this time
@@ -97,6 +98,8 @@ class Judge:
             return Claim.DOUBTFUL
         if write.path in conduct.targets:
             return Claim.DOUBTFUL if self._was_written_again(write) else Claim.NAMED
+        if conduct.is_endless and self._run.is_left_running and write.is_deletion and is_database(write.path):
+            return Claim.NONE  # no server deletes its own database
         if conduct.reach <= Reach.TARGETS:
             return self._claim_to_unnamed(write)
         if write.is_output or (self._is_brief and not conduct.is_endless and not conduct.runs_editor):

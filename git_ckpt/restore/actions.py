@@ -6,7 +6,7 @@ The journal lists every entry that may have made a change. This module decides w
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from git_ckpt import paths
@@ -77,6 +77,15 @@ class Action:
             steps[checkpoint] |= changed
         return replace(self, steps=steps, unsure={}, takes_unsure=bool(self.unsure) or self.takes_unsure)
 
+    def doubting(self, doubted: set[bytes]) -> "Action":
+        """With its changes to some paths counted as unsure."""
+        steps = {at: rest for at, changed in self.steps.items() if (rest := changed - doubted)}
+        unsure = dict(self.unsure)
+        for at, changed in self.steps.items():
+            if moved := changed & doubted:
+                unsure[at] = unsure.get(at, set()) | moved
+        return replace(self, steps=steps, unsure=unsure)
+
     def limited_to(self, is_wanted: Callable[[bytes], bool]) -> "Action":
         def limited(steps: Steps) -> Steps:
             return {at: wanted for at, changed in steps.items() if (wanted := set(filter(is_wanted, changed)))}
@@ -101,7 +110,11 @@ def action_of(journal: Journal, entries: Sequence[Entry]) -> Action:
                 if isinstance(other, OutsideEntry) and other.may_be_edits:
                     unsure |= own.intersection(changed)
                 elif other:
-                    own -= _paths_owned_by_other(journal, other, entry, own.intersection(changed))
+                    theirs = _paths_owned_by_other(journal, other, entry, own.intersection(changed))
+                    data = set() if entry.role == BACKGROUND else databases_among(theirs)
+                    own -= theirs - data
+                    if data and not works_on_a_database(journal, [entry]):
+                        unsure |= data
             action.others.update(set(candidates) - own - unsure)
             if unsure:
                 action.unsure[checkpoint] |= unsure
@@ -111,6 +124,16 @@ def action_of(journal: Journal, entries: Sequence[Entry]) -> Action:
             meanwhile = journal.changes.between(entry.before, entry.after)
             action.others.update(path for _, id, changed in meanwhile if id not in ids for path in changed)
     return action
+
+
+def databases_among(changed: Iterable[bytes]) -> set[bytes]:
+    """Unlike a log, a database that a server also writes is never simply left to it: the change may be the accident."""
+    return {path for path in changed if paths.is_database(paths.sqlite_unit(path)[0])}
+
+
+def works_on_a_database(journal: Journal, entries: Sequence[Entry]) -> bool:
+    effects = (effect for entry in entries for effect in journal.effects.of_entry(entry.id))
+    return any(effect.kind in ("migration", "database") for effect in effects)
 
 
 def unsure_remainder(journal: Journal, undone: Sequence[Entry]) -> Action:

@@ -12,7 +12,7 @@ from git_ckpt import paths
 from git_ckpt.journal.changes import Changes
 from git_ckpt.journal.entries import BACKGROUND, OUTSIDE, RESTORE
 from git_ckpt.journal.journal import Journal
-from git_ckpt.restore.actions import Action
+from git_ckpt.restore.actions import Action, databases_among, works_on_a_database
 from git_ckpt.store import unsettled
 from git_ckpt.store.items import Reason
 from git_ckpt.store.manifest import Manifests
@@ -25,8 +25,11 @@ def leave_out(store: Store, journal: Journal, action: Action) -> Action:
     found = _find(store, journal, action)
     if not found:
         return action
-    own = action.limited_to(lambda path: path not in found)
-    return replace(own, others=action.others | found, is_whole=action.is_whole)
+    data = databases_among(found)
+    doubted = set() if works_on_a_database(journal, action.entries) else data
+    left = found - data
+    own = action.limited_to(lambda path: path not in left).doubting(doubted)
+    return replace(own, others=action.others | left, is_whole=action.is_whole)
 
 
 def _find(store: Store, journal: Journal, action: Action) -> set[bytes]:

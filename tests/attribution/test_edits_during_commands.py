@@ -107,6 +107,39 @@ def test_what_a_server_in_another_terminal_rebuilds_is_its_own_and_no_accident(s
     assert (actions(report), report["kept"]) == ({"build/app.js": "delete"}, ["src/app.py"])
 
 
+@pytest.mark.parametrize(
+    "line, does, is_sure",
+    [
+        ("python manage.py flush --noinput", "echo flushed > db.sqlite3", True),
+        ("git clean -fdx", "rm db.sqlite3 server.log", True),
+        ("./reset", "rm db.sqlite3", True),
+        ("./reset", "echo flushed > db.sqlite3", False),
+    ],
+)
+def test_an_accident_to_a_database_is_not_left_to_the_server_that_writes_it(scene, project, line, does, is_sure):
+    with scene.running("python manage.py runserver", status=130, terminal="right"):
+        for rows in "123":
+            project.write("db.sqlite3", rows)
+            project.write("server.log", rows)
+            scene.types(f"touch wanted{rows}")
+        before = project.snapshot()
+        with scene.running(line):
+            scene.does(does)
+        if not is_sure:
+            assert "--unsure" in project.ckpt("undo", status=1).stderr
+        project.ckpt("undo", *([] if is_sure else ["--unsure"]), status=None)
+        assert project.snapshot() == before
+
+
+def test_a_database_that_vanishes_beside_a_server_is_no_routine(scene, project):
+    project.write("db.sqlite3", "rows")
+    with scene.running("python manage.py runserver", status=130, terminal="right"):
+        scene.types("touch wanted")
+        (project / "db.sqlite3").unlink()
+        scene.types("ls")
+    assert scene.origins()["db.sqlite3"] == {"outside"}
+
+
 def test_a_deletion_on_a_servers_line_is_still_an_accident(scene, project):
     with scene.running("rm -r node_modules; npm run dev", status=130, terminal="right"):
         scene.does("rm -r node_modules")
