@@ -16,6 +16,7 @@ class Obstacle(NamedTuple):
     detail: str
     fix: str
     is_certain: bool = True  # false if the agent may yet ask its user, or if it depends on how the agent is started
+    is_undecided: bool = False  # the agent has yet to ask its user, which a headless run may never do
 
 
 def read(path: str) -> Json:
@@ -61,6 +62,7 @@ def is_within(path: str, directory: str) -> bool:
 def distrust(title: str, is_trusted: bool | None, how: str) -> Iterator[Obstacle]:
     """`is_trusted` is None if the agent's user has yet to decide."""
     if is_trusted is None:
-        yield Obstacle(f"{title} has not been told to trust this folder, and needs that for hooks", how, False)
+        detail = f"{title} has not been told to trust this folder, and needs that for hooks"
+        yield Obstacle(detail, how, is_certain=False, is_undecided=True)
     elif not is_trusted:
         yield Obstacle(f"{title} does not trust this folder, so it runs no hook of ours here", how)

@@ -188,7 +188,8 @@ def _agents(repo: Repository, directory: str, journal: Journal | None) -> tuple[
         findings += setup.losses()
         if setup.installed:
             installed.add(name)
-            findings += setup.obstacles(directory, agent_setup.version_on_disk(setup.adapter))
+            version = agent_setup.version_on_disk(setup.adapter)
+            findings += setup.obstacles(directory, version, was_heard=name in last_heard)
         if journal and (silent := setup.silent_run(journal, last_heard.get(name, 0))):
             findings.append(silent)
 

@@ -60,7 +60,7 @@ class Setup:
                 fix = f"'{self._reinstall(place)}' puts them back"
                 yield Finding(name, PROBLEM, f"{name}'s settings no longer have our hooks", fix)
 
-    def obstacles(self, directory: str, version: str | None) -> list[Finding]:
+    def obstacles(self, directory: str, version: str | None, *, was_heard: bool = False) -> list[Finding]:
         """`directory` is where the agent would be started."""
         adapter, root = self.adapter, self._repo.root if self._repo else None
         by_place = [
@@ -70,6 +70,7 @@ class Setup:
         found = [
             Finding(adapter.name, PROBLEM if each.is_certain else NOTE, each.detail, each.fix)
             for each in min(by_place, key=len, default=[])  # hooks that run from either file are enough
+            if not (was_heard and each.is_undecided)
         ]
         if root and directory != root and self._is_only_for_root():
             detail = f"{adapter.title} is not recorded when it is started in a subdirectory, such as this one"

@@ -115,6 +115,8 @@ def test_settings_that_turn_hooks_off_are_problems(project):
     project.write(os.path.expanduser("~/.claude.json"), '{"projects": {}}')
     assert problems(project) == []
     assert "Claude Code has not been told to trust this folder" in project.ckpt("status").stdout
+    Claude(project).prompt("headless")
+    assert "Claude Code has not been told" not in project.ckpt("status").stdout
 
 
 def test_a_version_with_another_protocol_is_noticed(project, tmp_path, monkeypatch):
