@@ -7,6 +7,7 @@ An announcement comes after its write, so the change may have been found already
 import json
 import os
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from git_ckpt.store.store import Store
 
 DIRECTORY = "announced"  # in the worktree's own directory; native/client/editor.c writes to it
 _MOST_DELAY = 60  # seconds between a checkpoint and the announcement that corrects it
+_BLOCK = 512  # bytes
 _FRESH = 5  # seconds
 _MOST_CHECKPOINTS = 50
 _MOST_NAME = 40  # characters
@@ -141,7 +143,10 @@ def _is_half_saved(store: Store, seen: Item | None, saved: Item | None) -> bool:
         return True
     if not (saved and saved.is_stored and seen.is_stored and seen.kind == saved.kind and seen.size < saved.size):
         return False
-    return measure(_beginning(store.blobs.chunks(saved), seen.size))[0] == seen.hash
+    if measure(_beginning(store.blobs.chunks(saved), seen.size))[0] != seen.hash:
+        return False
+    # Editors write in blocks. Whole lines of any other length are an earlier version, to which the save added some.
+    return seen.size % _BLOCK == 0 or not deque(store.blobs.chunks(seen), maxlen=1)[0].endswith(b"\n")
 
 
 def _beginning(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:

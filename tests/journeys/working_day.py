@@ -341,6 +341,8 @@ class Accident:
         claim = "says Exact, but" if status == 0 else f"exits {status}, and"
         assert self.now == wanted, f"{claim}\n{describe_difference(self.now, wanted)}"
         assert status in OUTCOMES[outcome], f"the state is right, but exit {status} is not '{outcome}'"
+        if '> "$HOME/report"' in text:
+            text = (Path.home() / "report").read_text()
         assert bool(re.search(r"^Exact", text, re.MULTILINE)) == (status == 0), "the words and the status disagree"
         assert not (lost := self.day.viewer.lost_objects(self.now)), lost
 
