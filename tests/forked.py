@@ -1,5 +1,6 @@
 """The real command line in a fork of the test's process: no start-up time, and room to inject or to change user."""
 
+import gc
 import os
 import pkgutil
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
+from functools import cache
 from importlib import import_module
 
 from support import Project, snapshot
@@ -25,6 +27,7 @@ _LAZY = (
 )
 
 
+@cache
 def import_all():
     ours = [each.name for each in pkgutil.walk_packages(git_ckpt.__path__, "git_ckpt.")]
     left_out = ("__main__", ".cli.browse.", ".mcp.", ".tree_watch.")  # the last has modules for one system only
@@ -37,6 +40,7 @@ def in_fork(function, directory, env=None):
     import_all()
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         if (pid := os.fork()) == 0:
+            gc.disable()  # a collection would copy every page of the parent's
             status = 70
             try:
                 for target, fd in enumerate((os.open(os.devnull, os.O_RDONLY), stdout.fileno(), stderr.fileno())):
