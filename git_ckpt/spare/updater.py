@@ -49,7 +49,7 @@ class Updater:
         self._is_git_stale = False
         self._wants_repositories = False  # the next update of git's files includes submodules and LFS, even in a hook
         self._has_put_off = False  # an update has left those out
-        self._reflog_inode: object = None
+        self._reflog_seen: object = None
         self._retry_at = 0.0
 
         store.before_writing = self._before_writing
@@ -241,8 +241,8 @@ class Updater:
 
     def has_lost_reflogs(self) -> bool:
         """Whether reflogs have been expired, and no checkpoint has recorded that yet. The caller holds the lock."""
-        inode = files.signature(f"{self._repo.common_dir}/logs/HEAD")[:1]
-        if inode == self._reflog_inode:
+        signature = files.signature(f"{self._repo.common_dir}/logs/HEAD")  # two rewrites can give it its old inode
+        if signature == self._reflog_seen:
             return False
         if self._store.is_preview:
             return False
@@ -252,7 +252,7 @@ class Updater:
                     reflogs.set_aside_if_expired(self._repo, spare)
                 if reflogs.has_unclaimed(spare):
                     return True
-        self._reflog_inode = inode
+        self._reflog_seen = signature
         return False
 
     def claim_lost_reflogs(self, checkpoint: int) -> None:
