@@ -301,13 +301,13 @@ def test_a_late_announcement_corrects_an_entry_that_has_ended(scene, project):
     assert "edited in nvim" in project.ckpt("log").stdout
 
 
-@pytest.mark.parametrize("halfway", ["rm README.md", ": > README.md", "printf 'all of' > README.md"])
+@pytest.mark.parametrize("halfway", ["rm README.md", ": > README.md", "printf %8192s > README.md"])
 def test_a_save_that_a_checkpoint_caught_halfway_is_all_the_editors(scene, project, halfway):
     with scene.running("black ."):
         project.write("src/app.py", "formatted\n")
         scene.does(halfway)
         scene.hook("editor")
-        scene.saves("README.md", "all of it\n")
+        scene.saves("README.md", " " * 10_000)
     assert scene.origins()["README.md"] == {"nvim"}
     assert actions(project.json("undo")) == {"src/app.py": "modify"}
 
