@@ -132,7 +132,7 @@ class Refs:
     def _holding_gits_lock(self, ref: str) -> Iterator[None]:
         """git changes a ref or its reflog only while it has made this file."""
         path = f"{self._repo.common_dir}/{ref}.lock"
-        with open(f"{self._repo.store_dir}/refs.lock", "a+b") as ours:  # on NFS, a shared lock needs reading
+        with open(f"{self._repo.store_dir}/refs-lock", "a+b") as ours:  # on NFS, a shared lock needs reading
             fcntl.flock(ours, fcntl.LOCK_SH)
             give_up_at = time.monotonic() + _LOCK_SECONDS
             while not _create_if_absent(path):
@@ -182,8 +182,8 @@ class Refs:
         self.changes += 1
 
     def _run_holding(self, mode: int, arguments: Sequence[str], stdin: str) -> None:
-        """Each git of ours that changes a ref shares `refs.lock`. To have it alone shows that no other is running."""
-        with open(f"{self._repo.store_dir}/refs.lock", "a+b") as lock:
+        """Each git of ours that changes a ref shares `refs-lock`. To have it alone shows that no other is running."""
+        with open(f"{self._repo.store_dir}/refs-lock", "a+b") as lock:
             fcntl.flock(lock, mode)
             inherited = [*self._held_locks(), lock.fileno()]
             while True:

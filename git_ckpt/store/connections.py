@@ -111,7 +111,7 @@ def open_in(directory: str, timeout: float = 30) -> Database:
 
 def _leave_wal_mode(directory: str) -> None:
     path = f"{directory}/{FILE_NAME}"
-    with closing(FileLock(f"{directory}/write.lock")) as lock, lock.held(), ExitStack() as cleanup:
+    with closing(FileLock(f"{directory}/write-lock")) as lock, lock.held(), ExitStack() as cleanup:
         if network.is_in_wal_mode(path):  # another process here may have got there first
             copy = network.converted_copy(path)
             cleanup.callback(files.remove_if_present, copy)

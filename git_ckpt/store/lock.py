@@ -106,13 +106,13 @@ class Locks:
     """
 
     def __init__(self, store_dir: str, own_dir: str, before_waiting: Callable[[], None] = lambda: None) -> None:
-        self.gc = FileLock(f"{store_dir}/gc.lock", before_waiting)
-        self.publishing = FileLock(f"{store_dir}/publishing.lock")
-        self._repository = FileLock(f"{store_dir}/repository.lock", before_waiting)
+        self.gc = FileLock(f"{store_dir}/gc-lock", before_waiting)
+        self.publishing = FileLock(f"{store_dir}/publishing-lock")
+        self._repository = FileLock(f"{store_dir}/repository-lock", before_waiting)
         self.worktree = FileLock(f"{own_dir}/{WORKTREE_LOCK}", before_waiting)
-        self.tasks = FileLock(f"{store_dir}/tasks.lock", before_waiting)
-        self.write = FileLock(f"{store_dir}/write.lock")
-        self.spare = FileLock(f"{store_dir}/spare.lock")
+        self.tasks = FileLock(f"{store_dir}/tasks-lock", before_waiting)
+        self.write = FileLock(f"{store_dir}/write-lock")
+        self.spare = FileLock(f"{store_dir}/spare-lock")
         self.is_alone = False  # nobody else holds any worktree's lock, or can take one
         self.on_release: Callable[[], None] = lambda: None  # the outermost `locked` calls it last
         self._before_waiting = before_waiting

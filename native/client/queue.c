@@ -48,7 +48,7 @@ static int take_turn(int queue, long turns)
 int await_turn_to_start(const workspace *where, int64_t most, int64_t *waited)
 {
     char path[PATH_MAX];
-    if (has_daemon() || !join(path, where->common, "ckpt/starting.lock"))
+    if (has_daemon() || !join(path, where->common, "ckpt/starting-lock"))
         return -1;
     int queue = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     long turns = count_cpus();

@@ -339,7 +339,7 @@ def test_the_wait_for_a_turn_to_start_is_limited_and_not_counted(is_crowded, pro
     python.write_text(f"#!/bin/sh\nexec {sys.executable} -c '{STAND_IN}' > {said}\n")
     python.chmod(0o755)
     project.write(".git/ckpt/hook-settings", "deadline=50\n")
-    with open(project / ".git/ckpt/starting.lock", "w") as queue:
+    with open(project / ".git/ckpt/starting-lock", "w") as queue:
         if is_crowded:
             fcntl.lockf(queue, fcntl.LOCK_EX)  # every turn, and for good
         project.call(client_words()[0], python, "begin", "--session", "1", stdin="true")

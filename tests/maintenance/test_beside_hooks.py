@@ -179,7 +179,7 @@ def test_the_daemon_answers_while_its_child_is_held_up(project):
     project.configure("[hooks]\ndeadline = 100\n[daemon]\nidle_seconds = 0.05\n")
     project.ckpt("enable")
     session = Session(project)
-    with open(project / ".git/ckpt/publishing.lock", "ab") as lock:
+    with open(project / ".git/ckpt/publishing-lock", "ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         session.type("echo one > notes")
         waiter = f":{os.fstat(lock.fileno()).st_ino} "

@@ -135,7 +135,7 @@ def test_following_sees_what_is_written_outside_the_sandbox(project, sandbox):
 def test_readers_do_not_wait_for_any_lock(project):
     history(project)
     with_unrecorded_work(project)
-    names = ("lock", "repository.lock", "write.lock")
+    names = ("lock", "repository-lock", "write-lock")
     locks = [os.open(project / ".git/ckpt" / name, os.O_RDWR) for name in names]
     try:
         for lock in locks:
