@@ -7,6 +7,7 @@ import sys
 import threading
 
 import pytest
+from sampling import pytest_collection_modifyitems  # noqa: F401
 from support import Project, isolated_environment, stop_daemons
 
 # A shell starts a background job deaf to these, and each program that we run would be so too.

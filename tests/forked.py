@@ -14,6 +14,7 @@ from importlib import import_module
 from support import Project, snapshot
 
 import git_ckpt
+from git_ckpt.effects import rulebook
 
 # What the commands import only when they need it. Another user may be unable to read this Python's files.
 _LAZY = (
@@ -33,6 +34,8 @@ def import_all():
     left_out = ("__main__", ".cli.browse.", ".mcp.", ".tree_watch.")  # the last has modules for one system only
     for name in (*_LAZY, *(name for name in ours if not any(part in name for part in left_out))):
         import_module(name)
+    rulebook.built_in()
+    gc.freeze()
 
 
 def in_fork(function, directory, env=None):
@@ -85,7 +88,10 @@ def run_command(words, directory, env, prepare):
     def command():
         for step in prepare:
             step()
-        return import_module("git_ckpt.cli.main").main(list(map(str, words)))
+        try:
+            return import_module("git_ckpt.cli.main").main(list(map(str, words)))
+        except SystemExit as exit:  # after -h
+            return exit.code
 
     return in_fork(command, directory, env)
 

@@ -180,7 +180,7 @@ def pytest_collection_modifyitems(items):
         version = item.callspec.params["each_version"] if "each_version" in item.fixturenames else None
         if version not in OLD_VERSIONS:
             return True
-        is_in_sample = zlib.crc32(item.name.encode()) % 16 == 0
+        is_in_sample = zlib.crc32(item.name.encode()) % 6 == 0
         return version.partition("-")[0] in item.name.replace(version, "") and (IS_LONG_RUN or is_in_sample)
 
     items[:] = filter(is_wanted, items)

@@ -17,7 +17,7 @@ PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 IS_LONG_RUN = bool(os.environ.get("GIT_CKPT_TEST_LONG"))  # every combination, and not a sample
 # For a file's name. It is not UTF-8, except on macOS, which refuses such names.
 ODD_BYTE = "ß".encode() if sys.platform == "darwin" else b"\xff"
-MACHINE_SETTINGS = "[vault]\nkeep_free_percent = 0\n[hooks]\ndeadline = 30\n"  # however full or busy this machine is
+MACHINE_SETTINGS = "vault.keep_free_percent = 0\nhooks.deadline = 30\n"  # however full or busy this machine is
 _SETS_UP_PROCESS = {"PATH", "PYTHONPATH", "LD_PRELOAD", "LANG", "LC_ALL", "TZ", "TMPDIR"}  # read when Python starts
 
 

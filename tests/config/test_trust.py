@@ -111,7 +111,7 @@ def test_only_a_trusted_file_loosens_the_gate(project, home, loosening):
 
 
 def test_an_untrusted_file_tightens(project, home):
-    set_for_user(home, '[gate.kinds]\npublish = "deny"\n[hooks]\nrequired = true\n')
+    set_for_user(home, 'hooks.required = true\n[gate.kinds]\npublish = "deny"\n')
     project.write(
         ".ckpt.toml",
         '[gate]\nshell = "ask"\n[hooks]\nrequired = false\n[[rule]]\nid = "all"\nkind = "other"\nmatch = "*"',

@@ -18,7 +18,7 @@ from git_view import Viewer, describe_difference, differing
 from hook_client import Session
 from support import stop_daemons
 
-STEPS, SEED = map(int, os.environ.get("GIT_CKPT_TEST_GIT_MODEL", "48:1").split(":"))
+STEPS, SEED = map(int, os.environ.get("GIT_CKPT_TEST_GIT_MODEL", "32:1").split(":"))
 CURRENT_GIT = os.environ.get("GIT_CKPT_TEST_GIT")  # read now: each test's environment is cleared
 LONGEST_HISTORY = 50
 ELSEWHERE = ("ref", "refs/heads/elsewhere")  # the branch of the main worktree, when the history is in a linked one

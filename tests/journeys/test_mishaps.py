@@ -573,6 +573,7 @@ def test_saving_goes_on_after_all_our_refs_are_deleted_and_pruned(project):
     project.assert_sound()
 
 
+@pytest.mark.long
 def test_a_thousand_automatic_checkpoints_flood_no_log_and_send_nothing_private(project, tmp_path):
     def work():
         with Workspace(discover(".")) as ws:

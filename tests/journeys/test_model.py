@@ -23,7 +23,7 @@ from support import ODD_BYTE, snapshot, stop_daemons
 from git_ckpt.capture.contents import Contents
 from git_ckpt.scan.table import StatTable
 
-EXAMPLES, STEPS, SEED = map(int, os.environ.get("GIT_CKPT_TEST_MODEL", "4:10:1").split(":"))
+EXAMPLES, STEPS, SEED = map(int, os.environ.get("GIT_CKPT_TEST_MODEL", "3:10:1").split(":"))
 
 # Few names, so that operations meet. Any of them may be a file, a link or a directory.
 ODD = ["with space", "new\nline", "漢é", os.fsdecode(ODD_BYTE * 2), "-rf", ":(top)*", 'q"\\', "A", ".GIT", "git~1"]

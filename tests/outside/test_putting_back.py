@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from inprocess import actions, gaps, in_process, sh  # noqa: F401
-from store_support import readable
+from store_support import corrupt, hash_of, readable
 from support import Project
 
 from git_ckpt import gate
@@ -278,8 +278,7 @@ def test_what_is_read_once_the_command_may_be_running_is_not_believed(project, o
 
 def test_gc_fsck_and_purge_know_them(project, out):
     out.write("a.txt", "only-out-there")
-    out.write("b.txt", "soon-damaged")
-    entry = named(project, "rm ../out/a.txt ../out/b.txt; touch mine")
+    named(project, "rm ../out/a.txt ../out/b.txt; touch mine")
     project.ckpt("gc")
     project.ckpt("fsck")
     assert len(project.json("undo", "--dry-run")["changes"]) == 3 and "only-out" not in project.git(
@@ -291,9 +290,10 @@ def test_gc_fsck_and_purge_know_them(project, out):
     (gap,) = project.json("undo", "--dry-run", status=3)["gaps"]
     assert gap["reason"].startswith("it was purged")
 
-    for pack in (project / ".git/ckpt/vault/packs").iterdir():
-        pack.write_bytes(pack.read_bytes().replace(b"soon-damaged", b"now--damaged"))
-    assert "damaged" in project.json("undo", entry["id"], "--dry-run", status=3)["gaps"][1]["reason"]
+    out.write("c.txt", "soon-damaged")
+    entry = named(project, "rm ../out/c.txt")
+    corrupt(project, hash_of("soon-damaged"))
+    assert "damaged" in project.json("undo", entry["id"], "--dry-run", status=3)["gaps"][0]["reason"]
     assert "outside the workspace" in project.ckpt("fsck", status=None).stdout
 
 

@@ -10,14 +10,9 @@ from contextlib import ExitStack, closing
 import pytest
 from containers import Container
 from hook_client import Session
-from support import IS_LONG_RUN, Project
+from support import Project
 
 from git_ckpt.spare import directory as spares
-
-
-def only_in_long_runs(test):
-    test.__test__ = IS_LONG_RUN
-    return test
 
 
 @pytest.fixture
@@ -89,7 +84,7 @@ def test_shells_with_the_same_pid_are_two_terminals(project, start):
     assert running(project) == ["sleep 1000"]
 
 
-@only_in_long_runs
+@pytest.mark.long
 def test_undo_knows_which_container_s_terminal_it_is_in(project, start):
     project.ckpt("enable")
     one, two = start("one"), start("two")
@@ -116,7 +111,7 @@ def test_a_killed_container_s_command_ends_and_can_be_undone(project, start):
     assert not trace.exists()
 
 
-@only_in_long_runs
+@pytest.mark.long
 def test_a_container_without_a_daemon_keeps_its_entry(project, start):
     project.ckpt("enable")
     box = start(env={"GIT_CKPT_DAEMON": "0"})
@@ -148,7 +143,7 @@ def test_a_database_that_the_host_has_open_is_not_replaced(project, start):
         assert db.execute("SELECT * FROM t").fetchall() == [(1,)]
 
 
-@only_in_long_runs
+@pytest.mark.long
 def test_worktrees_and_spares_that_a_container_cannot_see_are_not_gone(project, start, tmp_path, home, monkeypatch):
     """It shares the home, but has neither the linked worktree nor another of the host's projects."""
     other = Project.create(tmp_path / "hidden/other").populate()
@@ -190,7 +185,7 @@ def test_each_side_keeps_the_other_s_hook_lines(project):
 
 
 @pytest.mark.xfail(os.geteuid() != 0, reason="only root can make another user's files", run=False)
-@only_in_long_runs
+@pytest.mark.long
 def test_root_records_in_a_user_s_project_once_it_has_enabled_that(project, start):
     project.ckpt("enable")
     project.sh("chown -R 12345:12345 .")
@@ -207,7 +202,7 @@ def test_root_records_in_a_user_s_project_once_it_has_enabled_that(project, star
     assert project.sh("find . -user 0") == ""
 
 
-@only_in_long_runs
+@pytest.mark.long
 def test_a_volume_inside_the_workspace_is_a_problem_until_it_is_skipped(project, host, start):
     host.type("true")
     box = start("box", "--tmpfs", project.root.parent / "box/workspace/node_modules")

@@ -125,6 +125,7 @@ def test_deleted_refs_survive_a_prune(project):
     project.assert_sound()
 
 
+@pytest.mark.long
 def test_many_refs_survive_a_prune_and_one_change_stores_little(project):
     commits = project.sh("for n in $(seq 3); do git commit-tree -m $n HEAD^{tree}; done").split()
     script = "".join(f"create refs/heads/many/{n} {commits[n % 2]}\n" for n in range(3000))

@@ -154,7 +154,7 @@ def test_a_root_that_shrinks_is_stored_again(project):
     assert not_stored(project) == []
 
 
-def test_a_full_vault_drops_old_automatic_checkpoints_before_it_demotes(project):
+def test_a_full_vault_thins_old_versions_before_it_demotes(project):
     project.configure('vault.max_size = "350 KiB"')
     project.write("build/out", os.urandom(100_000))
     project.ckpt("save", "kept")
@@ -162,7 +162,7 @@ def test_a_full_vault_drops_old_automatic_checkpoints_before_it_demotes(project)
     for _ in range(4):
         project.run("head -c 100000 /dev/urandom > build/out")
         assert tiers(project, "build/out") == {"build/out": "vault"}
-    assert "gone" in project.ckpt("restore", 2, status=1).stderr
+    assert "thinned" in project.ckpt("restore", 2, status=3).stdout
     project.ckpt("restore", "kept")
     assert project.snapshot() == saved
 

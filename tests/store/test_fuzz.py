@@ -7,7 +7,7 @@ import os
 import random
 import sqlite3
 import struct
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 from blake3 import blake3
@@ -192,7 +192,7 @@ def test_vault_packs(project):
         blobs, valid = {hash: ws.store.vault.read(hash) for hash in ws.store.vault.sizes()}, pack.read_bytes()
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
         database.begin_creating(db)
-        vault = Vault(str(pack.parent.parent), db)
+        vault = Vault(str(pack.parent.parent), db, nullcontext)
         for data in mutations(valid, 1000):
             pack.write_bytes(data)
             try:

@@ -84,7 +84,7 @@ def test_a_review_from_start_to_finish(shop, home, tmp_path):
 def revert_one_hunk(w, shop):
     expect(w.row("Add a coupons table")).to_contain_text("effect stands")
     expect(w.row("Your edit")).to_contain_text("README.md")
-    w.row("Edit cart.py").click()
+    w.open_row("Edit cart.py")
     expect(w.line("TAX =", ".original")).to_contain_text("0.20")
     w.line("0.00", ".modified").click()
     w.editor.get_by_role("button", name="Revert Hunk").click()

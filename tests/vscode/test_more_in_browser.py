@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 from forked import ForkedProject
 from playwright.sync_api import expect
-from support import IS_LONG_RUN, isolated_environment
+from support import isolated_environment
 from workbench import browser, code_server, configure, launcher
 
 from git_ckpt import api
 from git_ckpt.cli.drill.demo import Demo
 
-__test__ = IS_LONG_RUN
+pytestmark = pytest.mark.long
 PICTURE = Path(__file__).parents[2] / "docs/vscode-light.png"
 
 

@@ -198,6 +198,15 @@ class Workbench:
         """The topmost row of the side bar that has exactly this label."""
         return self.side_bar.locator(".monaco-list-rows > .monaco-list-row", has=self._label(label)).first
 
+    def open_row(self, label):
+        """Clicks an entry until its diff is open. The list may be redrawn under the pointer."""
+
+        def click():
+            self.row(label).click()
+            self.tab.filter(has_text=label).wait_for(timeout=_ONE_TRY)
+
+        _until_it_works(click)
+
     def _label(self, text):
         return self.page.locator(".label-name", has_text=re.compile(f"^{re.escape(text)}$"))
 
