@@ -90,8 +90,8 @@ else
         # An interrupt drops the whole line, unless the user traps it. Ask before any trap changes here.
         if [[ ${__ckpt_state[listening]} ]] && __ckpt_is_trapped INT; then cancel_by=URG; fi
         trap - DEBUG ERR RETURN
-        # On Ctrl-C, bash 4.4 drops the line without waiting for us. A second interrupt would hit the next one.
-        if ((BASH_VERSINFO[0] > 4)) || [[ $cancel_by == URG ]]; then trap interrupted=130 INT; fi
+        # On Ctrl-C, bash before 5.1 drops the line without waiting for us. A second interrupt would hit the next one.
+        if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] > 500)) || [[ $cancel_by == URG ]]; then trap interrupted=130 INT; fi
         trap : XFSZ
         __ckpt_read_line "${__ckpt_continued[$((number - 1)).$(($1 ? __ckpt_state[row] - 1 : 0))]}"
         # There is no prompt between the lines of a paste. What follows a refused one must not run either,

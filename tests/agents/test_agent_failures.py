@@ -185,7 +185,7 @@ def test_a_gate_that_fails_denies_but_one_that_is_slow_decides(project):
     gated(project).prompt("go")
     assert "could not be read" in hook(project, "gemini", "garbage", "BeforeTool", status=2).stderr
     project.configure('[gate]\nagents = "deny"\n[hooks]\ndeadline = 0.05\n')
-    project.ckpt("status")  # which passes the deadline on to the hook client
+    project.ckpt("save")  # which passes the deadline on to the hook client
     with stalled(project):
         said = [hook(project, "claude", before_shell("claude", project, line)).stdout for line in ("ls", PUSH)]
     assert said[0] == "" and decision(json.loads(said[1])) == "deny"
