@@ -67,7 +67,7 @@ def save_10(lab: Lab) -> list[Row]:
     """Save with ten files changed."""
     times = _in_turn(lab, edit_and_save)
     return versus(
-        "`save`, Linux, 10 files changed", times, {Git.label: NO_SLOWER, Jj.label: faster(1.2), JjAlone.label: None}
+        "`save`, Linux, 10 files changed", times, {Git.label: NO_SLOWER, Jj.label: faster(2), JjAlone.label: None}
     )
 
 
