@@ -57,6 +57,12 @@ def needs():
     return find
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since a test spends a third of its time waiting for the disk or a terminal."""
+    return (os.cpu_count() or 1) + 1
+
+
 def pytest_runtest_setup(item):
     if (marker := item.get_closest_marker("linux")) and sys.platform != "linux":
         pytest.skip(f"needs Linux, for {marker.args[0]}")

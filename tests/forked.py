@@ -14,7 +14,6 @@ from importlib import import_module
 from support import Project, snapshot
 
 import git_ckpt
-from git_ckpt.effects import rulebook
 
 # What the commands import only when they need it. Another user may be unable to read this Python's files.
 _LAZY = (
@@ -34,7 +33,7 @@ def import_all():
     left_out = ("__main__", ".cli.browse.", ".mcp.", ".tree_watch.")  # the last has modules for one system only
     for name in (*_LAZY, *(name for name in ours if not any(part in name for part in left_out))):
         import_module(name)
-    rulebook.built_in()
+    import_module("git_ckpt.effects.rulebook").built_in()
     gc.freeze()
 
 

@@ -114,6 +114,7 @@ def test_a_required_checkpoint_stops_the_call(project):
     claude.shell("true")
     assert claude.said == {}
     project.configure("[hooks]\nrequired = true\ndeadline = 0.05\n")
+    project.ckpt("save")  # which passes the deadline on to the hook client
     with stalled(project):
         with ThreadPoolExecutor(len(ALL)) as pool:  # each waits for a while
             calls = pool.map(lambda agent: hook(project, agent, before_shell(agent, project, PUSH), status=2), ALL)

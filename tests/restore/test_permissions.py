@@ -52,6 +52,7 @@ def as_user(body):
             sys.path.insert(0, str(scratch / "lib"))
             for name in [name for name in sys.modules if name.partition(".")[0] == "git_ckpt"]:
                 del sys.modules[name]
+            import_all.cache_clear()
             import_all()
             if IS_ROOT:
                 os.setgroups([])
