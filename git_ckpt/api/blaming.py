@@ -96,7 +96,14 @@ class BlamingMethods(Base):
             places = [committed.place_in(file.state, each, head) for each in names]
             places += (committed.place_in(oldest.state, oldest.path) for oldest in history[:1])
             wanted = {at for at, origin in enumerate(origins) if origin.may_be_older or origin.range}
-            return _describe(file, name, label, origins, git.commits_of(file.content, wanted, places, compared))
+            commits = git.commits_of(file.content, wanted, places, compared)
+
+            # Amid many edits, a repeated line may match nothing in the commit. In the oldest version it does.
+            unmatched = {first: at for at in wanted - set(commits) if (first := origins[at].first_position) is not None}
+            if unmatched and (oldest := history[0].item):
+                found = git.commits_of(ws.store.blobs.read(oldest), set(unmatched), places, compared)
+                commits |= {unmatched[first]: commit for first, commit in found.items()}
+            return _describe(file, name, label, origins, commits)
 
 
 def _without_whitespace(line: bytes) -> bytes:

@@ -29,6 +29,7 @@ class Origin(NamedTuple):
     range: tuple[int | None, int] | None = None
     may_be_older: bool = False  # they were there in the oldest version, or git brought them in
     is_unrecorded: bool = False  # no checkpoint has them yet
+    first_position: int | None = None  # of one line, in the oldest version
 
 
 OLDER = Origin(may_be_older=True)
@@ -109,6 +110,8 @@ def origins(
             step = _step_over(journal, [*unread, (old, new)])
             unread.clear()
         file.advance(text, step, seen.get(_hash(new)) if step.may_bring_back else None)
+        if old is None and step.origin == OLDER:
+            file.origins = [OLDER._replace(first_position=at) for at in range(len(file.origins))]
         if _hash(new) in returned_to:
             seen[_hash(new)] = file.origins
     if unread:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from git_ckpt import paths
@@ -46,6 +47,7 @@ class GitBlame:
         self._repo = repo
         self._options = ["--porcelain", "--no-textconv", "--ignore-revs-file=", *(["-w"] if ignore_whitespace else [])]
         self._started: dict[Place, Running] = {}
+        self._answer = cache(self._ask)
 
     def close(self) -> None:
         for running in self._started.values():
@@ -74,7 +76,7 @@ class GitBlame:
                         found.setdefault(position, commits[i + position - j])
         return found
 
-    def _answer(self, place: Place) -> tuple[Sequence[bytes], Sequence[Commit]]:
+    def _ask(self, place: Place) -> tuple[Sequence[bytes], Sequence[Commit]]:
         self.start(place)
         with suppress(GitError):  # the commit has no such file, or git has pruned it
             if running := self._started.pop(place, None):

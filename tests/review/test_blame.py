@@ -287,3 +287,18 @@ def test_long_files_with_many_changes_or_few_kinds_of_line():
     assert sum(size for _, _, size in lines.common(*windows)) == 6000
     bits = [b"0", b"1"] * 10_000
     assert sum(size for _, _, size in lines.common([b"a", *bits, b"b"], [b"c", *bits, b"d"])) == 20_000
+
+
+def test_a_repeated_line_keeps_its_commit_amid_many_edits(scene):
+    chance = random.Random(1)  # with which a diff of the last version and the commit leaves a line out
+    text = [line for number in range(40) for line in (f"f{number}\n", "{\n", f"g{number}\n", "}\n", "\n")]
+    scene.project.write("many.c", "".join(text))
+    scene.project.commit()
+    scene.workspace.save()
+    for number in range(12):
+        for place in range(10):
+            at = chance.randrange(len(text))
+            text[at : at + 2] = [f"edit {number} {place}\n"]
+        with scene.workspace.record("edit"):
+            scene.project.write("many.c", "".join(text))
+    assert [writer == "git" for writer in writers(scene, "many.c")] == [not line.startswith("edit") for line in text]
