@@ -104,3 +104,11 @@ class Claude:
     def shell(self, line, **fields):
         with self.calling("Bash", {"command": line}, **fields):
             self.project.call("sh", "-c", line)
+
+
+def claude_at_work(project):
+    """Turns recording on, and begins a turn."""
+    project.ckpt("enable")
+    claude = Claude(project)
+    claude.prompt("work")
+    return claude

@@ -38,7 +38,6 @@ def agent(request, project, home, needs):
     """Claude Code and Codex run their commands in their own sandboxes."""
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run these through tests/agents/run"
     needs(PROGRAMS[request.param].name)
-    project.write(home / ".config/git-ckpt/config.toml", "[vault]\nkeep_free_percent = 0\n[hooks]\ndeadline = 30\n")
     agent = Agent(request.param, project)
     project.ckpt("install", agent.name, "--mcp")
     if agent.name == "claude":

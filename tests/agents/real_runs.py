@@ -78,10 +78,9 @@ class Agent:
 
 
 @pytest.fixture(params=PROGRAMS)
-def agent(request, project, home, needs):
+def agent(request, project, needs):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run these through tests/agents/run"
     needs(PROGRAMS[request.param].name)
-    project.write(home / ".config/git-ckpt/config.toml", "[vault]\nkeep_free_percent = 0\n[hooks]\ndeadline = 30\n")
     agent = Agent(request.param, project)
     yield agent
     agent.model.shutdown()

@@ -6,7 +6,7 @@ The git directory can be written there, but the daemon is out of reach and no ou
 import json
 
 import pytest
-from agent_hooks import Claude, entries
+from agent_hooks import Claude, claude_at_work, entries
 from hook_client import Session
 
 PATIENT = "[hooks]\ndeadline = 60\n"
@@ -17,10 +17,7 @@ NESTED = (*OWN_PROC, "bwrap", "--dev-bind", "/", "/", "--unshare-pid")  # as Cla
 @pytest.fixture
 def claude(project):
     project.configure(PATIENT)
-    project.ckpt("enable")
-    claude = Claude(project)
-    claude.prompt("work")
-    return claude
+    return claude_at_work(project)
 
 
 @pytest.fixture

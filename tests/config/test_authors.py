@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from agent_hooks import Claude
+from agent_hooks import claude_at_work
 from forked import ForkedProject
 
 PRIVATE = ".git/ckpt/config.toml"
@@ -25,10 +25,7 @@ def marks(tmp_path):
 @pytest.fixture
 def claude(project):
     project.configure(PATIENT)
-    project.ckpt("enable")
-    claude = Claude(project)
-    claude.prompt("work")
-    return claude
+    return claude_at_work(project)
 
 
 def take(marks):
